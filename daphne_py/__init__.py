@@ -1,0 +1,3 @@
+"""An interpreter for DaphneDSL."""
+
+__version__ = "0.1.0"

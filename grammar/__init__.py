@@ -1,0 +1,1 @@
+"""The DaphneDSL grammar, shipped as package data."""

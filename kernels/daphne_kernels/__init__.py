@@ -1,0 +1,1 @@
+"""Numerical kernels: arrays in, arrays out, with no knowledge of the language."""

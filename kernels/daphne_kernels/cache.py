@@ -1,0 +1,58 @@
+"""The user's own on-disk cache for compiled kernels and parser tables.
+
+It only ever saves time: an entry that is damaged or cannot be written is built again.
+"""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+MAX_BYTES = 64 << 20
+_SUFFIX = ".daphpy"  # eviction touches nothing else, whichever folder the user names
+_DIGEST_BYTES = 32
+
+
+def folder() -> Path:
+    return Path(os.environ.get("DAPHPY_CACHE_DIR") or platformdirs.user_cache_dir("daphpy"))
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives. `key` must name everything that the result depends on."""
+    name = hashlib.sha256(key.encode()).hexdigest()
+    path = folder() / (name + _SUFFIX)
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        content = entry[_DIGEST_BYTES:]
+        if entry[:_DIGEST_BYTES] == _digest(name, content):
+            return content
+    content = build()
+    with contextlib.suppress(OSError):
+        _store(path, _digest(name, content) + content)
+    return content
+
+
+def _digest(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _store(path: Path, entry: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A draft left by a killed process has the suffix too, so it is evicted in its turn.
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as draft:
+        draft.write(entry)
+    Path(draft.name).replace(path)
+    _evict_oldest(path.parent)
+
+
+def _evict_oldest(directory: Path) -> None:
+    entries = [(path.stat(), path) for path in directory.glob("*" + _SUFFIX)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)

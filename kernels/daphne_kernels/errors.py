@@ -1,0 +1,9 @@
+"""The one exception that kernels raise for operands they cannot take."""
+
+
+class KernelError(Exception):
+    """Bad operands. The message is written for the author of the script."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

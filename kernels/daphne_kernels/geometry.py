@@ -1,0 +1,96 @@
+"""The sizes of a convolution or a pooling, validated once so that kernels can trust them."""
+
+from dataclasses import dataclass
+
+from daphne_kernels.errors import KernelError
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How a window slides along the height or the width of an image."""
+
+    name: str
+    size: int
+    window: int
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+    def __post_init__(self) -> None:
+        for what, value, least in (
+            ("image", self.size, 1),
+            ("window", self.window, 1),
+            ("stride", self.stride, 1),
+            ("padding", self.padding, 0),
+            ("dilation", self.dilation, 1),
+        ):
+            if value < least:
+                raise KernelError(
+                    "bad-argument", f"the {what} {self.name} must be at least {least}, not {value}"
+                )
+        if self.padded >= 2**63:
+            raise KernelError("too-large", f"the padded {self.name} {self.padded} overflows")
+        if self.reach > self.padded:
+            raise KernelError(
+                "shape-mismatch",
+                f"a window of {self.name} {self.reach} does not fit a padded image of {self.name} "
+                f"{self.padded} ({self.size} + 2*{self.padding})",
+            )
+
+    @property
+    def padded(self) -> int:
+        return self.size + 2 * self.padding
+
+    @property
+    def reach(self) -> int:
+        """How many cells lie between the window's two ends, both included."""
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def out(self) -> int:
+        return (self.padded - self.reach) // self.stride + 1
+
+    def overlap(self, tap: int) -> tuple[slice, slice]:
+        """The outputs for which this tap of the window is off the padding, and the cells read."""
+        offset = tap * self.dilation - self.padding
+        first = max(0, -(offset // self.stride))
+        count = min(self.out, (self.size - 1 - offset) // self.stride + 1) - first
+        if count <= 0:
+            return slice(0, 0), slice(0, 0)
+        start = first * self.stride + offset
+        stop = start + (count - 1) * self.stride + 1
+        return slice(first, first + count), slice(start, stop, self.stride)
+
+
+@dataclass(frozen=True)
+class ConvGeometry:
+    """One image's convolution. The batch size is the operands' own business."""
+
+    channels: int
+    filters: int
+    height: Axis
+    width: Axis
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        if self.groups < 1:
+            raise KernelError("bad-argument", f"groups must be at least 1, not {self.groups}")
+        for what, count in (("channel", self.channels), ("filter", self.filters)):
+            if count < 1:
+                raise KernelError("bad-argument", f"a convolution needs at least one {what}")
+            if count % self.groups:
+                raise KernelError(
+                    "shape-mismatch", f"{count} {what}s do not divide into {self.groups} groups"
+                )
+
+    @property
+    def input_cells(self) -> int:
+        return self.channels * self.height.size * self.width.size
+
+    @property
+    def filter_cells(self) -> int:
+        return self.channels // self.groups * self.height.window * self.width.window
+
+    @property
+    def output_cells(self) -> int:
+        return self.filters * self.height.out * self.width.out

@@ -1,0 +1,32 @@
+"""Refuses an allocation that cannot fit, before the system kills the process for it."""
+
+from pathlib import Path
+
+from daphne_kernels.errors import KernelError
+
+# Asking the system costs more than it is worth for anything smaller.
+UNCHECKED_BYTES = 1 << 27
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available_bytes() -> int:
+    import psutil
+
+    available = psutil.virtual_memory().available
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            available = min(available, int(limit) - psutil.Process().memory_info().rss)
+    return max(available, 0)
+
+
+def require(size: int, what: str) -> None:
+    """Raise unless `size` more bytes are there for `what`, such as "a 10x10 matrix"."""
+    if size > UNCHECKED_BYTES and size > (available := available_bytes()):
+        raise KernelError(
+            "too-large",
+            f"{what} needs {_in_units(size)} of memory, but {_in_units(available)} is available",
+        )
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB"

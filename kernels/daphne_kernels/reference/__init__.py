@@ -1,0 +1,1 @@
+"""NumPy kernels: always present, plainly right, and the oracle for the faster ones."""

@@ -1,0 +1,1 @@
+"""Vector kernels generated through llvmlite for the processor they run on."""
