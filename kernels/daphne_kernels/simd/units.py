@@ -1,0 +1,74 @@
+"""The vector units that code can be generated for, and which of them this processor has."""
+
+import functools
+import importlib
+import os
+import platform
+from typing import NamedTuple
+
+from daphne_kernels.errors import KernelError
+
+CAP_VARIABLE = "DAPHPY_VECTOR_UNIT"
+
+
+class VectorUnit(NamedTuple):
+    name: str
+    architecture: str
+    vector_bytes: int
+    registers: int
+    cache_bytes: int  # what a core with this unit can be expected to keep in its own cache
+    llvm_features: str
+    needs: tuple[str, ...]  # the same features, as NumPy names them
+
+
+AVX512 = VectorUnit(
+    "avx512",
+    "x86_64",
+    64,
+    32,
+    512 << 10,
+    "+avx512f,+avx512vl,+avx512dq,+avx512bw,+fma",
+    ("AVX512F", "AVX512VL", "AVX512DQ", "AVX512BW", "FMA3"),
+)
+AVX2 = VectorUnit("avx2", "x86_64", 32, 16, 256 << 10, "+avx2,+fma", ("AVX2", "FMA3"))
+SSE2 = VectorUnit("sse2", "x86_64", 16, 16, 128 << 10, "+sse2", ())
+NEON = VectorUnit("neon", "aarch64", 16, 32, 256 << 10, "+neon", ())
+UNITS = {unit.name: unit for unit in (AVX512, AVX2, SSE2, NEON)}  # widest first
+
+
+@functools.cache
+def runnable() -> tuple[VectorUnit, ...]:
+    """The units that this processor has, widest first."""
+    machine = platform.machine().lower()
+    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    # NumPy has asked the processor already; asking LLVM would mean loading it on every start.
+    found = getattr(
+        importlib.import_module("numpy._core._multiarray_umath"), "__cpu_features__", {}
+    )
+    return tuple(
+        unit
+        for unit in UNITS.values()
+        if unit.architecture == architecture and all(map(found.get, unit.needs))
+    )
+
+
+def host() -> VectorUnit | None:
+    """The widest unit here that $DAPHPY_VECTOR_UNIT allows, or None on an unknown processor."""
+    cap = os.environ.get(CAP_VARIABLE, "").lower()
+    if cap and cap not in UNITS:
+        raise KernelError(
+            "bad-argument", f"{CAP_VARIABLE} must be one of {', '.join(UNITS)}, not `{cap}`"
+        )
+    for unit in runnable():
+        if not cap or unit.vector_bytes <= UNITS[cap].vector_bytes:
+            return unit
+    return None
+
+
+def describe() -> str:
+    """The unit in use, in a few words for a person."""
+    unit = host()
+    if unit is None:
+        return f"none known for {platform.machine()}"
+    capped = "" if unit == runnable()[0] else f", capped by {CAP_VARIABLE}"
+    return f"{unit.name} ({unit.registers} registers of {8 * unit.vector_bytes} bits{capped})"

@@ -1,0 +1,1 @@
+"""Benchmarks. Each module's `main` prints a Markdown table."""
