@@ -138,9 +138,10 @@ class Pointer(Value):
     def integer(self) -> Int:
         return Int(self.code, self.code.emit.load(self.ir, typ=_I64, align=8))
 
-    def take_next(self) -> Int:
-        """Add one to the integer here, atomically, and give what it was."""
-        return Int(self.code, self.code.emit.atomic_rmw("add", self.ir, _I64(1), "monotonic"))
+    def add_atomically(self, amount: Index) -> Int:
+        """Add to the integer here, and give what it was."""
+        before = self.code.emit.atomic_rmw("add", self.ir, _integer(amount), "monotonic")
+        return Int(self.code, before)
 
     def load(self, lanes: int | None = None, mask: Flag | None = None) -> Vector:
         """A vector from here. Lanes outside the mask are zero, and their memory is not touched."""
@@ -163,8 +164,9 @@ class Pointer(Value):
             self.code.call(name, ir.VoidType(), vector.ir, self.ir, _I32(1), mask.ir)
 
     def prefetch(self) -> None:
-        """Start fetching this line into the second-level cache. Any address will do."""
-        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, _I32(0), _I32(2), _I32(1))
+        """Start fetching this line into the cache. Any address will do."""
+        read, every_level, data = _I32(0), _I32(3), _I32(1)
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.ir, read, every_level, data)
 
 
 class Code:
@@ -221,6 +223,11 @@ class Code:
         self.emit.branch(test)
         self.emit.position_at_end(after)
 
+    def unrolled(self, start: int, stop: int, step: int = 1, *, most: int) -> Iterator[Int]:
+        """Like `range`, but a loop of up to `most` rounds has its body repeated instead."""
+        rounds = range(start, stop, step)
+        return map(self.integer, rounds) if len(rounds) <= most else self.range(start, stop, step)
+
     @contextmanager
     def when(self, condition: Flag) -> Iterator[None]:
         with self.emit.if_then(condition.ir):
@@ -233,11 +240,19 @@ class Code:
 
     def tasks(self, control: Control[Int]) -> Iterator[Int]:
         """Emit the loop over this thread's tasks, as `tasks.run` expects. It ends the function."""
+        counter, done = self.integers(control.counter), Variable(self.integer(0))
         for _ in self.range(0, control.quota):
-            task = self.integers(control.counter).take_next()
-            with self.when(task > control.tasks - 1):
+            # Long runs keep a thread in its own memory; short ones at the end even out the load.
+            share = (control.tasks - counter.add_atomically(0)).at_least(0) // control.shares
+            size = share.at_least(1).at_most(control.quota)
+            size = (size // control.grain * control.grain).at_least(size.at_most(control.grain))
+            first = counter.add_atomically(size)
+            with self.when(first > control.tasks - 1):
                 self.finish(0)
-            yield task
+            yield from self.range(first, (first + size).at_most(control.tasks))
+            done.value += size
+            with self.when(done.value > control.quota // 2):
+                self.finish(1)
         self.finish(1)
 
     def finish(self, result: Index) -> None:

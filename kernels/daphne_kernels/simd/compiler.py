@@ -52,6 +52,9 @@ def _translate(source: str, unit: VectorUnit, emitter: str) -> Any:
             llvm.create_new_module_pass_manager() as passes,
         ):
             passes.add_sroa_pass()
+            passes.add_sccp_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
             passes.run(module, builder)
         return getattr(machine, emitter)(module)
 

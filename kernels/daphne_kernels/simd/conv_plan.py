@@ -35,7 +35,6 @@ class Arguments(NamedTuple, Generic[Number]):
     bias: Number
     offsets: Number
     result: Number
-    blocks_per_task: Number
 
 
 class Cut(NamedTuple):
@@ -60,7 +59,12 @@ class Cut(NamedTuple):
         return (self.axis.window - 1) // self.phases * self.shift
 
     @property
-    def count(self) -> int:
+    def reach(self) -> int:
+        """How many cells of the padded image the patch depends on."""
+        return (self.outputs - 1) * self.axis.stride + self.axis.reach
+
+    @property
+    def pieces(self) -> int:
         return ceil_div(self.axis.out, self.outputs)
 
     @property
@@ -117,7 +121,7 @@ class Plan(NamedTuple):
 
     @property
     def patches(self) -> int:
-        return self.rows.count * self.columns.count
+        return self.rows.pieces * self.columns.pieces
 
     @property
     def chunk(self) -> int:
@@ -148,6 +152,12 @@ class Plan(NamedTuple):
         """The sums of a block of filters, the packed input, and a vector's overrun."""
         return (self.tile.filters * self.sum_cells + self.packed_cells + self.lanes) * self.itemsize
 
+    @property
+    def steps(self) -> int:
+        """How often one task goes round the innermost loop of a whole tile."""
+        tiles = max(1, self.vectors(self.rows.outputs) // self.tile.vectors)
+        return tiles * self.geometry.filter_cells
+
     def vectors(self, rows: int) -> int:
         return ceil_div((rows - 1) * self.columns.pitch + self.columns.outputs, self.lanes)
 
@@ -165,7 +175,7 @@ class Plan(NamedTuple):
         """Of one group of one image."""
         bands, rest = divmod(self.rows.axis.out, self.rows.outputs)
         strip = bands * self._patch_cost(self.rows.outputs) + (rest and self._patch_cost(rest))
-        return strip * self.columns.count
+        return strip * self.columns.pieces
 
     def _patch_cost(self, rows: int) -> float:
         columns, lanes, terms = self.columns, self.lanes, self.geometry.filter_cells
@@ -177,7 +187,7 @@ class Plan(NamedTuple):
         multiply = self.blocks * (terms * per_term + reread)
         fetch_filters = self.filters * terms * self.itemsize / LINE_BYTES * 8
         # Each run of cells that is read or written starts with a wait for memory.
-        wait = 100 * (1 if columns.count == 1 else rows)
+        wait = 100 * (1 if columns.pieces == 1 else rows)
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, lanes) + 4
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
         pack = self.channels * (packed_rows * packed_row + wait)
@@ -220,13 +230,11 @@ def _tile(filters: int, unit: VectorUnit) -> Tile:
 def _candidates(base: Plan) -> Iterator[Plan]:
     height, width = base.geometry.height, base.geometry.width
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
-    affordable = WORK_PER_CALL // (base.geometry.filter_cells * base.tile.filters)
+    affordable = WORK_PER_CALL // (4 * base.geometry.filter_cells * base.tile.filters)
     most_cells = max(1, min(_MAX_PATCH_VECTORS, affordable)) * base.lanes
     tile_cells = base.tile.vectors * base.lanes
     strips = {width.out, base.lanes, *(tile_cells << doubling for doubling in range(7))}
-    for strip, row_phases, column_phases in product(
-        sorted(strips), _phases(height), _phases(width)
-    ):
+    for strip, row_phases, column_phases in product(sorted(strips), phases(height), phases(width)):
         if strip > width.out:
             return
         columns = Cut(width, strip, column_phases)
@@ -236,11 +244,10 @@ def _candidates(base: Plan) -> Iterator[Plan]:
                 yield plan
 
 
-def _phases(axis: Axis) -> list[int]:
+def phases(axis: Axis) -> list[int]:
     """As few copies as the stride allows; or one for each tap, which needs no halo."""
-    return sorted(
-        {min(axis.stride // math.gcd(axis.stride, axis.dilation), axis.window), axis.window}
-    )
+    fewest = axis.stride // math.gcd(axis.stride, axis.dilation)
+    return [fewest, axis.window] if fewest < axis.window else [axis.window]
 
 
 def _even_pieces(size: int, most: int) -> Iterator[int]:

@@ -10,24 +10,43 @@ from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import conv_plan, jit, tasks, units
-from daphne_kernels.simd.conv_plan import Arguments, Plan, ceil_div
+from daphne_kernels.simd.conv_plan import Arguments, Plan
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
-_TASKS_PER_THREAD = 8
 _LOADED_KERNELS = 128
 _KEPT_OFFSETS = 1 << 15
 
 
-class _Loaded(NamedTuple):
+class Prepared(NamedTuple):
     """A plan's code, with the figures that every call needs worked out."""
 
     plan: Plan
     function: jit.Compiled
     offsets: Array | None  # None if too large to keep
-    patches: int  # in one image, as is the work
+    tasks: int  # in one image, as is the work
     work: float
     scratch_bytes: int
+
+    def run(self, images: Array, filters: Array, bias: Array, result: Array) -> None:
+        """The operands must fit the plan, and all but the images be contiguous."""
+        arguments: Arguments[Array | int] = Arguments(
+            images=images,
+            image_step=images.strides[0],
+            cell_step=images.strides[1],
+            filters=filters,
+            bias=bias,
+            offsets=self.plan.offsets() if self.offsets is None else self.offsets,
+            result=result,
+        )
+        tasks.run(
+            self.function,
+            arguments,
+            tasks=len(images) * self.tasks,
+            work=len(images) * self.work,
+            scratch_bytes=self.scratch_bytes,
+            grain=self.plan.blocks,  # threads that share a patch each have to pack it
+        )
 
 
 def declines(
@@ -47,29 +66,11 @@ def declines(
 def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
     _validate(images, filters, bias, geometry)
     result = np.empty((len(images), geometry.output_cells), images.dtype)
-    if len(images) == 0:
-        return result
-    adjacent = images.strides[1] == images.itemsize
-    kernel = _load(geometry, units.host(), images.itemsize, adjacent)
-    patches, work = len(images) * kernel.patches, len(images) * kernel.work
-    # Threads that share a patch each pack it, so one is shared only if patches are few or long.
-    team, blocks = tasks.threads_for(work), kernel.plan.blocks
-    wanted = max(_TASKS_PER_THREAD * team if team > 1 else 1, int(work // tasks.WORK_PER_CALL))
-    blocks_per_task = ceil_div(blocks, ceil_div(wanted, patches))
-    arguments: Arguments[Array | int] = Arguments(
-        images=images,
-        image_step=images.strides[0],
-        cell_step=images.strides[1],
-        filters=np.ascontiguousarray(filters),
-        bias=np.zeros(len(filters), images.dtype) if bias is None else np.ascontiguousarray(bias),
-        offsets=kernel.plan.offsets() if kernel.offsets is None else kernel.offsets,
-        result=result,
-        blocks_per_task=blocks_per_task,
-    )
-    count = patches * ceil_div(blocks, blocks_per_task)
-    tasks.run(
-        kernel.function, arguments, tasks=count, work=work, scratch_bytes=kernel.scratch_bytes
-    )
+    if len(images):
+        adjacent = images.strides[1] == images.itemsize
+        kernel = _load(geometry, units.host(), images.itemsize, adjacent)
+        bias = np.zeros(len(filters), images.dtype) if bias is None else np.ascontiguousarray(bias)
+        kernel.run(images, np.ascontiguousarray(filters), bias, result)
     return result
 
 
@@ -92,20 +93,25 @@ def _validate(images: Array, filters: Array, bias: Array | None, geometry: ConvG
 
 
 @functools.lru_cache(maxsize=_LOADED_KERNELS)
-def _load(geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int, adjacent: bool) -> _Loaded:
-    plan = conv_plan.choose(geometry, unit, itemsize, adjacent)
+def _load(
+    geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int, adjacent: bool
+) -> Prepared:
+    return prepare(conv_plan.choose(geometry, unit, itemsize, adjacent))
 
+
+def prepare(plan: Plan) -> Prepared:
     def generate() -> str:
         from daphne_kernels.simd import conv_generator
 
         return conv_generator.generate(plan)
 
     arity = len(tasks.Control._fields) + len(Arguments._fields)
-    return _Loaded(
+    geometry = plan.geometry
+    return Prepared(
         plan=plan,
-        function=jit.load(f"conv2d {plan}", generate, arity, unit),
+        function=jit.load(f"conv2d {plan}", generate, arity, plan.unit),
         offsets=plan.offsets() if geometry.filter_cells <= _KEPT_OFFSETS else None,
-        patches=geometry.groups * plan.patches,
+        tasks=geometry.groups * plan.patches * plan.blocks,
         work=geometry.groups * plan.cost(),
         scratch_bytes=plan.scratch_bytes,
     )

@@ -1,7 +1,7 @@
 """Runs a generated function's tasks on the thread pool.
 
-Such a function takes `Control`'s fields, then its own arguments. It draws task numbers from the
-shared counter until it has done its quota, when it returns 1, or none is left, when it returns 0.
+Such a function takes `Control`'s fields, then its own arguments. It draws runs of tasks from a
+shared counter, and returns 1 when it has done about its quota or 0 when none is left.
 """
 
 import ctypes
@@ -16,7 +16,7 @@ from daphne_kernels.registry import Array
 from daphne_kernels.simd.jit import Compiled
 
 # Work is counted in vector multiply-adds, of which a core does a few thousand per microsecond.
-WORK_PER_CALL = 50_000_000  # between two chances to notice Ctrl-C
+WORK_PER_CALL = 200_000_000  # between two chances to notice Ctrl-C
 _WORK_PER_THREAD = 150_000  # less than this is done sooner than a thread wakes
 _KEPT_SCRATCH_BYTES = 2 << 20
 LINE_BYTES = 64
@@ -28,11 +28,9 @@ class Control(NamedTuple, Generic[Number]):
     counter: Number  # the address of the next task's number
     tasks: Number
     quota: Number
+    shares: Number  # a thread draws the tasks that are left, divided by this
+    grain: Number
     scratch: Number  # the address of this thread's own memory, on a cache line's boundary
-
-
-def threads_for(work: float) -> int:
-    return max(1, min(threads.count(), int(work // _WORK_PER_THREAD)))
 
 
 def run(
@@ -42,17 +40,22 @@ def run(
     tasks: int,
     work: float,
     scratch_bytes: int,
+    grain: int = 1,
 ) -> None:
-    """Do `tasks` tasks that add up to `work`. An array is passed as its address."""
-    team = min(threads_for(work), tasks)
+    """Do `tasks` tasks that add up to `work`. An array is passed as its address.
+
+    Each `grain` tasks in a row go to one thread, unless that would leave another idle.
+    """
+    team = max(1, min(threads.count(), tasks, int(work // _WORK_PER_THREAD)))
     memory.require(team * scratch_bytes, "a kernel's working space")
     counter = ctypes.c_int64(0)
     quota = max(1, int(WORK_PER_CALL * tasks // work))
+    control = (tasks, quota, 1 if team == 1 else 2 * team, grain)
     numbers = [item if isinstance(item, int) else item.ctypes.data for item in arguments]
 
     def step(keep_alive: object = arguments) -> int:
         _space, scratch = _scratch.at_least(scratch_bytes)
-        return function(ctypes.addressof(counter), tasks, quota, scratch, *numbers)
+        return function(ctypes.addressof(counter), *control, scratch, *numbers)
 
     threads.share(step, team)
 

@@ -1,0 +1,81 @@
+"""Generates the code that moves a patch of a convolution between its arrays and scratch memory."""
+
+from typing import NamedTuple
+
+from daphne_kernels.simd.builder import Code, Int, Pointer
+from daphne_kernels.simd.conv_plan import Plan
+
+_WIDEST_SHUFFLED_STRIDE = 4
+_UNROLLED_ROW_VECTORS = 4
+
+
+class Patch(NamedTuple):
+    """A rectangle of the outputs of one group of one image."""
+
+    image: Int
+    group: Int
+    top: Int
+    left: Int
+    rows: Int
+    columns: Int
+
+
+def locate(plan: Plan, number: Int) -> Patch:
+    rest, strip = divmod(number, plan.columns.pieces)
+    rest, band = divmod(rest, plan.rows.pieces)
+    image, group = divmod(rest, plan.geometry.groups)
+    top, left = band * plan.rows.outputs, strip * plan.columns.outputs
+    rows = (plan.rows.axis.out - top).at_most(plan.rows.outputs)
+    columns = (plan.columns.axis.out - left).at_most(plan.columns.outputs)
+    return Patch(image, group, top, left, rows, columns)
+
+
+def pack(code: Code, plan: Plan, patch: Patch, planes: Pointer, packed: Pointer) -> None:
+    """Copy the input under a patch. Rows go in order, as each one's last vector overruns it."""
+    rows, columns = plan.rows, plan.columns
+    height, width, phases = rows.axis, columns.axis, rows.phases * columns.phases
+    for channel in code.range(0, plan.channels):
+        plane = planes + channel * (height.size * width.size)
+        for phase in code.unrolled(0, phases, most=1):
+            row_phase, column_phase = divmod(phase, columns.phases)
+            top = patch.top * height.stride + row_phase * height.dilation - height.padding
+            left = patch.left * width.stride + column_phase * width.dilation - width.padding
+            copy = packed + (channel * phases + phase) * plan.plane_cells
+            for row in code.range(0, patch.rows + rows.halo):
+                y, target = top + row * height.stride, copy + row * columns.pitch
+                with code.either(y.within(height.size)) as (in_image, in_padding):
+                    with in_image:
+                        _pack_row(code, plan, plane + y * width.size, left, target)
+                    with in_padding:
+                        for x in code.range(0, columns.outputs + columns.halo, code.lanes):
+                            (target + x).store(code.zeros())
+
+
+def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) -> None:
+    width, length = plan.columns.axis, plan.columns.outputs + plan.columns.halo
+    lanes = code.lanes if plan.adjacent and width.stride <= _WIDEST_SHUFFLED_STRIDE else 1
+    span = lanes * width.stride if lanes > 1 else 1
+    wanted = range(0, span, width.stride)
+    for column in code.unrolled(0, length, lanes, most=_UNROLLED_ROW_VECTORS // width.stride):
+        x = left + column * width.stride
+        with code.either(x.within(width.size - span + 1)) as (inside, at_edge):
+            with inside:
+                (target + column).store((row + x).load(span).pick(wanted))
+            with at_edge:
+                in_image = code.lanes_between(0 - x, width.size - x, span)
+                (target + column).store((row + x).load(span, in_image).pick(wanted))
+
+
+def unpack(
+    code: Code, plan: Plan, patch: Patch, sums: Pointer, bias: Pointer, corner: Pointer
+) -> None:
+    """Write one filter's sums to the result, leaving out those that lie between two rows."""
+    added = bias.broadcast()
+    whole = patch.columns // code.lanes * code.lanes
+    rest = code.lanes_between(0, patch.columns - whole)
+    for row in code.range(0, patch.rows):
+        source, target = sums + row * plan.columns.pitch, corner + row * plan.columns.axis.out
+        for x in code.range(0, whole, code.lanes):
+            (target + x).store((source + x).load() + added)
+        with code.when(whole < patch.columns):
+            (target + whole).store((source + whole).load() + added, rest)

@@ -1,0 +1,145 @@
+"""The code generator: every target, the builder, linking and the cache."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.simd import compiler, conv_generator, conv_plan, jit, loader, tasks, units
+from daphne_kernels.simd.builder import Code, Variable
+
+HOST = units.runnable()[0]
+CONVOLVE = """
+import sys
+import numpy as np
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.reference.convolution import conv2d
+assert not any(name.startswith("llvmlite") for name in sys.modules)
+geometry = ConvGeometry(1, 1, Axis("height", 9, 3, 2, 1), Axis("width", 40, 3, 2, 1))
+result = conv2d(np.ones((1, 360)), np.ones((1, 9)), None, geometry, hint="direct")
+print(result.sum(), "llvmlite.binding" in sys.modules)
+"""
+
+
+def square(channels, filters, *axis):
+    return ConvGeometry(channels, filters, Axis("height", *axis), Axis("width", *axis))
+
+
+def source(geometry, unit, itemsize=4):
+    return conv_generator.generate(conv_plan.choose(geometry, unit, itemsize, adjacent=True))
+
+
+def compiled(code):
+    return jit.Compiled(compiler.object_code(str(code.module), HOST), len(code.arguments), HOST)
+
+
+@pytest.mark.parametrize("itemsize", [4, 8])
+@pytest.mark.parametrize(
+    ("unit", "instruction", "register"),
+    [
+        (units.AVX512, "vfmadd", "%zmm"),
+        (units.AVX2, "vfmadd", "%ymm"),
+        (units.SSE2, "mulp", "%xmm"),
+        (units.NEON, "fmla", "v"),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_compiles_for_every_unit_on_any_host(unit, instruction, register, itemsize):
+    geometry = square(16, 24, 30, 3, 2, 1)
+    tile = conv_plan.choose(geometry, unit, itemsize, adjacent=True).tile
+    lines = compiler.assembly(source(geometry, unit, itemsize), unit).splitlines()
+    products = [line for line in lines if instruction in line and register in line]
+    assert len(products) >= tile.filters * tile.vectors
+    assert unit is units.AVX512 or not any("zmm" in line for line in lines)
+
+
+def test_code_size_does_not_grow_with_the_filter():
+    small, large = (source(square(3, 8, 600, window), HOST) for window in (3, 501))
+    assert len(large) < 2 * len(small)
+
+
+def test_one_image_is_cut_into_many_tasks():
+    for geometry in (square(256, 256, 14, 3, 1, 1), square(3, 1, 1000, 5)):
+        plan = conv_plan.choose(geometry, HOST, 4, adjacent=True)
+        assert plan.patches * plan.blocks >= 32
+
+
+def test_the_environment_caps_the_unit(monkeypatch):
+    for unit in units.runnable():
+        monkeypatch.setenv(units.CAP_VARIABLE, unit.name.upper())
+        assert units.host() is unit
+        assert units.describe().startswith(unit.name)
+    monkeypatch.setenv(units.CAP_VARIABLE, "avx512")
+    assert units.host() is HOST
+    monkeypatch.setenv(units.CAP_VARIABLE, "mmx")
+    with pytest.raises(KernelError, match="one of avx512, avx2, sse2, neon, not `mmx`"):
+        units.host()
+
+
+def test_loops_branches_and_variables():
+    code = Code(jit.ENTRY, 1, HOST, 4)
+    total = Variable(code.integer(0))
+    for i in code.range(0, code.arguments[0]):
+        with code.when(divmod(i, 3)[1].differs(0)):
+            total.value += i.at_most(7)
+    code.finish(total.value)
+    function = compiled(code)
+    for count in (-1, 0, 2, 20):
+        assert function(count) == sum(min(i, 7) for i in range(count) if i % 3)
+
+
+def test_python_cannot_branch_on_a_generated_value():
+    with pytest.raises(TypeError, match=r"code\.when"):
+        bool(Code(jit.ENTRY, 1, HOST, 4).arguments[0] < 1)
+
+
+@pytest.mark.parametrize("linker", ["own", "llvm"])
+def test_masks_with_either_linker(linker, monkeypatch):
+    if linker == "llvm":
+        monkeypatch.setattr(loader, "link", lambda *_: None)
+    code = Code(jit.ENTRY, 3, HOST, 4)
+    address, start, stop = code.arguments
+    cells = code.floats(address)
+    cells.store(cells.load(mask=code.lanes_between(start, stop)))
+    code.finish(0)
+    function = compiled(code)
+    for start, stop in ((1, 3), (-(2**40), 2), (2, 2**40), (3, 1)):
+        values = np.ones(code.lanes, np.float32)
+        function(values.ctypes.data, start, stop)
+        assert values.tolist() == [start <= lane < stop for lane in range(code.lanes)]
+
+
+def test_the_loader_leaves_outside_references_to_llvm():
+    calls_out = "declare i64 @labs(i64) define i64 @kernel(i64 %x) nobuiltin {"
+    calls_out += "%y = call i64 @labs(i64 %x) nobuiltin ret i64 %y }"
+    assert loader.link(compiler.object_code(calls_out, units.SSE2), jit.ENTRY) is None
+
+
+@pytest.mark.parametrize(("count", "grain"), [(1, 1), (1000, 1), (1000, 7), (64, 64)])
+@pytest.mark.parametrize("work", [1, 1e7, 1e10])
+def test_each_task_runs_once(count, grain, work):
+    code = Code(jit.ENTRY, len(tasks.Control._fields) + 1, HOST, 4)
+    for task in code.tasks(tasks.Control(*code.arguments[:-1])):
+        (code.integers(code.arguments[-1]) + task).add_atomically(1)
+    runs = np.zeros(count + 1, np.int64)
+    tasks.run(compiled(code), [runs], tasks=count, work=work, scratch_bytes=0, grain=grain)
+    assert runs.tolist() == [1] * count + [0]
+
+
+def test_llvm_is_loaded_only_when_the_cache_cannot_serve(tmp_path):
+    def convolve():
+        environment = {**os.environ, "DAPHPY_CACHE_DIR": str(tmp_path)}
+        output = subprocess.check_output([sys.executable, "-c", CONVOLVE], env=environment)
+        return output.decode().split()
+
+    expected = str(13.0 * 59)  # taps that fall in the image, along each axis
+    assert convolve() == [expected, "True"]
+    own_linker = sys.platform == "linux" and HOST.architecture == "x86_64"
+    assert convolve() == [expected, str(not own_linker)]
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert convolve() == [expected, "True"]
