@@ -1,3 +1,23 @@
 """An interpreter for DaphneDSL."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from daphne_py.diagnostics import DaphneError
+    from daphne_py.interpreter import Interpreter, run, run_file
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loading NumPy takes long enough for a Ctrl-C, which the command must be ready for.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import daphne_py.interpreter
+
+        return getattr(daphne_py.interpreter, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]
+
+
 __version__ = "0.1.0"
+__all__ = ["DaphneError", "Interpreter", "run", "run_file"]

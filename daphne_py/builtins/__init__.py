@@ -1,0 +1,34 @@
+"""What scripts can do to values: the builtins, one module for each family, and the operators.
+
+Importing a family declares its builtins.
+"""
+
+from daphne_py.builtins import (
+    aggregation,
+    generation,
+    linear_algebra,
+    lists,
+    mathematics,
+    neural,
+    preprocessing,
+    reorganization,
+    shape,
+    system,
+)
+from daphne_py.builtins.declaration import BUILTINS
+
+# In the order of the reference page.
+FAMILIES = (
+    generation,
+    shape,
+    mathematics,
+    aggregation,
+    reorganization,
+    linear_algebra,
+    neural,
+    preprocessing,
+    lists,
+    system,
+)
+
+__all__ = ["BUILTINS", "FAMILIES"]

@@ -1,0 +1,93 @@
+"""Aggregation
+
+Without an `axis` the result is one scalar. Axis 0 gives a column with one value for each row,
+and axis 1 a row with one value for each column.
+"""
+
+from collections.abc import Callable
+
+from daphne_kernels.reference import aggregate as kernels
+from daphne_kernels.registry import Operation
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Numbers
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import BOOL, SI64, SIZE, ValueType, floating
+from daphne_py.values.value import Value
+
+TypeRule = Callable[[ValueType], ValueType]
+
+
+def _same(value_type: ValueType) -> ValueType:
+    return value_type
+
+
+def _counting(value_type: ValueType) -> ValueType:
+    return SI64 if value_type is BOOL else value_type
+
+
+def _require_cells(name: str, arg: Matrix, axis: int | None) -> None:
+    if not (arg.size if axis is None else arg.shape[1 - axis]):
+        raise DaphneError("shape-mismatch", f"{name} has no cell to pick in a {arg} matrix")
+
+
+def _along(site: Site, name: str, arg: Matrix, axis: int, result: ValueType, picks: bool) -> Matrix:
+    if axis not in (0, 1):
+        raise DaphneError(
+            "bad-argument",
+            f"`axis` of {name} must be 0 (each row) or 1 (each column), not {axis}",
+        )
+    if picks:
+        _require_cells(name, arg, axis)
+    return site.matrix((1, arg.cols) if axis else (arg.rows, 1), result, arg, 1 - axis)
+
+
+def _aggregate(name: str, operation: Operation, rule: TypeRule, doc: str) -> None:
+    picks = rule is _same
+
+    @builtin(name, operation, doc=doc, aliases={"axisOrGroups": "axis"})
+    def aggregate(site: Site, arg: Numbers, axis: int | None = None) -> Value:
+        result = rule(arg.type)
+        if arg.type is BOOL:
+            arg = arg.astype(result)
+        if axis is not None:
+            return _along(site, name, arg, axis, result, picks)
+        if picks:
+            _require_cells(name, arg, None)
+        return site.scalar(result, arg, None)
+
+
+_aggregate("sum", kernels.total, _counting, "The sum.")
+_aggregate(
+    "aggMin", kernels.smallest, _same, "The smallest value that is not NaN, if there is one."
+)
+_aggregate("aggMax", kernels.largest, _same, "The largest value that is not NaN, if there is one.")
+_aggregate("mean", kernels.mean, floating, "The arithmetic mean.")
+_aggregate("var", kernels.variance, floating, "The variance, dividing by n.")
+_aggregate("stddev", kernels.standard_deviation, floating, "The square root of `var`.")
+
+
+@builtin("idxMin", kernels.position_of_smallest)
+def idx_min(site: Site, arg: Numbers, axis: int) -> Matrix:
+    """The first position of `aggMin` in each row or column."""
+    return _along(site, "idxMin", arg, axis, SIZE, picks=True)
+
+
+@builtin("idxMax", kernels.position_of_largest)
+def idx_max(site: Site, arg: Numbers, axis: int) -> Matrix:
+    """The first position of `aggMax` in each row or column."""
+    return _along(site, "idxMax", arg, axis, SIZE, picks=True)
+
+
+def _cumulative(name: str, operation: Operation, rule: TypeRule, what: str) -> None:
+    @builtin(name, operation, doc=f"The running {what} down each column.")
+    def cumulative(site: Site, arg: Numbers) -> Matrix:
+        result = rule(arg.type)
+        return site.matrix(arg.shape, result, arg.astype(result))
+
+
+_cumulative("cumSum", kernels.running_sum, _counting, "sum")
+_cumulative("cumProd", kernels.running_product, _same, "product")
+_cumulative("cumMin", kernels.running_minimum, _same, "minimum")
+_cumulative("cumMax", kernels.running_maximum, _same, "maximum")

@@ -1,0 +1,147 @@
+"""Making matrices
+
+A `seed` of -1 gives other values on every call.
+"""
+
+import math
+import os
+
+from daphne_kernels.reference import construct, random, reorganize
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Count, Number, Numbers, as_cell
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.types import (
+    BOOL,
+    OF_SCALAR,
+    SI8,
+    SI64,
+    SIZE,
+    Scalar,
+    ValueType,
+    floating,
+    promote,
+)
+
+
+def _common_type(*numbers: Scalar) -> ValueType:
+    common = promote(*(OF_SCALAR[type(number)] for number in numbers))
+    return SI64 if common is BOOL else common
+
+
+def _require_finite(function: str, **numbers: Scalar) -> None:
+    for name, number in numbers.items():
+        if not math.isfinite(float(number)):
+            message = f"`{name}` of {function} must be a finite number, not {number}"
+            raise DaphneError("bad-argument", message)
+
+
+def _seed(seed: int) -> int:
+    return int.from_bytes(os.urandom(4)) if seed == -1 else seed
+
+
+@builtin("fill", construct.fill)
+def fill(site: Site, value: Scalar, num_rows: Count, num_cols: Count) -> Matrix:
+    """A matrix with `value` in every cell."""
+    value_type = OF_SCALAR[type(value)]
+    cell = as_cell(value, value_type)
+    return site.matrix((num_rows, num_cols), value_type, cell, num_rows, num_cols)
+
+
+@builtin("rand", random.uniform)
+def rand(
+    site: Site,
+    num_rows: Count,
+    num_cols: Count,
+    min: Number,
+    max: Number,
+    sparsity: float,
+    seed: int,
+) -> Matrix:
+    """Uniform random values from `min` to `max`, in their type: for a seed, the same as DAPHNE's.
+
+    `sparsity` is the share of cells that are not zero. A zero that is drawn is drawn again.
+    """
+    _require_finite("rand", min=min, max=max)
+    value_type = _common_type(min, max)
+    low, high = as_cell(min, value_type), as_cell(max, value_type)
+    if not (num_rows and num_cols):
+        raise DaphneError("bad-argument", f"rand cannot make an empty {num_rows}x{num_cols} matrix")
+    if low > high:
+        raise DaphneError("bad-argument", f"`min` of rand is {low}, which is above `max`, {high}")
+    if low == high == 0:
+        message = "`min` and `max` of rand are both zero"
+        raise DaphneError("bad-argument", message, hint="fill() makes a matrix of zeros")
+    if not 0 <= sparsity <= 1:
+        raise DaphneError("bad-argument", f"`sparsity` of rand must be from 0 to 1, not {sparsity}")
+    shape = num_rows, num_cols
+    return site.matrix(shape, value_type, *shape, low, high, sparsity, _seed(seed))
+
+
+@builtin("randNormal", random.normal)
+def rand_normal(
+    site: Site,
+    num_rows: Count,
+    num_cols: Count,
+    mean: Number = 0.0,
+    stddev: Number = 1.0,
+    seed: int = -1,
+) -> Matrix:
+    """Normally distributed values: f32 if `mean` and `stddev` are, and otherwise f64."""
+    _require_finite("randNormal", mean=mean, stddev=stddev)
+    if float(stddev) < 0:
+        raise DaphneError("bad-argument", f"`stddev` of randNormal is negative: {stddev}")
+    value_type = floating(_common_type(mean, stddev))
+    shape = num_rows, num_cols
+    moments = as_cell(mean, value_type), as_cell(abs(float(stddev)), value_type)
+    return site.matrix(shape, value_type, *shape, *moments, _seed(seed))
+
+
+@builtin("sample", random.sample)
+def sample(site: Site, range: Number, size: Count, with_replacement: bool, seed: int) -> Matrix:
+    """A column of `size` random values from 0 up to but not including `range`, in its type."""
+    _require_finite("sample", range=range)
+    value_type = _common_type(range)
+    if float(range) <= 0 or not size:
+        message = f"sample needs a positive `range` and `size`, not {range} and {size}"
+        raise DaphneError("bad-argument", message)
+    if not with_replacement and value_type.is_integer and int(range) < size:
+        raise DaphneError("bad-argument", f"cannot draw {size} different integers below {range}")
+    stop = as_cell(range, value_type)
+    return site.matrix((size, 1), value_type, stop, size, with_replacement, _seed(seed))
+
+
+@builtin("seq", construct.sequence)
+def seq(site: Site, from_: Number, to: Number, inc: Number | None = None) -> Matrix:
+    """A column from `from` through `to` in steps of `inc`, by default 1.
+
+    It is empty if the step points away from the end.
+    """
+    inc = SI8.scalar(1) if inc is None else inc
+    _require_finite("seq", **{"from": from_, "to": to, "inc": inc})
+    value_type = _common_type(from_, to, inc)
+    if value_type is SIZE and min(float(from_), float(to), float(inc)) < 0:
+        value_type = SI64
+    if not inc:
+        raise DaphneError("bad-argument", "`inc` of seq must not be zero")
+    start, stop, step = (as_cell(each, value_type) for each in (from_, to, inc))
+    if value_type.is_integer:
+        count = max(0, (int(stop) - int(start)) // int(inc) + 1)
+        return site.matrix((count, 1), value_type, start, stop, step, count)
+    steps = float((stop - start) / step) if step else math.inf
+    count = 0 if steps < 0 else math.ceil(min(steps, 2.0**63)) + 1
+    if count <= 2**53 and all(float(each).is_integer() for each in (start, stop, step)):
+        count = max(0, math.floor(steps) + 1)
+        return site.matrix((count, 1), value_type, start, stop, step, count)
+    # Whether the last value passes the end depends on rounding, so only the kernel knows.
+    require_room((count, 1), value_type)
+    return Matrix(site.run(start, stop, step, count), value_type)
+
+
+@builtin("diagMatrix", reorganize.diagonal_matrix)
+def diag_matrix(site: Site, arg: Numbers) -> Matrix:
+    """A square matrix with the column `arg` on its diagonal and zeros elsewhere."""
+    if arg.cols != 1:
+        raise DaphneError("shape-mismatch", f"diagMatrix takes one column, not a {arg} matrix")
+    return site.matrix((arg.rows, arg.rows), arg.type, arg)

@@ -1,0 +1,179 @@
+"""Reading and writing regions of a matrix. Every position is checked."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_py.builtins.kinds import to_numeric_matrix
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
+from daphne_py.values.matrix import Matrix, is_unshared, require_room
+from daphne_py.values.types import F64, STR
+from daphne_py.values.value import Value, describe
+
+
+class Bounds(NamedTuple):
+    start: Value | None
+    stop: Value | None
+
+
+class Bits(NamedTuple):
+    vector: Value
+
+
+Subscript: TypeAlias = Value | Bounds | Bits | None
+Selection: TypeAlias = slice | Array
+
+
+def select(subscript: Subscript, count: int, unit: str) -> Selection:
+    """What a subscript picks from `count` rows or columns. `unit` is "row" or "column"."""
+    if subscript is None:
+        return slice(0, count)
+    if isinstance(subscript, Bounds):
+        return _range(subscript, count, unit)
+    if isinstance(subscript, Bits):
+        return _set_bits(subscript.vector, count, unit)
+    if isinstance(subscript, Matrix) and subscript.shape != (1, 1):
+        return _positions(subscript, count, unit)
+    position = to_integer(subscript, f"a {unit} position")
+    if not -count <= position < count:
+        raise _out_of_range(f"{unit} {position}", count, unit)
+    return slice(position % count, position % count + 1)
+
+
+def extent(selection: Selection) -> int:
+    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
+
+
+def _out_of_range(what: str, count: int, unit: str) -> DaphneError:
+    message = (
+        f"{what} is out of range: there {'is' if count == 1 else 'are'} {counted(count, unit)}"
+    )
+    return DaphneError("index", message, hint=f"{unit}s count from 0")
+
+
+def _range(bounds: Bounds, count: int, unit: str) -> slice:
+    first = 0 if bounds.start is None else to_integer(bounds.start, f"the start of a {unit} range")
+    last = count if bounds.stop is None else to_integer(bounds.stop, f"the end of a {unit} range")
+    start = first + count if first < 0 else first
+    stop = last + count if last < 0 or (last == 0 and first < 0) else last
+    if not (0 <= start < max(count, 1) and 0 <= stop <= count):
+        raise _out_of_range(f"the {unit} range {first}:{last}", count, unit)
+    if stop < start:
+        raise DaphneError("index", f"the {unit} range {first}:{last} ends before it starts")
+    return slice(start, stop)
+
+
+def _column(value: Value, what: str) -> Array:
+    matrix = to_numeric_matrix(value, what)
+    if matrix.cols != 1:
+        message = f"{what} must be one column, not {describe(matrix)}"
+        raise DaphneError("shape-mismatch", message, hint="t() turns a row into a column")
+    return matrix.cells[:, 0]
+
+
+def _positions(matrix: Matrix, count: int, unit: str) -> Array:
+    positions = _column(matrix, f"the {unit} positions")
+    if positions.size:
+        for extreme in (positions.min(), positions.max()):
+            select(matrix.type.scalar(extreme), count, unit)
+    return positions.astype(np.int64, copy=False)
+
+
+def _set_bits(vector: Value, count: int, unit: str) -> Array:
+    bits = _column(vector, f"the bit vector of {unit}s")
+    if len(bits) != count:
+        message = f"the bit vector has {counted(len(bits), 'cell')} for {counted(count, unit)}"
+        raise DaphneError("shape-mismatch", message)
+    return np.flatnonzero(bits)
+
+
+def _indexable(target: Value) -> Matrix:
+    if not isinstance(target, Matrix):
+        raise wrong_type("what is indexed", "a matrix", target)
+    return target
+
+
+def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Value:
+    matrix = _indexable(target)
+    if type(rows) is int and type(columns) is int:
+        height, width = matrix.shape
+        if 0 <= rows < height and 0 <= columns < width:
+            return Matrix(matrix.cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
+    down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
+    return site.matrix((extent(down), extent(across)), matrix.type, matrix, down, across)
+
+
+def plan_write(
+    target: Value, rows: Subscript, columns: Subscript, value: Value
+) -> tuple[Selection, Selection, Matrix]:
+    """The region, and the value in the target's type: all that can go wrong, before any change."""
+    matrix = _indexable(target)
+    down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
+    if not isinstance(value, Matrix):
+        value = as_matrix(to_scalar(value, "what is assigned to a region"))
+    if value.shape not in ((extent(down), extent(across)), (1, 1)):
+        message = f"cannot assign a {value} matrix to a {extent(down)}x{extent(across)} region"
+        raise DaphneError("shape-mismatch", message)
+    return down, across, _fitted(value, matrix)
+
+
+def _fitted(value: Matrix, matrix: Matrix) -> Matrix:
+    """Floats may round, but a matrix of integers takes only values that it can hold."""
+    if value.type is matrix.type:
+        return value
+    if STR in (value.type, matrix.type):
+        message = f"cannot assign {value.type} values to {describe(matrix)}"
+        raise DaphneError("type-mismatch", message, hint=f"cast them with as.{matrix.type}()")
+    converted = value.astype(matrix.type)
+    if not matrix.type.is_float and (changed := converted.cells != value.cells).any():
+        raise DaphneError(
+            "type-mismatch",
+            f"{describe(matrix)} cannot hold the value {value.cells[changed][0]}",
+            hint=f"cast the value, or make the matrix {value.type} with as.{value.type}()",
+        )
+    return converted
+
+
+def write(
+    variables: list[Any], slot: int, rows: Subscript, columns: Subscript, value: Value
+) -> None:
+    """Assign to a region of the matrix in `variables[slot]`, copying it first if it is shared."""
+    if (
+        type(rows) is int
+        and type(columns) is int
+        and _write_cell(variables, slot, rows, columns, value)
+    ):
+        return
+    if rows is None and columns is None and isinstance(value, Matrix):
+        # As in DAPHNE, `X[, ] = Y` is `X = Y`.
+        _indexable(variables[slot])
+        variables[slot] = value
+        return
+    down, across, fitted = plan_write(variables[slot], rows, columns, value)
+    if not is_unshared(variables, slot):
+        shared = variables[slot]
+        require_room(shared.shape, shared.type)
+        variables[slot] = Matrix(shared.cells.copy(), shared.type)
+    if isinstance(down, slice) or isinstance(across, slice):
+        variables[slot].cells[down, across] = fitted.cells
+    else:
+        variables[slot].cells[np.ix_(down, across)] = fitted.cells
+
+
+def _write_cell(variables: list[Any], slot: int, row: int, column: int, value: Any) -> bool:
+    """The usual step of a loop over cells, where nothing needs a copy, a cast or a message."""
+    if type(variables[slot]) is not Matrix or not is_unshared(variables, slot):
+        return False
+    matrix = variables[slot]
+    height, width = matrix.shape
+    if type(value) is Matrix and value.shape == (1, 1) and value.type is matrix.type:
+        value = value.cells[0, 0]
+    elif type(value) is not matrix.type.scalar and not (type(value) is int and matrix.type is F64):
+        return False
+    if not (0 <= row < height and 0 <= column < width):
+        return False
+    matrix.cells[row, column] = value
+    return True

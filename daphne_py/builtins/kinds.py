@@ -1,0 +1,91 @@
+"""What a builtin's parameter accepts, as its Python annotation says."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.casts import (
+    cast_scalar,
+    to_integer,
+    to_number,
+    to_scalar,
+    to_truth,
+    wrong_type,
+)
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import STR, Scalar, ValueType
+from daphne_py.values.value import Value
+
+
+class Kind(NamedTuple):
+    name: str
+    # Takes the argument and how to name it in an error; gives what the builtin receives.
+    accept: Callable[[Any, str], Any]
+
+
+class ScriptFunction(NamedTuple):
+    """A user function of one argument and one result, passed by name."""
+
+    call: Callable[[Value], Value]
+    result_type: ValueType | None  # where it is declared
+
+
+def to_matrix(value: Value, what: str) -> Matrix:
+    if not isinstance(value, Matrix):
+        raise wrong_type(what, "a matrix", value)
+    return value
+
+
+def to_numeric_matrix(value: Value, what: str) -> Matrix:
+    matrix = to_matrix(value, what)
+    if matrix.type is STR:
+        raise wrong_type(what, "a matrix of numbers", value)
+    return matrix
+
+
+def to_count(value: Value, what: str) -> int:
+    count = to_integer(value, what)
+    if count < 0:
+        raise DaphneError("bad-argument", f"{what} must not be negative, but is {count}")
+    if count >= 2**63:
+        raise DaphneError("too-large", f"{what} is {count:g}, which overflows a size")
+    return count
+
+
+def to_text(value: Value, what: str) -> str:
+    text = to_scalar(value, what) if isinstance(value, Matrix) and value.type is STR else value
+    if not isinstance(text, str):
+        raise wrong_type(what, "a string", value)
+    return text
+
+
+def _to_list(value: Value, what: str) -> MatrixList:
+    if not isinstance(value, MatrixList):
+        raise wrong_type(what, "a list", value)
+    return value
+
+
+def as_cell(value: Scalar, value_type: ValueType) -> Array:
+    """A scalar as kernels take it: an array without dimensions, of the given type."""
+    return np.array(cast_scalar(value, value_type), value_type.dtype)
+
+
+Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
+Number: TypeAlias = Annotated[Scalar, Kind("number", to_number)]
+Count: TypeAlias = Annotated[int, Kind("size", to_count)]
+
+FUNCTION = Kind("function", lambda value, what: value)
+PLAIN_KINDS: dict[object, Kind] = {
+    Value: Kind("any", lambda value, what: value),
+    Matrix: Kind("matrix", to_matrix),
+    MatrixList: Kind("list", _to_list),
+    Scalar: Kind("scalar", to_scalar),
+    ScriptFunction: FUNCTION,
+    int: Kind("integer", to_integer),
+    float: Kind("number", lambda value, what: float(to_number(value, what))),
+    bool: Kind("bool", to_truth),
+    str: Kind("str", to_text),
+}

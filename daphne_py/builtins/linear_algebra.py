@@ -1,0 +1,142 @@
+"""Linear algebra
+
+Solvers and decompositions keep f32 and work in f64 on every other type.
+"""
+
+from daphne_kernels.reference import linear_algebra as kernels
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Numbers, to_numeric_matrix
+from daphne_py.builtins.reorganization import require_square
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import BOOL, Scalar, floating, promote
+from daphne_py.values.value import Value
+
+
+def _in_floats(matrix: Matrix) -> Matrix:
+    return matrix.astype(floating(matrix.type))
+
+
+def require_product(left: Matrix, right: Matrix) -> None:
+    if left.cols == right.rows:
+        return
+    hint = None
+    if left.cols == right.cols:
+        hint = "transposing the right side with t() would fit"
+    elif left.rows == right.rows:
+        hint = "transposing the left side with t() would fit"
+    raise DaphneError(
+        "shape-mismatch",
+        f"cannot multiply a {left} matrix by a {right} matrix: "
+        f"{counted(left.cols, 'column')} against {counted(right.rows, 'row')}",
+        hint=hint,
+    )
+
+
+def multiply(site: Site, left: Value, right: Value) -> Matrix:
+    """`left @ right`."""
+    left = to_numeric_matrix(left, "the left side of `@`")
+    right = to_numeric_matrix(right, "the right side of `@`")
+    require_product(left, right)
+    common = promote(left.type, right.type)
+    return site.matrix((left.rows, right.cols), common, left.astype(common), right.astype(common))
+
+
+@builtin("syrk", kernels.matmul)
+def syrk(site: Site, arg: Numbers) -> Matrix:
+    """`t(arg) @ arg`."""
+    return multiply(site, arg.transposed(), arg)
+
+
+@builtin("gemv", kernels.matmul)
+def gemv(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
+    """`t(lhs) @ rhs`, for a column `rhs`."""
+    if rhs.shape != (lhs.rows, 1):
+        message = f"gemv needs a {lhs.rows}x1 column for a {lhs} matrix, not a {rhs} matrix"
+        raise DaphneError("shape-mismatch", message)
+    return multiply(site, lhs.transposed(), rhs)
+
+
+@builtin("isSymmetric", kernels.is_symmetric)
+def is_symmetric(site: Site, arg: Matrix) -> Scalar:
+    """Whether a square matrix equals its transpose exactly."""
+    require_square("isSymmetric", arg)
+    return site.scalar(BOOL, arg)
+
+
+@builtin("solve", kernels.solve)
+def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
+    """X with `lhs @ X == rhs`. A singular `lhs` is an error."""
+    require_square("solve", lhs)
+    if rhs.rows != lhs.rows:
+        message = f"solve needs {counted(lhs.rows, 'row')} for a {lhs} system, not a {rhs} matrix"
+        raise DaphneError("shape-mismatch", message)
+    common = floating(promote(lhs.type, rhs.type))
+    return site.matrix(rhs.shape, common, lhs.astype(common), rhs.astype(common))
+
+
+@builtin("inverse", kernels.inverse)
+def inverse(site: Site, arg: Numbers) -> Matrix:
+    """The inverse of a square matrix. A singular one is an error."""
+    require_square("inverse", arg)
+    return site.matrix(arg.shape, floating(arg.type), _in_floats(arg))
+
+
+@builtin("norm", kernels.norm)
+def norm(site: Site, arg: Numbers) -> Scalar:
+    """The square root of the sum of squares: a vector's length, a matrix's Frobenius norm."""
+    return site.scalar(floating(arg.type), _in_floats(arg))
+
+
+@builtin("eigen", kernels.eigen)
+def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
+    """The eigenvalues of a symmetric matrix as a descending column, and its eigenvectors.
+
+    Each vector is a column of length 1 whose largest entry is positive.
+    """
+    require_square("eigen", arg)
+    values, vectors = site.matrices(((arg.rows, 1), arg.shape), floating(arg.type), _in_floats(arg))
+    return values, vectors
+
+
+@builtin("cholesky", kernels.cholesky)
+def cholesky(site: Site, arg: Numbers) -> Matrix:
+    """The lower triangular L with `L @ t(L) == arg`, for a symmetric positive definite matrix."""
+    require_square("cholesky", arg)
+    return site.matrix(arg.shape, floating(arg.type), _in_floats(arg))
+
+
+@builtin("lu", kernels.lu)
+def lu(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
+    """P, L and U with `P @ arg == L @ U`: a permutation, a unit lower and an upper triangle."""
+    rows, cols, inner = *arg.shape, min(arg.shape)
+    shapes = (rows, rows), (rows, inner), (inner, cols)
+    permutation, lower, upper = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    return permutation, lower, upper
+
+
+@builtin("qr", kernels.qr)
+def qr(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
+    """Q and R with `Q @ R == arg`.
+
+    Q has min(rows, columns) orthonormal columns. R is upper triangular, with no negative value on
+    its diagonal.
+    """
+    rows, cols, inner = *arg.shape, min(arg.shape)
+    shapes = (rows, inner), (inner, cols)
+    orthogonal, upper = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    return orthogonal, upper
+
+
+@builtin("svd", kernels.svd)
+def svd(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
+    """U, S and V with `U @ diagMatrix(S) @ t(V) == arg`.
+
+    S is a descending column of min(rows, columns) values. The largest entry of each column of V is
+    positive.
+    """
+    rows, cols, inner = *arg.shape, min(arg.shape)
+    shapes = (rows, inner), (inner, 1), (cols, inner)
+    left, values, right = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    return left, values, right

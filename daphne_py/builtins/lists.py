@@ -1,0 +1,73 @@
+"""Lists
+
+A list holds matrices of one value type, at positions from 0. It never changes: these builtins
+return a new one.
+"""
+
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import Size, ValueType
+from daphne_py.values.value import describe
+
+
+def _element(matrix: Matrix, value_type: ValueType) -> Matrix:
+    # Sizes and ui64 are the same cells, and print alike.
+    if matrix.type.dtype != value_type.dtype:
+        raise DaphneError(
+            "type-mismatch",
+            f"a list of {value_type} matrices cannot take {describe(matrix)}",
+            hint="cast the matrices to one value type",
+        )
+    return matrix.astype(value_type)
+
+
+def _require_position(list: MatrixList, idx: int) -> None:
+    if not 0 <= idx < len(list.elements):
+        message = (
+            f"position {idx} is out of range: the list has {counted(len(list.elements), 'element')}"
+        )
+        raise DaphneError("index", message)
+
+
+@builtin("createList")
+def create_list(site: Site, elem: Matrix, *more: Matrix) -> MatrixList:
+    """A list of the given matrices."""
+    return MatrixList((elem, *(_element(matrix, elem.type) for matrix in more)), elem.type)
+
+
+@builtin("length")
+def length(site: Site, list: MatrixList) -> Size:
+    """The number of elements."""
+    return Size(len(list.elements))
+
+
+@builtin("append")
+def append(site: Site, list: MatrixList, elem: Matrix) -> MatrixList:
+    """The list with `elem` at its end."""
+    return MatrixList((*list.elements, _element(elem, list.type)), list.type)
+
+
+@builtin("remove")
+def remove(site: Site, list: MatrixList, idx: int) -> tuple[MatrixList, Matrix]:
+    """The list without the element at `idx`, and that element."""
+    _require_position(list, idx)
+    return MatrixList(list.elements[:idx] + list.elements[idx + 1 :], list.type), list.elements[idx]
+
+
+@builtin("getElementInList")
+def get_element_in_list(site: Site, list: MatrixList, idx: int) -> Matrix:
+    """The element at `idx`."""
+    _require_position(list, idx)
+    return list.elements[idx]
+
+
+@builtin("replaceElementInList")
+def replace_element_in_list(
+    site: Site, list: MatrixList, idx: int, elem: Matrix
+) -> tuple[MatrixList, Matrix]:
+    """The list with `elem` at `idx`, and the element that was there."""
+    _require_position(list, idx)
+    elements = (*list.elements[:idx], _element(elem, list.type), *list.elements[idx + 1 :])
+    return MatrixList(elements, list.type), list.elements[idx]

@@ -1,0 +1,118 @@
+"""Cell-wise functions
+
+Each takes scalars or matrices. The two-argument ones broadcast as `+` does.
+"""
+
+import math
+from collections.abc import Callable
+
+from daphne_kernels.reference import elementwise as kernels
+from daphne_kernels.registry import Operation
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import ScriptFunction, as_cell
+from daphne_py.builtins.literals import matrix_of
+from daphne_py.builtins.operators import BINARY, UNARY, UnaryOperator
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.casts import to_scalar
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import OF_SCALAR, STR, Scalar, promote
+from daphne_py.values.value import Value
+
+
+def _unary(name: str, operator: UnaryOperator, doc: str) -> None:
+    @builtin(name, operator.operation, doc=doc)
+    def unary(site: Site, arg: Value) -> Value:
+        return operator.apply(site, arg)
+
+
+def _keeping_type(
+    name: str, operation: Operation, on_float: Callable[[float], float] | None, doc: str
+) -> None:
+    _unary(name, UnaryOperator(name, operation, "same", on_float), doc)
+
+
+def _fractional(operation: Operation, on_float: Callable[[float], float], doc: str) -> None:
+    _unary(operation.name, UnaryOperator(operation.name, operation, "fraction", on_float), doc)
+
+
+_unary("minus", UNARY["-"], "`-arg`.")
+_keeping_type("abs", kernels.absolute, abs, "The absolute value.")
+_keeping_type("sign", kernels.sign, None, "1, 0 or -1.")
+_keeping_type(
+    "round", kernels.round_half_away, None, "The nearest whole number; halves go away from zero."
+)
+_keeping_type("floor", kernels.floor, lambda x: math.copysign(math.floor(x), x), "Rounded down.")
+_keeping_type("ceil", kernels.ceil, lambda x: math.copysign(math.ceil(x), x), "Rounded up.")
+_keeping_type("isNan", kernels.is_nan, lambda x: float(x != x), "1 for NaN and 0 for the rest.")
+_fractional(kernels.exp, math.exp, "e to the power of `arg`.")
+_fractional(kernels.ln, math.log, "The natural logarithm. A negative value is an error.")
+_fractional(kernels.sqrt, math.sqrt, "The square root. A negative value is an error.")
+_fractional(kernels.sin, math.sin, "The sine of an angle in radians.")
+_fractional(kernels.cos, math.cos, "The cosine of an angle in radians.")
+_fractional(kernels.tan, math.tan, "The tangent of an angle in radians.")
+_fractional(kernels.asin, math.asin, "The inverse sine. A value outside [-1, 1] is an error.")
+_fractional(kernels.acos, math.acos, "The inverse cosine. A value outside [-1, 1] is an error.")
+_fractional(kernels.atan, math.atan, "The inverse tangent.")
+_fractional(kernels.sinh, math.sinh, "The hyperbolic sine.")
+_fractional(kernels.cosh, math.cosh, "The hyperbolic cosine.")
+_fractional(kernels.tanh, math.tanh, "The hyperbolic tangent.")
+_unary("lower", UnaryOperator("lower", kernels.lower, "text"), "Strings in lower case.")
+_unary("upper", UnaryOperator("upper", kernels.upper, "text"), "Strings in upper case.")
+
+
+def _binary(name: str, symbol: str, doc: str) -> None:
+    operator = BINARY[symbol]
+
+    @builtin(name, operator.operation, doc=doc)
+    def binary(site: Site, lhs: Value, rhs: Value) -> Value:
+        return operator.apply_to(site, lhs, rhs)
+
+
+_binary("pow", "^", "`lhs ^ rhs`.")
+_binary("mod", "%", "`lhs % rhs`, which has the sign of `lhs`.")
+_binary("log", "log", "The logarithm of `lhs` to the base `rhs`.")
+_binary("min", "min", "The smaller of the two, or NaN if either is.")
+_binary("max", "max", "The larger of the two, or NaN if either is.")
+_binary("concat", "concat", "Both as strings, joined.")
+
+
+def _outer(name: str, symbol: str) -> None:
+    operator = BINARY[symbol]
+    doc = f"`{symbol}` for each pair of the m x 1 `lhs` and the 1 x n `rhs`, as an m x n matrix."
+
+    @builtin(name, operator.operation, doc=doc)
+    def outer(site: Site, lhs: Matrix, rhs: Matrix) -> Value:
+        if lhs.cols != 1 or rhs.rows != 1:
+            message = f"{name} takes a column and a row, not a {lhs} and a {rhs} matrix"
+            raise DaphneError("shape-mismatch", message)
+        return operator.apply(site, [lhs, rhs], outer=True)
+
+
+for _name, _symbol in {
+    "Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "^", "Mod": "%", "Log": "log",
+    "Min": "min", "Max": "max", "And": "&&", "Or": "||", "Xor": "xor", "Concat": "concat",
+    "Eq": "==", "Neq": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">=",
+}.items():
+    _outer("outer" + _name, _symbol)
+
+
+@builtin("replace", kernels.replace)
+def replace(site: Site, arg: Matrix, pattern: Scalar, replacement: Scalar) -> Matrix:
+    """`arg` with `replacement` in every cell that equals `pattern`, which may be NaN."""
+    types = arg.type, OF_SCALAR[type(pattern)], OF_SCALAR[type(replacement)]
+    if 0 < types.count(STR) < 3:
+        raise DaphneError("type-mismatch", "replace cannot mix strings and numbers")
+    common = promote(*types)
+    cells = as_cell(pattern, common), as_cell(replacement, common)
+    return site.matrix(arg.shape, common, arg.astype(common), *cells)
+
+
+@builtin("map", pure=False)
+def map_cells(site: Site, arg: Matrix, udf: ScriptFunction) -> Matrix:
+    """The user function `udf` applied to each cell, row by row."""
+    results = [
+        to_scalar(udf.call(arg.type.scalar(cell)), "the result of a mapped function")
+        for cell in arg.cells.flat
+    ]
+    return matrix_of(results, arg.shape, if_empty=udf.result_type or arg.type)

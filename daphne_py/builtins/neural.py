@@ -1,0 +1,213 @@
+"""Neural networks
+
+A batch of images is an N x (C·H·W) matrix: one image to a row, channel by channel, each channel
+row by row. A vector with a value for each channel may be a row or a column. The result is f32 if
+every matrix argument is, and otherwise f64.
+"""
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.reference import convolution, layers
+from daphne_kernels.registry import Operation
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Count, Numbers
+from daphne_py.builtins.linear_algebra import require_product
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import F32, F64, Size, ValueType
+
+
+def float_type(*matrices: Matrix | None) -> ValueType:
+    return F32 if all(matrix is None or matrix.type is F32 for matrix in matrices) else F64
+
+
+def require_images(
+    name: str, images: Matrix, count: int, channels: int, height: int, width: int
+) -> None:
+    cells = channels * height * width
+    if images.shape != (count, cells):
+        raise DaphneError(
+            "shape-mismatch",
+            f"`{name}` is a {images} matrix, but {counted(count, 'image')} of "
+            f"{counted(channels, 'channel')} of {height}x{width} make a {count}x{cells} matrix",
+        )
+
+
+def require_vector(name: str, vector: Matrix, length: int, of_what: str) -> None:
+    if vector.size != length or 1 not in vector.shape:
+        raise DaphneError(
+            "shape-mismatch",
+            f"`{name}` must be a row or a column with one value for each of "
+            f"{counted(length, of_what)}, not a {vector} matrix",
+        )
+
+
+def channel_count(images: Matrix, name: str, vector: Matrix) -> int:
+    """The number of channels that a per-channel vector implies."""
+    if 1 not in vector.shape or not vector.size:
+        message = f"`{name}` must be a row or a column of per-channel values, not a {vector} matrix"
+        raise DaphneError("shape-mismatch", message)
+    if images.cols % vector.size:
+        raise DaphneError(
+            "shape-mismatch",
+            f"`{name}` has values for {counted(vector.size, 'channel')}, which do not divide "
+            f"the {counted(images.cols, 'column')} of `input`",
+        )
+    return vector.size
+
+
+def _meant_channels(
+    site: Site,
+    images: Matrix,
+    filters: Matrix,
+    written: int,
+    height: Axis,
+    width: Axis,
+    groups: int,
+) -> int:
+    """DAPHNE's own example long passed the number of filters as `numChannels`."""
+    implied, rest = divmod(images.cols, height.size * width.size)
+    filter_agrees = filters.cols * groups == implied * height.window * width.window
+    if written != filters.rows or written == implied or rest or not implied or not filter_agrees:
+        return written
+    site.warn(
+        "num-channels",
+        f"`numChannels` is {written}, the number of filters; the input and the filter both have "
+        f"{counted(implied, 'channel')}, so {implied} is used",
+        hint=f"pass {implied}",
+    )
+    return implied
+
+
+@builtin("conv2d", convolution.conv2d)
+def conv2d(
+    site: Site,
+    input: Numbers,
+    filter: Numbers,
+    num_images: Count,
+    num_channels: Count,
+    img_height: Count,
+    img_width: Count,
+    filter_h: Count,
+    filter_w: Count,
+    stride_h: int,
+    stride_w: int,
+    padding_h: int,
+    padding_w: int,
+    bias: Numbers | None = None,
+    *,
+    groups: int = 1,
+    dilation_h: int = 1,
+    dilation_w: int = 1,
+) -> tuple[Matrix, Size, Size]:
+    """Convolution with zero padding. Results: the N x (F·P·Q) matrix, its height P and width Q.
+
+    `filter` is F x (C/groups·filterH·filterW) and is not flipped; `bias` has F values. P is
+    (imgHeight + 2·paddingH - dilationH·(filterH - 1) - 1) / strideH + 1, rounded down, and Q
+    likewise. `groups` and the dilations are given by name.
+    """
+    height = Axis("height", img_height, filter_h, stride_h, padding_h, dilation_h)
+    width = Axis("width", img_width, filter_w, stride_w, padding_w, dilation_w)
+    channels = _meant_channels(site, input, filter, num_channels, height, width, groups)
+    require_images("input", input, num_images, channels, img_height, img_width)
+    geometry = ConvGeometry(channels, filter.rows, height, width, groups)
+    if filter.cols != geometry.filter_cells:
+        raise DaphneError(
+            "shape-mismatch",
+            f"`filter` has {counted(filter.cols, 'column')}, but a {filter_h}x{filter_w} filter "
+            f"over {counted(channels // groups, 'channel')} has {geometry.filter_cells}",
+        )
+    if bias is not None:
+        require_vector("bias", bias, filter.rows, "filter")
+    common = float_type(input, filter, bias)
+    offsets = None if bias is None else bias.astype(common).flat()
+    operands = input.astype(common), filter.astype(common), offsets, geometry
+    result = site.matrix((num_images, geometry.output_cells), common, *operands)
+    return result, Size(height.out), Size(width.out)
+
+
+def _pooling(operation: Operation, doc: str) -> None:
+    @builtin(operation.name, operation, doc=doc)
+    def pool(
+        site: Site,
+        input: Numbers,
+        num_images: Count,
+        num_channels: Count,
+        img_height: Count,
+        img_width: Count,
+        pool_h: Count,
+        pool_w: Count,
+        stride_h: int,
+        stride_w: int,
+        padding_h: int,
+        padding_w: int,
+    ) -> tuple[Matrix, Size, Size]:
+        height = Axis("height", img_height, pool_h, stride_h, padding_h)
+        width = Axis("width", img_width, pool_w, stride_w, padding_w)
+        require_images("input", input, num_images, num_channels, img_height, img_width)
+        if not num_channels:
+            raise DaphneError("bad-argument", "pooling needs at least one channel")
+        common = float_type(input)
+        shape = num_images, num_channels * height.out * width.out
+        result = site.matrix(shape, common, input.astype(common), num_channels, height, width)
+        return result, Size(height.out), Size(width.out)
+
+
+_pooling(
+    layers.max_pool2d,
+    """The maximum of each window. Results: the N x (C·P·Q) matrix, its height P and width Q.
+
+    Padding never wins, so a window that holds nothing else gives -inf.
+    """,
+)
+_pooling(layers.avg_pool2d, "As `max_pool2d`, with the mean of each window. Padding counts as 0.")
+
+
+@builtin("batch_norm2d", layers.batch_norm2d)
+def batch_norm2d(
+    site: Site,
+    input: Numbers,
+    gamma: Numbers,
+    beta: Numbers,
+    ema_mean: Numbers,
+    ema_var: Numbers,
+    eps: float,
+) -> Matrix:
+    """`gamma * (input - emaMean) / sqrt(emaVar + eps) + beta`, channel by channel."""
+    channels = channel_count(input, "gamma", gamma)
+    for name, vector in (("beta", beta), ("emaMean", ema_mean), ("emaVar", ema_var)):
+        require_vector(name, vector, channels, "channel")
+    common = float_type(input, gamma, beta, ema_mean, ema_var)
+    vectors = [vector.astype(common).flat() for vector in (gamma, beta, ema_mean, ema_var)]
+    return site.matrix(input.shape, common, input.astype(common), *vectors, eps)
+
+
+@builtin("biasAdd", layers.bias_add)
+def bias_add(site: Site, input: Numbers, bias: Numbers) -> Matrix:
+    """Adds each value of `bias` to every cell of its channel."""
+    channel_count(input, "bias", bias)
+    common = float_type(input, bias)
+    return site.matrix(input.shape, common, input.astype(common), bias.astype(common).flat())
+
+
+@builtin("relu", layers.relu)
+def relu(site: Site, arg: Numbers) -> Matrix:
+    """`max(arg, 0)`, in the type of `arg`."""
+    return site.matrix(arg.shape, arg.type, arg)
+
+
+@builtin("affine", layers.affine)
+def affine(site: Site, input: Numbers, weights: Numbers, bias: Numbers) -> Matrix:
+    """`input @ weights`, with `bias` added to each row."""
+    require_product(input, weights)
+    require_vector("bias", bias, weights.cols, "output")
+    common = float_type(input, weights, bias)
+    operands = input.astype(common), weights.astype(common), bias.astype(common).flat()
+    return site.matrix((input.rows, weights.cols), common, *operands)
+
+
+@builtin("softmax", layers.softmax)
+def softmax(site: Site, arg: Numbers) -> Matrix:
+    """Each row's exponentials, scaled to sum to 1. Large values do not overflow."""
+    common = float_type(arg)
+    return site.matrix(arg.shape, common, arg.astype(common))

@@ -1,0 +1,277 @@
+"""Cell-wise operators: their type rules, broadcasting, and the quick way for two scalars."""
+
+import math
+import operator as python
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from daphne_kernels import memory
+from daphne_kernels.reference import elementwise as kernels
+from daphne_kernels.registry import Array, Operation
+from daphne_py.builtins import scalar_arithmetic as scalars
+from daphne_py.builtins.kinds import as_cell
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.casts import cast_scalar, to_truth, wrong_type
+from daphne_py.values.matrix import Matrix, Shape, is_unshared
+from daphne_py.values.types import (
+    OF_SCALAR,
+    SI64,
+    SIZE,
+    STR,
+    UI64,
+    Scalar,
+    Size,
+    ValueType,
+    floating,
+    promote,
+)
+from daphne_py.values.value import Value, describe
+
+ScalarFunction = Callable[[Any, Any], Scalar]
+Rule = Literal["arithmetic", "addition", "subtraction", "fraction", "comparison", "logic", "text"]
+
+# Below this, looking for a temporary to overwrite costs more than a new array.
+_REUSE_CELLS = 1 << 14
+
+
+def cell_type(value: Value, what: str) -> ValueType:
+    """The value type of something that cell-wise operations can take."""
+    found = value.type if isinstance(value, Matrix) else OF_SCALAR.get(type(value))
+    if found is None:
+        raise wrong_type(what, "a scalar or a matrix", value)
+    return found
+
+
+def as_operand(value: Any, value_type: ValueType) -> Matrix | Array:
+    return value.astype(value_type) if isinstance(value, Matrix) else as_cell(value, value_type)
+
+
+class BinaryOperator:
+    def __init__(
+        self,
+        name: str,
+        operation: Operation,
+        rule: Rule = "arithmetic",
+        on_integers: ScalarFunction | None = None,
+        on_floats: ScalarFunction | None = None,
+    ) -> None:
+        self.name = name
+        self.operation = operation
+        self.rule = rule
+        self.what = f"an operand of `{name}`"
+        # By the Python types of two scalars, a function that needs no array. It may raise
+        # ValueError or OverflowError to leave a corner case to the kernel.
+        self.shortcuts: dict[tuple[type, type], ScalarFunction] = {}
+        if on_integers:
+            for pair in ((int, int), (int, Size), (Size, int)):
+                self.shortcuts[pair] = on_integers
+        if on_floats:
+            self.shortcuts[float, float] = on_floats
+            self.shortcuts[int, float] = lambda left, right: on_floats(float(left), right)
+            self.shortcuts[float, int] = lambda left, right: on_floats(left, float(right))
+
+    def types(self, left: ValueType, right: ValueType) -> tuple[ValueType, ValueType]:
+        """The type that both operands are cast to, and the type of the result."""
+        common = promote(left, right)
+        if self.rule == "text":
+            return STR, STR
+        if common is STR:
+            if self.rule not in ("addition", "comparison"):
+                raise DaphneError("type-mismatch", f"`{self.name}` does not work on strings")
+            return STR, STR if self.rule == "addition" else SI64
+        if self.rule == "fraction":
+            common = floating(common)
+        elif self.rule == "subtraction" and common is SIZE:
+            common = SI64
+        return common, UI64 if self.rule == "logic" and common.is_float else common
+
+    def apply_to(self, site: Site, left: Value, right: Value) -> Value:
+        if (shortcut := self.shortcuts.get((type(left), type(right)))) and site.hint is None:
+            try:
+                return shortcut(left, right)
+            except (ValueError, OverflowError):
+                pass
+        return self.apply(site, [left, right])
+
+    def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
+        """Takes its operands over in a list, so that a temporary's buffer can hold the result."""
+        common, result = self.types(cell_type(pair[0], self.what), cell_type(pair[1], self.what))
+        if not (isinstance(pair[0], Matrix) or isinstance(pair[1], Matrix)):
+            left, right = as_cell(pair[0], common), as_cell(pair[1], common)
+            if result is STR:
+                memory.require(len(left.item()) + len(right.item()), "the joined string")
+            return site.scalar(result, left.reshape(1), right.reshape(1))
+        shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
+        pair[0], pair[1] = as_operand(pair[0], common), as_operand(pair[1], common)
+        spare = None
+        if result is common and shape[0] * shape[1] >= _REUSE_CELLS:
+            for side in (0, 1):
+                if pair[side].shape == shape and site.computes and is_unshared(pair, side):
+                    spare = pair[side].cells
+                    break
+        return site.matrix(shape, result, *pair, spare=spare)
+
+    def _broadcast(self, left: Value, right: Value) -> Shape:
+        if not isinstance(right, Matrix):
+            assert isinstance(left, Matrix)
+            return left.shape
+        if not isinstance(left, Matrix) or _stretches(left, right):
+            return right.shape
+        if _stretches(right, left):
+            return left.shape
+        hint = None
+        if 1 in (left.rows, right.rows) and 1 in (left.cols, right.cols):
+            hint = "for every pair of a column and a row, use outerAdd, outerMul and their kin"
+        elif left.shape == right.shape[::-1]:
+            hint = "transposing one side with t() would fit"
+        message = f"`{self.name}` cannot combine a {left} matrix with a {right} matrix"
+        raise DaphneError("shape-mismatch", message, hint=hint)
+
+
+def _stretches(small: Matrix, full: Matrix) -> bool:
+    (rows, cols), (full_rows, full_cols) = small.shape, full.shape
+    return rows in (1, full_rows) and cols in (1, full_cols)
+
+
+def _comparison(
+    name: str, operation: Operation, test: Callable[[Any, Any], bool]
+) -> BinaryOperator:
+    return BinaryOperator(
+        name,
+        operation,
+        "comparison",
+        lambda left, right: 1 if test(left, right) else 0,
+        lambda left, right: 1.0 if test(left, right) else 0.0,
+    )
+
+
+def _logic(name: str, operation: Operation, test: Callable[[bool, bool], bool]) -> BinaryOperator:
+    logic = BinaryOperator(name, operation, "logic")
+
+    def giving(result: ValueType) -> ScalarFunction:
+        yes, no = result.scalar(1), result.scalar(0)
+        return lambda left, right: yes if test(bool(left), bool(right)) else no
+
+    # Conditions mix these freely: a comparison has its operands' type.
+    usual = (bool, int, float, np.uint64)
+    for left in usual:
+        for right in usual:
+            logic.shortcuts[left, right] = giving(logic.types(OF_SCALAR[left], OF_SCALAR[right])[1])
+    return logic
+
+
+BINARY = {
+    each.name: each
+    for each in (
+        BinaryOperator("+", kernels.add, "addition", scalars.add_integers, python.add),
+        BinaryOperator("-", kernels.subtract, "subtraction", scalars.subtract_integers, python.sub),
+        BinaryOperator("*", kernels.multiply, "arithmetic", scalars.multiply_integers, python.mul),
+        BinaryOperator(
+            "/", kernels.divide, "arithmetic", scalars.divide_integers, scalars.divide_floats
+        ),
+        BinaryOperator("%", kernels.modulo, "arithmetic", scalars.modulo_integers, math.fmod),
+        BinaryOperator("^", kernels.power, "arithmetic", None, math.pow),
+        BinaryOperator("log", kernels.logarithm, "fraction"),
+        BinaryOperator(
+            "min", kernels.minimum, "arithmetic", lambda a, b: int(min(a, b)), scalars.smaller_float
+        ),
+        BinaryOperator(
+            "max", kernels.maximum, "arithmetic", lambda a, b: int(max(a, b)), scalars.larger_float
+        ),
+        BinaryOperator("concat", kernels.add, "text"),
+        _comparison("==", kernels.equal, python.eq),
+        _comparison("!=", kernels.not_equal, python.ne),
+        _comparison("<", kernels.less, python.lt),
+        _comparison("<=", kernels.less_equal, python.le),
+        _comparison(">", kernels.greater, python.gt),
+        _comparison(">=", kernels.greater_equal, python.ge),
+        _logic("&&", kernels.logical_and, python.and_),
+        _logic("||", kernels.logical_or, python.or_),
+        _logic("xor", kernels.logical_xor, python.xor),
+    )
+}
+
+
+class UnaryOperator:
+    def __init__(
+        self,
+        name: str,
+        operation: Operation,
+        rule: Literal["same", "signed", "fraction", "text"],
+        on_float: Callable[[float], float] | None = None,
+        on_integer: Callable[[int], int] | None = None,
+    ) -> None:
+        self.name = name
+        self.operation = operation
+        self.rule = rule
+        self.what = f"the operand of `{name}`"
+        if rule == "fraction":
+            self.shortcuts: dict[type, Any] = {float: on_float, int: on_float}
+        else:
+            self.shortcuts = {float: on_float, int: on_integer}
+
+    def result_type(self, operand: ValueType) -> ValueType:
+        if (operand is STR) != (self.rule == "text"):
+            wanted = "strings" if self.rule == "text" else "numbers"
+            raise DaphneError("type-mismatch", f"`{self.name}` works on {wanted}, not on {operand}")
+        if self.rule == "fraction":
+            return floating(operand)
+        return SI64 if self.rule == "signed" and operand is SIZE else operand
+
+    def apply(self, site: Site, value: Any) -> Value:
+        if (shortcut := self.shortcuts.get(type(value))) and site.hint is None:
+            try:
+                result: Scalar = shortcut(value)
+                return result
+            except (ValueError, OverflowError):
+                pass  # a corner case, which the kernel knows
+        result_type = self.result_type(cell_type(value, self.what))
+        if isinstance(value, Matrix):
+            return site.matrix(value.shape, result_type, value.astype(result_type))
+        return site.scalar(result_type, as_cell(value, result_type).reshape(1))
+
+
+UNARY = {
+    "+": UnaryOperator("+", Operation("identity", lambda cells: cells), "same", float, int),
+    "-": UnaryOperator(
+        "-", kernels.negative, "signed", python.neg, lambda x: scalars.subtract_integers(0, x)
+    ),
+    "!": UnaryOperator(
+        "!", kernels.logical_not, "same", lambda x: float(not x), lambda x: int(not x)
+    ),
+}
+
+
+def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
+    """`condition ? then : otherwise`."""
+    if isinstance(condition, Matrix):
+        return _choose_cells(site, condition, then, otherwise)
+    chosen: Any = then if to_truth(condition, "the condition") else otherwise
+    types = [
+        each.type if isinstance(each, Matrix) else OF_SCALAR.get(type(each))
+        for each in (then, otherwise)
+    ]
+    if not (types[0] and types[1]) or STR in types:
+        return chosen
+    common = promote(types[0], types[1])
+    return chosen.astype(common) if isinstance(chosen, Matrix) else cast_scalar(chosen, common)
+
+
+def _choose_cells(site: Site, condition: Matrix, *branches: Value) -> Matrix:
+    if condition.type is STR:
+        raise wrong_type("the condition", "a number or a matrix of numbers", condition)
+    for branch in branches:
+        if isinstance(branch, Matrix) and branch.shape != condition.shape:
+            raise DaphneError(
+                "shape-mismatch",
+                f"the condition is a {condition} matrix, but a branch is {describe(branch)}",
+                hint="as.scalar() makes a 1x1 condition choose a whole branch"
+                if condition.size == 1
+                else None,
+            )
+    common = promote(*(cell_type(branch, "a branch of `?:`") for branch in branches))
+    operands = [as_operand(branch, common) for branch in branches]
+    return site.matrix(condition.shape, common, condition, *operands)

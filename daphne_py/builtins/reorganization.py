@@ -1,0 +1,116 @@
+"""Reorganizing"""
+
+from daphne_kernels.reference import reorganize as kernels
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Count, Number, Numbers
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.casts import to_integer
+from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.types import SIZE, promote
+
+
+def require_square(function: str, matrix: Matrix) -> None:
+    if matrix.rows != matrix.cols:
+        raise DaphneError("shape-mismatch", f"{function} takes a square matrix, not a {matrix} one")
+
+
+@builtin("reshape", kernels.reshape)
+def reshape(site: Site, arg: Matrix, num_rows: Count, num_cols: Count) -> Matrix:
+    """The same cells, row by row, in another shape."""
+    shape = num_rows, num_cols
+    if num_rows * num_cols != arg.size:
+        raise DaphneError(
+            "shape-mismatch",
+            f"cannot reshape a {arg} matrix ({counted(arg.size, 'cell')}) "
+            f"to {num_rows}x{num_cols} ({counted(num_rows * num_cols, 'cell')})",
+        )
+    if not arg.size:
+        require_room(shape, arg.type)
+    return site.view(shape, arg.type, arg, shape)
+
+
+@builtin("t", kernels.transpose)
+@builtin("transpose", kernels.transpose)
+def transpose(site: Site, arg: Matrix) -> Matrix:
+    """Rows as columns. No cell is copied."""
+    return site.view((arg.cols, arg.rows), arg.type, arg)
+
+
+@builtin("cbind", kernels.bind_columns)
+def cbind(site: Site, lhs: Matrix, rhs: Matrix) -> Matrix:
+    """`lhs` and `rhs` side by side."""
+    if lhs.rows != rhs.rows:
+        message = f"cbind needs equal numbers of rows, but has a {lhs} and a {rhs} matrix"
+        raise DaphneError("shape-mismatch", message)
+    common = promote(lhs.type, rhs.type)
+    shape = lhs.rows, lhs.cols + rhs.cols
+    return site.matrix(shape, common, lhs.astype(common), rhs.astype(common))
+
+
+@builtin("rbind", kernels.bind_rows)
+def rbind(site: Site, lhs: Matrix, rhs: Matrix) -> Matrix:
+    """`lhs` on top of `rhs`."""
+    if lhs.cols != rhs.cols:
+        message = f"rbind needs equal numbers of columns, but has a {lhs} and a {rhs} matrix"
+        raise DaphneError("shape-mismatch", message)
+    common = promote(lhs.type, rhs.type)
+    shape = lhs.rows + rhs.rows, lhs.cols
+    return site.matrix(shape, common, lhs.astype(common), rhs.astype(common))
+
+
+@builtin("reverse", kernels.reverse)
+def reverse(site: Site, arg: Matrix) -> Matrix:
+    """The rows, last first."""
+    return site.matrix(arg.shape, arg.type, arg)
+
+
+@builtin("order", kernels.sort_order)
+def order(site: Site, arg: Matrix, *keys: Number) -> Matrix:
+    """Sorts rows: `order(X, column..., ascending..., returnIndexes)`, one direction to a column.
+
+    With `returnIndexes` true, the result is the rows' positions instead of the rows. The sort is
+    stable, and NaN comes last.
+    """
+    count = len(keys) // 2
+    if not count or len(keys) % 2 == 0:
+        raise DaphneError(
+            "arguments",
+            f"`order` takes an even number of arguments, at least 4, not {len(keys) + 1}",
+            hint="order(X, 0, true, false) sorts by column 0, ascending, and returns the rows",
+        )
+    columns = [to_integer(key, "a column of order") for key in keys[:count]]
+    for column in columns:
+        if not 0 <= column < arg.cols:
+            message = f"cannot order by column {column}: there are {counted(arg.cols, 'column')}"
+            raise DaphneError("index", message)
+    ascending = [bool(key) for key in keys[count:-1]]
+    require_room(arg.shape, arg.type)
+    positions = site.run([arg.cells[:, column] for column in columns], ascending)
+    if keys[-1]:
+        return Matrix(positions.astype(SIZE.dtype).reshape(-1, 1), SIZE)
+    return Matrix(arg.cells[positions], arg.type)
+
+
+@builtin("diagVector", kernels.diagonal)
+def diag_vector(site: Site, arg: Matrix) -> Matrix:
+    """The diagonal of a square matrix, as a column."""
+    require_square("diagVector", arg)
+    return site.matrix((arg.rows, 1), arg.type, arg)
+
+
+@builtin("lowerTri", kernels.triangle)
+def lower_tri(site: Site, arg: Numbers, diag: bool, values: bool) -> Matrix:
+    """A square matrix with zeros above its diagonal, and on it unless `diag` is true.
+
+    Unless `values` is true, the remaining non-zero cells become 1.
+    """
+    require_square("lowerTri", arg)
+    return site.matrix(arg.shape, arg.type, arg, False, diag, values)
+
+
+@builtin("upperTri", kernels.triangle)
+def upper_tri(site: Site, arg: Numbers, diag: bool, values: bool) -> Matrix:
+    """As `lowerTri`, with the zeros below the diagonal."""
+    require_square("upperTri", arg)
+    return site.matrix(arg.shape, arg.type, arg, True, diag, values)

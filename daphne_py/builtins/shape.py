@@ -1,0 +1,40 @@
+"""Sizes and types"""
+
+from daphne_kernels.reference import aggregate
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Numbers
+from daphne_py.builtins.site import Site
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.printing import type_text
+from daphne_py.values.types import F64, Scalar, Size
+from daphne_py.values.value import Value
+
+
+@builtin("nrow")
+def nrow(site: Site, arg: Matrix) -> Size:
+    """The number of rows."""
+    return Size(arg.rows)
+
+
+@builtin("ncol")
+def ncol(site: Site, arg: Matrix) -> Size:
+    """The number of columns."""
+    return Size(arg.cols)
+
+
+@builtin("ncell")
+def ncell(site: Site, arg: Matrix) -> Size:
+    """The number of cells."""
+    return Size(arg.rows * arg.cols)
+
+
+@builtin("sparsity", aggregate.share_non_zero)
+def sparsity(site: Site, arg: Numbers) -> Scalar:
+    """The share of cells that are not zero."""
+    return site.scalar(F64, arg)
+
+
+@builtin("typeOf")
+def type_of(site: Site, arg: Value) -> str:
+    """The type as a string, such as `double` or `DenseMatrix(2x3, float)`."""
+    return type_text(arg)

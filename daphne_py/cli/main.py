@@ -1,0 +1,59 @@
+"""The entry point: picks the command, and turns every way of ending into an exit status."""
+
+import importlib
+import io
+import os
+import sys
+
+import daphne_py
+
+BEFORE_START, WHILE_RUNNING, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
+
+# Each is a module of this package with a `main(arguments) -> int`, imported when it is asked for.
+COMMANDS = {
+    "run": "run a script",
+}
+_USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".join(
+    f"  {name:<7}{summary}\n" for name, summary in COMMANDS.items()
+)
+
+
+def main(argv: list[str] | None = None) -> int:
+    # Scripts are UTF-8, so their output is too, whatever the locale.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        # Python flushes once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        print(f"error[file]: cannot write the output: {error.strerror}", file=sys.stderr)
+        return WHILE_RUNNING
+    return status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    command, *rest = arguments or ["--help"]
+    if command == "--version":
+        print("daphpy", daphne_py.__version__)
+        return 0
+    if command in ("-h", "--help"):
+        print(_USAGE, end="")
+        return 0
+    if command not in COMMANDS:
+        hint = f"; to run a script: daphpy run {command}" if "." in command else ""
+        print(f"daphpy: unknown command `{command}`{hint}\n\n{_USAGE}", end="", file=sys.stderr)
+        return BEFORE_START
+    try:
+        status: int = importlib.import_module(f"daphne_py.cli.{command}").main(rest)
+    except daphne_py.DaphneError as error:
+        sys.stdout.flush()
+        print(error, file=sys.stderr)
+        return WHILE_RUNNING if error.at_run_time else BEFORE_START
+    return status

@@ -1,0 +1,96 @@
+"""Command-line options that several commands share, DAPHNE's own spellings among them."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from daphne_py.check.arguments import ArgumentText
+from daphne_py.check.imports import ImportPaths
+from daphne_py.diagnostics import DaphneError, Source, Span
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str) -> None:
+        super().__init__(f"daphpy {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise DaphneError("option", message, hint=f"see `{self.prog} --help`")
+
+    def add_script_options(self) -> None:
+        self.add_argument("--config", metavar="FILE", help="a DAPHNE JSON file with import paths")
+        self.add_argument(
+            "--args", action="append", default=[], metavar="a=1,b=2", help="script arguments"
+        )
+
+    def add_machine_options(self) -> None:
+        self.add_argument("--device", metavar="cpu|cuda", help="default: $DAPHPY_DEVICE, or cpu")
+        self.add_argument(
+            "--cuda", dest="device", action="store_const", const="cuda", help="--device cuda"
+        )
+        self.add_argument(
+            "--threads", "--num-threads", type=int, metavar="N", help="default: one for each core"
+        )
+        self.add_argument(
+            "--vec", "--select-matrix-repr", action="store_true", help="accepted and ignored"
+        )
+
+
+def interpreter_options(options: argparse.Namespace) -> dict[str, Any]:
+    paths = import_paths(options.config)
+    return {"device": options.device, "threads": options.threads, "import_paths": paths}
+
+
+def read_script(name: str) -> Source:
+    return (
+        Source.decode(sys.stdin.buffer.read(), "<stdin>")
+        if name == "-"
+        else Source.read(Path(name))
+    )
+
+
+def script_arguments(pairs: list[str], comma_lists: list[str]) -> dict[str, ArgumentText]:
+    # A comma inside a quoted string separates nothing.
+    listed = [
+        pair for text in comma_lists for pair in re.findall(r'(?:"(?:\\.|[^"\\])*"|[^,])+', text)
+    ]
+    arguments = {}
+    for pair in [*listed, *pairs]:
+        name, equals, text = pair.partition("=")
+        if not (equals and name):
+            raise DaphneError("script-argument", f"a script argument is `name=value`, not `{pair}`")
+        if name in arguments:
+            raise DaphneError("script-argument", f"the argument `{name}` is given twice")
+        arguments[name] = ArgumentText(text)
+    return arguments
+
+
+def import_paths(config_file: str | None) -> ImportPaths:
+    """The one setting of a DAPHNE configuration that means something here."""
+    if config_file is None:
+        return {}
+    if not Path(config_file).exists():
+        # DAPHNE runs on without it, and commands written for DAPHNE may count on that.
+        print(f"warning[config]: {config_file} does not exist", file=sys.stderr)
+        return {}
+    source = Source.read(Path(config_file))
+    try:
+        settings = json.loads(source.text)
+    except json.JSONDecodeError as error:
+        span = Span(source, error.pos, error.pos + 1)
+        raise DaphneError("config", f"this is not JSON: {error.msg}", span) from None
+    except (RecursionError, ValueError) as error:
+        raise DaphneError("config", f"cannot read {config_file}: {error}") from None
+    paths = settings.get("daphnedsl_import_paths") or {} if isinstance(settings, dict) else None
+    if not isinstance(paths, dict) or not all(
+        isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)
+        for folders in paths.values()
+    ):
+        raise DaphneError(
+            "config",
+            f"{config_file} is not a DAPHNE configuration",
+            hint='the form is {"daphnedsl_import_paths": {"default_dirs": ["a/folder"]}}',
+        )
+    return paths

@@ -1,0 +1,35 @@
+"""`daphpy run`."""
+
+import sys
+
+from daphne_py.cli.options import Parser, interpreter_options, read_script, script_arguments
+from daphne_py.diagnostics import DaphneError
+from daphne_py.interpreter import Interpreter
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("run", "Run a DaphneDSL script.")
+    parser.add_argument("script", metavar="SCRIPT", help="a file, or - for standard input")
+    parser.add_argument(
+        "pairs", nargs="*", default=[], metavar="name=value", help="the value of $name"
+    )
+    parser.add_machine_options()
+    parser.add_script_options()
+    parser.add_argument(
+        "--profile", action="store_true", help="show each line's time, calls and kernels on stderr"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    args = script_arguments(options.pairs, options.args)
+    interpreter = Interpreter(**interpreter_options(options), profile=options.profile)
+    started = True
+    try:
+        interpreter.run(read_script(options.script), args)
+    except DaphneError as error:
+        started = error.at_run_time
+        raise
+    finally:
+        # Also after an error or Ctrl-C: a run that takes too long is the one to profile.
+        if options.profile and started:
+            sys.stdout.flush()
+            sys.stderr.write(interpreter.profile_report())
+    return 0

@@ -1,0 +1,114 @@
+"""Python values into scripts and back. Inputs are borrowed, and results are the caller's."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
+from daphne_py.values.types import BY_DTYPE, STR, UI64, Scalar
+from daphne_py.values.value import Value
+
+
+class UnsupportedValue(DaphneError, TypeError):
+    """A Python value that DaphneDSL has no counterpart for."""
+
+
+def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedValue:
+    return UnsupportedValue("unsupported-value", f"{what} {complaint}", hint=hint)
+
+
+def from_python(value: Any, what: str) -> Value:
+    """`what` names the value in an error."""
+    if isinstance(value, np.ndarray):
+        return _from_array(value, what)
+    if isinstance(value, np.generic):
+        return _from_array(np.asarray(value), what)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise _refuse(what, "is an int that does not fit 64 bits")
+        return int(value) if value < 2**63 else UI64.scalar(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return _from_array(np.from_dlpack(value), what)
+        except (BufferError, RuntimeError) as error:
+            raise _refuse(
+                what, f"is a {_type_name(value)} that cannot be shared: {error}"
+            ) from error
+    if isinstance(value, list) and value and all(hasattr(each, "__dlpack__") for each in value):
+        return _from_list(value, what)
+    hint = "numpy.array() makes a matrix of it" if isinstance(value, list | tuple) else None
+    raise _refuse(what, f"has the unsupported type {_type_name(value)}", hint)
+
+
+def _type_name(value: object) -> str:
+    kind = type(value)
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+
+
+def _from_array(array: Array, what: str) -> Scalar | Matrix:
+    if type(array) is not np.ndarray:
+        if hasattr(array, "mask"):
+            raise _refuse(what, f"has the unsupported type {_type_name(array)}", "use its filled()")
+        array = np.asarray(array)
+    if array.dtype.kind in "UT":
+        array = array.astype(object)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    value_type = BY_DTYPE.get(array.dtype)
+    if value_type is None:
+        hint = "convert it with astype(), for example to float64 or int64"
+        raise _refuse(what, f"has the unsupported type {array.dtype}", hint)
+    if value_type is STR and (others := set(map(type, array.flat)) - {str, np.str_}):
+        raise _refuse(what, f"has the unsupported type object, holding {others.pop().__name__}")
+    if array.ndim == 0:
+        return value_type.scalar(array[()])
+    if array.ndim not in (1, 2, 4):
+        hint = "a matrix has 1 or 2, and a batch of images has 4"
+        raise _refuse(what, f"has {array.ndim} dimensions", hint)
+    cells = (
+        array.view() if array.ndim == 2 else array.reshape(len(array), math.prod(array.shape[1:]))
+    )
+    cells.flags.writeable = False
+    return Matrix(cells, value_type)
+
+
+def _from_list(values: list[Any], what: str) -> MatrixList:
+    converted = [from_python(value, f"an element of {what}") for value in values]
+    matrices = tuple(each for each in converted if isinstance(each, Matrix))
+    if len(matrices) < len(converted) or len({matrix.type for matrix in matrices}) > 1:
+        raise _refuse(what, "is a list, which must hold arrays of one type")
+    return MatrixList(matrices, matrices[0].type)
+
+
+def copied(value: Value) -> Any:
+    """The value for Python, sharing nothing with the script's."""
+    if isinstance(value, Matrix):
+        require_room(value.shape, value.type)
+        return value.cells.copy()
+    if isinstance(value, MatrixList):
+        return [copied(element) for element in value.elements]
+    if isinstance(value, np.generic):
+        return value.item()
+    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def taken(holder: list[Any], slot: int) -> Any:
+    """Takes a value out of `holder`. A matrix is copied only if something else can see its cells."""
+    alone = isinstance(holder[slot], Matrix) and is_unshared(holder, slot)
+    value, holder[slot] = holder[slot], None
+    return value.cells if alone else copied(value)
+
+
+def packed(results: list[Any]) -> Any:
+    """Results as Python returns them: None, one value or a tuple."""
+    values = [taken(results, slot) for slot in range(len(results))]
+    return tuple(values) if len(values) > 1 else values[0] if values else None

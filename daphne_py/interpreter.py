@@ -1,0 +1,180 @@
+"""The Python API. The command line and the REPL go through it too."""
+
+import functools
+import os
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from daphne_py import interop
+from daphne_py.builtins import BUILTINS
+from daphne_py.builtins.site import Context
+from daphne_py.check.arguments import ArgumentText
+from daphne_py.check.expressions import Surroundings
+from daphne_py.check.imports import ImportPaths
+from daphne_py.diagnostics import DaphneError, Source
+from daphne_py.runtime.expressions import Machine
+from daphne_py.runtime.functions import CallStack
+from daphne_py.runtime.profiler import Profiler
+from daphne_py.runtime.session import Session
+from daphne_py.syntax import nodes
+from daphne_py.syntax.parser import parse, parse_expression
+from daphne_py.values.casts import to_scalar
+from daphne_py.values.types import Scalar
+
+MAX_THREADS = 1024
+
+Arguments = Mapping[str, Any]
+StrPath = str | os.PathLike[str]
+
+
+# Trees are immutable, so interpreters can share them and still share no state.
+@functools.lru_cache(maxsize=128)
+def _parsed(text: str, name: str, path: Path | None) -> tuple[nodes.Statement, ...]:
+    return parse(Source(text, name, path))
+
+
+@functools.lru_cache(maxsize=128)
+def _parsed_expression(text: str) -> tuple[nodes.Statement]:
+    expression = parse_expression(Source(text, "<expression>"))
+    return (nodes.ExpressionStatement(expression.span, expression),)
+
+
+class Interpreter(MutableMapping[str, Any]):
+    """Runs scripts, and keeps their top-level variables and functions from one call to the next.
+
+    It is a mapping of those variables. Use one from one thread at a time.
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        threads: int | None = None,
+        stdout: TextIO | None = None,
+        *,
+        stderr: TextIO | None = None,
+        import_paths: ImportPaths | None = None,
+        profile: bool = False,
+    ) -> None:
+        _require_device(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
+            raise DaphneError("option", message)
+        context = Context(stdout, stderr)
+        self._profiler = Profiler() if profile else None
+        if self._profiler:
+            context.on_kernel = self._profiler.note_kernel
+        self._session = Session(Machine(context, CallStack(), self._profiler), threads)
+        self._builtins = ChainMap({}, BUILTINS)
+        self._import_paths = import_paths or {}
+
+    # A mapping would compare and hash by its variables.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def run(self, source: str | Source, args: Arguments | None = None) -> None:
+        """Run a script. `args` gives the values of its `$name` arguments."""
+        if isinstance(source, str):
+            statements = _parsed(source, "<script>", None)
+        else:
+            statements = _parsed(source.text, source.name, source.path)
+        self._session.run(statements, self._surroundings(args))
+
+    def run_file(self, path: StrPath, args: Arguments | None = None) -> None:
+        self.run(Source.read(Path(path)), args)
+
+    def eval(self, expression: str, args: Arguments | None = None) -> Any:
+        """The value of one expression; a tuple if it is a call with several results."""
+        results = self._session.run(_parsed_expression(expression), self._surroundings(args))
+        return interop.packed(results)
+
+    def profile_report(self) -> str:
+        """The table of `--profile` for all that has run so far."""
+        if self._profiler is None:
+            raise DaphneError("option", "this interpreter was made without `profile=True`")
+        return self._profiler.report()
+
+    def _surroundings(self, args: Arguments | None) -> Surroundings:
+        arguments = {name: _argument(name, value) for name, value in (args or {}).items()}
+        return Surroundings(self._builtins, arguments, self._import_paths)
+
+    def _slot(self, name: str) -> int:
+        if name not in self:
+            raise KeyError(name)
+        return self._session.slots[name]
+
+    def __contains__(self, name: object) -> bool:
+        slots = self._session.slots
+        return (
+            isinstance(name, str) and name in slots and self._session.frame[slots[name]] is not None
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        return interop.copied(self._session.frame[self._slot(name)])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
+            raise DaphneError("unknown-name", f"{name!r} cannot be the name of a variable")
+        self._session.assign(name, interop.from_python(value, f"`{name}`"))
+
+    def __delitem__(self, name: str) -> None:
+        self._session.frame[self._slot(name)] = None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._session.variables())
+
+    def __len__(self) -> int:
+        return len(self._session.variables())
+
+    def __repr__(self) -> str:
+        return f"<Interpreter with {', '.join(self) or 'no variables'}>"
+
+    def take(self, name: str) -> Any:
+        """Remove a variable and give its value, without the copy that `it[name]` makes."""
+        return interop.taken(self._session.frame, self._slot(name))
+
+
+def _require_device(device: str) -> None:
+    if device == "cuda":
+        raise DaphneError(
+            "option", "this version of daphpy has no CUDA backend; use the device cpu"
+        )
+    if device != "cpu":
+        raise DaphneError("option", f"unknown device `{device}`; use cpu")
+
+
+def _argument(name: str, value: Any) -> Scalar | ArgumentText:
+    if isinstance(value, ArgumentText):
+        return value
+    what = f"the argument `${name}`"
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return to_scalar(interop.from_python(value, what), what)
+
+
+def run(
+    source: str | Source,
+    inputs: Mapping[str, Any] | None = None,
+    args: Arguments | None = None,
+    **options: Any,
+) -> Mapping[str, Any]:
+    """Run a script on `inputs` in a new `Interpreter(**options)`; give its top-level variables."""
+    interpreter = Interpreter(**options)
+    interpreter.update(inputs or {})
+    frame, slots = interpreter._session.frame, interpreter._session.slots
+    borrowed = {name: frame[slot] for name, slot in slots.items()}
+    interpreter.run(source, args)
+    # An input that the script left alone is copied only if someone asks for it.
+    changed = [name for name in interpreter if frame[slots[name]] is not borrowed.get(name)]
+    return ChainMap({name: interpreter.take(name) for name in changed}, interpreter)
+
+
+def run_file(
+    path: StrPath,
+    inputs: Mapping[str, Any] | None = None,
+    args: Arguments | None = None,
+    **options: Any,
+) -> Mapping[str, Any]:
+    """As `run`, for the script in a file."""
+    return run(Source.read(Path(path)), inputs, args, **options)

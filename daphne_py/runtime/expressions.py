@@ -1,0 +1,230 @@
+"""Expressions as closures. Each gives the errors of its own operation its own position."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from daphne_kernels.reference import elementwise, reorganize
+from daphne_kernels.registry import Operation
+from daphne_py.builtins import indexing
+from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.kinds import FUNCTION, ScriptFunction
+from daphne_py.builtins.linear_algebra import multiply
+from daphne_py.builtins.literals import matrix_literal
+from daphne_py.builtins.operators import BINARY, UNARY, choose
+from daphne_py.builtins.site import Context, Site
+from daphne_py.check.expressions import binary_operation, kernel_hint, require_results
+from daphne_py.check.program import Bindings
+from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.runtime.frames import Evaluate, Frame
+from daphne_py.runtime.functions import CallStack, Overloads
+from daphne_py.runtime.profiler import Profiler
+from daphne_py.syntax import nodes
+from daphne_py.values.casts import as_matrix, cast
+from daphne_py.values.types import BY_NAME, OF_SCALAR
+from daphne_py.values.value import Value
+
+# A call from a builtin back into the script passes through C, whose stack is small.
+_CALLBACK_WEIGHT = 50
+
+
+class Machine(NamedTuple):
+    """What all the code of one interpreter runs on."""
+
+    context: Context
+    stack: CallStack
+    profiler: Profiler | None
+
+
+class Expressions:
+    """Builds the closures for the expressions of one frame."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        bindings: Bindings,
+        slots: dict[str, int],
+        functions: dict[str, Overloads],
+    ) -> None:
+        self.machine = machine
+        self.bindings = bindings
+        self.slots = slots
+        self.functions = functions
+
+    def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:
+        """Where other than one result is `wanted`, a call may give None or a sequence of them."""
+        match node:
+            case nodes.Name():
+                return itemgetter(self.slots[node.name])
+            case nodes.Literal() | nodes.ScriptArgument():
+                return _constant(self.bindings.constants[node])
+            case nodes.Binary():
+                return self._binary(node)
+            case nodes.Call():
+                if builtin := self.bindings.builtins.get(node):
+                    return self._builtin_call(node, builtin, wanted)
+                return self._user_call(node, wanted)
+            case nodes.Unary():
+                operator = UNARY[node.operator]
+                site = self._site(node.span, operator.operation)
+                return _of_one(
+                    node.span, lambda x: operator.apply(site, x), self.build(node.operand)
+                )
+            case nodes.Cast():
+                target = node.target
+                return _of_one(node.span, lambda x: cast(x, target), self.build(node.operand))
+            case nodes.Conditional():
+                site = self._site(node.span, elementwise.select)
+                operands = [self.build(operand) for operand in nodes.operands(node)]
+                return _of_many(node.span, lambda values: choose(site, *values), operands)
+            case nodes.Index() | nodes.Filter():
+                return self._index(node)
+            case nodes.MatrixLiteral():
+                return self._matrix_literal(node)
+            case nodes.FrameLiteral():
+                raise AssertionError("the check pass refuses frames")
+
+    def _site(
+        self, span: Span, operation: Operation | None, hint: nodes.Name | None = None
+    ) -> Site:
+        return Site(self.machine.context, span, operation, kernel_hint(hint))
+
+    def _optional(self, node: nodes.Expression | None) -> Evaluate:
+        return _constant(None) if node is None else self.build(node)
+
+    def _binary(self, node: nodes.Binary) -> Evaluate:
+        left, right, span = self.build(node.left), self.build(node.right), node.span
+        site = self._site(span, binary_operation(node.operator), node.hint)
+        if node.operator == "@":
+            return _of_many(span, lambda pair: multiply(site, *pair), [left, right])
+        operator = BINARY[node.operator]
+        shortcuts = {} if site.hint else operator.shortcuts
+
+        def binary(frame: Frame) -> Value:
+            a, b = left(frame), right(frame)
+            try:
+                if shortcut := shortcuts.get((type(a), type(b))):
+                    try:
+                        return shortcut(a, b)
+                    except (ValueError, OverflowError):
+                        pass
+                pair = [a, b]
+                del a, b
+                return operator.apply(site, pair)
+            except FAILURES as failure:
+                raise located(failure, span) from None
+
+        return binary
+
+    def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
+        is_filter = isinstance(node, nodes.Filter)
+        return self._subscript(node.rows, is_filter), self._subscript(node.columns, is_filter)
+
+    def _subscript(self, subscript: nodes.Subscript, is_filter: bool) -> Evaluate:
+        if isinstance(subscript, nodes.Range):
+            start, stop = self._optional(subscript.start), self._optional(subscript.stop)
+            return lambda frame: indexing.Bounds(start(frame), stop(frame))
+        value = self._optional(subscript)
+        return (lambda frame: indexing.Bits(value(frame))) if is_filter and subscript else value
+
+    def _index(self, node: nodes.Index | nodes.Filter) -> Evaluate:
+        target, (rows, columns) = self.build(node.target), self.subscripts(node)
+        site, read = self._site(node.span, reorganize.extract), indexing.read
+
+        def index(frame: Frame) -> Value:
+            try:
+                return read(site, target(frame), rows(frame), columns(frame))
+            except FAILURES as failure:
+                raise located(failure, site.span) from failure.__cause__
+
+        return index
+
+    def _matrix_literal(self, node: nodes.MatrixLiteral) -> Evaluate:
+        elements = [self.build(element) for element in node.elements]
+        if len(elements) == 1 and not (node.rows or node.columns):
+            return _of_one(node.span, _single_cell, elements[0])
+        operands = [*elements, self._optional(node.rows), self._optional(node.columns)]
+        return _of_many(
+            node.span, lambda values: matrix_literal(values[:-2], *values[-2:]), operands
+        )
+
+    def _builtin_call(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Evaluate:
+        count, keywords = len(node.arguments), [keyword.name for keyword in node.keywords]
+        passed = {at for each, at in builtin.bound(count, keywords) if each.kind is FUNCTION}
+        arguments = [
+            self._passed_function(argument) if at in passed else self.build(argument)
+            for at, argument in enumerate(node.arguments)
+        ]
+        call = builtin.caller(self._site(node.span, builtin.operation, node.hint), count, keywords)
+        if builtin.result_count is not None:
+            return _of_many(node.span, call, arguments)
+
+        def counting(values: list[Any]) -> Any:
+            results = call(values)
+            require_results(node.name, len(results), wanted)
+            return results[0] if wanted == 1 else results
+
+        return _of_many(node.span, counting, arguments)
+
+    def _overloads(self, name: str, span: Span) -> Overloads:
+        # Looked up on each call, so that a function sees the latest definition of another.
+        if name not in self.functions:
+            raise DaphneError("unknown-name", f"`{name}` is no longer defined", span)
+        return self.functions[name]
+
+    def _passed_function(self, node: nodes.Expression) -> Evaluate:
+        assert isinstance(node, nodes.Name)
+        call, span = self.machine.stack.call, node.span
+
+        def passed(frame: Frame) -> ScriptFunction:
+            overloads = self._overloads(node.name, span)
+            declared = overloads.routines[0].function.node.result_types
+            return ScriptFunction(
+                lambda cell: call(overloads, [cell], (), 1, span, _CALLBACK_WEIGHT)[0],
+                BY_NAME.get(declared[0].value_type or "") if declared else None,
+            )
+
+        return passed
+
+    def _user_call(self, node: nodes.Call, wanted: int | None) -> Evaluate:
+        arguments = [self.build(argument) for argument in node.arguments]
+        keywords = tuple(keyword.name for keyword in node.keywords)
+        call, find, name, span = self.machine.stack.call, self._overloads, node.name, node.span
+
+        def user_call(frame: Frame) -> Any:
+            values = [argument(frame) for argument in arguments]
+            results = call(find(name, span), values, keywords, wanted, span)
+            return results[0] if wanted == 1 else results
+
+        return user_call
+
+
+def _constant(value: Value | None) -> Evaluate:
+    return lambda frame: value
+
+
+def _single_cell(value: Any) -> Value:
+    return as_matrix(value) if type(value) in OF_SCALAR else matrix_literal([value], None, None)
+
+
+def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> Evaluate:
+    def evaluate(frame: Frame) -> Any:
+        try:
+            return operation(operand(frame))
+        except FAILURES as failure:
+            raise located(failure, span) from failure.__cause__
+
+    return evaluate
+
+
+def _of_many(
+    span: Span, operation: Callable[[list[Any]], Any], operands: list[Evaluate]
+) -> Evaluate:
+    def evaluate(frame: Frame) -> Any:
+        values = [operand(frame) for operand in operands]
+        try:
+            return operation(values)
+        except FAILURES as failure:
+            raise located(failure, span) from failure.__cause__
+
+    return evaluate

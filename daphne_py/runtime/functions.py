@@ -1,0 +1,145 @@
+"""Calls to user functions: choosing an overload, casting to declared types, limiting depth."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from daphne_py.check.expressions import fitting_overloads, require_results
+from daphne_py.check.program import UserFunction
+from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.runtime.frames import Evaluate, Execute
+from daphne_py.syntax.nodes import TypeSpec
+from daphne_py.values.conformance import conform, conversion_cost, type_key
+from daphne_py.values.value import describe
+
+MAX_CALL_DEPTH = 20_000
+
+
+class Routine(NamedTuple):
+    """A user function, ready to run."""
+
+    function: UserFunction
+    defaults: list[Evaluate | None]
+    body: Execute
+
+
+class _Plan(NamedTuple):
+    routine: Routine
+    # For each parameter, the position of its argument and the type to cast that to, if any.
+    # None if the arguments are the parameters as they stand.
+    steps: list[tuple[int | None, TypeSpec | None]] | None
+    blanks: list[None]  # the rest of the frame
+
+
+class Overloads:
+    """The functions of one name."""
+
+    def __init__(self, routines: list[Routine]) -> None:
+        self.routines = routines
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+
+    def plan(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:
+        key = (keywords, wanted, *map(type_key, values))
+        if (plan := self._plans.get(key)) is None:
+            plan = self._plans[key] = self._choose(values, keywords, wanted)
+        return plan
+
+    def _choose(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:
+        """The first overload that matches exactly, or else the one with the mildest casts."""
+        routines = {routine.function: routine for routine in self.routines}
+        fitting = fitting_overloads(tuple(routines), len(values), list(keywords))
+        options = []
+        for function in fitting:
+            positions = function.signature.bind(len(values), keywords)
+            specs = [parameter.type for parameter in function.node.parameters]
+            costs = [
+                0 if at is None else conversion_cost(values[at], spec)
+                for at, spec in zip(positions, specs, strict=True)
+            ]
+            if None not in costs:
+                steps = [
+                    (at, spec if cost or at is None else None)
+                    for at, spec, cost in zip(positions, specs, costs, strict=True)
+                ]
+                options.append((sum(filter(None, costs)), function, steps))
+        if not options:
+            raise DaphneError(
+                "type-mismatch",
+                f"`{fitting[0].node.name}` cannot take {' and '.join(map(describe, values))}",
+                hint="it is " + " or ".join(function.signature.text for function in fitting),
+            )
+        _, function, steps = min(options, key=lambda option: option[0])
+        require_results(function.node.name, function.result_count, wanted)
+        as_given = steps == [(at, None) for at in range(len(values))]
+        blanks = [None] * (len(function.slots) - len(steps))
+        return _Plan(routines[function], None if as_given else steps, blanks)
+
+
+class CallStack:
+    """Runs calls for one interpreter."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+
+    def call(
+        self,
+        overloads: Overloads,
+        frame: list[Any],
+        keywords: tuple[str, ...],
+        wanted: int | None,
+        span: Span | None,
+        weight: int = 1,
+    ) -> list[Any]:
+        """The results. The list of arguments becomes the callee's frame, and so their only holder."""
+        try:
+            routine, steps, blanks = overloads.plan(frame, keywords, wanted)
+        except DaphneError as error:
+            raise error.at(span or overloads.routines[0].function.node.span) from None
+        node = routine.function.node
+        if self.depth > MAX_CALL_DEPTH:
+            raise _too_deep(node.name, span)
+        self.depth += weight
+        try:
+            if steps is not None:
+                _arrange(frame, steps, routine, blanks)
+            else:
+                frame += blanks
+            results = routine.body(frame)
+            if isinstance(results, list):
+                return results
+            if routine.function.result_count:
+                message = f"`{node.name}` reached its end without returning a value"
+                raise DaphneError("results", message, node.span)
+            return []
+        except DaphneError as error:
+            if span:
+                error.calls.append((f"in `{node.name}`, called", span))
+            raise
+        except RecursionError:
+            raise _too_deep(node.name, span) from None
+        finally:
+            self.depth -= weight
+
+
+def _too_deep(name: str, span: Span | None) -> DaphneError:
+    message = f"calls to `{name}` are nested too deeply"
+    hint = f"the limit is {MAX_CALL_DEPTH} calls; does the recursion ever end?"
+    return DaphneError("too-deep", message, span, hint)
+
+
+def _arrange(
+    frame: list[Any],
+    steps: Sequence[tuple[int | None, TypeSpec | None]],
+    routine: Routine,
+    blanks: list[None],
+) -> None:
+    """Put the arguments in the parameters' order and types, and fill in defaults."""
+    frame[:] = [None if at is None else frame[at] for at, _ in steps] + blanks
+    for slot, (at, spec) in enumerate(steps):
+        if at is None and (default := routine.defaults[slot]):
+            frame[slot] = default(frame)
+        if spec:
+            variable = routine.function.node.parameters[slot].variable
+            try:
+                frame[slot] = conform(frame[slot], spec, f"`{variable.name}`")
+            except FAILURES as failure:
+                raise located(failure, variable.span) from None

@@ -1,0 +1,65 @@
+"""`--profile`: the time, the calls and the kernels of each script line."""
+
+from time import perf_counter
+from typing import Any
+
+from daphne_py.diagnostics import Span
+from daphne_py.runtime.frames import Evaluate, Frame
+
+_SOURCE_WIDTH = 48
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.calls = 0
+        self.kernels: dict[str, None] = {}  # a set in the order of first use
+
+
+class Profiler:
+    """A line's time leaves out the user functions that it calls: theirs is on their own lines."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[Span, _Tally] = {}
+        self._current = _Tally()
+
+    def timed(self, span: Span, run: Evaluate) -> Evaluate:
+        tally = self._tallies.setdefault(span, _Tally())
+
+        def timed(frame: Frame) -> Any:
+            caller, self._current = self._current, tally
+            start = perf_counter()
+            try:
+                return run(frame)
+            finally:
+                elapsed = perf_counter() - start
+                tally.seconds += elapsed
+                tally.calls += 1
+                caller.seconds -= elapsed
+                self._current = caller
+
+        return timed
+
+    def note_kernel(self, operation: str, kernel: str) -> None:
+        self._current.kernels[f"{operation}::{kernel}"] = None
+
+    def report(self) -> str:
+        lines: dict[tuple[str, int], tuple[Span, list[_Tally]]] = {}
+        for span, tally in self._tallies.items():
+            if tally.calls:
+                lines.setdefault((span.source.name, span.line), (span, []))[1].append(tally)
+        rows = [("line", "ms", "calls", "source", "kernels")]
+        for (name, line), (span, tallies) in sorted(lines.items()):
+            text = " ".join(span.line_text.split())
+            rows.append(
+                (
+                    f"{span.source.path.name if span.source.path else name}:{line}",
+                    f"{sum(tally.seconds for tally in tallies) * 1e3:.3f}",
+                    str(max(tally.calls for tally in tallies)),
+                    text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "...",
+                    ", ".join({kernel: None for tally in tallies for kernel in tally.kernels}),
+                )
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:<{}}}  {{}}".format(*widths)
+        return "".join(layout.format(*row).rstrip() + "\n" for row in rows)

@@ -1,0 +1,82 @@
+"""The variables and functions that outlive a run, and the way from parsed text to its effects."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from daphne_py.check.checker import check
+from daphne_py.check.expressions import Surroundings
+from daphne_py.check.program import Bindings, Functions, Module
+from daphne_py.check.scope import Scope
+from daphne_py.diagnostics import DaphneError
+from daphne_py.runtime.expressions import Machine
+from daphne_py.runtime.frames import Frame
+from daphne_py.runtime.functions import Overloads
+from daphne_py.runtime.process import script_settings
+from daphne_py.runtime.statements import Statements
+from daphne_py.syntax import nodes
+from daphne_py.values.value import Value
+
+Result = TypeVar("Result")
+
+
+class Session:
+    def __init__(self, machine: Machine, threads: int | None) -> None:
+        self.machine = machine
+        self.threads = threads
+        self.slots: dict[str, int] = {}
+        self.frame: Frame = []
+        self.functions: dict[str, Overloads] = {}
+
+    def variables(self) -> list[str]:
+        return [name for name, slot in self.slots.items() if self.frame[slot] is not None]
+
+    def signatures(self) -> Functions:
+        return {
+            name: tuple(routine.function for routine in overloads.routines)
+            for name, overloads in self.functions.items()
+        }
+
+    def assign(self, name: str, value: Value) -> None:
+        if name not in self.slots:
+            self.slots[name] = len(self.frame)
+            self.frame.append(None)
+        self.frame[self.slots[name]] = value
+
+    def check(
+        self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
+    ) -> tuple[Module, Bindings]:
+        """Changes nothing: new variables get their slots in a copy."""
+        scope = Scope(dict(self.slots), self.variables(), self.signatures())
+        with script_settings(None):
+            return check(statements, scope, surroundings)
+
+    def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
+        """Gives the results of the last statement, if that is an expression."""
+        module, bindings = self.check(statements, surroundings)
+        self.frame += [None] * (len(module.slots) - len(self.frame))
+        self.slots.update(module.slots)
+        block_variables = module.slots.keys() - module.variables - set(self.variables())
+
+        def execute() -> list[Any]:
+            builder = Statements(self.machine, bindings, self.slots, self.functions)
+            return builder.script(statements)(self.frame)
+
+        try:
+            return self._running(execute)
+        finally:
+            for name in block_variables:
+                self.frame[self.slots[name]] = None
+
+    def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
+        stack, overloads = self.machine.stack, self.functions[name]
+        return self._running(lambda: stack.call(overloads, values, keywords, None, None))
+
+    def _running(self, work: Callable[[], Result]) -> Result:
+        with script_settings(self.threads):
+            try:
+                return work()
+            except DaphneError as error:
+                error.at_run_time = True
+                # The evaluator's own frames say nothing to the user, and hold on to matrices.
+                error.__context__ = None
+                raise error.with_traceback(None) from error.__cause__

@@ -1,0 +1,264 @@
+"""Statements as closures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from daphne_py.builtins import indexing
+from daphne_py.check.checker import exported, under_prefix
+from daphne_py.check.program import Bindings, Module
+from daphne_py.diagnostics import FAILURES, DaphneError, located
+from daphne_py.runtime.expressions import Expressions, Machine
+from daphne_py.runtime.frames import Evaluate, Execute, Frame, Jump, Outcome
+from daphne_py.runtime.functions import Overloads, Routine
+from daphne_py.syntax import nodes
+from daphne_py.values.casts import loop_range, to_truth
+from daphne_py.values.conformance import conform
+from daphne_py.values.types import OF_SCALAR
+
+_BREAK, _CONTINUE = Jump.BREAK, Jump.CONTINUE
+_NUMBERS = frozenset(OF_SCALAR) - {str}
+
+
+class Statements:
+    """Builds the closures for the statements of one frame."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        bindings: Bindings,
+        slots: dict[str, int],
+        functions: dict[str, Overloads],
+        result_types: tuple[nodes.TypeSpec, ...] | None = None,
+    ) -> None:
+        self.machine = machine
+        self.bindings = bindings
+        self.slots = slots
+        self.functions = functions
+        self.result_types = result_types
+        self.expressions = Expressions(machine, bindings, slots, functions)
+
+    def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Frame], list[Any]]:
+        """The closure gives the results of the last statement, if that is an expression."""
+        last = statements[-1] if statements else None
+        if isinstance(last, nodes.ExpressionStatement):
+            body = self.sequence(statements[:-1])
+            ending = self._timed(last, self.expressions.build(last.value, wanted=None))
+        else:
+            body, ending = self.sequence(statements), lambda frame: None
+
+        def script(frame: Frame) -> list[Any]:
+            body(frame)
+            results = ending(frame)
+            # A matrix list is a tuple too, of its own class.
+            return (
+                [*results]
+                if type(results) in (list, tuple)
+                else []
+                if results is None
+                else [results]
+            )
+
+        return script
+
+    def sequence(self, statements: Sequence[nodes.Statement]) -> Execute:
+        steps = [self.build(statement) for statement in statements]
+        if len(steps) == 1:
+            return steps[0]
+
+        def sequence(frame: Frame) -> Outcome:
+            for step in steps:
+                if (outcome := step(frame)) is not None:
+                    return outcome
+            return None
+
+        return sequence
+
+    def build(self, node: nodes.Statement) -> Execute:
+        match node:
+            case nodes.Assignment():
+                return self._timed(node, self._assignment(node))
+            case nodes.ExpressionStatement():
+                return self._timed(node, self._expression_statement(node))
+            case nodes.Return():
+                return self._timed(node, self._return(node))
+            case nodes.Block():
+                return self.sequence(node.statements)
+            case nodes.If():
+                return self._if(node)
+            case nodes.While():
+                return self._while(node)
+            case nodes.For():
+                return self._for(node)
+            case nodes.Function():
+                return self._definition(node)
+            case nodes.Import():
+                return self._import(node)
+
+    def _timed(self, node: nodes.Statement | nodes.Expression, run: Evaluate) -> Evaluate:
+        profiler = self.machine.profiler
+        return profiler.timed(node.span, run) if profiler else run
+
+    def _expression_statement(self, node: nodes.ExpressionStatement) -> Execute:
+        if word := self.bindings.jumps.get(node):
+            jump = _BREAK if word == "break" else _CONTINUE
+            return lambda frame: jump
+        value = self.expressions.build(node.value, wanted=None)
+
+        def discard(frame: Frame) -> None:
+            value(frame)
+
+        return discard
+
+    def _assignment(self, node: nodes.Assignment) -> Execute:
+        value = self.expressions.build(node.value, wanted=len(node.targets))
+        if len(node.targets) == 1:
+            return self._store(node.targets[0], value)
+        pending: list[Any] = []
+        stores = [self._store(target, lambda frame: pending.pop()) for target in node.targets]
+
+        def assign_each(frame: Frame) -> None:
+            for store, result in zip(stores, value(frame), strict=True):
+                pending.append(result)
+                store(frame)
+
+        return assign_each
+
+    def _store(self, target: nodes.Target, value: Evaluate) -> Execute:
+        slot = self.slots[target.variable.name]
+        if target.region is None:
+
+            def assign(frame: Frame) -> None:
+                frame[slot] = value(frame)
+
+            return assign
+        rows, columns = self.expressions.subscripts(target.region)
+        span, write = target.region.span, indexing.write
+
+        def assign_region(frame: Frame) -> None:
+            result = value(frame)
+            try:
+                write(frame, slot, rows(frame), columns(frame), result)
+            except FAILURES as failure:
+                raise located(failure, span) from failure.__cause__
+
+        return assign_region
+
+    def _condition(self, node: nodes.Expression) -> Evaluate:
+        value = self.expressions.build(node)
+
+        def holds(frame: Frame) -> Any:
+            result = value(frame)
+            if type(result) in _NUMBERS:
+                return result
+            try:
+                return to_truth(result, "a condition")
+            except DaphneError as error:
+                raise error.at(node.span) from None
+
+        return self._timed(node, holds)
+
+    def _if(self, node: nodes.If) -> Execute:
+        condition, then = self._condition(node.condition), self.build(node.then)
+        if node.otherwise is None:
+            return lambda frame: then(frame) if condition(frame) else None
+        otherwise = self.build(node.otherwise)
+        return lambda frame: then(frame) if condition(frame) else otherwise(frame)
+
+    def _while(self, node: nodes.While) -> Execute:
+        condition, body = self._condition(node.condition), self.build(node.body)
+
+        def while_loop(frame: Frame) -> Outcome:
+            going = node.body_first or condition(frame)
+            while going:
+                if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
+                    return None if outcome is _BREAK else outcome
+                going = condition(frame)
+            return None
+
+        return while_loop
+
+    def _for(self, node: nodes.For) -> Execute:
+        bounds = [self.expressions.build(n) for n in (node.start, node.stop, node.step) if n]
+        slot, body = self.slots[node.variable.name], self.build(node.body)
+
+        def evaluate_range(frame: Frame) -> range:
+            values = [bound(frame) for bound in bounds]
+            try:
+                return loop_range(values)
+            except FAILURES as failure:
+                raise located(failure, node.span) from None
+
+        counter = self._timed(node, evaluate_range)
+
+        def for_loop(frame: Frame) -> Outcome:
+            for frame[slot] in counter(frame):
+                if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
+                    return None if outcome is _BREAK else outcome
+            return None
+
+        return for_loop
+
+    def _return(self, node: nodes.Return) -> Execute:
+        values = [self.expressions.build(value) for value in node.values]
+        if self.result_types:
+            values = [
+                _conforming(value, spec, node)
+                for value, spec in zip(values, self.result_types, strict=True)
+            ]
+        if len(values) == 1:
+            only = values[0]
+            return lambda frame: [only(frame)]
+        return lambda frame: [value(frame) for value in values]
+
+    def _definition(self, node: nodes.Function) -> Execute:
+        function, overloads = self.bindings.definitions[node]
+        functions = self.functions
+        inner = Statements(
+            self.machine, self.bindings, function.slots, functions, node.result_types
+        )
+        defaults = [p.default and inner.expressions.build(p.default) for p in node.parameters]
+        routine = Routine(function, defaults, inner.build(node.body))
+
+        def define(frame: Frame) -> None:
+            earlier = functions[node.name].routines if node.name in functions else []
+            kept = [each for each in earlier if each.function in overloads[:-1]]
+            functions[node.name] = Overloads([*kept, routine])
+
+        return define
+
+    def _import(self, node: nodes.Import) -> Execute:
+        def run_imports(frame: Frame) -> None:
+            try:
+                for prefix, module in self.bindings.imports[node]:
+                    self._run_module(prefix, module, frame)
+            except DaphneError as error:
+                error.calls.append(("imported", node.span))
+                raise
+
+        return run_imports
+
+    def _run_module(self, prefix: str, module: Module, frame: Frame) -> None:
+        """Run it in a frame of its own, then copy its names in place of any with that prefix."""
+        own_frame: Frame = [None] * len(module.slots)
+        own = Statements(self.machine, self.bindings, module.slots, {})
+        own.sequence(module.statements)(own_frame)
+        for name, slot in self.slots.items():
+            if under_prefix(name, prefix):
+                frame[slot] = None
+        for name in [name for name in self.functions if under_prefix(name, prefix)]:
+            del self.functions[name]
+        for name in exported(module.variables):
+            frame[self.slots[f"{prefix}.{name}"]] = own_frame[module.slots[name]]
+        for name in exported(list(own.functions)):
+            self.functions[f"{prefix}.{name}"] = own.functions[name]
+
+
+def _conforming(value: Evaluate, spec: nodes.TypeSpec, node: nodes.Return) -> Evaluate:
+    def result(frame: Frame) -> Any:
+        returned = value(frame)
+        try:
+            return conform(returned, spec, "the result")
+        except FAILURES as failure:
+            raise located(failure, node.span) from None
+
+    return result

@@ -1,0 +1,261 @@
+"""The syntax tree. A node's span is the token to point at: its operator, name or keyword."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar, dataclass_transform
+
+from daphne_py.diagnostics import Span
+
+_Node = TypeVar("_Node")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node(cls: type[_Node]) -> type[_Node]:
+    """Nodes compare by identity, so that later passes can keep tables about them."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class TypeSpec(NamedTuple):
+    """A written type, such as `matrix<f64>`. Either half may be left open."""
+
+    data_type: str | None
+    value_type: str | None
+
+    def __str__(self) -> str:
+        if self.data_type and self.value_type:
+            return f"{self.data_type}<{self.value_type}>"
+        return self.data_type or self.value_type or ""
+
+
+@node
+class Literal:
+    span: Span
+    value: int | float | bool | str
+    value_type: str
+
+
+@node
+class ScriptArgument:
+    span: Span
+    name: str
+
+
+@node
+class Name:
+    span: Span
+    name: str  # with its import prefixes, as in `utils.x`
+
+
+@node
+class Unary:
+    span: Span
+    operator: str
+    operand: Expression
+
+
+@node
+class Binary:
+    span: Span
+    operator: str
+    left: Expression
+    right: Expression
+    hint: Name | None
+
+
+@node
+class Conditional:
+    span: Span
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+
+@node
+class Call:
+    span: Span
+    name: str
+    hint: Name | None
+    arguments: tuple[Expression, ...]
+    keywords: tuple[Name, ...]  # the names of the last len(keywords) arguments
+
+
+@node
+class Cast:
+    span: Span
+    target: TypeSpec
+    operand: Expression
+
+
+@node
+class MatrixLiteral:
+    span: Span
+    elements: tuple[Expression, ...]
+    rows: Expression | None
+    columns: Expression | None
+
+
+@node
+class FrameLiteral:
+    span: Span
+    labels: tuple[Expression, ...]
+    columns: tuple[Expression, ...]
+
+
+class Range(NamedTuple):
+    start: Expression | None
+    stop: Expression | None
+
+
+@node
+class Index:
+    span: Span
+    target: Expression
+    rows: Subscript
+    columns: Subscript
+
+
+@node
+class Filter:
+    """Indexing by bit vectors, `X[[rows, columns]]`."""
+
+    span: Span
+    target: Expression
+    rows: Expression | None
+    columns: Expression | None
+
+
+Expression: TypeAlias = (
+    Literal
+    | ScriptArgument
+    | Name
+    | Unary
+    | Binary
+    | Conditional
+    | Call
+    | Cast
+    | MatrixLiteral
+    | FrameLiteral
+    | Index
+    | Filter
+)
+Subscript: TypeAlias = Expression | Range | None
+
+
+@node
+class Block:
+    span: Span
+    statements: tuple[Statement, ...]
+
+
+@node
+class ExpressionStatement:
+    span: Span
+    value: Expression
+
+
+class Target(NamedTuple):
+    variable: Name
+    region: Index | Filter | None
+
+
+@node
+class Assignment:
+    span: Span
+    targets: tuple[Target, ...]
+    value: Expression
+
+
+@node
+class If:
+    span: Span
+    condition: Expression
+    then: Statement
+    otherwise: Statement | None
+
+
+@node
+class While:
+    span: Span
+    condition: Expression
+    body: Statement
+    body_first: bool  # do ... while
+
+
+@node
+class For:
+    span: Span
+    variable: Name
+    start: Expression
+    stop: Expression
+    step: Expression | None
+    body: Statement
+
+
+class Parameter(NamedTuple):
+    variable: Name
+    type: TypeSpec | None
+    default: Expression | None
+
+
+@node
+class Function:
+    span: Span
+    name: str
+    parameters: tuple[Parameter, ...]
+    result_types: tuple[TypeSpec, ...] | None
+    body: Block
+
+
+@node
+class Return:
+    span: Span
+    values: tuple[Expression, ...]
+
+
+@node
+class Import:
+    span: Span
+    path: str
+    alias: str | None
+
+
+Statement: TypeAlias = (
+    Block | ExpressionStatement | Assignment | If | While | For | Function | Return | Import
+)
+
+
+def operands(expression: Expression) -> list[Expression]:
+    """The expressions directly inside one, in the order in which they are evaluated."""
+    parts: tuple[Subscript, ...]
+    match expression:
+        case Literal() | ScriptArgument() | Name():
+            return []
+        case Binary():
+            return [expression.left, expression.right]
+        case Unary() | Cast():
+            return [expression.operand]
+        case Call():
+            return list(expression.arguments)
+        case Conditional():
+            return [expression.condition, expression.then, expression.otherwise]
+        case MatrixLiteral():
+            parts = (*expression.elements, expression.rows, expression.columns)
+        case FrameLiteral():
+            parts = (*expression.labels, *expression.columns)
+        case Index() | Filter():
+            parts = (expression.target, expression.rows, expression.columns)
+    flat = (bound for part in parts for bound in (part if isinstance(part, Range) else [part]))
+    return [part for part in flat if part is not None]
+
+
+def substatements(statement: Statement) -> list[Statement]:
+    """The statements directly inside one that run as part of it."""
+    match statement:
+        case Block():
+            return list(statement.statements)
+        case If():
+            return [statement.then, *filter(None, [statement.otherwise])]
+        case While() | For():
+            return [statement.body]
+    return []

@@ -1,0 +1,1 @@
+"""What scripts compute with: scalars, matrices, lists, their types and their printed form."""

@@ -1,0 +1,45 @@
+"""Fits a value to the type that a parameter or a result declares."""
+
+from daphne_py.syntax.nodes import TypeSpec
+from daphne_py.values.casts import cast, wrong_type
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import BY_NAME, OF_SCALAR, STR, ValueType
+from daphne_py.values.value import Value, data_type, value_type
+
+_TO_SCALAR_COST = 8
+
+
+def type_key(value: Value) -> object:
+    """All that `conversion_cost` looks at."""
+    if isinstance(value, Matrix):
+        return value.type, value.shape == (1, 1)
+    return (value.type,) if isinstance(value, MatrixList) else type(value)
+
+
+def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:
+    """0 for an exact match, more for a cast that changes more, and None if no cast will do."""
+    if spec is None:
+        return 0
+    wanted, cost = spec.data_type or "scalar", 0
+    if wanted == "scalar" and isinstance(value, Matrix) and value.shape == (1, 1):
+        cost = _TO_SCALAR_COST
+    elif wanted != data_type(value):
+        return None
+    if spec.value_type is None or (target := BY_NAME[spec.value_type]) is value_type(value):
+        return cost
+    if STR in (target, value_type(value)) or wanted not in ("scalar", "matrix"):
+        return None
+    return cost + _cast_cost(value_type(value), target)
+
+
+def _cast_cost(source: ValueType, target: ValueType) -> int:
+    return 1 + (source.is_float != target.is_float) + 2 * (target.rank < source.rank)
+
+
+def conform(value: Value, spec: TypeSpec, what: str) -> Value:
+    if (scalar_type := OF_SCALAR.get(type(value))) and spec == (None, scalar_type.name):
+        return value
+    cost = conversion_cost(value, spec)
+    if cost is None:
+        raise wrong_type(what, str(spec), value)
+    return cast(value, TypeSpec(spec.data_type or "scalar", spec.value_type)) if cost else value

@@ -1,0 +1,101 @@
+"""Matrices and lists of them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels import memory
+from daphne_kernels.errors import KernelError
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.registry import Array
+from daphne_py.values.types import F64, ValueType
+
+Shape = tuple[int, int]
+
+
+class Matrix:
+    """A two-dimensional array with its value type. Its cells change only while it is unshared."""
+
+    __slots__ = ("cells", "shape", "type")
+
+    def __init__(self, cells: Array, value_type: ValueType) -> None:
+        self.cells = cells
+        self.type = value_type
+        self.shape: Shape = cells.shape
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def cols(self) -> int:
+        return self.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def astype(self, value_type: ValueType) -> "Matrix":
+        if value_type is self.type:
+            return self
+        require_room(self.shape, value_type)
+        return Matrix(convert(self.cells, value_type.dtype), value_type)
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.cells.T, self.type)
+
+    def flat(self) -> Array:
+        """The cells in one dimension, as kernels take a per-channel vector."""
+        return self.cells.reshape(-1)
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.cols}"
+
+
+class MatrixList(NamedTuple):
+    """An immutable list of matrices of one value type, which it remembers even when empty."""
+
+    elements: tuple[Matrix, ...]
+    type: ValueType
+
+
+def require_room(shape: Shape, value_type: ValueType) -> None:
+    """Refuse a matrix that could not be allocated."""
+    rows, cols = shape
+    # An empty matrix takes no memory, but its other dimension must still be addressable.
+    size = (rows or 1) * (cols or 1) * value_type.dtype.itemsize
+    if size > memory.UNCHECKED_BYTES:
+        what = f"a {rows}x{cols} matrix of {value_type}"
+        if size >= 2**63:
+            raise KernelError("too-large", f"the size of {what} overflows 64 bits")
+        if rows and cols:
+            memory.require(size, what)
+
+
+def _references(holder: list[Any], slot: int) -> tuple[int, int, int]:
+    matrix = holder[slot]
+    cells = matrix.cells
+    base = cells.base
+    return sys.getrefcount(matrix), sys.getrefcount(cells), sys.getrefcount(base)
+
+
+# Measured and not written down, because what a call adds to a count varies between Pythons.
+_ALONE = _references([Matrix(np.zeros(1).reshape(1, 1), F64)], 0)
+
+
+def is_unshared(holder: list[Any], slot: int) -> bool:
+    """Whether nothing but `holder[slot]` can see that matrix's cells, so they may be written.
+
+    A view counts as a reference to the array it came from, and a borrowed array is read-only.
+    """
+    of_matrix, of_cells, of_base = _references(holder, slot)
+    if of_matrix != _ALONE[0] or of_cells != _ALONE[1]:
+        return False
+    cells = holder[slot].cells
+    if not cells.flags.writeable:
+        return False
+    base = cells.base
+    return base is None or (
+        of_base == _ALONE[2] and type(base) is np.ndarray and base.flags.owndata
+    )

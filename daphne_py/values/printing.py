@@ -1,0 +1,39 @@
+"""Values as DAPHNE prints them."""
+
+from collections.abc import Iterator
+
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import OF_SCALAR, STR, Scalar, ValueType
+from daphne_py.values.value import Value
+
+
+def _cell_format(value_type: ValueType) -> str:
+    return "%g" if value_type.is_float else "%s" if value_type is STR else "%d"
+
+
+def scalar_text(value: Scalar) -> str:
+    return _cell_format(OF_SCALAR[type(value)]) % value
+
+
+def type_text(value: Value) -> str:
+    """What `typeOf` gives, and the first line that `print` writes for anything but a scalar."""
+    if isinstance(value, Matrix):
+        return f"DenseMatrix({value}, {value.type.printed})"
+    if isinstance(value, MatrixList):
+        return f"List({len(value.elements)}, DenseMatrix, {value.type.printed})"
+    return "const char*" if isinstance(value, str) else OF_SCALAR[type(value)].printed
+
+
+def lines(value: Value, newline: bool = True) -> Iterator[str]:
+    """One line at a time, so that a large matrix never exists as text all at once."""
+    if isinstance(value, MatrixList):
+        yield type_text(value) + "\n"
+        for element in value.elements:
+            yield from lines(element)
+    elif isinstance(value, Matrix):
+        yield type_text(value) + "\n"
+        cell_format = _cell_format(value.type)
+        for row in value.cells:
+            yield " ".join([cell_format] * value.cols) % tuple(row.tolist()) + "\n"
+    else:
+        yield scalar_text(value) + "\n" * newline

@@ -1,0 +1,61 @@
+"""Conversions between value types. Strings are Python objects in arrays of dtype object."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Array, operation
+
+_NUMBER = re.compile(
+    r"\s*[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf|infinity)\s*",
+    re.IGNORECASE,
+)
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
+
+
+@operation
+def convert(cells: Array, dtype: np.dtype[Any]) -> Array:
+    """Integers wrap, floats truncate and saturate, and any non-zero number is true."""
+    if cells.dtype == dtype:
+        return cells
+    if dtype.kind == "O":
+        pattern = "%f" if cells.dtype.kind == "f" else "%d"
+        texts = [pattern % cell for cell in cells.ravel().tolist()]
+        return np.array(texts, dtype).reshape(cells.shape)
+    if cells.dtype.kind == "O":
+        return np.array([_parse(text, dtype) for text in cells.flat], dtype).reshape(cells.shape)
+    if cells.dtype.kind == "f" and dtype.kind in "iu":
+        return _saturate(cells, dtype)
+    return cells.astype(dtype)
+
+
+def _saturate(cells: Array, dtype: np.dtype[Any]) -> Array:
+    limits = np.iinfo(dtype)
+    # The largest integer may have no float of its own; the power of two above it does.
+    low, high = float(limits.min), float(limits.max + 1)
+    smallest, largest = cells.min(initial=0), cells.max(initial=0)
+    if np.isnan(smallest):
+        raise KernelError("domain", "cannot cast nan to an integer")
+    if low <= smallest and largest < high:
+        return cells.astype(dtype)
+    result = np.where((low <= cells) & (cells < high), cells, 0).astype(dtype)
+    result[cells < low] = limits.min
+    result[cells >= high] = limits.max
+    return result
+
+
+def _parse(text: str, dtype: np.dtype[Any]) -> float | int:
+    shown = text if len(text) <= 40 else text[:37] + "..."
+    if dtype.kind == "b" and text in ("true", "false"):
+        return text == "true"
+    if not _NUMBER.fullmatch(text):
+        raise KernelError("domain", f'cannot cast the string "{shown}" to a number')
+    if dtype.kind not in "iu":
+        return float(text)
+    number = int(text) if _INTEGER.fullmatch(text) else float(text)
+    limits = np.iinfo(dtype)
+    if not limits.min - 1 < number < limits.max + 1:
+        raise KernelError("domain", f'"{shown}" is not from {limits.min} to {limits.max}')
+    return int(number)

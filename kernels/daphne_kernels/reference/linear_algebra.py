@@ -1,0 +1,130 @@
+"""Products, solvers and decompositions, through BLAS and LAPACK."""
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Array, operation
+
+
+@operation
+def matmul(left: Array, right: Array) -> Array:
+    if _are_transposes(left, right):
+        # NumPy takes BLAS's syrk, which is exactly symmetric, only for a contiguous matrix.
+        if not (right.flags.c_contiguous or right.flags.f_contiguous):
+            right = right.copy()
+        left = right.T
+    result: Array = left @ right
+    return result
+
+
+def _are_transposes(left: Array, right: Array) -> bool:
+    return (
+        left.shape == right.shape[::-1]
+        and left.strides == right.strides[::-1]
+        and left.ctypes.data == right.ctypes.data
+    )
+
+
+def _refuse_non_finite(cells: Array) -> None:
+    if not np.isfinite(cells).all():
+        raise KernelError("domain", "the matrix holds nan or inf")
+
+
+@operation
+def solve(system: Array, right_side: Array) -> Array:
+    try:
+        return np.linalg.solve(system, right_side)
+    except np.linalg.LinAlgError:
+        raise KernelError("domain", "the matrix is singular") from None
+
+
+@operation
+def inverse(cells: Array) -> Array:
+    result: Array = solve(cells, np.eye(len(cells), dtype=cells.dtype))
+    return result
+
+
+@operation
+def is_symmetric(cells: Array) -> bool:
+    return bool((cells == cells.T).all())
+
+
+def _refuse_asymmetry(cells: Array) -> None:
+    _refuse_non_finite(cells)
+    gaps = np.abs(cells - cells.T)
+    # Rounding in the sums that made the matrix: generous, yet far below a real asymmetry.
+    if gaps.max(initial=0) > np.finfo(cells.dtype).eps ** (2 / 3) * np.abs(cells).max(initial=0):
+        row, col = np.unravel_index(gaps.argmax(), gaps.shape)
+        raise KernelError(
+            "domain",
+            f"the matrix is not symmetric: [{row}, {col}] is {cells[row, col]} "
+            f"but [{col}, {row}] is {cells[col, row]}",
+        )
+
+
+def _signs(vectors: Array) -> Array:
+    """For each column, the sign that makes its largest entry positive: the first, on a tie."""
+    if not vectors.size:
+        return np.ones((1, vectors.shape[1]), vectors.dtype)
+    sizes = np.abs(vectors)
+    tied = sizes >= sizes.max(axis=0) * (1 - 8 * np.finfo(vectors.dtype).eps)
+    result: Array = np.sign(np.take_along_axis(vectors, tied.argmax(axis=0, keepdims=True), 0))
+    return result
+
+
+@operation
+def eigen(cells: Array) -> tuple[Array, Array]:
+    _refuse_asymmetry(cells)
+    values, vectors = np.linalg.eigh(cells)
+    vectors = vectors[:, ::-1]
+    # Adding zero turns the -0 that a change of sign leaves into 0.
+    return values[::-1, None] + 0, vectors * _signs(vectors) + 0
+
+
+@operation
+def cholesky(cells: Array) -> Array:
+    _refuse_asymmetry(cells)
+    try:
+        return np.linalg.cholesky(cells)
+    except np.linalg.LinAlgError:
+        raise KernelError("domain", "the matrix is not positive definite") from None
+
+
+@operation
+def lu(cells: Array) -> tuple[Array, Array, Array]:
+    """P, L and U with P @ cells = L @ U."""
+    import scipy.linalg
+
+    _refuse_non_finite(cells)
+    rows, cols = cells.shape
+    if not cells.size:
+        return np.eye(rows), np.empty((rows, 0)), np.empty((0, cols))
+    permutation, lower, upper = scipy.linalg.lu(cells, check_finite=False)
+    return permutation.T, lower + 0, upper + 0
+
+
+@operation
+def qr(cells: Array) -> tuple[Array, Array]:
+    _refuse_non_finite(cells)
+    orthogonal, upper = np.linalg.qr(cells)
+    signs = np.where(upper.diagonal() < 0, -1, 1).astype(cells.dtype)
+    return orthogonal * signs + 0, upper * signs[:, None] + 0
+
+
+@operation
+def svd(cells: Array) -> tuple[Array, Array, Array]:
+    _refuse_non_finite(cells)
+    try:
+        left, values, right = np.linalg.svd(cells, full_matrices=False)
+    except np.linalg.LinAlgError:
+        raise KernelError("domain", "the singular values did not converge") from None
+    signs = _signs(right.T)
+    return left * signs + 0, values[:, None], right.T * signs + 0
+
+
+@operation
+def norm(cells: Array) -> float:
+    # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    exponent = np.frexp(np.abs(cells).max(initial=0))[1]
+    scaled = np.ldexp(cells, -exponent, dtype=np.float64)
+    return float(np.ldexp(np.linalg.norm(scaled), exponent))

@@ -1,0 +1,45 @@
+"""Operations that move cells without changing them. A result may be a view of an operand."""
+
+import numpy as np
+
+from daphne_kernels.registry import Array, Operation, operation
+
+reshape = Operation("reshape", np.reshape)
+transpose = Operation("transpose", np.transpose)
+reverse = Operation("reverse", lambda cells: cells[::-1].copy())
+bind_columns = Operation("bind_columns", lambda left, right: np.concatenate((left, right), 1))
+bind_rows = Operation("bind_rows", lambda top, bottom: np.concatenate((top, bottom), 0))
+diagonal_matrix = Operation("diagonal_matrix", np.diagflat)
+diagonal = Operation("diagonal", lambda cells: cells.diagonal().reshape(-1, 1).copy())
+
+
+@operation
+def extract(cells: Array, rows: slice | Array, cols: slice | Array) -> Array:
+    """Rows and columns are each a slice or one-dimensional positions, all within bounds."""
+    if not isinstance(rows, slice):
+        return cells[rows, cols] if isinstance(cols, slice) else cells[np.ix_(rows, cols)]
+    part = cells[rows, cols]
+    # A small view would keep the whole matrix alive, and make the next write to it a copy.
+    return part.copy() if isinstance(cols, slice) and 4 * part.size < cells.size else part
+
+
+@operation
+def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) -> Array:
+    offset = 0 if with_diagonal else 1
+    result = np.triu(cells, offset) if upper else np.tril(cells, -offset)
+    return result if keep_values else result != 0
+
+
+@operation
+def sort_order(keys: list[Array], ascending: list[bool]) -> Array:
+    """The stable order of rows by one-dimensional keys, the first key first. NaN comes last."""
+    order = np.arange(len(keys[0]))
+    for key, upward in reversed(list(zip(keys, ascending, strict=True))):
+        column = key[order]
+        if column.dtype.kind == "O":
+            column = np.unique(column, return_inverse=True)[1]
+        if not upward:
+            # Complementing reverses integers without the overflow that negation has.
+            column = -column if column.dtype.kind == "f" else ~column
+        order = order[np.argsort(column, kind="stable")]
+    return order
