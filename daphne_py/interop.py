@@ -102,7 +102,7 @@ def copied(value: Value) -> Any:
 
 
 def taken(holder: list[Any], slot: int) -> Any:
-    """Takes a value out of `holder`. A matrix is copied only if something else can see its cells."""
+    """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
     alone = isinstance(holder[slot], Matrix) and is_unshared(holder, slot)
     value, holder[slot] = holder[slot], None
     return value.cells if alone else copied(value)

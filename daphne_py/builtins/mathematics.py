@@ -90,9 +90,25 @@ def _outer(name: str, symbol: str) -> None:
 
 
 for _name, _symbol in {
-    "Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "^", "Mod": "%", "Log": "log",
-    "Min": "min", "Max": "max", "And": "&&", "Or": "||", "Xor": "xor", "Concat": "concat",
-    "Eq": "==", "Neq": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">=",
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "/",
+    "Pow": "^",
+    "Mod": "%",
+    "Log": "log",
+    "Min": "min",
+    "Max": "max",
+    "And": "&&",
+    "Or": "||",
+    "Xor": "xor",
+    "Concat": "concat",
+    "Eq": "==",
+    "Neq": "!=",
+    "Lt": "<",
+    "Le": "<=",
+    "Gt": ">",
+    "Ge": ">=",
 }.items():
     _outer("outer" + _name, _symbol)
 

@@ -255,7 +255,7 @@ def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value
         for each in (then, otherwise)
     ]
     if not (types[0] and types[1]) or STR in types:
-        return chosen
+        return then if chosen is then else otherwise
     common = promote(types[0], types[1])
     return chosen.astype(common) if isinstance(chosen, Matrix) else cast_scalar(chosen, common)
 

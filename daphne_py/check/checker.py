@@ -134,11 +134,9 @@ class _Checker:
         for value in node.values:
             self.expressions.check(value, scope)
         if len(node.values) != scope.function.result_count:
-            raise DaphneError(
-                "results",
-                f"`{scope.function.node.name}` returns "
-                f"{counted(scope.function.result_count, 'value')}, but this gives {len(node.values)}",
-            )
+            name, count = scope.function.node.name, scope.function.result_count
+            message = f"`{name}` returns {counted(count, 'value')}, but here {len(node.values)}"
+            raise DaphneError("results", message)
 
     def function(self, node: nodes.Function, scope: Scope) -> None:
         first_return = next(_returns(node.body), None)

@@ -42,7 +42,8 @@ class Scope:
     @contextmanager
     def block(self) -> Iterator[set[str]]:
         """Gives the set of the variables first set inside, which are gone afterwards."""
-        self._blocks.append(introduced := set())
+        introduced: set[str] = set()
+        self._blocks.append(introduced)
         yield introduced
         self._blocks.pop()
         self.visible -= introduced

@@ -89,7 +89,7 @@ class CallStack:
         span: Span | None,
         weight: int = 1,
     ) -> list[Any]:
-        """The results. The list of arguments becomes the callee's frame, and so their only holder."""
+        """The results. The list of arguments becomes the callee's frame, their only holder."""
         try:
             routine, steps, blanks = overloads.plan(frame, keywords, wanted)
         except DaphneError as error:

@@ -191,7 +191,8 @@ class Statements:
         counter = self._timed(node, evaluate_range)
 
         def for_loop(frame: Frame) -> Outcome:
-            for frame[slot] in counter(frame):
+            for count in counter(frame):
+                frame[slot] = count
                 if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
                     return None if outcome is _BREAK else outcome
             return None
@@ -216,7 +217,9 @@ class Statements:
         inner = Statements(
             self.machine, self.bindings, function.slots, functions, node.result_types
         )
-        defaults = [p.default and inner.expressions.build(p.default) for p in node.parameters]
+        defaults = [
+            inner.expressions.build(p.default) if p.default else None for p in node.parameters
+        ]
         routine = Routine(function, defaults, inner.build(node.body))
 
         def define(frame: Frame) -> None:

@@ -4,15 +4,14 @@ import functools
 import pickle
 import sys
 from collections.abc import Iterator
+from importlib.resources import files
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import lark
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
 from daphne_kernels.cache import cached
-from daphne_py import grammar
 from daphne_py.diagnostics import DaphneError, Source, Span
 from daphne_py.syntax import mistakes, nodes
 from daphne_py.syntax.builder import Builder, current_source, span_of
@@ -22,7 +21,7 @@ MAX_BRACKET_DEPTH = 1000
 
 @functools.cache
 def _lark() -> lark.Lark:
-    text = Path(grammar.__file__).with_name("daphne.lark").read_text(encoding="utf-8")
+    text = (files("daphne_py.grammar") / "daphne.lark").read_text(encoding="utf-8")
 
     def build_tables() -> bytes:
         tables = BytesIO()
@@ -63,7 +62,7 @@ def parse_expression(source: Source) -> nodes.Expression:
 
 
 def _parse(source: Source, final_semicolon: bool) -> tuple[nodes.Statement, ...]:
-    parser = _lark().parse_interactive(source.text)
+    parser: Any = _lark().parse_interactive(source.text)
     opened: list[lark.Token] = []
     last: lark.Token | None = None
     try:

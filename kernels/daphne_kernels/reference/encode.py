@@ -59,6 +59,7 @@ def bin_numbers(cells: Array, bins: int, low: Array, high: Array) -> Array:
     """Bins are equally wide and closed on the right. NaN stays NaN."""
     if low == high:
         return np.zeros_like(cells)
+    offsets: Array
     if cells.dtype.kind == "f":
         # Halving is exact, and keeps the distance between two huge values finite.
         scale = 0.5 if np.isinf(high - low) else 1.0
@@ -66,8 +67,8 @@ def bin_numbers(cells: Array, bins: int, low: Array, high: Array) -> Array:
     else:
         offsets = np.maximum(cells, low).astype(np.uint64) - low.astype(np.uint64)
         extent = float(int(high) - int(low))
-    result: Array = np.ceil(offsets.astype(np.float64) / (extent / bins)) - 1
-    return result.clip(0, bins - 1) + 0
+    result: Array = np.ceil(offsets.astype(np.float64) / (extent / bins)).clip(1, bins) - 1
+    return result
 
 
 @operation
