@@ -95,7 +95,7 @@ def _compile_seconds(workload: Workload, itemsize: int) -> float:
     assert unit is not None
 
     def build() -> None:
-        plan = conv_plan.choose(workload.geometry, unit, itemsize, adjacent=True)
+        plan = conv_plan.choose(workload.geometry, unit, itemsize, True, workload.images)
         compiler.object_code(conv_generator.generate(plan), unit)
 
     return timing.medians({"compile": build}, rounds=3, pause=0, turn=0)["compile"]

@@ -42,7 +42,10 @@ def axes(draw, longest):
 def geometries(draw):
     groups = draw(st.integers(1, 3))
     channels, filters = groups * draw(st.integers(1, 5)), groups * draw(st.integers(1, 19))
-    return shape(channels, filters, draw(axes(12)), draw(axes(70)), groups)
+    height, width = draw(axes(12)), draw(axes(70))
+    if draw(st.sampled_from([False, False, False, True])):  # pointwise
+        height, width = (height[0], 1), (width[0], 1)
+    return shape(channels, filters, height, width, groups)
 
 
 def operands(geometry, dtype, images=2):
@@ -136,20 +139,23 @@ def test_direct_on_random_geometries(unit, geometry, dtype, biased):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @each_unit
-@settings(max_examples=30)
 @given(geometries(), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, geometry, dtype, data):
     def cut(axis):
         outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
         return conv_plan.Cut(axis, outputs, data.draw(st.sampled_from(conv_plan.phases(axis))))
 
-    arrays = operands(geometry, dtype)
+    arrays = operands(geometry, dtype, images=3)
     plan = conv_plan.choose(geometry, unit, arrays[0].itemsize, adjacent=True)
     plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
+    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
+    plan = plan._replace(abreast=abreast, in_place=False)
+    if conv_plan.can_skip_packing(plan):
+        plan = plan._replace(in_place=data.draw(st.booleans()))
     kernel = direct.prepare(plan)
     for at_end in (True, False):
         images, filters, bias = (guarded(array, at_end) for array in arrays)
-        result = guarded(np.full((2, geometry.output_cells), np.nan, dtype), at_end)
+        result = guarded(np.full((3, geometry.output_cells), np.nan, dtype), at_end)
         # NaN shows any use of a scratch cell that was never packed.
         scratch = guarded(np.full(plan.scratch_bytes, 255, np.uint8), at_end)
         with pytest.MonkeyPatch.context() as patch:
@@ -178,6 +184,18 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, geometry, dtype, d
 )
 def test_unusual_geometries(kernel, geometry):
     check(kernel, *operands(geometry, np.float32), geometry)
+
+
+@each_type
+@pytest.mark.parametrize("images", [2, 17, 50])
+def test_an_image_gives_the_same_bits_in_any_batch(dtype, images):
+    geometry = shape(60, 16, (3, 3, 1, 1), (2, 3, 1, 1))  # small enough to share patches
+    batch, filters, bias = operands(geometry, dtype, images)
+    batch[0] = np.nan
+    result = conv2d(batch, filters, bias, geometry, hint="direct")
+    assert_right(result, batch, filters, bias, geometry)
+    alone = conv2d(batch[-1:], filters, bias, geometry, hint="direct")
+    assert result[-1].tobytes() == alone.tobytes()
 
 
 @each_kernel

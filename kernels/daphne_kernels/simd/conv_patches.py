@@ -1,5 +1,6 @@
 """Generates the code that moves a patch of a convolution between its arrays and scratch memory."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from daphne_kernels.simd.builder import Code, Int, Pointer
@@ -10,45 +11,59 @@ _UNROLLED_ROW_VECTORS = 4
 
 
 class Patch(NamedTuple):
-    """A rectangle of the outputs of one group of one image."""
+    """A rectangle of the outputs of one group, in one image or a few."""
 
     image: Int
     group: Int
     top: Int
     left: Int
+    images: Int
     rows: Int
     columns: Int
 
 
-def locate(plan: Plan, number: Int) -> Patch:
+def locate(plan: Plan, number: Int, image_count: Int) -> Patch:
     rest, strip = divmod(number, plan.columns.pieces)
     rest, band = divmod(rest, plan.rows.pieces)
-    image, group = divmod(rest, plan.geometry.groups)
+    rest, group = divmod(rest, plan.geometry.groups)
+    image = rest * plan.abreast
+    images = (image_count - image).at_most(plan.abreast).at_least(1)
     top, left = band * plan.rows.outputs, strip * plan.columns.outputs
     rows = (plan.rows.axis.out - top).at_most(plan.rows.outputs)
     columns = (plan.columns.axis.out - left).at_most(plan.columns.outputs)
-    return Patch(image, group, top, left, rows, columns)
+    return Patch(image, group, top, left, images, rows, columns)
 
 
-def pack(code: Code, plan: Plan, patch: Patch, planes: Pointer, packed: Pointer) -> None:
-    """Copy the input under a patch. Rows go in order, as each one's last vector overruns it."""
+def each_image(code: Code, plan: Plan, patch: Patch) -> Iterator[Int]:
+    return code.range(0, patch.images) if plan.abreast > 1 else code.unrolled(0, 1, most=1)
+
+
+def pack(
+    code: Code, plan: Plan, patch: Patch, planes: Callable[[Int], Pointer], packed: Pointer
+) -> None:
+    """Copy the input under a patch. `planes` finds the group's channels in its nth image.
+
+    Rows are written in the order in which they lie, as each one's last vector overruns it.
+    """
     rows, columns = plan.rows, plan.columns
     height, width, phases = rows.axis, columns.axis, rows.phases * columns.phases
     for channel in code.range(0, plan.channels):
-        plane = planes + channel * (height.size * width.size)
         for phase in code.unrolled(0, phases, most=1):
             row_phase, column_phase = divmod(phase, columns.phases)
             top = patch.top * height.stride + row_phase * height.dilation - height.padding
             left = patch.left * width.stride + column_phase * width.dilation - width.padding
             copy = packed + (channel * phases + phase) * plan.plane_cells
             for row in code.range(0, patch.rows + rows.halo):
-                y, target = top + row * height.stride, copy + row * columns.pitch
-                with code.either(y.within(height.size)) as (in_image, in_padding):
-                    with in_image:
-                        _pack_row(code, plan, plane + y * width.size, left, target)
-                    with in_padding:
-                        for x in code.range(0, columns.outputs + columns.halo, code.lanes):
-                            (target + x).store(code.zeros())
+                y = top + row * height.stride
+                for image in each_image(code, plan, patch):
+                    source = planes(image) + (channel * height.size + y) * width.size
+                    target = copy + (row * plan.pitch + image * columns.pitch)
+                    with code.either(y.within(height.size)) as (in_image, in_padding):
+                        with in_image:
+                            _pack_row(code, plan, source, left, target)
+                        with in_padding:
+                            for x in code.range(0, columns.outputs + columns.halo, code.lanes):
+                                (target + x).store(code.zeros())
 
 
 def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) -> None:
@@ -73,9 +88,11 @@ def unpack(
     added = bias.broadcast()
     whole = patch.columns // code.lanes * code.lanes
     rest = code.lanes_between(0, patch.columns - whole)
-    for row in code.range(0, patch.rows):
-        source, target = sums + row * plan.columns.pitch, corner + row * plan.columns.axis.out
-        for x in code.range(0, whole, code.lanes):
-            (target + x).store((source + x).load() + added)
-        with code.when(whole < patch.columns):
-            (target + whole).store((source + whole).load() + added, rest)
+    for image in each_image(code, plan, patch):
+        for row in code.range(0, patch.rows):
+            source = sums + (row * plan.pitch + image * plan.columns.pitch)
+            target = corner + (image * plan.geometry.output_cells + row * plan.columns.axis.out)
+            for x in code.range(0, whole, code.lanes):
+                (target + x).store((source + x).load() + added)
+            with code.when(whole < patch.columns):
+                (target + whole).store((source + whole).load() + added, rest)

@@ -21,6 +21,10 @@ MAX_PACKED_BYTES = 8 << 20  # exceeded only if the input under a single output c
 _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
 _CHUNK_TERMS = 384
+_FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
+_MEMORY_WAIT = 100  # and of starting to read or write somewhere new
+_SMALL_IMAGE_CELLS = 256
+_ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
 
 Number = TypeVar("Number")
 
@@ -29,6 +33,7 @@ class Arguments(NamedTuple, Generic[Number]):
     """What the generated function takes after the task control."""
 
     images: Number
+    image_count: Number
     image_step: Number  # bytes from one image to the next
     cell_step: Number  # and from one cell to the next
     filters: Number
@@ -101,6 +106,8 @@ class Plan(NamedTuple):
     tile: Tile
     rows: Cut
     columns: Cut
+    abreast: int = 1  # small images share a patch, their rows laid end to end
+    in_place: bool = False  # the input needs no packing, and is read where it lies
 
     @property
     def lanes(self) -> int:
@@ -124,6 +131,16 @@ class Plan(NamedTuple):
         return self.rows.pieces * self.columns.pieces
 
     @property
+    def pitch(self) -> int:
+        """Cells from one row of a patch to the next, both in the packed input and in the sums."""
+        return self.abreast * self.columns.pitch
+
+    @property
+    def width(self) -> int:
+        """Cells from the first output in a row of a patch to the last."""
+        return self.pitch - self.columns.pitch + self.columns.outputs
+
+    @property
     def chunk(self) -> int:
         """Terms summed on their own before they join the total, which bounds rounding errors."""
         terms = self.geometry.filter_cells
@@ -132,14 +149,18 @@ class Plan(NamedTuple):
     @property
     def plane_cells(self) -> int:
         """From one packed plane to the next. A channel has one for each pair of phases."""
-        cells = (self.rows.outputs + self.rows.halo - 1) * self.columns.pitch
-        cells += self.columns.outputs + self.columns.halo
+        if self.in_place:
+            return self.rows.axis.size * self.columns.axis.size
+        cells = (self.rows.outputs + self.rows.halo - 1) * self.pitch
+        cells += self.width + self.columns.halo
         line = LINE_BYTES // self.itemsize
         # An odd number of lines spreads the planes over all the sets of a cache.
         return cells if cells < line else (ceil_div(cells, line) | 1) * line
 
     @property
     def packed_cells(self) -> int:
+        if self.in_place:
+            return 0
         return self.channels * self.rows.phases * self.columns.phases * self.plane_cells
 
     @property
@@ -159,7 +180,7 @@ class Plan(NamedTuple):
         return tiles * self.geometry.filter_cells
 
     def vectors(self, rows: int) -> int:
-        return ceil_div((rows - 1) * self.columns.pitch + self.columns.outputs, self.lanes)
+        return ceil_div((rows - 1) * self.pitch + self.width, self.lanes)
 
     def offsets(self) -> Array:
         """For each term of a filter, the packed cell that a patch's first output reads."""
@@ -167,52 +188,80 @@ class Plan(NamedTuple):
         down, row_phase = np.divmod(np.arange(rows.axis.window), rows.phases)
         across, column_phase = np.divmod(np.arange(columns.axis.window), columns.phases)
         by_channel = np.arange(self.channels) * (rows.phases * columns.phases * plane)
-        by_row = row_phase * (columns.phases * plane) + down * (rows.shift * columns.pitch)
+        by_row = row_phase * (columns.phases * plane) + down * (rows.shift * self.pitch)
         by_column = column_phase * plane + across * columns.shift
         return np.ravel(by_channel[:, None, None] + by_row[:, None] + by_column).astype(np.int64)
 
     def cost(self) -> float:
-        """Of one group of one image."""
+        """Of one group, for the images that are abreast."""
         bands, rest = divmod(self.rows.axis.out, self.rows.outputs)
         strip = bands * self._patch_cost(self.rows.outputs) + (rest and self._patch_cost(rest))
         return strip * self.columns.pieces
 
     def _patch_cost(self, rows: int) -> float:
-        columns, lanes, terms = self.columns, self.lanes, self.geometry.filter_cells
+        terms = self.geometry.filter_cells
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
-        per_term = tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost
-        packed_bytes = self.packed_cells * self.itemsize
-        spilled = max(0.0, 1 - self.unit.cache_bytes / packed_bytes)
-        reread = packed_bytes / LINE_BYTES * (0.5 + 8 * spilled)
-        multiply = self.blocks * (terms * per_term + reread)
-        fetch_filters = self.filters * terms * self.itemsize / LINE_BYTES * 8
-        # Each run of cells that is read or written starts with a wait for memory.
-        wait = 100 * (1 if columns.pieces == 1 else rows)
-        packed_row = 4 * ceil_div(columns.outputs + columns.halo, lanes) + 4
+        multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
+        fetch_filters = self.filters * terms * self.itemsize / LINE_BYTES * _FAR_LINE
+        # Every block reads the patch's input again: from the core's cache, as far as that holds it.
+        input_bytes = (self.packed_cells or self.channels * self.columns.outputs) * self.itemsize
+        spilled = max(0.0, 1 - self.unit.cache_bytes / input_bytes)
+        per_line = (1.0 if self.in_place else 0.5) + spilled * _FAR_LINE / 2
+        reread = input_bytes / LINE_BYTES * per_line
+        # Only the first image of a patch is fetched ahead.
+        copies = self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * _MEMORY_WAIT
+        return self.blocks * (multiply + reread) + fetch_filters + copies
+
+    def _copy_cost(self, rows: int) -> float:
+        """Of packing and unpacking one image's part of a patch."""
+        columns = self.columns
+        wait = _MEMORY_WAIT * (1 if columns.pieces == 1 else rows)
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
-        pack = self.channels * (packed_rows * packed_row + wait)
-        unpack = self.filters * (rows * (2 * ceil_div(columns.outputs, lanes) + 4) + wait)
-        return multiply + fetch_filters + pack + unpack
+        packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
+        pack = 0 if self.in_place else packed_rows * packed_row
+        unpack = rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
+        return self.channels * (pack + wait) + self.filters * (unpack + wait)
 
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def choose(geometry: ConvGeometry, unit: VectorUnit, itemsize: int, adjacent: bool) -> Plan:
-    """The cheapest plan. It depends on neither the batch size nor the number of threads."""
+def choose(
+    geometry: ConvGeometry, unit: VectorUnit, itemsize: int, adjacent: bool, images: int = 1
+) -> Plan:
+    """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
     geometry = _flattened(geometry)
     height, width = geometry.height, geometry.width
     tile = _tile(geometry.filters // geometry.groups, unit)
     single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
     smallest = Plan(geometry, unit, itemsize, adjacent, tile, *single_cell)
-    return min([smallest, *_candidates(smallest)], key=Plan.cost)
+    plans = [smallest, *_candidates(smallest, images if batch_matters(geometry) else 1)]
+    plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
+    return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
+
+
+def batch_matters(geometry: ConvGeometry) -> bool:
+    """Whether the images are small enough that several might share a patch."""
+    return geometry.height.out * geometry.width.out <= _SMALL_IMAGE_CELLS
+
+
+def can_skip_packing(plan: Plan) -> bool:
+    plane_bytes = plan.columns.axis.size * plan.itemsize
+    # Planes a multiple of a large power of two apart would fight over the same cache sets.
+    spread_out = plane_bytes % (16 * LINE_BYTES) != 0
+    return _is_pointwise(plan.geometry) and plan.adjacent and plan.abreast == 1 and spread_out
+
+
+def _is_pointwise(geometry: ConvGeometry) -> bool:
+    axes = geometry.height, geometry.width
+    return all((axis.window, axis.stride, axis.padding) == (1, 1, 0) for axis in axes)
 
 
 def _flattened(geometry: ConvGeometry) -> ConvGeometry:
     """A pointwise convolution has no use for rows, so its image is taken as a single one."""
     height, width = geometry.height, geometry.width
-    if any((axis.window, axis.stride, axis.padding) != (1, 1, 0) for axis in (height, width)):
+    if not _is_pointwise(geometry):
         return geometry
     axes = Axis("height", 1, 1), Axis("width", height.size * width.size, 1)
     return ConvGeometry(geometry.channels, geometry.filters, *axes, geometry.groups)
@@ -227,19 +276,19 @@ def _tile(filters: int, unit: VectorUnit) -> Tile:
     return min(tiles, key=lambda tile: ceil_div(filters, tile.filters) * tile.cost / tile.vectors)
 
 
-def _candidates(base: Plan) -> Iterator[Plan]:
+def _candidates(base: Plan, images: int) -> Iterator[Plan]:
     height, width = base.geometry.height, base.geometry.width
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
     affordable = WORK_PER_CALL // (4 * base.geometry.filter_cells * base.tile.filters)
     most_cells = max(1, min(_MAX_PATCH_VECTORS, affordable)) * base.lanes
     tile_cells = base.tile.vectors * base.lanes
     strips = {width.out, base.lanes, *(tile_cells << doubling for doubling in range(7))}
-    for strip, row_phases, column_phases in product(sorted(strips), phases(height), phases(width)):
-        if strip > width.out:
-            return
-        columns = Cut(width, strip, column_phases)
-        for band in _even_pieces(height.out, 1 + (most_cells - strip) // columns.pitch):
-            plan = base._replace(rows=Cut(height, band, row_phases), columns=columns)
+    shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
+    shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
+    for (strip, abreast), down, across in product(shapes, phases(height), phases(width)):
+        row = base._replace(columns=Cut(width, strip, across), abreast=abreast)
+        for band in _even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
+            plan = row._replace(rows=Cut(height, band, down))
             if plan.packed_cells * plan.itemsize <= MAX_PACKED_BYTES:
                 yield plan
 

@@ -10,7 +10,7 @@ from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import conv_plan, jit, tasks, units
-from daphne_kernels.simd.conv_plan import Arguments, Plan
+from daphne_kernels.simd.conv_plan import Arguments, Plan, ceil_div
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
@@ -24,7 +24,7 @@ class Prepared(NamedTuple):
     plan: Plan
     function: jit.Compiled
     offsets: Array | None  # None if too large to keep
-    tasks: int  # in one image, as is the work
+    tasks: int  # for the images that are abreast, as is the work
     work: float
     scratch_bytes: int
 
@@ -32,6 +32,7 @@ class Prepared(NamedTuple):
         """The operands must fit the plan, and all but the images be contiguous."""
         arguments: Arguments[Array | int] = Arguments(
             images=images,
+            image_count=len(images),
             image_step=images.strides[0],
             cell_step=images.strides[1],
             filters=filters,
@@ -39,11 +40,12 @@ class Prepared(NamedTuple):
             offsets=self.plan.offsets() if self.offsets is None else self.offsets,
             result=result,
         )
+        rounds = ceil_div(len(images), self.plan.abreast)
         tasks.run(
             self.function,
             arguments,
-            tasks=len(images) * self.tasks,
-            work=len(images) * self.work,
+            tasks=rounds * self.tasks,
+            work=rounds * self.work,
             scratch_bytes=self.scratch_bytes,
             grain=self.plan.blocks,  # threads that share a patch each have to pack it
         )
@@ -68,7 +70,8 @@ def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGe
     result = np.empty((len(images), geometry.output_cells), images.dtype)
     if len(images):
         adjacent = images.strides[1] == images.itemsize
-        kernel = _load(geometry, units.host(), images.itemsize, adjacent)
+        batch = len(images) if conv_plan.batch_matters(geometry) else 1
+        kernel = _load(geometry, units.host(), images.itemsize, adjacent, batch)
         bias = np.zeros(len(filters), images.dtype) if bias is None else np.ascontiguousarray(bias)
         kernel.run(images, np.ascontiguousarray(filters), bias, result)
     return result
@@ -94,9 +97,9 @@ def _validate(images: Array, filters: Array, bias: Array | None, geometry: ConvG
 
 @functools.lru_cache(maxsize=_LOADED_KERNELS)
 def _load(
-    geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int, adjacent: bool
+    geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int, adjacent: bool, images: int
 ) -> Prepared:
-    return prepare(conv_plan.choose(geometry, unit, itemsize, adjacent))
+    return prepare(conv_plan.choose(geometry, unit, itemsize, adjacent, images))
 
 
 def prepare(plan: Plan) -> Prepared:
