@@ -4,6 +4,8 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("script_cases")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -65,13 +65,16 @@ class BinaryOperator:
         # By the Python types of two scalars, a function that needs no array. It may raise
         # ValueError or OverflowError to leave a corner case to the kernel.
         self.shortcuts: dict[tuple[type, type], ScalarFunction] = {}
+        pair: tuple[type, type]
         if on_integers:
             for pair in ((int, int), (int, Size), (Size, int)):
                 self.shortcuts[pair] = on_integers
         if on_floats:
             self.shortcuts[float, float] = on_floats
-            self.shortcuts[int, float] = lambda left, right: on_floats(float(left), right)
-            self.shortcuts[float, int] = lambda left, right: on_floats(left, float(right))
+            # Python's arithmetic makes the integer a float by itself; its comparisons are exact.
+            mixed = on_floats if name in ("+", "-", "*", "/") else _on_floats(on_floats)
+            for pair in ((int, float), (float, int), (Size, float), (float, Size)):
+                self.shortcuts[pair] = mixed
 
     def types(self, left: ValueType, right: ValueType) -> tuple[ValueType, ValueType]:
         """The type that both operands are cast to, and the type of the result."""
@@ -129,6 +132,10 @@ class BinaryOperator:
             hint = "transposing one side with t() would fit"
         message = f"`{self.name}` cannot combine a {left} matrix with a {right} matrix"
         raise DaphneError("shape-mismatch", message, hint=hint)
+
+
+def _on_floats(function: ScalarFunction) -> ScalarFunction:
+    return lambda left, right: function(float(left), float(right))
 
 
 def _stretches(small: Matrix, full: Matrix) -> bool:

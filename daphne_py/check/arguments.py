@@ -35,7 +35,8 @@ def argument_value(name: str, text: str) -> Scalar:
         expression = parse_expression(Source(text, name))
     except DaphneError:
         expression = None
-    if isinstance(expression, nodes.Literal) and expression.span.text == text.strip():
+    is_whole = expression and expression.span.text == text.strip() and text[:2] != "--"
+    if is_whole and isinstance(expression, nodes.Literal):
         return literal_value(expression)
     if re.fullmatch(_WORD_OR_PATH, text):
         return text

@@ -71,8 +71,7 @@ class _Checker:
             case nodes.If():
                 return self.branches(node, scope)
             case nodes.While():
-                self.expressions.check(node.condition, scope)
-                self.loop_body(node.body, scope)
+                self.while_loop(node, scope)
             case nodes.For():
                 self.for_loop(node, scope)
             case nodes.Return():
@@ -118,6 +117,13 @@ class _Checker:
         scope.loops += 1
         self.body(body, scope)
         scope.loops -= 1
+
+    def while_loop(self, node: nodes.While, scope: Scope) -> None:
+        if node.body_first:
+            self.loop_body(node.body, scope)
+        self.expressions.check(node.condition, scope)
+        if not node.body_first:
+            self.loop_body(node.body, scope)
 
     def for_loop(self, node: nodes.For, scope: Scope) -> None:
         for bound in filter(None, (node.start, node.stop, node.step)):

@@ -141,7 +141,10 @@ class ExpressionChecker:
         operands = list(node.arguments)
         for parameter, position in builtin.bound(len(operands), keywords):
             if parameter.kind is FUNCTION and position is not None:
-                _check_passed_function(operands.pop(position), scope)
+                try:
+                    _check_passed_function(operands.pop(position), scope)
+                except DaphneError as error:
+                    self.report(error.at(node.span))
         if builtin.result_count is not None:
             require_results(node.name, builtin.result_count, wanted)
         if node.hint:

@@ -1,12 +1,13 @@
 """Expressions as closures. Each gives the errors of its own operation its own position."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from daphne_kernels.reference import elementwise, reorganize
 from daphne_kernels.registry import Operation
-from daphne_py.builtins import indexing
+from daphne_py.builtins import BUILTINS, indexing
 from daphne_py.builtins.declaration import Builtin
 from daphne_py.builtins.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.linear_algebra import multiply
@@ -20,7 +21,7 @@ from daphne_py.runtime.frames import Evaluate, Frame
 from daphne_py.runtime.functions import CallStack, Overloads
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.syntax import nodes
-from daphne_py.values.casts import as_matrix, cast
+from daphne_py.values.casts import as_matrix, cast, to_scalar
 from daphne_py.values.types import BY_NAME, OF_SCALAR
 from daphne_py.values.value import Value
 
@@ -99,11 +100,22 @@ class Expressions:
             return _of_many(span, lambda pair: multiply(site, *pair), [left, right])
         operator = BINARY[node.operator]
         shortcuts = {} if site.hint else operator.shortcuts
+        # Scalar loops spend their time here. So a variable on the left and a constant on the right
+        # take no call, and the shortcut for the last pair of types is kept at hand.
+        slot = self.slots[node.left.name] if isinstance(node.left, nodes.Name) else None
+        constant = right([]) if isinstance(node.right, nodes.Literal) else None
+        last: tuple[type | None, type | None, Any] = None, None, None
 
-        def binary(frame: Frame) -> Value:
-            a, b = left(frame), right(frame)
+        def binary(frame: Frame) -> Any:
+            nonlocal last
+            a = left(frame) if slot is None else frame[slot]
+            b = right(frame) if constant is None else constant
+            type_a, type_b, shortcut = last
+            if type(a) is not type_a or type(b) is not type_b:
+                shortcut = shortcuts.get((type(a), type(b)))
+                last = type(a), type(b), shortcut
             try:
-                if shortcut := shortcuts.get((type(a), type(b))):
+                if shortcut is not None:
                     try:
                         return shortcut(a, b)
                     except (ValueError, OverflowError):
@@ -115,6 +127,29 @@ class Expressions:
                 raise located(failure, span) from None
 
         return binary
+
+    def cell_value(self, node: nodes.Expression) -> Evaluate:
+        """As `build`, where a scalar serves as well as a 1x1 matrix of it.
+
+        DAPHNE assigns only matrices to cells, so its scripts wrap each value in one of three ways.
+        """
+        wrap: Callable[[Any], Any]
+        match node:
+            case nodes.MatrixLiteral(elements=[inner], rows=None, columns=None):
+                wrap = _single_cell
+            case nodes.Cast(target=("matrix", None), operand=inner):
+                wrap = partial(cast, target=node.target)
+            case nodes.Call(
+                arguments=[inner, nodes.Literal(value=1), nodes.Literal(value=1)],
+                keywords=[],
+                hint=None,
+            ) if self.bindings.builtins.get(node) is BUILTINS["fill"]:
+                wrap = partial(to_scalar, what="`value` of fill")
+            case _:
+                return self.build(node)
+        return _of_one(
+            node.span, lambda x: x if type(x) in OF_SCALAR else wrap(x), self.build(inner)
+        )
 
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)

@@ -110,9 +110,12 @@ class Statements:
         return discard
 
     def _assignment(self, node: nodes.Assignment) -> Execute:
-        value = self.expressions.build(node.value, wanted=len(node.targets))
         if len(node.targets) == 1:
-            return self._store(node.targets[0], value)
+            region = node.targets[0].region
+            is_part = region and (region.rows or region.columns)
+            build = self.expressions.cell_value if is_part else self.expressions.build
+            return self._store(node.targets[0], build(node.value))
+        value = self.expressions.build(node.value, wanted=len(node.targets))
         pending: list[Any] = []
         stores = [self._store(target, lambda frame: pending.pop()) for target in node.targets]
 

@@ -1,0 +1,81 @@
+"""The manual and the example scripts say what the product does."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import daphne_py as dp
+from daphne_py.builtins import BUILTINS
+from daphne_py.reference_page import reference_page
+from script_cases import run_case
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(script, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, script in enumerate(blocks(page, "daphne"))
+    ],
+)
+def test_daphne_example(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_case(script)
+
+
+def test_the_reference_page_is_current_and_complete():
+    page = (ROOT / "docs/builtins.md").read_text("utf-8")
+    assert page == reference_page(), "run `make docs`"
+    assert set(re.findall(r"(?m)^### (\w+)$", page)) == set(BUILTINS)
+
+
+def example(name):
+    return dp.run_file(ROOT / "scripts" / name)
+
+
+def test_the_main_job_against_plain_sums(capsys):
+    v = example("dnn-conv2d.daph")
+    padded = np.pad(v["X"].reshape(5, 10, 32, 32), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (2, 3))
+    sums = np.einsum("ncpqrs,fcrs->nfpq", windows, v["W"].reshape(64, 10, 5, 5), optimize=True)
+    centred = sums.reshape(5, 64, -1) + v["bias"] - v["runningMean"]
+    expected = np.maximum(v["gamma"] * centred / np.sqrt(v["runningVar"] + 1e-5) + v["beta"], 0)
+    np.testing.assert_allclose(v["Y"], expected.reshape(5, -1), atol=1e-12)
+    checksum = f"checksum:   {expected.sum():f}\n"
+    assert checksum in capsys.readouterr().out
+    assert checksum in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_kmeans_finds_the_centres():
+    v = example("kmeans.daph")
+    np.testing.assert_allclose(v["centres"], v["truth"], atol=0.1)
+
+
+def test_regression_agrees_with_least_squares():
+    v = example("linear-regression.daph")
+    np.testing.assert_allclose(v["weights"], np.linalg.lstsq(v["X"], v["y"])[0], rtol=1e-6)
+
+
+def test_pca_agrees_with_singular_values():
+    v = example("pca.daph")
+    squares = np.linalg.svd(v["X"] - v["X"].mean(0), compute_uv=False) ** 2
+    np.testing.assert_allclose(v["shares"].ravel(), squares[:2] / squares.sum())
+
+
+def test_pagerank_is_the_walks_fixed_point():
+    v = example("pagerank.daph")
+    links = np.zeros((5, 5))
+    links[v["sources"], v["targets"]] = 1
+    links[links.sum(1) == 0] = 1
+    walk = 0.85 * links / links.sum(1, keepdims=True) + 0.15 / 5
+    np.testing.assert_allclose(walk.T @ v["ranks"], v["ranks"])
+    assert v["ranks"].sum() == pytest.approx(1)
