@@ -1,6 +1,6 @@
 """An interpreter for DaphneDSL."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from daphne_py.diagnostics import DaphneError
@@ -21,3 +21,10 @@ else:
 
 __version__ = "0.1.0"
 __all__ = ["DaphneError", "Interpreter", "run", "run_file"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext daphne_py` adds the `%%daph` cell magic."""
+    from daphne_py.notebook import DaphneMagics
+
+    shell.register_magics(DaphneMagics)

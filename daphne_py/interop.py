@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
-from daphne_py.values.types import BY_DTYPE, STR, UI64, Scalar
+from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar
 from daphne_py.values.value import Value
 
 
@@ -21,7 +21,22 @@ def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedVa
 
 
 def from_python(value: Any, what: str) -> Value:
-    """`what` names the value in an error."""
+    """Borrows the value, which `what` names in an error."""
+    converted = _converted(value, what)
+    for each in converted.elements if isinstance(converted, MatrixList) else [converted]:
+        if isinstance(each, Matrix):
+            each.cells.flags.writeable = False
+    return converted
+
+
+def adopt(holder: list[Any], slot: int, what: str) -> None:
+    """Makes a Python value in `holder` the script's own, copying it if Python can still see it."""
+    holder[slot] = _converted(holder[slot], what)
+    if type(holder[slot]) not in OF_SCALAR:
+        holder[slot] = _converted(taken(holder, slot), what)
+
+
+def _converted(value: Any, what: str) -> Value:
     if isinstance(value, np.ndarray):
         return _from_array(value, what)
     if isinstance(value, np.generic):
@@ -77,12 +92,11 @@ def _from_array(array: Array, what: str) -> Scalar | Matrix:
     cells = (
         array.view() if array.ndim == 2 else array.reshape(len(array), math.prod(array.shape[1:]))
     )
-    cells.flags.writeable = False
     return Matrix(cells, value_type)
 
 
 def _from_list(values: list[Any], what: str) -> MatrixList:
-    converted = [from_python(value, f"an element of {what}") for value in values]
+    converted = [_converted(value, f"an element of {what}") for value in values]
     matrices = tuple(each for each in converted if isinstance(each, Matrix))
     if len(matrices) < len(converted) or len({matrix.type for matrix in matrices}) > 1:
         raise _refuse(what, "is a list, which must hold arrays of one type")

@@ -1,28 +1,35 @@
 """The Python API. The command line and the REPL go through it too."""
 
+import copy
 import functools
 import os
-import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, TextIO
 
 from daphne_py import interop
 from daphne_py.builtins import BUILTINS
+from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Context
 from daphne_py.check.arguments import ArgumentText
-from daphne_py.check.expressions import Surroundings
+from daphne_py.check.expressions import Surroundings, binary_operation
 from daphne_py.check.imports import ImportPaths
-from daphne_py.diagnostics import DaphneError, Source
+from daphne_py.check.program import Functions
+from daphne_py.diagnostics import DaphneError, Source, spelling_hint
+from daphne_py.extensions import PythonFunction, guarded_kernel
 from daphne_py.runtime.expressions import Machine
 from daphne_py.runtime.functions import CallStack
+from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.profiler import Profiler
+from daphne_py.runtime.progress import Progress
 from daphne_py.runtime.session import Session
 from daphne_py.syntax import nodes
-from daphne_py.syntax.parser import parse, parse_expression
+from daphne_py.syntax.parser import is_name, parse, parse_expression
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.types import Scalar
+from daphne_py.values.value import Value
 
 MAX_THREADS = 1024
 
@@ -57,6 +64,7 @@ class Interpreter(MutableMapping[str, Any]):
         stderr: TextIO | None = None,
         import_paths: ImportPaths | None = None,
         profile: bool = False,
+        progress: bool = False,
     ) -> None:
         _require_device(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
         if threads is not None and not 1 <= threads <= MAX_THREADS:
@@ -66,8 +74,10 @@ class Interpreter(MutableMapping[str, Any]):
         self._profiler = Profiler() if profile else None
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
-        self._session = Session(Machine(context, CallStack(), self._profiler), threads)
+        meter = _progress_meter(context) if progress and context.stderr.isatty() else None
+        self._session = Session(Machine(context, CallStack(), self._profiler, meter), threads)
         self._builtins = ChainMap({}, BUILTINS)
+        self._operations = context.operations
         self._import_paths = import_paths or {}
 
     # A mapping would compare and hash by its variables.
@@ -90,6 +100,73 @@ class Interpreter(MutableMapping[str, Any]):
         results = self._session.run(_parsed_expression(expression), self._surroundings(args))
         return interop.packed(results)
 
+    def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
+        """Call a user function or a builtin. Several results come as a tuple."""
+        what = f"an argument of `{function}`"
+        values = [interop.from_python(value, what) for value in (*args, *keywords.values())]
+        if function in self._session.functions:
+            results = self._session.call(function, values, tuple(keywords))
+        elif function in self._builtins:
+            results = self._session.call_builtin(self._builtins[function], values, tuple(keywords))
+        else:
+            hint = spelling_hint(function, [*self._session.functions, *self._builtins])
+            raise DaphneError("unknown-name", f"unknown function `{function}`", hint=hint)
+        values.clear()  # a result that is also one of the callee's variables is not shared
+        return interop.packed(results)
+
+    def register(self, name: str, function: Callable[..., Any]) -> None:
+        """Let scripts call a Python function. It returns None, a value or a tuple of values."""
+        _require_name(name)
+        self._session.functions.pop(name, None)
+        self._builtins[name] = PythonFunction(name, function)
+
+    def register_kernel(
+        self,
+        builtin: str,
+        name: str,
+        kernel: Callable[..., Any],
+        declines: Callable[..., str | None] | None = None,
+    ) -> None:
+        """Put a kernel ahead of those of a builtin or a binary operator, in this interpreter."""
+        _require_name(name)
+        if builtin in BUILTINS:
+            shared = BUILTINS[builtin].operation
+        else:
+            shared = binary_operation(builtin) if builtin in ("@", *BINARY) else None
+        if shared is None:
+            raise DaphneError("unknown-name", f"`{builtin}` is no builtin or operator with kernels")
+        if name == shared.kernels[-1].name:
+            raise DaphneError("option", f"`{name}` is the kernel that takes what others decline")
+        operation = self._operations.setdefault(shared, copy.copy(shared))
+        operation.kernel(name, declines and guarded_kernel(name, declines))(
+            guarded_kernel(name, kernel)
+        )
+
+    def check(self, source: str | Source, args: Arguments | None = None) -> list[DaphneError]:
+        """The errors and warnings that can be found without running a script."""
+        from daphne_py.analysis.findings import findings
+
+        surroundings = self._surroundings(args)._replace(may_lack_arguments=True)
+        source = Source(source, "<script>") if isinstance(source, str) else source
+        with script_settings(None):
+            return findings(source, self._session.scope(), surroundings)
+
+    # For the REPL, which shows values as scripts hold them and must not copy one to do so.
+
+    def enter(self, source: Source) -> list[Value]:
+        """Run typed input, whose last `;` is optional. Gives the values of a last expression."""
+        return self._session.run(parse(source, final_semicolon=False), self._surroundings(None))
+
+    def peek(self, name: str) -> Value:
+        value: Value = self._session.frame[self._slot(name)]
+        return value
+
+    def user_functions(self) -> Functions:
+        return self._session.signatures()
+
+    def builtins(self) -> Mapping[str, Builtin]:
+        return self._builtins
+
     def profile_report(self) -> str:
         """The table of `--profile` for all that has run so far."""
         if self._profiler is None:
@@ -98,7 +175,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def _surroundings(self, args: Arguments | None) -> Surroundings:
         arguments = {name: _argument(name, value) for name, value in (args or {}).items()}
-        return Surroundings(self._builtins, arguments, self._import_paths)
+        return Surroundings(self._builtins, arguments, self._import_paths, self._operations)
 
     def _slot(self, name: str) -> int:
         if name not in self:
@@ -115,8 +192,8 @@ class Interpreter(MutableMapping[str, Any]):
         return interop.copied(self._session.frame[self._slot(name)])
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", name, re.ASCII):
-            raise DaphneError("unknown-name", f"{name!r} cannot be the name of a variable")
+        if name not in self._session.slots:
+            _require_name(name)
         self._session.assign(name, interop.from_python(value, f"`{name}`"))
 
     def __delitem__(self, name: str) -> None:
@@ -134,6 +211,22 @@ class Interpreter(MutableMapping[str, Any]):
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""
         return interop.taken(self._session.frame, self._slot(name))
+
+
+def _require_name(name: str) -> None:
+    if not is_name(name):
+        raise DaphneError("syntax", f"{name!r} cannot be a name in a script")
+
+
+def _progress_meter(context: Context) -> Progress:
+    meter, shares_terminal = Progress(context.stderr), context.stdout.isatty()
+
+    def on_write(text: str, to_stderr: bool) -> None:
+        if to_stderr or shares_terminal:
+            meter.make_way(text)
+
+    context.on_write = on_write
+    return meter
 
 
 def _require_device(device: str) -> None:

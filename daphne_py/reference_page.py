@@ -11,8 +11,8 @@ _INTRODUCTION = """\
 <!-- Generated from the declarations by `make docs`. -->
 
 Any parameter can be given by name. One in `[brackets]` or with a default may be left out. A
-`number`, `integer`, `size` or `bool` may be any numeric scalar or 1x1 matrix; an `integer` or `size`
-is truncated toward zero, and a `size` must not be negative.
+`number`, `integer`, `size` or `bool` may be any numeric scalar or 1x1 matrix; an `integer` or
+`size` is truncated toward zero, and a `size` must not be negative.
 """
 
 

@@ -88,8 +88,8 @@ class Builtin:
     def bound(self, count: int, keywords: Sequence[str]) -> list[tuple[Parameter, int | None]]:
         """Each parameter, the variadic one repeated, with the position of its argument."""
         positions = self.signature.bind(count, keywords)
-        last = len(self.parameters) - 1
-        return [(self.parameters[min(i, last)], at) for i, at in enumerate(positions)]
+        named = sorted(self.parameters, key=lambda p: p.python.kind is p.python.VAR_POSITIONAL)
+        return [(named[min(i, len(named) - 1)], at) for i, at in enumerate(positions)]
 
     def caller(self, site: Site, count: int, keywords: Sequence[str]) -> Callable[[list[Any]], Any]:
         """What runs one call site, given its arguments in the order written."""

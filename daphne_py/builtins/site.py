@@ -17,6 +17,10 @@ class Context:
         self._stdout, self._stderr = stdout, stderr
         # Told the name of each operation and of the kernel that computes it.
         self.on_kernel: Callable[[str, str], None] | None = None
+        # Told any text before it is written, and whether it goes to stderr.
+        self.on_write: Callable[[str, bool], None] | None = None
+        # Copies of the operations that this interpreter has more kernels for.
+        self.operations: dict[Operation, Operation] = {}
 
     # Looked up at each use, so that redirecting `sys.stdout` works as it does for `print`.
     @property
@@ -27,8 +31,15 @@ class Context:
     def stderr(self) -> TextIO:
         return self._stderr or sys.stderr
 
+    def write(self, text: str) -> None:
+        if self.on_write:
+            self.on_write(text, False)
+        self.stdout.write(text)
+
     def write_aside(self, text: str) -> None:
         """Write to stderr, after all that the script has printed so far."""
+        if self.on_write:
+            self.on_write(text, True)
         self.stdout.flush()
         self.stderr.write(text)
         self.stderr.flush()
@@ -55,8 +66,8 @@ class Site:
 
     def run(self, *operands: object, spare: Array | None = None) -> Any:
         """The result of the site's kernel. `spare` is a buffer that it may overwrite."""
-        operation = self.operation
-        assert operation is not None
+        assert self.operation is not None
+        operation = self.context.operations.get(self.operation, self.operation)
         arrays = [each.cells if isinstance(each, Matrix) else each for each in operands]
         kernel = operation.choose(*arrays, hint=self.hint)
         if self.context.on_kernel:
@@ -71,12 +82,11 @@ class Site:
         """The kernel's result, as a matrix whose shape and type are known beforehand."""
         if spare is None:
             require_room(shape, value_type)
-        cells = self.run(*operands, spare=spare)
-        return Matrix(cells.astype(value_type.dtype, copy=False), value_type)
+        return _as_promised(self.run(*operands, spare=spare), shape, value_type)
 
     def view(self, shape: Shape, value_type: ValueType, *operands: object) -> Matrix:
         """As `matrix`, for a result that usually shares its operand's cells and needs no room."""
-        return Matrix(self.run(*operands), value_type)
+        return _as_promised(self.run(*operands), shape, value_type)
 
     def matrices(
         self, shapes: tuple[Shape, ...], value_type: ValueType, *operands: object
@@ -84,9 +94,7 @@ class Site:
         for shape in shapes:
             require_room(shape, value_type)
         results = self.run(*operands)
-        return tuple(
-            Matrix(each.astype(value_type.dtype, copy=False), value_type) for each in results
-        )
+        return tuple(_as_promised(results[i], shape, value_type) for i, shape in enumerate(shapes))
 
     def scalar(self, value_type: ValueType, *operands: object) -> Scalar:
         """The kernel's result, which is a number or an array of one cell."""
@@ -100,3 +108,10 @@ class Site:
             warning = DaphneError(code, message, self.span, hint)
             warning.severity = "warning"
             self.context.write_aside(f"{warning}\n")
+
+
+def _as_promised(cells: Any, shape: Shape, value_type: ValueType) -> Matrix:
+    """Generated code trusts shapes, and a kernel registered from outside may be wrong."""
+    if (found := getattr(cells, "shape", type(cells).__name__)) != shape:
+        raise DaphneError("kernel", f"the kernel gave {found} for an array of shape {shape}")
+    return Matrix(cells.astype(value_type.dtype, copy=False), value_type)

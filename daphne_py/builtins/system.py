@@ -15,7 +15,7 @@ def print_value(site: Site, arg: Value, newline: bool = True, err: bool = False)
 
     `newline` matters for scalars only.
     """
-    write = site.context.write_aside if err else site.context.stdout.write
+    write = site.context.write_aside if err else site.context.write
     for line in printing.lines(arg, newline):
         write(line)
 

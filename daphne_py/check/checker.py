@@ -1,6 +1,5 @@
 """Checks statements, function definitions and imports, and collects all the errors."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,13 +18,23 @@ def check(
     statements: tuple[nodes.Statement, ...], scope: Scope, surroundings: Surroundings
 ) -> tuple[Module, Bindings]:
     """Raises the first error found, with the rest as its `others`."""
-    checker = _Checker(surroundings)
-    with contextlib.suppress(GiveUp):
-        module = checker.module(statements, scope)
-    if errors := checker.expressions.errors:
+    module, bindings, errors = examine(statements, scope, surroundings)
+    if errors or module is None:
         errors[0].others = errors[1:]
         raise errors[0]
-    return module, checker.bindings
+    return module, bindings
+
+
+def examine(
+    statements: tuple[nodes.Statement, ...], scope: Scope, surroundings: Surroundings
+) -> tuple[Module | None, Bindings, list[DaphneError]]:
+    """Goes on past errors where it can. There is no module if it could not reach the end."""
+    checker = _Checker(surroundings)
+    try:
+        module = checker.module(statements, scope)
+    except GiveUp:
+        module = None
+    return module, checker.bindings, checker.expressions.errors
 
 
 class _Checker:

@@ -11,14 +11,15 @@ from daphne_py.builtins.kinds import FUNCTION
 from daphne_py.builtins.operators import BINARY
 from daphne_py.check.arguments import ArgumentText, argument_value, literal_value
 from daphne_py.check.imports import ImportPaths
-from daphne_py.check.program import Bindings, UserFunction
+from daphne_py.check.overloads import fitting_overloads, require_results
+from daphne_py.check.program import Bindings
 from daphne_py.check.scope import Scope
-from daphne_py.diagnostics import DaphneError, counted, spelling_hint
+from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.syntax import nodes
 from daphne_py.values.types import Scalar
 
 MAX_NESTING = 50_000
-MAX_ERRORS = 20
+MAX_ERRORS = 100
 
 
 class Surroundings(NamedTuple):
@@ -27,6 +28,8 @@ class Surroundings(NamedTuple):
     builtins: Mapping[str, Builtin]
     arguments: Mapping[str, Scalar | ArgumentText]
     import_paths: ImportPaths
+    operations: Mapping[Operation, Operation]  # those that have been given more kernels
+    may_lack_arguments: bool = False  # when it is only checked, and not run
 
 
 class GiveUp(Exception):
@@ -92,9 +95,13 @@ class ExpressionChecker:
             case nodes.Literal():
                 self.bindings.constants[node] = literal_value(node)
             case nodes.ScriptArgument():
-                self.bindings.constants[node] = self._argument(node.name)
+                if (
+                    node.name in self.surroundings.arguments
+                    or not self.surroundings.may_lack_arguments
+                ):
+                    self.bindings.constants[node] = self._argument(node.name)
             case nodes.Binary(hint=nodes.Name() as hint):
-                _check_hint(hint, node.operator, binary_operation(node.operator))
+                self._check_hint(hint, node.operator, binary_operation(node.operator))
             case nodes.FrameLiteral() | nodes.Cast(target=nodes.TypeSpec(data_type="frame")):
                 raise DaphneError("unsupported", "this version of daphpy has no frames")
         return nodes.operands(node)
@@ -148,39 +155,17 @@ class ExpressionChecker:
         if builtin.result_count is not None:
             require_results(node.name, builtin.result_count, wanted)
         if node.hint:
-            _check_hint(node.hint, node.name, builtin.operation)
+            self._check_hint(node.hint, node.name, builtin.operation)
         return operands
 
-
-def fitting_overloads(
-    overloads: tuple[UserFunction, ...], count: int, keywords: list[str]
-) -> list[UserFunction]:
-    """Those that can take this many arguments with these names: at least one."""
-    fitting, refusals = [], []
-    for function in overloads:
-        try:
-            function.signature.bind(count, keywords)
-            fitting.append(function)
-        except DaphneError as refusal:
-            refusals.append(refusal)
-    if fitting:
-        return fitting
-    if len(overloads) == 1:
-        raise refusals[0]
-    raise DaphneError(
-        "arguments",
-        f"no overload of `{overloads[0].node.name}` takes these {counted(count, 'argument')}",
-        hint="there are " + " and ".join(function.signature.text for function in overloads),
-    )
-
-
-def require_results(name: str, given: int, wanted: int | None) -> None:
-    if wanted is not None and given != wanted:
-        returns = "nothing" if given == 0 else counted(given, "value")
-        needs = "one is" if wanted == 1 else f"{wanted} are"
-        targets = ", ".join("abcdefgh"[:given])
-        hint = f"write `{targets} = {name}(...);`" if 1 < given <= 8 else None
-        raise DaphneError("results", f"`{name}` returns {returns}, but {needs} needed", hint=hint)
+    def _check_hint(self, hint: nodes.Name, name: str, operation: Operation | None) -> None:
+        if kernel := kernel_hint(hint):
+            if operation is None:
+                raise DaphneError("kernel-hint", f"`{name}` has no kernels to hint at", hint.span)
+            try:
+                self.surroundings.operations.get(operation, operation).named(kernel)
+            except KernelError as error:
+                raise DaphneError(error.code, str(error), hint.span) from None
 
 
 def _check_passed_function(node: nodes.Expression, scope: Scope) -> None:
@@ -190,13 +175,3 @@ def _check_passed_function(node: nodes.Expression, scope: Scope) -> None:
     fitting = fitting_overloads(scope.functions[node.name], 1, [])
     if all(function.result_count != 1 for function in fitting):
         raise DaphneError("results", f"`{node.name}` must return one value here", node.span)
-
-
-def _check_hint(hint: nodes.Name, name: str, operation: Operation | None) -> None:
-    if kernel := kernel_hint(hint):
-        if operation is None:
-            raise DaphneError("kernel-hint", f"`{name}` has no kernels to hint at", hint.span)
-        try:
-            operation.named(kernel)
-        except KernelError as error:
-            raise DaphneError(error.code, str(error), hint.span) from None

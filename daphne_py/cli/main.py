@@ -12,6 +12,9 @@ BEFORE_START, WHILE_RUNNING, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
 # Each is a module of this package with a `main(arguments) -> int`, imported when it is asked for.
 COMMANDS = {
     "run": "run a script",
+    "repl": "type statements and see their values (the default)",
+    "check": "find errors in scripts without running them",
+    "info": "show versions, the vector unit, threads and folders",
 }
 _USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".join(
     f"  {name:<7}{summary}\n" for name, summary in COMMANDS.items()
@@ -39,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    command, *rest = arguments or ["--help"]
+    command, *rest = arguments or ["repl"]
     if command == "--version":
         print("daphpy", daphne_py.__version__)
         return 0

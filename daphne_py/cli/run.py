@@ -20,7 +20,9 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     args = script_arguments(options.pairs, options.args)
-    interpreter = Interpreter(**interpreter_options(options), profile=options.profile)
+    interpreter = Interpreter(
+        **interpreter_options(options), profile=options.profile, progress=True
+    )
     started = True
     try:
         interpreter.run(read_script(options.script), args)

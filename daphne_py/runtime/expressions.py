@@ -14,12 +14,14 @@ from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.literals import matrix_literal
 from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Context, Site
-from daphne_py.check.expressions import binary_operation, kernel_hint, require_results
+from daphne_py.check.expressions import binary_operation, kernel_hint
+from daphne_py.check.overloads import require_results
 from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.runtime.frames import Evaluate, Frame
 from daphne_py.runtime.functions import CallStack, Overloads
 from daphne_py.runtime.profiler import Profiler
+from daphne_py.runtime.progress import Progress
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix, cast, to_scalar
 from daphne_py.values.types import BY_NAME, OF_SCALAR
@@ -35,6 +37,7 @@ class Machine(NamedTuple):
     context: Context
     stack: CallStack
     profiler: Profiler | None
+    progress: Progress | None
 
 
 class Expressions:

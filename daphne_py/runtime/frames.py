@@ -18,3 +18,10 @@ Outcome: TypeAlias = Jump | list[Any] | None
 
 Evaluate: TypeAlias = Callable[[Frame], Any]
 Execute: TypeAlias = Callable[[Frame], Outcome]
+
+
+def result_list(results: Any) -> list[Any]:
+    """What a call gave, which is None, one value or a sequence of them, as a list."""
+    if type(results) in (list, tuple):  # a MatrixList is a tuple too, but of its own class
+        return list(results)
+    return [] if results is None else [results]

@@ -1,15 +1,12 @@
 """Calls to user functions: choosing an overload, casting to declared types, limiting depth."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from daphne_py.check.expressions import fitting_overloads, require_results
+from daphne_py.check.overloads import Steps, choose_overload, require_results
 from daphne_py.check.program import UserFunction
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.runtime.frames import Evaluate, Execute
-from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.conformance import conform, conversion_cost, type_key
-from daphne_py.values.value import describe
+from daphne_py.values.conformance import conform, type_key
 
 MAX_CALL_DEPTH = 20_000
 
@@ -24,9 +21,7 @@ class Routine(NamedTuple):
 
 class _Plan(NamedTuple):
     routine: Routine
-    # For each parameter, the position of its argument and the type to cast that to, if any.
-    # None if the arguments are the parameters as they stand.
-    steps: list[tuple[int | None, TypeSpec | None]] | None
+    steps: Steps | None  # None if the arguments are the parameters as they stand
     blanks: list[None]  # the rest of the frame
 
 
@@ -44,30 +39,8 @@ class Overloads:
         return plan
 
     def _choose(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:
-        """The first overload that matches exactly, or else the one with the mildest casts."""
         routines = {routine.function: routine for routine in self.routines}
-        fitting = fitting_overloads(tuple(routines), len(values), list(keywords))
-        options = []
-        for function in fitting:
-            positions = function.signature.bind(len(values), keywords)
-            specs = [parameter.type for parameter in function.node.parameters]
-            costs = [
-                0 if at is None else conversion_cost(values[at], spec)
-                for at, spec in zip(positions, specs, strict=True)
-            ]
-            if None not in costs:
-                steps = [
-                    (at, spec if cost or at is None else None)
-                    for at, spec, cost in zip(positions, specs, costs, strict=True)
-                ]
-                options.append((sum(filter(None, costs)), function, steps))
-        if not options:
-            raise DaphneError(
-                "type-mismatch",
-                f"`{fitting[0].node.name}` cannot take {' and '.join(map(describe, values))}",
-                hint="it is " + " or ".join(function.signature.text for function in fitting),
-            )
-        _, function, steps = min(options, key=lambda option: option[0])
+        function, steps = choose_overload(list(routines), values, keywords)
         require_results(function.node.name, function.result_count, wanted)
         as_given = steps == [(at, None) for at in range(len(values))]
         blanks = [None] * (len(function.slots) - len(steps))
@@ -128,7 +101,7 @@ def _too_deep(name: str, span: Span | None) -> DaphneError:
 
 def _arrange(
     frame: list[Any],
-    steps: Sequence[tuple[int | None, TypeSpec | None]],
+    steps: Steps,
     routine: Routine,
     blanks: list[None],
 ) -> None:

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.kinds import FUNCTION
+from daphne_py.builtins.site import Site
 from daphne_py.check.checker import check
 from daphne_py.check.expressions import Surroundings
-from daphne_py.check.program import Bindings, Functions, Module
+from daphne_py.check.program import Functions
 from daphne_py.check.scope import Scope
-from daphne_py.diagnostics import DaphneError
+from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.runtime.expressions import Machine
-from daphne_py.runtime.frames import Frame
+from daphne_py.runtime.frames import Frame, result_list
 from daphne_py.runtime.functions import Overloads
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
@@ -42,17 +45,14 @@ class Session:
             self.frame.append(None)
         self.frame[self.slots[name]] = value
 
-    def check(
-        self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
-    ) -> tuple[Module, Bindings]:
-        """Changes nothing: new variables get their slots in a copy."""
-        scope = Scope(dict(self.slots), self.variables(), self.signatures())
-        with script_settings(None):
-            return check(statements, scope, surroundings)
+    def scope(self) -> Scope:
+        """What a new script starts with. Checking one changes only this copy."""
+        return Scope(dict(self.slots), self.variables(), self.signatures())
 
     def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
-        module, bindings = self.check(statements, surroundings)
+        with script_settings(None):
+            module, bindings = check(statements, self.scope(), surroundings)
         self.frame += [None] * (len(module.slots) - len(self.frame))
         self.slots.update(module.slots)
         block_variables = module.slots.keys() - module.variables - set(self.variables())
@@ -70,6 +70,22 @@ class Session:
     def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         stack, overloads = self.machine.stack, self.functions[name]
         return self._running(lambda: stack.call(overloads, values, keywords, None, None))
+
+    def call_builtin(
+        self, builtin: Builtin, values: list[Any], keywords: tuple[str, ...]
+    ) -> list[Any]:
+        span = Span(Source(f"{builtin.name}(...)", "<call>"), 0, len(builtin.name))
+        site = Site(self.machine.context, span, builtin.operation)
+
+        def call() -> list[Any]:
+            try:
+                if any(parameter.kind is FUNCTION for parameter in builtin.parameters):
+                    raise DaphneError("arguments", f"only a script can call `{builtin.name}`")
+                return result_list(builtin.caller(site, len(values), keywords)(values))
+            except FAILURES as failure:
+                raise located(failure, span) from failure.__cause__
+
+        return self._running(call)
 
     def _running(self, work: Callable[[], Result]) -> Result:
         with script_settings(self.threads):

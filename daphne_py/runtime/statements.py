@@ -1,6 +1,7 @@
 """Statements as closures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 from daphne_py.builtins import indexing
@@ -8,7 +9,7 @@ from daphne_py.check.checker import exported, under_prefix
 from daphne_py.check.program import Bindings, Module
 from daphne_py.diagnostics import FAILURES, DaphneError, located
 from daphne_py.runtime.expressions import Expressions, Machine
-from daphne_py.runtime.frames import Evaluate, Execute, Frame, Jump, Outcome
+from daphne_py.runtime.frames import Evaluate, Execute, Frame, Jump, Outcome, result_list
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
@@ -48,15 +49,7 @@ class Statements:
 
         def script(frame: Frame) -> list[Any]:
             body(frame)
-            results = ending(frame)
-            # A matrix list is a tuple too, of its own class.
-            return (
-                [*results]
-                if type(results) in (list, tuple)
-                else []
-                if results is None
-                else [results]
-            )
+            return result_list(ending(frame))
 
         return script
 
@@ -191,14 +184,20 @@ class Statements:
             except FAILURES as failure:
                 raise located(failure, node.span) from None
 
-        counter = self._timed(node, evaluate_range)
+        counter, progress = self._timed(node, evaluate_range), self.machine.progress
 
-        def for_loop(frame: Frame) -> Outcome:
-            for count in counter(frame):
+        def repeat(frame: Frame, counts: Iterable[int]) -> Outcome:
+            for count in counts:
                 frame[slot] = count
                 if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
                     return None if outcome is _BREAK else outcome
             return None
+
+        def for_loop(frame: Frame) -> Outcome:
+            if progress is None or progress.in_loop:
+                return repeat(frame, counter(frame))
+            with closing(progress.track(counter(frame), node.span)) as counts:
+                return repeat(frame, counts)
 
         return for_loop
 

@@ -61,6 +61,16 @@ def parse_expression(source: Source) -> nodes.Expression:
     raise DaphneError("syntax", "expected one expression", span)
 
 
+@functools.lru_cache(maxsize=1024)
+def is_name(text: str) -> bool:
+    """Whether a script could use the text as a name: it is well formed and not reserved."""
+    try:
+        expression = parse_expression(Source(text, "<name>"))
+    except DaphneError:
+        return False
+    return isinstance(expression, nodes.Name) and expression.name == text
+
+
 def _parse(source: Source, final_semicolon: bool) -> tuple[nodes.Statement, ...]:
     parser: Any = _lark().parse_interactive(source.text)
     opened: list[lark.Token] = []

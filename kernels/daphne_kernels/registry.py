@@ -10,8 +10,6 @@ from daphne_kernels.errors import KernelError
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OPERATIONS: dict[str, "Operation"] = {}
-
 
 class Kernel(NamedTuple):
     """One way to compute an operation. It never writes to its operands."""
@@ -30,7 +28,6 @@ class Operation:
     ) -> None:
         self.name = name
         self.kernels = [Kernel(reference_name, reference)]
-        OPERATIONS[name] = self
 
     def kernel(
         self, name: str, declines: Callable[..., str | None] | None = None

@@ -1,0 +1,150 @@
+"""Works out what is known of each expression, and notes what must go wrong in it."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from daphne_kernels.registry import Operation
+from daphne_py.analysis import operations
+from daphne_py.analysis.sketches import Known, Sketch, SketchSite, SomeScalar, Undecided
+from daphne_py.builtins import indexing
+from daphne_py.builtins.linear_algebra import multiply
+from daphne_py.builtins.operators import BINARY, UNARY
+from daphne_py.check.program import Bindings
+from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.syntax import nodes
+from daphne_py.values.casts import cast
+from daphne_py.values.matrix import Matrix
+
+Variables: TypeAlias = dict[str, Known]
+
+MAX_STEPS = 1_000_000
+_LONGEST_STRING = 10_000
+
+
+class OutOfSteps(Exception):
+    """Loops and calls multiply the work; what has been found so far still holds."""
+
+
+class Inference:
+    def __init__(
+        self, bindings: Bindings, call_user: Callable[[nodes.Call, list[Known]], Any]
+    ) -> None:
+        self.bindings = bindings
+        self.call_user = call_user
+        self.found: dict[tuple[Span | None, str], DaphneError] = {}
+        self.certain = True  # whether every run that gets this far runs the code at hand
+        self.dead = False  # whether constants show that it never runs
+        self.calls: list[tuple[str, Span]] = []
+        self.steps = 0
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise OutOfSteps
+
+    def report(self, error: DaphneError) -> None:
+        # Free memory is the running machine's business. And a guard such as `if (n > 0)` is
+        # there to keep bad values from its branch.
+        if error.code == "too-large" or (self.dead and error.code not in operations.OUTLINE_ERRORS):
+            return
+        if not self.certain:
+            error.severity = "warning"
+        error.calls = self.calls[::-1]
+        earlier = self.found.get((error.span, error.code))
+        if earlier is None or (earlier.severity, error.severity) == ("warning", "error"):
+            self.found[error.span, error.code] = error
+
+    def attempt(self, span: Span, work: Callable[[], Any]) -> Any:
+        """What `work` gives, or None if that is not known or it fails."""
+        try:
+            return work()
+        except Undecided:
+            return None
+        except FAILURES as failure:
+            self.report(located(failure, span))
+            return None
+
+    def value(self, node: nodes.Expression, variables: Variables) -> Known:
+        result = self.results(node, variables)
+        return None if type(result) is tuple else result
+
+    def results(self, node: nodes.Expression, variables: Variables) -> Any:
+        """A call with several results gives a tuple."""
+        self.spend(1)
+        match node:
+            case nodes.Name():
+                return variables.get(node.name)
+            case nodes.Literal() | nodes.ScriptArgument():
+                return self.bindings.constants.get(node)
+        known = {operand: self.value(operand, variables) for operand in nodes.operands(node)}
+        result = self.attempt(node.span, lambda: self._apply(node, known))
+        return None if isinstance(result, str) and len(result) > _LONGEST_STRING else result
+
+    def _site(self, node: nodes.Expression, operation: Operation | None = None) -> SketchSite:
+        return SketchSite(node.span, operation, self.report)
+
+    def _apply(self, node: nodes.Expression, known: dict[nodes.Expression, Known]) -> Any:
+        values = list(known.values())
+        match node:
+            case nodes.Binary(operator="@"):
+                return operations.on_outlines(
+                    lambda a, b: multiply(self._site(node), a, b), *values
+                )
+            case nodes.Binary():
+                operator = BINARY[node.operator]
+                site = self._site(node, operator.operation)
+                return operations.on_outlines(lambda a, b: operator.apply_to(site, a, b), *values)
+            case nodes.Unary():
+                unary = UNARY[node.operator]
+                site = self._site(node, unary.operation)
+                return operations.on_outlines(lambda x: unary.apply(site, x), *values)
+            case nodes.Cast():
+                (operand,) = values
+                if (
+                    node.target.data_type == "scalar"
+                    and isinstance(operand, Sketch)
+                    and operand.size == 1
+                ):
+                    operand = SomeScalar(operand.type)
+                return operations.on_outlines(lambda x: cast(x, node.target), operand)
+            case nodes.Conditional():
+                return operations.conditional(self._site(node), *values)
+            case nodes.MatrixLiteral():
+                dimensions = [_exactly(size, known) for size in (node.rows, node.columns)]
+                return operations.literal(values[: len(node.elements)], *dimensions)
+            case nodes.Index() | nodes.Filter():
+                return operations.read(self._site(node), values[0], *subscripts(node, known))
+            case nodes.Call():
+                if builtin := self.bindings.builtins.get(node):
+                    keywords = [keyword.name for keyword in node.keywords]
+                    site = self._site(node, builtin.operation)
+                    return operations.call(site, builtin, values, keywords)
+                return self.call_user(node, values)
+        raise Undecided
+
+
+def _exactly(node: nodes.Expression | None, known: dict[nodes.Expression, Known]) -> Any:
+    """The value of an expression that may be left out, where no outline will do."""
+    if node is None:
+        return None
+    if known[node] is None or isinstance(known[node], SomeScalar):
+        raise Undecided
+    return known[node]
+
+
+def subscripts(
+    node: nodes.Index | nodes.Filter, known: dict[nodes.Expression, Known]
+) -> list[indexing.Subscript]:
+    target = known[node.target]
+    shape = target.shape if isinstance(target, Matrix) else (1, 1)
+    picked: list[indexing.Subscript] = []
+    for written, count in zip((node.rows, node.columns), shape, strict=True):
+        if written is None:
+            picked.append(None)
+        elif isinstance(written, nodes.Range):
+            picked.append(indexing.Bounds(*(_exactly(bound, known) for bound in written)))
+        elif isinstance(node, nodes.Filter):
+            picked.append(indexing.Bits(_exactly(written, known)))
+        else:
+            picked.append(operations.subscript(known[written], count))
+    return picked

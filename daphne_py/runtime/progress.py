@@ -1,0 +1,59 @@
+"""A line on the terminal that tells how far a long run's outermost `for` loop has come."""
+
+import shutil
+from collections.abc import Generator
+from time import monotonic
+from typing import TextIO
+
+from daphne_py.diagnostics import Span
+
+QUIET_SECONDS = 1.0  # a loop that ends sooner shows nothing
+_REDRAW_SECONDS = 0.1
+_ERASE = "\r\x1b[K"
+
+
+class Progress:
+    def __init__(self, terminal: TextIO) -> None:
+        self.terminal = terminal
+        self.in_loop = False
+        self._shown = False
+        self._mid_line = False  # drawing now would overwrite the script's unfinished line
+
+    def track(self, values: range, span: Span) -> Generator[int, None, None]:
+        """The same values. The caller must close the generator, which erases the line."""
+        self.in_loop = True
+        total = (values.stop - values.start - (1 if values.step > 0 else -1)) // values.step + 1
+        start = monotonic()
+        due = start + QUIET_SECONDS
+        try:
+            for done, value in enumerate(values):
+                if (now := monotonic()) >= due and done:
+                    due = now + _REDRAW_SECONDS
+                    self._draw(span, done, total, done / (now - start))
+                yield value
+        finally:
+            self.in_loop = False
+            self._erase()
+
+    def _draw(self, span: Span, done: int, total: int, rate: float) -> None:
+        if self._mid_line:
+            return
+        minutes, seconds = divmod(round((total - done) / rate), 60)
+        left = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        speed = f"{rate:,.0f}/s" if rate >= 100 else f"{rate:.3g}/s"
+        text = f"line {span.line}: {done:,}/{total:,} ({done / total:.0%}), {speed}, {left} left"
+        self.terminal.write(_ERASE + text[: shutil.get_terminal_size().columns - 1])
+        self.terminal.flush()
+        self._shown = True
+
+    def _erase(self) -> None:
+        if self._shown:
+            self._shown = False
+            self.terminal.write(_ERASE)
+            self.terminal.flush()
+
+    def make_way(self, text: str) -> None:
+        """Called before the script writes `text` to the same terminal."""
+        self._erase()
+        if text:
+            self._mid_line = not text.endswith("\n")
