@@ -2,6 +2,9 @@
 
 Without an `axis` the result is one scalar. Axis 0 gives a column with one value for each row,
 and axis 1 a row with one value for each column.
+
+`aggMin`, `aggMax`, `cumMin` and `cumMax` skip NaN unless nothing else is there. Of a matrix without
+cells, `aggMin` is the largest value of its type and `aggMax` the smallest.
 """
 
 from collections.abc import Callable
@@ -27,19 +30,14 @@ def _counting(value_type: ValueType) -> ValueType:
     return SI64 if value_type is BOOL else value_type
 
 
-def _require_cells(name: str, arg: Matrix, axis: int | None) -> None:
-    if not (arg.size if axis is None else arg.shape[1 - axis]):
-        raise DaphneError("shape-mismatch", f"{name} has no cell to pick in a {arg} matrix")
-
-
 def _along(site: Site, name: str, arg: Matrix, axis: int, result: ValueType, picks: bool) -> Matrix:
     if axis not in (0, 1):
         raise DaphneError(
             "bad-argument",
             f"`axis` of {name} must be 0 (each row) or 1 (each column), not {axis}",
         )
-    if picks:
-        _require_cells(name, arg, axis)
+    if picks and not arg.shape[1 - axis]:
+        raise DaphneError("shape-mismatch", f"{name} has no cell to pick in a {arg} matrix")
     return site.matrix((1, arg.cols) if axis else (arg.rows, 1), result, arg, 1 - axis)
 
 
@@ -53,16 +51,12 @@ def _aggregate(name: str, operation: Operation, rule: TypeRule, doc: str) -> Non
             arg = arg.astype(result)
         if axis is not None:
             return _along(site, name, arg, axis, result, picks)
-        if picks:
-            _require_cells(name, arg, None)
         return site.scalar(result, arg, None)
 
 
 _aggregate("sum", kernels.total, _counting, "The sum.")
-_aggregate(
-    "aggMin", kernels.smallest, _same, "The smallest value that is not NaN, if there is one."
-)
-_aggregate("aggMax", kernels.largest, _same, "The largest value that is not NaN, if there is one.")
+_aggregate("aggMin", kernels.smallest, _same, "The smallest value.")
+_aggregate("aggMax", kernels.largest, _same, "The largest value.")
 _aggregate("mean", kernels.mean, floating, "The arithmetic mean.")
 _aggregate("var", kernels.variance, floating, "The variance, dividing by n.")
 _aggregate("stddev", kernels.standard_deviation, floating, "The square root of `var`.")

@@ -129,10 +129,12 @@ def seq(site: Site, from_: Number, to: Number, inc: Number | None = None) -> Mat
     if value_type.is_integer:
         count = max(0, (int(stop) - int(start)) // int(inc) + 1)
         return site.matrix((count, 1), value_type, start, stop, step, count)
-    steps = float((stop - start) / step) if step else math.inf
-    count = 0 if steps < 0 else math.ceil(min(steps, 2.0**63)) + 1
-    if count <= 2**53 and all(float(each).is_integer() for each in (start, stop, step)):
-        count = max(0, math.floor(steps) + 1)
+    if start != stop and (start < stop) != (step > 0):
+        return site.matrix((0, 1), value_type, start, stop, step, 0)
+    steps = min(float((stop - start) / step), 2.0**63)
+    count = math.ceil(steps) + 1
+    if steps < 2**53 and all(float(each).is_integer() for each in (start, stop, step)):
+        count = math.floor(steps) + 1
         return site.matrix((count, 1), value_type, start, stop, step, count)
     # Whether the last value passes the end depends on rounding, so only the kernel knows.
     require_room((count, 1), value_type)

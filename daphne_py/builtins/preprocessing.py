@@ -10,7 +10,7 @@ from daphne_py.builtins.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import BOOL, F32, OF_SCALAR, SI64, STR, UI8, promote
+from daphne_py.values.types import BOOL, F32, F64, OF_SCALAR, SI64, STR, UI8, Scalar, ValueType
 
 
 @builtin(
@@ -77,6 +77,11 @@ def recode(site: Site, arg: Matrix, order_preserving: bool) -> tuple[Matrix, Mat
     return Matrix(codes.astype(SI64.dtype, copy=False), SI64), Matrix(values, arg.type)
 
 
+def _holds(integer_type: ValueType, number: Scalar) -> bool:
+    limits = np.iinfo(integer_type.dtype)
+    return float(number).is_integer() and limits.min <= int(number) <= limits.max
+
+
 @builtin("bin", encode.bin_numbers)
 def bin_numbers(
     site: Site, arg: Numbers, num_bins: Count, min: Number | None = None, max: Number | None = None
@@ -91,16 +96,15 @@ def bin_numbers(
     result = SI64 if arg.type is BOOL else arg.type
     min = arg.type.scalar(aggregate.smallest(arg.cells, None).item()) if min is None else min
     max = arg.type.scalar(aggregate.largest(arg.cells, None).item()) if max is None else max
-    # Floats are binned in their own type, as DAPHNE does; integers must not truncate the limits.
-    limit_types = OF_SCALAR[type(min)], OF_SCALAR[type(max)]
-    common = result if result.is_float else promote(result, *limit_types)
+    # Values are binned in their own type, as DAPHNE does, unless that would cut or wrap a limit.
+    common = result if result.is_float or (_holds(result, min) and _holds(result, max)) else F64
     low, high = as_cell(min, common), as_cell(max, common)
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise DaphneError("bad-argument", f"bin needs finite limits in order, not {low} and {high}")
     if not num_bins or (low == high and num_bins > 1):
         message = f"cannot divide [{low}, {high}] into {counted(num_bins, 'bin')}"
         raise DaphneError("bad-argument", message)
-    if result.is_integer and num_bins - 1 > np.iinfo(result.dtype).max:
+    if result.is_integer and not _holds(result, float(num_bins - 1)):
         raise DaphneError("bad-argument", f"{result} cannot hold the numbers of {num_bins} bins")
     return site.matrix(arg.shape, result, arg.astype(common), num_bins, low, high)
 

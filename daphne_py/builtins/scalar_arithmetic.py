@@ -42,8 +42,8 @@ def divide_floats(left: float, right: float) -> float:
 
 
 def smaller_float(left: float, right: float) -> float:
-    return left if left < right or left != left else right
+    return left if left <= right or left != left else right
 
 
 def larger_float(left: float, right: float) -> float:
-    return left if left > right or left != left else right
+    return left if left >= right or left != left else right

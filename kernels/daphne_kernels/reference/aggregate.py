@@ -1,22 +1,35 @@
 """Aggregations. `axis` is NumPy's: the one that shrinks to length 1, or None for both."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation, operation
+
+_NARROW, _BLOCK_ROWS = 12, 4096
+
+
+def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
+    if axis is None or not 1 < cells.shape[1] <= _NARROW or len(cells) <= _BLOCK_ROWS:
+        return np.asarray(combine.reduce(cells, axis, dtype, keepdims=True))
+    # NumPy's inner loop runs along memory and is slow when short, so lay blocks out by column.
+    blocks = (cells[at : at + _BLOCK_ROWS] for at in range(0, len(cells), _BLOCK_ROWS))
+    parts = [combine.reduce(np.asfortranarray(b), axis, dtype, keepdims=True) for b in blocks]
+    result = np.concatenate(parts)
+    return result if axis else _reduce(combine, result, 0, dtype)
 
 
 @operation
 def total(cells: Array, axis: int | None) -> Array:
     # Only along memory does NumPy add pairwise; across it, a long f32 sum would drift.
     dtype = np.float64 if cells.dtype == np.float32 else cells.dtype
-    result: Array = np.add.reduce(cells, axis, dtype, keepdims=True)
-    return result
+    return _reduce(np.add, cells, axis, dtype)
 
 
 @operation
 def mean(cells: Array, axis: int | None) -> Array:
     count = cells.size if axis is None else cells.shape[axis]
-    result: Array = np.add.reduce(cells, axis, np.float64, keepdims=True) / np.float64(count)
+    result: Array = _reduce(np.add, cells, axis, np.float64) / np.float64(count)
     return result
 
 
@@ -33,16 +46,17 @@ def standard_deviation(cells: Array, axis: int | None) -> Array:
     return result
 
 
-@operation
-def smallest(cells: Array, axis: int | None) -> Array:
-    result: Array = np.fmin.reduce(cells, axis, keepdims=True)
-    return result
+def _extreme(name: str, pick: np.ufunc, neutral: float) -> Operation:
+    def run(cells: Array, axis: int | None) -> Array:
+        if axis is None and not cells.size:
+            result: Array = convert(np.full((1, 1), neutral), cells.dtype)
+            return result
+        return _reduce(pick, cells, axis, cells.dtype)
+
+    return Operation(name, run)
 
 
-@operation
-def largest(cells: Array, axis: int | None) -> Array:
-    result: Array = np.fmax.reduce(cells, axis, keepdims=True)
-    return result
+smallest, largest = _extreme("smallest", np.fmin, np.inf), _extreme("largest", np.fmax, -np.inf)
 
 
 def _first_position(name: str, extreme: Operation) -> Operation:
@@ -67,8 +81,8 @@ def _running(name: str, combine: np.ufunc) -> Operation:
 
 running_sum = _running("running_sum", np.add)
 running_product = _running("running_product", np.multiply)
-running_minimum = _running("running_minimum", np.minimum)
-running_maximum = _running("running_maximum", np.maximum)
+running_minimum = _running("running_minimum", np.fmin)
+running_maximum = _running("running_maximum", np.fmax)
 
 
 @operation

@@ -1,5 +1,6 @@
 """Conversions between value types. Strings are Python objects in arrays of dtype object."""
 
+import functools
 import re
 from typing import Any
 
@@ -10,9 +11,10 @@ from daphne_kernels.registry import Array, operation
 
 _NUMBER = re.compile(
     r"\s*[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf|infinity)\s*",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
-_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*")
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*", re.ASCII)
+_limits = functools.cache(lambda dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max))
 
 
 @operation
@@ -32,17 +34,17 @@ def convert(cells: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _saturate(cells: Array, dtype: np.dtype[Any]) -> Array:
-    limits = np.iinfo(dtype)
+    least, most = _limits(dtype)
     # The largest integer may have no float of its own; the power of two above it does.
-    low, high = float(limits.min), float(limits.max + 1)
+    low, high = float(least), float(most + 1)
     smallest, largest = cells.min(initial=0), cells.max(initial=0)
     if np.isnan(smallest):
         raise KernelError("domain", "cannot cast nan to an integer")
     if low <= smallest and largest < high:
         return cells.astype(dtype)
     result = np.where((low <= cells) & (cells < high), cells, 0).astype(dtype)
-    result[cells < low] = limits.min
-    result[cells >= high] = limits.max
+    result[cells < low] = least
+    result[cells >= high] = most
     return result
 
 
@@ -55,7 +57,7 @@ def _parse(text: str, dtype: np.dtype[Any]) -> float | int:
     if dtype.kind not in "iu":
         return float(text)
     number = int(text) if _INTEGER.fullmatch(text) else float(text)
-    limits = np.iinfo(dtype)
-    if not limits.min - 1 < number < limits.max + 1:
-        raise KernelError("domain", f'"{shown}" is not from {limits.min} to {limits.max}')
+    least, most = _limits(dtype)
+    if not least - 1 < number < most + 1:
+        raise KernelError("domain", f'"{shown}" is not from {least} to {most}')
     return int(number)

@@ -14,8 +14,9 @@ from daphne_kernels.registry import Array, Operation, operation
 
 add = Operation("add", np.add)
 multiply = Operation("multiply", np.multiply)
-minimum = Operation("minimum", np.minimum)
-maximum = Operation("maximum", np.maximum)
+# Of 0 and -0, DAPHNE keeps the left operand, and NumPy on x86 the right.
+minimum = Operation("minimum", lambda left, right, out=None: np.minimum(right, left, out=out))
+maximum = Operation("maximum", lambda left, right, out=None: np.maximum(right, left, out=out))
 
 
 def _refuse_zero(divisor: Array) -> None:
@@ -54,11 +55,12 @@ def modulo(left: Array, right: Array, out: Array | None = None) -> Array:
 @operation
 def power(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
+    exponent = right.item() if right.size == 1 and right.ndim <= left.ndim else None
     if left.dtype.kind != "f":
         result = convert(np.power(left, right, dtype=np.float64), left.dtype)
-    elif right.size == 1 and right.item() == 2:
+    elif exponent == 2:
         result = np.square(left, out=out)
-    elif right.size == 1 and right.item() == 0.5:
+    elif exponent == 0.5:
         # NumPy takes a square root here, which differs from pow at -0 and -inf.
         result = np.where(np.isneginf(left), np.inf, np.sqrt(left) + 0)
     else:
@@ -127,9 +129,9 @@ def is_nan(cells: Array) -> Array:
 
 
 def _round_half_away(cells: Array) -> Array:
-    whole = np.trunc(cells)
-    # Adding 0.5 first would round up the float just below a half.
-    return np.where(np.abs(cells - whole) >= 0.5, whole + np.sign(cells), whole)
+    # Adding 0.5 itself would round up the float just below a half.
+    result: Array = np.trunc(np.copysign(np.nextafter(cells.dtype.type(0.5), 0), cells) + cells)
+    return result
 
 
 def _rounding(name: str, function: Callable[[Array], Array]) -> Operation:

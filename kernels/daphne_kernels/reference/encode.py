@@ -1,5 +1,7 @@
 """Counting, coding and binning: the steps that prepare data for a model."""
 
+import math
+
 import numpy as np
 
 from daphne_kernels.errors import KernelError
@@ -22,6 +24,13 @@ def contingency_table(at_rows: Array, at_cols: Array, weight: Array, rows: int, 
 @operation
 def recode(column: Array, order_preserving: bool) -> tuple[Array, Array]:
     """Each cell's code, and the value of each code."""
+    if column.dtype.kind == "O":
+        # Sorting every string, as NumPy would, costs far more than hashing it.
+        texts = column.ravel().tolist()
+        distinct = sorted(set(texts)) if order_preserving else list(dict.fromkeys(texts))
+        code_of = {text: code for code, text in enumerate(distinct)}
+        codes = np.fromiter(map(code_of.get, texts), np.int64, len(texts))
+        return codes.reshape(-1, 1), np.array(distinct, object).reshape(-1, 1)
     values, firsts, codes = np.unique(column.ravel(), return_index=True, return_inverse=True)
     if not order_preserving:
         by_appearance = np.argsort(firsts)
@@ -58,7 +67,7 @@ def one_hot(cells: Array, widths: list[int]) -> Array:
 def bin_numbers(cells: Array, bins: int, low: Array, high: Array) -> Array:
     """Bins are equally wide and closed on the right. NaN stays NaN."""
     if low == high:
-        return np.zeros_like(cells)
+        return np.where(cells == cells, 0, cells)
     offsets: Array
     if cells.dtype.kind == "f":
         # Halving is exact, and keeps the distance between two huge values finite.
@@ -67,7 +76,8 @@ def bin_numbers(cells: Array, bins: int, low: Array, high: Array) -> Array:
     else:
         offsets = np.maximum(cells, low).astype(np.uint64) - low.astype(np.uint64)
         extent = float(int(high) - int(low))
-    result: Array = np.ceil(offsets.astype(np.float64) / (extent / bins)).clip(1, bins) - 1
+    width = max(extent / bins, math.ulp(0))
+    result: Array = np.ceil(offsets.astype(np.float64) / width).clip(1, bins) - 1
     return result
 
 

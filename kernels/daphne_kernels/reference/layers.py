@@ -3,6 +3,7 @@
 import numpy as np
 
 from daphne_kernels.geometry import Axis
+from daphne_kernels.reference.aggregate import largest, total
 from daphne_kernels.registry import Array, operation
 
 
@@ -43,9 +44,11 @@ def affine(inputs: Array, weights: Array, bias: Array) -> Array:
 
 @operation
 def softmax(scores: Array) -> Array:
-    result: Array = scores - scores.max(axis=1, keepdims=True, initial=-np.inf)
+    if not scores.size:
+        return scores
+    result: Array = scores - largest(scores, 1)
     np.exp(result, out=result)
-    result /= result.sum(axis=1, keepdims=True, dtype=np.float64).astype(result.dtype)
+    result /= total(result, 1).astype(result.dtype)
     return result
 
 
@@ -64,6 +67,8 @@ def avg_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array
 def _pool(
     images: Array, channels: int, height: Axis, width: Axis, combine: np.ufunc, neutral: float
 ) -> Array:
+    if not len(images):
+        return np.empty((0, channels * height.out * width.out), images.dtype)
     planes = images.reshape(len(images) * channels, height.size, width.size)
     # A window is a rectangle, so the two axes pool one after the other. Starting with the one
     # that shrinks most keeps the array in between no larger than the input or the result.

@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array, operation
 
 
 @operation
 def matmul(left: Array, right: Array) -> Array:
+    if left.dtype.kind != "f" and _suits_floats(left, right):
+        floats = right.astype(np.float64)
+        other = floats.T if _are_transposes(left, right) else left.astype(np.float64)
+        exact: Array = (other @ floats).astype(np.int64)
+        return exact.astype(left.dtype, copy=False)
     if _are_transposes(left, right):
         # NumPy takes BLAS's syrk, which is exactly symmetric, only for a contiguous matrix.
         if not (right.flags.c_contiguous or right.flags.f_contiguous):
@@ -15,6 +21,17 @@ def matmul(left: Array, right: Array) -> Array:
         left = right.T
     result: Array = left @ right
     return result
+
+
+def _suits_floats(left: Array, right: Array) -> bool:
+    """Whether BLAS, which has no integer product, is exact here and repays the conversion."""
+    if min(*left.shape, *right.shape) < 16:
+        return False
+    needed = 8 * (left.size + right.size + 2 * len(left) * right.shape[1])
+    if needed > memory.UNCHECKED_BYTES and needed > memory.available_bytes():
+        return False
+    largest = [max(-int(cells.min()), int(cells.max())) for cells in (left, right)]
+    return largest[0] * largest[1] * len(right) <= 2**53
 
 
 def _are_transposes(left: Array, right: Array) -> bool:
@@ -32,6 +49,8 @@ def _refuse_non_finite(cells: Array) -> None:
 
 @operation
 def solve(system: Array, right_side: Array) -> Array:
+    if not system.size:
+        return right_side
     try:
         return np.linalg.solve(system, right_side)
     except np.linalg.LinAlgError:
@@ -46,7 +65,9 @@ def inverse(cells: Array) -> Array:
 
 @operation
 def is_symmetric(cells: Array) -> bool:
-    return bool((cells == cells.T).all())
+    equal = cells == cells.T
+    np.fill_diagonal(equal, True)  # even where it holds NaN
+    return bool(equal.all())
 
 
 def _refuse_asymmetry(cells: Array) -> None:
@@ -106,6 +127,8 @@ def lu(cells: Array) -> tuple[Array, Array, Array]:
 @operation
 def qr(cells: Array) -> tuple[Array, Array]:
     _refuse_non_finite(cells)
+    if not cells.size:
+        return cells[:, :0], cells[:0]
     orthogonal, upper = np.linalg.qr(cells)
     signs = np.where(upper.diagonal() < 0, -1, 1).astype(cells.dtype)
     return orthogonal * signs + 0, upper * signs[:, None] + 0
@@ -114,6 +137,8 @@ def qr(cells: Array) -> tuple[Array, Array]:
 @operation
 def svd(cells: Array) -> tuple[Array, Array, Array]:
     _refuse_non_finite(cells)
+    if not cells.size:
+        return cells[:, :0], np.empty((0, 1)), cells[:0].T
     try:
         left, values, right = np.linalg.svd(cells, full_matrices=False)
     except np.linalg.LinAlgError:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daphne_kernels.reference.encode import recode
 from daphne_kernels.registry import Array, Operation, operation
 
 reshape = Operation("reshape", np.reshape)
@@ -27,6 +28,7 @@ def extract(cells: Array, rows: slice | Array, cols: slice | Array) -> Array:
 def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) -> Array:
     offset = 0 if with_diagonal else 1
     result = np.triu(cells, offset) if upper else np.tril(cells, -offset)
+    result += result.dtype.type(0)  # turns -0 into 0: DAPHNE copies only the non-zero cells
     return result if keep_values else result != 0
 
 
@@ -37,7 +39,7 @@ def sort_order(keys: list[Array], ascending: list[bool]) -> Array:
     for key, upward in reversed(list(zip(keys, ascending, strict=True))):
         column = key[order]
         if column.dtype.kind == "O":
-            column = np.unique(column, return_inverse=True)[1]
+            column = recode(column, True)[0].ravel()
         if not upward:
             # Complementing reverses integers without the overflow that negation has.
             column = -column if column.dtype.kind == "f" else ~column
