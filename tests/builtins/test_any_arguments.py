@@ -1,0 +1,164 @@
+"""Whatever a builtin is given, it answers promptly with a well-formed result or a DaphneError.
+
+The calls follow the declarations, so a new builtin is covered as soon as it is declared.
+`DAPHPY_TEST_CALLS=5000` tries that many calls of each.
+"""
+
+import io
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+
+import daphne_py as dp
+from daphne_kernels import memory
+from daphne_py import interop
+from daphne_py.builtins import BUILTINS
+from daphne_py.builtins.site import Site
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import OF_SCALAR, STR
+
+CALLS = int(os.environ.get("DAPHPY_TEST_CALLS", "100"))
+SECONDS_FOR_A_CALL = 20
+TYPES = ["bool", "si8", "ui8", "si32", "ui32", "si64", "ui64", "f32", "f64"]
+
+SMALL = ["0", "1", "1", "1", "2", "2", "3", "4"]
+EXTREMES = [
+    *("-1", "-3", "0.5", "-0.0", "true", "false", "nan", "inf", "-inf", "nrow([1, 2])"),
+    *("2147483648", "4294967297", "4611686018427387904", "18446744073709551615u"),
+    *("9223372036854775807", "-9223372036854775808", "1.7e308", "-1.7e308", "5.0e-324"),
+    *("as.si8(-128)", "as.ui8(255)", "as.ui32(7)", "as.f32(3.0e38)", "as.f32(1.0e-45)"),
+]
+TEXTS = ['""', '"a"', '"1.5"', '"%d {} é"']
+SHAPES = [(1, 1), (1, 1), (2, 2), (2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (2, 4), (3, 3)]
+EMPTY_SHAPES = [(0, 0), (0, 1), (1, 0), (0, 4), (2, 0), (0, 2**50), (2**50, 0)]
+FUNCTIONS = """
+def same(x) { return x; }
+def text(x) -> str { return "" + x; }
+def twice(x) { return [x, x]; }
+"""
+
+
+def number(rng):
+    return rng.choice(SMALL if rng.random() < 0.6 else EXTREMES)
+
+
+def matrix(rng):
+    if rng.random() < 0.25:
+        rows, cols = rng.choice(EMPTY_SHAPES)
+        cell = rng.choice([*TEXTS[:1], *(f"as.{each}(1)" for each in TYPES)])
+        return f"fill({cell}, {rows}, {cols})"
+    rows, cols = rng.choice(SHAPES)
+    pool = rng.choice([SMALL, SMALL, SMALL, EXTREMES, [rng.choice(EXTREMES), "0"], TEXTS])
+    literal = f"[{', '.join(rng.choices(pool, k=rows * cols))}]({rows}, {cols})"
+    if pool is SMALL:
+        literal = f"as.{rng.choice(TYPES)}({literal})"
+    return rng.choice([literal, literal, literal, f"t({literal})"])
+
+
+def anything(rng):
+    return rng.choice([number, number, matrix, matrix, matrix, text, matrix_list])(rng)
+
+
+def text(rng):
+    return rng.choice(TEXTS)
+
+
+def matrix_list(rng):
+    return f"createList({matrix(rng)})"
+
+
+FITTING = {
+    **dict.fromkeys(["number", "size", "integer", "bool", "scalar"], number),
+    "matrix": matrix,
+    "str": text,
+    "list": matrix_list,
+    "function": lambda rng: rng.choice(["same", "text", "twice"]),
+}
+TAME = {number: lambda rng: "1", matrix: lambda rng: "[1.0]"}
+
+
+def arguments(builtin, rng):
+    """Mostly of the declared kinds, and often all tame but one, to get past the first checks."""
+    tame = rng.random() < 0.5
+    odd_one = rng.choice(builtin.parameters or [None])
+    for parameter in builtin.parameters:
+        make = FITTING.get(parameter.kind.name, anything)
+        if tame and parameter is not odd_one:
+            make = TAME.get(make, make)
+        elif rng.random() < 0.1:
+            make = anything
+        if parameter.python.kind is parameter.python.VAR_POSITIONAL:
+            yield from (make(rng) for _ in range(rng.choice([0, 1, 2, 3, 3, 3, 5])))
+        elif parameter.name in builtin.signature.required:
+            yield make(rng)
+        elif rng.random() < 0.6:
+            yield f"{parameter.name}={make(rng)}"
+
+
+def assert_well_formed(value):
+    if isinstance(value, MatrixList):
+        for element in value.elements:
+            assert element.type is value.type
+            assert_well_formed(element)
+    elif isinstance(value, Matrix):
+        assert type(value.cells) is np.ndarray
+        assert value.cells.ndim == 2
+        assert (value.cells.shape, value.cells.dtype) == (value.shape, value.type.dtype)
+        assert value.type is not STR or all(type(cell) is str for cell in value.cells.flat)
+    elif (scalar_type := OF_SCALAR[type(value)]).is_integer:
+        limits = np.iinfo(scalar_type.dtype)
+        assert limits.min <= value <= limits.max
+
+
+class ShortOutput(io.StringIO):
+    """Ends a script that prints at length, as a closed pipe would."""
+
+    def write(self, text):
+        if self.tell() > 10_000:
+            raise dp.DaphneError("file", "enough output")
+        return super().write(text)
+
+
+@pytest.fixture
+def strict_surroundings(tmp_path, monkeypatch):
+    """Little memory, an alarm for hangs, and results compared with the shape promised for them."""
+
+    def promised(site, shape, *others, **options):
+        result = original(site, shape, *others, **options)
+        assert result.shape == tuple(shape)
+        return result
+
+    original = Site.matrix
+    monkeypatch.setattr(Site, "matrix", promised)
+    monkeypatch.setattr(interop, "packed", lambda results: results)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 0)
+    monkeypatch.chdir(tmp_path)
+    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the call hangs"))
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.usefixtures("strict_surroundings")
+@pytest.mark.parametrize("name", sorted(BUILTINS))
+def test_result_or_daphne_error(name):
+    rng = random.Random(name)
+    for _ in range(CALLS):
+        call = f"{name}({', '.join(arguments(BUILTINS[name], rng))})"
+        interpreter = dp.Interpreter(stdout=ShortOutput(), stderr=ShortOutput())
+        if any(each.kind.name == "function" for each in BUILTINS[name].parameters):
+            interpreter.run(FUNCTIONS)
+        signal.alarm(SECONDS_FOR_A_CALL)
+        try:
+            for result in interpreter.eval(call):
+                assert_well_formed(result)
+        except dp.DaphneError as error:
+            # Sizes must be refused before anything is allocated, and these calls all parse.
+            if error.code == "syntax" or "out of memory" in error.message:
+                pytest.fail(f"{call}: {error.message}")
+        except BaseException as error:
+            error.add_note(f"in {call}")
+            raise
