@@ -158,7 +158,7 @@ class Interpreter(MutableMapping[str, Any]):
         return self._session.run(parse(source, final_semicolon=False), self._surroundings(None))
 
     def peek(self, name: str) -> Value:
-        value: Value = self._session.frame[self._slot(name)]
+        value: Value = self._session.env[self._slot(name)]
         return value
 
     def user_functions(self) -> Functions:
@@ -185,11 +185,11 @@ class Interpreter(MutableMapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         slots = self._session.slots
         return (
-            isinstance(name, str) and name in slots and self._session.frame[slots[name]] is not None
+            isinstance(name, str) and name in slots and self._session.env[slots[name]] is not None
         )
 
     def __getitem__(self, name: str) -> Any:
-        return interop.copied(self._session.frame[self._slot(name)])
+        return interop.copied(self._session.env[self._slot(name)])
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._session.slots:
@@ -197,7 +197,7 @@ class Interpreter(MutableMapping[str, Any]):
         self._session.assign(name, interop.from_python(value, f"`{name}`"))
 
     def __delitem__(self, name: str) -> None:
-        self._session.frame[self._slot(name)] = None
+        self._session.env[self._slot(name)] = None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._session.variables())
@@ -210,7 +210,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""
-        return interop.taken(self._session.frame, self._slot(name))
+        return interop.taken(self._session.env, self._slot(name))
 
 
 def _require_name(name: str) -> None:
@@ -255,11 +255,11 @@ def run(
     """Run a script on `inputs` in a new `Interpreter(**options)`; give its top-level variables."""
     interpreter = Interpreter(**options)
     interpreter.update(inputs or {})
-    frame, slots = interpreter._session.frame, interpreter._session.slots
-    borrowed = {name: frame[slot] for name, slot in slots.items()}
+    env, slots = interpreter._session.env, interpreter._session.slots
+    borrowed = {name: env[slot] for name, slot in slots.items()}
     interpreter.run(source, args)
     # An input that the script left alone is copied only if someone asks for it.
-    changed = [name for name in interpreter if frame[slots[name]] is not borrowed.get(name)]
+    changed = [name for name in interpreter if env[slots[name]] is not borrowed.get(name)]
     return ChainMap({name: interpreter.take(name) for name in changed}, interpreter)
 
 

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from daphne_kernels.registry import Array, Operation
 from daphne_py.diagnostics import DaphneError, Span
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.types import Scalar, ValueType
 
@@ -21,6 +22,7 @@ class Context:
         self.on_write: Callable[[str, bool], None] | None = None
         # Copies of the operations that this interpreter has more kernels for.
         self.operations: dict[Operation, Operation] = {}
+        self.views: dict[str, Frame] = {}  # what SQL queries can see
 
     # Looked up at each use, so that redirecting `sys.stdout` works as it does for `print`.
     @property
@@ -71,7 +73,8 @@ class Site:
         arrays = [each.cells if isinstance(each, Matrix) else each for each in operands]
         kernel = operation.choose(*arrays, hint=self.hint)
         if self.context.on_kernel:
-            self.context.on_kernel(operation.name, kernel.name)
+            written = self.span.text  # as a hint would name it, except for `X[...]`
+            self.context.on_kernel(operation.name if "[" in written else written, kernel.name)
         if spare is not None and kernel is operation.kernels[-1]:
             return kernel.run(*arrays, out=spare)
         return kernel.run(*arrays)

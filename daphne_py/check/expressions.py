@@ -165,7 +165,8 @@ class ExpressionChecker:
             try:
                 self.surroundings.operations.get(operation, operation).named(kernel)
             except KernelError as error:
-                raise DaphneError(error.code, str(error), hint.span) from None
+                message = str(error).replace(operation.name, f"`{name}`", 1)
+                raise DaphneError(error.code, message, hint.span) from None
 
 
 def _check_passed_function(node: nodes.Expression, scope: Scope) -> None:

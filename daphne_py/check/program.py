@@ -15,7 +15,7 @@ class UserFunction:
         names = tuple(parameter.variable.name for parameter in node.parameters)
         required = frozenset(p.variable.name for p in node.parameters if p.default is None)
         self.signature = Signature(node.name, _heading(node), names, required, len(names))
-        # Where each variable lives in the frame of a call; the parameters come first.
+        # Where each variable lives during a call; the parameters come first.
         self.slots = {name: slot for slot, name in enumerate(names)}
 
     def overlaps(self, other: "UserFunction") -> bool:

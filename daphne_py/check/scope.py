@@ -7,7 +7,7 @@ from daphne_py.check.program import Functions, UserFunction
 
 
 class Scope:
-    """The names of one frame: a script's top level, or a function's body.
+    """The names of a script's top level, or of a function's body.
 
     DaphneDSL has no shadowing, so a name has one slot, and blocks only decide when it is visible.
     """

@@ -18,7 +18,7 @@ from daphne_py.check.expressions import binary_operation, kernel_hint
 from daphne_py.check.overloads import require_results
 from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
-from daphne_py.runtime.frames import Evaluate, Frame
+from daphne_py.runtime.closures import Env, Evaluate
 from daphne_py.runtime.functions import CallStack, Overloads
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import Progress
@@ -41,7 +41,7 @@ class Machine(NamedTuple):
 
 
 class Expressions:
-    """Builds the closures for the expressions of one frame."""
+    """Builds the closures for the expressions of one script or function."""
 
     def __init__(
         self,
@@ -109,10 +109,10 @@ class Expressions:
         constant = right([]) if isinstance(node.right, nodes.Literal) else None
         last: tuple[type | None, type | None, Any] = None, None, None
 
-        def binary(frame: Frame) -> Any:
+        def binary(env: Env) -> Any:
             nonlocal last
-            a = left(frame) if slot is None else frame[slot]
-            b = right(frame) if constant is None else constant
+            a = left(env) if slot is None else env[slot]
+            b = right(env) if constant is None else constant
             type_a, type_b, shortcut = last
             if type(a) is not type_a or type(b) is not type_b:
                 shortcut = shortcuts.get((type(a), type(b)))
@@ -161,17 +161,17 @@ class Expressions:
     def _subscript(self, subscript: nodes.Subscript, is_filter: bool) -> Evaluate:
         if isinstance(subscript, nodes.Range):
             start, stop = self._optional(subscript.start), self._optional(subscript.stop)
-            return lambda frame: indexing.Bounds(start(frame), stop(frame))
+            return lambda env: indexing.Bounds(start(env), stop(env))
         value = self._optional(subscript)
-        return (lambda frame: indexing.Bits(value(frame))) if is_filter and subscript else value
+        return (lambda env: indexing.Bits(value(env))) if is_filter and subscript else value
 
     def _index(self, node: nodes.Index | nodes.Filter) -> Evaluate:
         target, (rows, columns) = self.build(node.target), self.subscripts(node)
         site, read = self._site(node.span, reorganize.extract), indexing.read
 
-        def index(frame: Frame) -> Value:
+        def index(env: Env) -> Value:
             try:
-                return read(site, target(frame), rows(frame), columns(frame))
+                return read(site, target(env), rows(env), columns(env))
             except FAILURES as failure:
                 raise located(failure, site.span) from failure.__cause__
 
@@ -214,7 +214,7 @@ class Expressions:
         assert isinstance(node, nodes.Name)
         call, span = self.machine.stack.call, node.span
 
-        def passed(frame: Frame) -> ScriptFunction:
+        def passed(env: Env) -> ScriptFunction:
             overloads = self._overloads(node.name, span)
             declared = overloads.routines[0].function.node.result_types
             return ScriptFunction(
@@ -229,8 +229,8 @@ class Expressions:
         keywords = tuple(keyword.name for keyword in node.keywords)
         call, find, name, span = self.machine.stack.call, self._overloads, node.name, node.span
 
-        def user_call(frame: Frame) -> Any:
-            values = [argument(frame) for argument in arguments]
+        def user_call(env: Env) -> Any:
+            values = [argument(env) for argument in arguments]
             results = call(find(name, span), values, keywords, wanted, span)
             return results[0] if wanted == 1 else results
 
@@ -238,7 +238,7 @@ class Expressions:
 
 
 def _constant(value: Value | None) -> Evaluate:
-    return lambda frame: value
+    return lambda env: value
 
 
 def _single_cell(value: Any) -> Value:
@@ -246,9 +246,9 @@ def _single_cell(value: Any) -> Value:
 
 
 def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> Evaluate:
-    def evaluate(frame: Frame) -> Any:
+    def evaluate(env: Env) -> Any:
         try:
-            return operation(operand(frame))
+            return operation(operand(env))
         except FAILURES as failure:
             raise located(failure, span) from failure.__cause__
 
@@ -258,8 +258,8 @@ def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> E
 def _of_many(
     span: Span, operation: Callable[[list[Any]], Any], operands: list[Evaluate]
 ) -> Evaluate:
-    def evaluate(frame: Frame) -> Any:
-        values = [operand(frame) for operand in operands]
+    def evaluate(env: Env) -> Any:
+        values = [operand(env) for operand in operands]
         try:
             return operation(values)
         except FAILURES as failure:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from daphne_py.check.overloads import Steps, choose_overload, require_results
 from daphne_py.check.program import UserFunction
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
-from daphne_py.runtime.frames import Evaluate, Execute
+from daphne_py.runtime.closures import Evaluate, Execute
 from daphne_py.values.conformance import conform, type_key
 
 MAX_CALL_DEPTH = 20_000
@@ -22,7 +22,7 @@ class Routine(NamedTuple):
 class _Plan(NamedTuple):
     routine: Routine
     steps: Steps | None  # None if the arguments are the parameters as they stand
-    blanks: list[None]  # the rest of the frame
+    blanks: list[None]  # the rest of the environment
 
 
 class Overloads:
@@ -56,15 +56,15 @@ class CallStack:
     def call(
         self,
         overloads: Overloads,
-        frame: list[Any],
+        env: list[Any],
         keywords: tuple[str, ...],
         wanted: int | None,
         span: Span | None,
         weight: int = 1,
     ) -> list[Any]:
-        """The results. The list of arguments becomes the callee's frame, their only holder."""
+        """The results. The list of arguments becomes the callee's environment, their only holder."""
         try:
-            routine, steps, blanks = overloads.plan(frame, keywords, wanted)
+            routine, steps, blanks = overloads.plan(env, keywords, wanted)
         except DaphneError as error:
             raise error.at(span or overloads.routines[0].function.node.span) from None
         node = routine.function.node
@@ -73,10 +73,10 @@ class CallStack:
         self.depth += weight
         try:
             if steps is not None:
-                _arrange(frame, steps, routine, blanks)
+                _arrange(env, steps, routine, blanks)
             else:
-                frame += blanks
-            results = routine.body(frame)
+                env += blanks
+            results = routine.body(env)
             if isinstance(results, list):
                 return results
             if routine.function.result_count:
@@ -100,19 +100,19 @@ def _too_deep(name: str, span: Span | None) -> DaphneError:
 
 
 def _arrange(
-    frame: list[Any],
+    env: list[Any],
     steps: Steps,
     routine: Routine,
     blanks: list[None],
 ) -> None:
     """Put the arguments in the parameters' order and types, and fill in defaults."""
-    frame[:] = [None if at is None else frame[at] for at, _ in steps] + blanks
+    env[:] = [None if at is None else env[at] for at, _ in steps] + blanks
     for slot, (at, spec) in enumerate(steps):
         if at is None and (default := routine.defaults[slot]):
-            frame[slot] = default(frame)
+            env[slot] = default(env)
         if spec:
             variable = routine.function.node.parameters[slot].variable
             try:
-                frame[slot] = conform(frame[slot], spec, f"`{variable.name}`")
+                env[slot] = conform(env[slot], spec, f"`{variable.name}`")
             except FAILURES as failure:
                 raise located(failure, variable.span) from None

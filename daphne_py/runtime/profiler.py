@@ -4,7 +4,7 @@ from time import perf_counter
 from typing import Any
 
 from daphne_py.diagnostics import Span
-from daphne_py.runtime.frames import Evaluate, Frame
+from daphne_py.runtime.closures import Env, Evaluate
 
 _SOURCE_WIDTH = 48
 
@@ -26,11 +26,11 @@ class Profiler:
     def timed(self, span: Span, run: Evaluate) -> Evaluate:
         tally = self._tallies.setdefault(span, _Tally())
 
-        def timed(frame: Frame) -> Any:
+        def timed(env: Env) -> Any:
             caller, self._current = self._current, tally
             start = perf_counter()
             try:
-                return run(frame)
+                return run(env)
             finally:
                 elapsed = perf_counter() - start
                 tally.seconds += elapsed

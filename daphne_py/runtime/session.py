@@ -11,8 +11,8 @@ from daphne_py.check.expressions import Surroundings
 from daphne_py.check.program import Functions
 from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
+from daphne_py.runtime.closures import Env, result_list
 from daphne_py.runtime.expressions import Machine
-from daphne_py.runtime.frames import Frame, result_list
 from daphne_py.runtime.functions import Overloads
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
@@ -27,11 +27,11 @@ class Session:
         self.machine = machine
         self.threads = threads
         self.slots: dict[str, int] = {}
-        self.frame: Frame = []
+        self.env: Env = []
         self.functions: dict[str, Overloads] = {}
 
     def variables(self) -> list[str]:
-        return [name for name, slot in self.slots.items() if self.frame[slot] is not None]
+        return [name for name, slot in self.slots.items() if self.env[slot] is not None]
 
     def signatures(self) -> Functions:
         return {
@@ -41,9 +41,9 @@ class Session:
 
     def assign(self, name: str, value: Value) -> None:
         if name not in self.slots:
-            self.slots[name] = len(self.frame)
-            self.frame.append(None)
-        self.frame[self.slots[name]] = value
+            self.slots[name] = len(self.env)
+            self.env.append(None)
+        self.env[self.slots[name]] = value
 
     def scope(self) -> Scope:
         """What a new script starts with. Checking one changes only this copy."""
@@ -53,19 +53,19 @@ class Session:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(None):
             module, bindings = check(statements, self.scope(), surroundings)
-        self.frame += [None] * (len(module.slots) - len(self.frame))
+        self.env += [None] * (len(module.slots) - len(self.env))
         self.slots.update(module.slots)
         block_variables = module.slots.keys() - module.variables - set(self.variables())
 
         def execute() -> list[Any]:
             builder = Statements(self.machine, bindings, self.slots, self.functions)
-            return builder.script(statements)(self.frame)
+            return builder.script(statements)(self.env)
 
         try:
             return self._running(execute)
         finally:
             for name in block_variables:
-                self.frame[self.slots[name]] = None
+                self.env[self.slots[name]] = None
 
     def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         stack, overloads = self.machine.stack, self.functions[name]

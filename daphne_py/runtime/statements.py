@@ -8,8 +8,8 @@ from daphne_py.builtins import indexing
 from daphne_py.check.checker import exported, under_prefix
 from daphne_py.check.program import Bindings, Module
 from daphne_py.diagnostics import FAILURES, DaphneError, located
+from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, result_list
 from daphne_py.runtime.expressions import Expressions, Machine
-from daphne_py.runtime.frames import Evaluate, Execute, Frame, Jump, Outcome, result_list
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
@@ -21,7 +21,7 @@ _NUMBERS = frozenset(OF_SCALAR) - {str}
 
 
 class Statements:
-    """Builds the closures for the statements of one frame."""
+    """Builds the closures for the statements of one script or function."""
 
     def __init__(
         self,
@@ -38,18 +38,18 @@ class Statements:
         self.result_types = result_types
         self.expressions = Expressions(machine, bindings, slots, functions)
 
-    def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Frame], list[Any]]:
+    def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Env], list[Any]]:
         """The closure gives the results of the last statement, if that is an expression."""
         last = statements[-1] if statements else None
         if isinstance(last, nodes.ExpressionStatement):
             body = self.sequence(statements[:-1])
             ending = self._timed(last, self.expressions.build(last.value, wanted=None))
         else:
-            body, ending = self.sequence(statements), lambda frame: None
+            body, ending = self.sequence(statements), lambda env: None
 
-        def script(frame: Frame) -> list[Any]:
-            body(frame)
-            return result_list(ending(frame))
+        def script(env: Env) -> list[Any]:
+            body(env)
+            return result_list(ending(env))
 
         return script
 
@@ -58,9 +58,9 @@ class Statements:
         if len(steps) == 1:
             return steps[0]
 
-        def sequence(frame: Frame) -> Outcome:
+        def sequence(env: Env) -> Outcome:
             for step in steps:
-                if (outcome := step(frame)) is not None:
+                if (outcome := step(env)) is not None:
                     return outcome
             return None
 
@@ -94,11 +94,11 @@ class Statements:
     def _expression_statement(self, node: nodes.ExpressionStatement) -> Execute:
         if word := self.bindings.jumps.get(node):
             jump = _BREAK if word == "break" else _CONTINUE
-            return lambda frame: jump
+            return lambda env: jump
         value = self.expressions.build(node.value, wanted=None)
 
-        def discard(frame: Frame) -> None:
-            value(frame)
+        def discard(env: Env) -> None:
+            value(env)
 
         return discard
 
@@ -110,12 +110,12 @@ class Statements:
             return self._store(node.targets[0], build(node.value))
         value = self.expressions.build(node.value, wanted=len(node.targets))
         pending: list[Any] = []
-        stores = [self._store(target, lambda frame: pending.pop()) for target in node.targets]
+        stores = [self._store(target, lambda env: pending.pop()) for target in node.targets]
 
-        def assign_each(frame: Frame) -> None:
-            for store, result in zip(stores, value(frame), strict=True):
+        def assign_each(env: Env) -> None:
+            for store, result in zip(stores, value(env), strict=True):
                 pending.append(result)
-                store(frame)
+                store(env)
 
         return assign_each
 
@@ -123,17 +123,17 @@ class Statements:
         slot = self.slots[target.variable.name]
         if target.region is None:
 
-            def assign(frame: Frame) -> None:
-                frame[slot] = value(frame)
+            def assign(env: Env) -> None:
+                env[slot] = value(env)
 
             return assign
         rows, columns = self.expressions.subscripts(target.region)
         span, write = target.region.span, indexing.write
 
-        def assign_region(frame: Frame) -> None:
-            result = value(frame)
+        def assign_region(env: Env) -> None:
+            result = value(env)
             try:
-                write(frame, slot, rows(frame), columns(frame), result)
+                write(env, slot, rows(env), columns(env), result)
             except FAILURES as failure:
                 raise located(failure, span) from failure.__cause__
 
@@ -142,8 +142,8 @@ class Statements:
     def _condition(self, node: nodes.Expression) -> Evaluate:
         value = self.expressions.build(node)
 
-        def holds(frame: Frame) -> Any:
-            result = value(frame)
+        def holds(env: Env) -> Any:
+            result = value(env)
             if type(result) in _NUMBERS:
                 return result
             try:
@@ -156,19 +156,19 @@ class Statements:
     def _if(self, node: nodes.If) -> Execute:
         condition, then = self._condition(node.condition), self.build(node.then)
         if node.otherwise is None:
-            return lambda frame: then(frame) if condition(frame) else None
+            return lambda env: then(env) if condition(env) else None
         otherwise = self.build(node.otherwise)
-        return lambda frame: then(frame) if condition(frame) else otherwise(frame)
+        return lambda env: then(env) if condition(env) else otherwise(env)
 
     def _while(self, node: nodes.While) -> Execute:
         condition, body = self._condition(node.condition), self.build(node.body)
 
-        def while_loop(frame: Frame) -> Outcome:
-            going = node.body_first or condition(frame)
+        def while_loop(env: Env) -> Outcome:
+            going = node.body_first or condition(env)
             while going:
-                if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
+                if (outcome := body(env)) is not None and outcome is not _CONTINUE:
                     return None if outcome is _BREAK else outcome
-                going = condition(frame)
+                going = condition(env)
             return None
 
         return while_loop
@@ -177,8 +177,8 @@ class Statements:
         bounds = [self.expressions.build(n) for n in (node.start, node.stop, node.step) if n]
         slot, body = self.slots[node.variable.name], self.build(node.body)
 
-        def evaluate_range(frame: Frame) -> range:
-            values = [bound(frame) for bound in bounds]
+        def evaluate_range(env: Env) -> range:
+            values = [bound(env) for bound in bounds]
             try:
                 return loop_range(values)
             except FAILURES as failure:
@@ -186,18 +186,18 @@ class Statements:
 
         counter, progress = self._timed(node, evaluate_range), self.machine.progress
 
-        def repeat(frame: Frame, counts: Iterable[int]) -> Outcome:
+        def repeat(env: Env, counts: Iterable[int]) -> Outcome:
             for count in counts:
-                frame[slot] = count
-                if (outcome := body(frame)) is not None and outcome is not _CONTINUE:
+                env[slot] = count
+                if (outcome := body(env)) is not None and outcome is not _CONTINUE:
                     return None if outcome is _BREAK else outcome
             return None
 
-        def for_loop(frame: Frame) -> Outcome:
+        def for_loop(env: Env) -> Outcome:
             if progress is None or progress.in_loop:
-                return repeat(frame, counter(frame))
-            with closing(progress.track(counter(frame), node.span)) as counts:
-                return repeat(frame, counts)
+                return repeat(env, counter(env))
+            with closing(progress.track(counter(env), node.span)) as counts:
+                return repeat(env, counts)
 
         return for_loop
 
@@ -210,8 +210,8 @@ class Statements:
             ]
         if len(values) == 1:
             only = values[0]
-            return lambda frame: [only(frame)]
-        return lambda frame: [value(frame) for value in values]
+            return lambda env: [only(env)]
+        return lambda env: [value(env) for value in values]
 
     def _definition(self, node: nodes.Function) -> Execute:
         function, overloads = self.bindings.definitions[node]
@@ -224,7 +224,7 @@ class Statements:
         ]
         routine = Routine(function, defaults, inner.build(node.body))
 
-        def define(frame: Frame) -> None:
+        def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []
             kept = [each for each in earlier if each.function in overloads[:-1]]
             functions[node.name] = Overloads([*kept, routine])
@@ -232,35 +232,35 @@ class Statements:
         return define
 
     def _import(self, node: nodes.Import) -> Execute:
-        def run_imports(frame: Frame) -> None:
+        def run_imports(env: Env) -> None:
             try:
                 for prefix, module in self.bindings.imports[node]:
-                    self._run_module(prefix, module, frame)
+                    self._run_module(prefix, module, env)
             except DaphneError as error:
                 error.calls.append(("imported", node.span))
                 raise
 
         return run_imports
 
-    def _run_module(self, prefix: str, module: Module, frame: Frame) -> None:
-        """Run it in a frame of its own, then copy its names in place of any with that prefix."""
-        own_frame: Frame = [None] * len(module.slots)
+    def _run_module(self, prefix: str, module: Module, env: Env) -> None:
+        """Run it in an environment of its own, then copy its names in place of any with that prefix."""
+        own_env: Env = [None] * len(module.slots)
         own = Statements(self.machine, self.bindings, module.slots, {})
-        own.sequence(module.statements)(own_frame)
+        own.sequence(module.statements)(own_env)
         for name, slot in self.slots.items():
             if under_prefix(name, prefix):
-                frame[slot] = None
+                env[slot] = None
         for name in [name for name in self.functions if under_prefix(name, prefix)]:
             del self.functions[name]
         for name in exported(module.variables):
-            frame[self.slots[f"{prefix}.{name}"]] = own_frame[module.slots[name]]
+            env[self.slots[f"{prefix}.{name}"]] = own_env[module.slots[name]]
         for name in exported(list(own.functions)):
             self.functions[f"{prefix}.{name}"] = own.functions[name]
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, node: nodes.Return) -> Evaluate:
-    def result(frame: Frame) -> Any:
-        returned = value(frame)
+    def result(env: Env) -> Any:
+        returned = value(env)
         try:
             return conform(returned, spec, "the result")
         except FAILURES as failure:

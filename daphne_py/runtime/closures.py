@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # The variables of a script or of one call, by slot. A variable that is not set holds None.
-Frame: TypeAlias = list[Any]
+Env: TypeAlias = list[Any]
 
 
 class Jump(enum.Enum):
@@ -16,8 +16,8 @@ class Jump(enum.Enum):
 # How a statement ended: normally, by a jump, or by returning these values.
 Outcome: TypeAlias = Jump | list[Any] | None
 
-Evaluate: TypeAlias = Callable[[Frame], Any]
-Execute: TypeAlias = Callable[[Frame], Outcome]
+Evaluate: TypeAlias = Callable[[Env], Any]
+Execute: TypeAlias = Callable[[Env], Outcome]
 
 
 def result_list(results: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""SQL over frames, on DuckDB."""
