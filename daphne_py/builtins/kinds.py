@@ -15,6 +15,7 @@ from daphne_py.values.casts import (
     to_truth,
     wrong_type,
 )
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
 from daphne_py.values.types import STR, Scalar, ValueType
 from daphne_py.values.value import Value
@@ -68,6 +69,18 @@ def _to_list(value: Value, what: str) -> MatrixList:
     return value
 
 
+def to_frame(value: Value, what: str) -> Frame:
+    if not isinstance(value, Frame):
+        raise wrong_type(what, "a frame", value)
+    return value
+
+
+def to_table(value: Value, what: str) -> Matrix | Frame:
+    if not isinstance(value, Matrix | Frame):
+        raise wrong_type(what, "a matrix or a frame", value)
+    return value
+
+
 def as_cell(value: Scalar, value_type: ValueType) -> Array:
     """A scalar as kernels take it: an array without dimensions, of the given type."""
     return np.array(cast_scalar(value, value_type), value_type.dtype)
@@ -81,6 +94,8 @@ FUNCTION = Kind("function", lambda value, what: value)
 PLAIN_KINDS: dict[object, Kind] = {
     Value: Kind("any", lambda value, what: value),
     Matrix: Kind("matrix", to_matrix),
+    Frame: Kind("frame", to_frame),
+    Matrix | Frame: Kind("matrix or frame", to_table),
     MatrixList: Kind("list", _to_list),
     Scalar: Kind("scalar", to_scalar),
     ScriptFunction: FUNCTION,

@@ -62,7 +62,7 @@ class CallStack:
         span: Span | None,
         weight: int = 1,
     ) -> list[Any]:
-        """The results. The list of arguments becomes the callee's environment, their only holder."""
+        """The results. The list of arguments becomes the callee's own list of variables."""
         try:
             routine, steps, blanks = overloads.plan(env, keywords, wanted)
         except DaphneError as error:

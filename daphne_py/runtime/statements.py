@@ -243,7 +243,7 @@ class Statements:
         return run_imports
 
     def _run_module(self, prefix: str, module: Module, env: Env) -> None:
-        """Run it in an environment of its own, then copy its names in place of any with that prefix."""
+        """Run it on its own variables, then copy its names in place of any with that prefix."""
         own_env: Env = [None] * len(module.slots)
         own = Statements(self.machine, self.bindings, module.slots, {})
         own.sequence(module.statements)(own_env)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
 from daphne_py.values.types import OF_SCALAR, STR, Scalar, ValueType
 from daphne_py.values.value import Value
@@ -21,6 +22,9 @@ def type_text(value: Value) -> str:
         return f"DenseMatrix({value}, {value.type.printed})"
     if isinstance(value, MatrixList):
         return f"List({len(value.elements)}, DenseMatrix, {value.type.printed})"
+    if isinstance(value, Frame):
+        pairs = zip(value.labels, value.columns, strict=True)
+        return f"Frame({value}, [{', '.join(f'{label}:{c.type.printed}' for label, c in pairs)}])"
     return "const char*" if isinstance(value, str) else OF_SCALAR[type(value)].printed
 
 
@@ -35,5 +39,11 @@ def lines(value: Value, newline: bool = True) -> Iterator[str]:
         cell_format = _cell_format(value.type)
         for row in value.cells:
             yield " ".join([cell_format] * value.cols) % tuple(row.tolist()) + "\n"
+    elif isinstance(value, Frame):
+        yield type_text(value) + "\n"
+        row_format = " ".join(_cell_format(column.type) for column in value.columns) + "\n"
+        columns = [column.flat() for column in value.columns]
+        for position in range(value.rows):
+            yield row_format % tuple(column[position] for column in columns)
     else:
         yield scalar_text(value) + "\n" * newline
