@@ -7,6 +7,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar
 from daphne_py.values.value import Value
@@ -51,6 +52,8 @@ def _converted(value: Any, what: str) -> Value:
         return float(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
+        return _from_table(value, what)
     if hasattr(value, "__dlpack__"):
         try:
             return _from_array(np.from_dlpack(value), what)
@@ -60,7 +63,11 @@ def _converted(value: Any, what: str) -> Value:
             ) from error
     if isinstance(value, list) and value and all(hasattr(each, "__dlpack__") for each in value):
         return _from_list(value, what)
-    hint = "numpy.array() makes a matrix of it" if isinstance(value, list | tuple) else None
+    hint = (
+        "numpy.array() makes a matrix of it"
+        if hasattr(value, "__len__") and not isinstance(value, dict | set | bytes)
+        else None
+    )
     raise _refuse(what, f"has the unsupported type {_type_name(value)}", hint)
 
 
@@ -95,6 +102,22 @@ def _from_array(array: Array, what: str) -> Scalar | Matrix:
     return Matrix(cells, value_type)
 
 
+def _from_table(table: Any, what: str) -> Frame:
+    import pyarrow as pa
+
+    from daphne_py.values.arrow import from_arrow
+
+    try:
+        if hasattr(table, "index"):
+            # A pandas index with a name is data, such as the keys of a grouping.
+            has_name = any(name is not None for name in table.index.names)
+            plain = table.reset_index() if has_name else table
+            table = pa.Table.from_pandas(plain.rename(columns=str), preserve_index=False)
+        return from_arrow(pa.table(table))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise _refuse(what, f"cannot be a frame: {error}") from error
+
+
 def _from_list(values: list[Any], what: str) -> MatrixList:
     converted = [_converted(value, f"an element of {what}") for value in values]
     matrices = tuple(each for each in converted if isinstance(each, Matrix))
@@ -110,6 +133,11 @@ def copied(value: Value) -> Any:
         return value.cells.copy()
     if isinstance(value, MatrixList):
         return [copied(element) for element in value.elements]
+    if isinstance(value, Frame):
+        from daphne_py.values.arrow import to_arrow
+
+        columns = [Matrix(copied(column), column.type) for column in value.columns]
+        return to_arrow(Frame(value.labels, columns))
     if isinstance(value, np.generic):
         return value.item()
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

@@ -165,3 +165,10 @@ def test_heavy_libraries_load_only_when_used():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"llvmlite", "scipy", "psutil", "pyarrow", "duckdb", "prompt_toolkit", "matplotlib"}
     assert heavy.isdisjoint(loaded)
+
+
+def test_info(capsys):
+    assert main(["info"]) == 0
+    facts = dict(re.findall(r"(?m)^(.+?)  +(.+)$", capsys.readouterr().out))
+    assert facts["cache folder"] == os.environ["DAPHPY_CACHE_DIR"]
+    assert {"daphpy", "NumPy", "vector unit", "threads", "BLAS", "GPU"} <= set(facts)

@@ -7,12 +7,14 @@ from daphne_kernels.registry import Operation
 from daphne_py.analysis import operations
 from daphne_py.analysis.sketches import Known, Sketch, SketchSite, SomeScalar, Undecided
 from daphne_py.builtins import indexing
+from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.operators import BINARY, UNARY
 from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import cast
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
 Variables: TypeAlias = dict[str, Known]
@@ -112,6 +114,9 @@ class Inference:
             case nodes.MatrixLiteral():
                 dimensions = [_exactly(size, known) for size in (node.rows, node.columns)]
                 return operations.literal(values[: len(node.elements)], *dimensions)
+            case nodes.FrameLiteral():
+                parts, count = [_exactly(part, known) for part in known], len(node.labels)
+                return labelled_frame(parts[:count], parts[count:])
             case nodes.Index() | nodes.Filter():
                 return operations.read(self._site(node), values[0], *subscripts(node, known))
             case nodes.Call():
@@ -136,7 +141,7 @@ def subscripts(
     node: nodes.Index | nodes.Filter, known: dict[nodes.Expression, Known]
 ) -> list[indexing.Subscript]:
     target = known[node.target]
-    shape = target.shape if isinstance(target, Matrix) else (1, 1)
+    shape = target.shape if isinstance(target, Matrix | Frame) else (1, 1)
     picked: list[indexing.Subscript] = []
     for written, count in zip((node.rows, node.columns), shape, strict=True):
         if written is None:
@@ -145,6 +150,8 @@ def subscripts(
             picked.append(indexing.Bounds(*(_exactly(bound, known) for bound in written)))
         elif isinstance(node, nodes.Filter):
             picked.append(indexing.Bits(_exactly(written, known)))
+        elif isinstance(target, Frame) and picked:  # the columns picked decide the labels
+            picked.append(_exactly(written, known))
         else:
             picked.append(operations.subscript(known[written], count))
     return picked

@@ -91,7 +91,8 @@ def check_write(target: Known, value: Known, rows: Any, columns: Any) -> None:
 
 
 def call(site: SketchSite, builtin: Builtin, values: list[Known], keywords: list[str]) -> Any:
-    if not builtin.pure:
+    # A string of unknown text may be a label.
+    if not builtin.pure or any(isinstance(v, SomeScalar) and v.type is STR for v in values):
         raise Undecided
     values = list(values)
     for parameter, at in builtin.bound(len(values), keywords):

@@ -5,12 +5,14 @@ Importing a family declares its builtins.
 
 from daphne_py.builtins import (
     aggregation,
+    frames,
     generation,
     linear_algebra,
     lists,
     mathematics,
     neural,
     preprocessing,
+    relational,
     reorganization,
     shape,
     system,
@@ -27,7 +29,9 @@ FAMILIES = (
     linear_algebra,
     neural,
     preprocessing,
+    relational,
     lists,
+    frames,
     system,
 )
 

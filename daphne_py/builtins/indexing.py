@@ -1,5 +1,6 @@
-"""Reading and writing regions of a matrix. Every position is checked."""
+"""Regions of a matrix or a frame. Every position is checked."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ from daphne_py.builtins.kinds import to_numeric_matrix
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared, require_room
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
@@ -91,12 +93,17 @@ def _set_bits(vector: Value, count: int, unit: str) -> Array:
 
 
 def _indexable(target: Value) -> Matrix:
+    if isinstance(target, Frame):
+        hint = "build a new frame with cbind or createFrame"
+        raise DaphneError("type-mismatch", "a frame's cells cannot be assigned to", hint=hint)
     if not isinstance(target, Matrix):
-        raise wrong_type("what is indexed", "a matrix", target)
+        raise wrong_type("what is indexed", "a matrix or a frame", target)
     return target
 
 
 def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Value:
+    if isinstance(target, Frame):
+        return _read_frame(site, target, rows, columns)
     matrix = _indexable(target)
     if type(rows) is int and type(columns) is int:
         height, width = matrix.shape
@@ -104,6 +111,28 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
             return Matrix(matrix.cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
     down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
     return site.matrix((extent(down), extent(across)), matrix.type, matrix, down, across)
+
+
+def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -> Frame:
+    down = select(rows, frame.rows, "row")
+    positions = _frame_columns(frame, columns)
+    picked = [
+        site.matrix((extent(down), 1), frame.columns[j].type, frame.columns[j], down, slice(0, 1))
+        for j in positions
+    ]
+    return Frame([frame.labels[j] for j in positions], picked, extent(down))
+
+
+def _frame_columns(frame: Frame, subscript: Subscript) -> Sequence[int]:
+    if isinstance(subscript, Matrix) and subscript.type is STR:
+        return [frame.position(label) for label in subscript.flat()]
+    if not isinstance(subscript, str):
+        across = select(subscript, frame.cols, "column")
+        return range(frame.cols)[across] if isinstance(across, slice) else across.tolist()
+    if subscript.endswith(".*") and subscript not in frame.labels:
+        prefix = subscript.removesuffix(".*")
+        return [j for j, label in enumerate(frame.labels) if label.split(".")[0] == prefix]
+    return [frame.position(subscript)]
 
 
 def plan_write(

@@ -6,8 +6,10 @@ from daphne_py.builtins.kinds import Count, Number, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
-from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.types import SIZE, promote
+from daphne_py.values.value import data_type
 
 
 def require_square(function: str, matrix: Matrix) -> None:
@@ -38,24 +40,42 @@ def transpose(site: Site, arg: Matrix) -> Matrix:
 
 
 @builtin("cbind", kernels.bind_columns)
-def cbind(site: Site, lhs: Matrix, rhs: Matrix) -> Matrix:
-    """`lhs` and `rhs` side by side."""
+def cbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Frame:
+    """Two matrices or two frames side by side."""
     if lhs.rows != rhs.rows:
-        message = f"cbind needs equal numbers of rows, but has a {lhs} and a {rhs} matrix"
-        raise DaphneError("shape-mismatch", message)
-    common = promote(lhs.type, rhs.type)
-    shape = lhs.rows, lhs.cols + rhs.cols
-    return site.matrix(shape, common, lhs.astype(common), rhs.astype(common))
+        raise _unequal("cbind", "rows", lhs, rhs)
+    if isinstance(lhs, Frame) and isinstance(rhs, Frame):
+        return Frame(lhs.labels + rhs.labels, lhs.columns + rhs.columns, lhs.rows)
+    return _bound(site, (lhs.rows, lhs.cols + rhs.cols), lhs, rhs)
 
 
 @builtin("rbind", kernels.bind_rows)
-def rbind(site: Site, lhs: Matrix, rhs: Matrix) -> Matrix:
-    """`lhs` on top of `rhs`."""
+def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Frame:
+    """`lhs` on top of `rhs`: two matrices, or two frames with the same labels."""
     if lhs.cols != rhs.cols:
-        message = f"rbind needs equal numbers of columns, but has a {lhs} and a {rhs} matrix"
-        raise DaphneError("shape-mismatch", message)
+        raise _unequal("rbind", "columns", lhs, rhs)
+    rows = lhs.rows + rhs.rows
+    if not (isinstance(lhs, Frame) and isinstance(rhs, Frame)):
+        return _bound(site, (rows, lhs.cols), lhs, rhs)
+    for upper, lower in zip(lhs.labels, rhs.labels, strict=True):
+        if upper != lower:
+            raise DaphneError("label", f"rbind cannot put column `{upper}` on top of `{lower}`")
+    pairs = zip(lhs.columns, rhs.columns, strict=True)
+    return Frame(lhs.labels, [_bound(site, (rows, 1), *pair) for pair in pairs], rows)
+
+
+def _unequal(function: str, what: str, lhs: Matrix | Frame, rhs: Matrix | Frame) -> DaphneError:
+    both = f"a {lhs} and a {rhs} {data_type(rhs)}"
+    return DaphneError(
+        "shape-mismatch", f"{function} needs equal numbers of {what}, but has {both}"
+    )
+
+
+def _bound(site: Site, shape: Shape, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix:
+    if isinstance(lhs, Frame) or isinstance(rhs, Frame):
+        hint = "as.frame() and as.matrix() convert"
+        raise DaphneError("type-mismatch", "cannot bind a frame and a matrix", hint=hint)
     common = promote(lhs.type, rhs.type)
-    shape = lhs.rows + rhs.rows, lhs.cols
     return site.matrix(shape, common, lhs.astype(common), rhs.astype(common))
 
 
@@ -66,7 +86,7 @@ def reverse(site: Site, arg: Matrix) -> Matrix:
 
 
 @builtin("order", kernels.sort_order)
-def order(site: Site, arg: Matrix, *keys: Number) -> Matrix:
+def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
     """Sorts rows: `order(X, column..., ascending..., returnIndexes)`, one direction to a column.
 
     With `returnIndexes` true, the result is the rows' positions instead of the rows. The sort is
@@ -85,10 +105,15 @@ def order(site: Site, arg: Matrix, *keys: Number) -> Matrix:
             message = f"cannot order by column {column}: there are {counted(arg.cols, 'column')}"
             raise DaphneError("index", message)
     ascending = [bool(key) for key in keys[count:-1]]
-    require_room(arg.shape, arg.type)
-    positions = site.run([arg.cells[:, column] for column in columns], ascending)
+    require_room(arg.shape, SIZE)
+    sort_keys = [
+        arg.columns[j].flat() if isinstance(arg, Frame) else arg.cells[:, j] for j in columns
+    ]
+    positions = site.run(sort_keys, ascending)
     if keys[-1]:
         return Matrix(positions.astype(SIZE.dtype).reshape(-1, 1), SIZE)
+    if isinstance(arg, Frame):
+        return Frame(arg.labels, [Matrix(each.cells[positions], each.type) for each in arg.columns])
     return Matrix(arg.cells[positions], arg.type)
 
 

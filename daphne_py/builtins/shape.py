@@ -4,6 +4,7 @@ from daphne_kernels.reference import aggregate
 from daphne_py.builtins.declaration import builtin
 from daphne_py.builtins.kinds import Numbers
 from daphne_py.builtins.site import Site
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import type_text
 from daphne_py.values.types import F64, Scalar, Size
@@ -11,19 +12,19 @@ from daphne_py.values.value import Value
 
 
 @builtin("nrow")
-def nrow(site: Site, arg: Matrix) -> Size:
+def nrow(site: Site, arg: Matrix | Frame) -> Size:
     """The number of rows."""
     return Size(arg.rows)
 
 
 @builtin("ncol")
-def ncol(site: Site, arg: Matrix) -> Size:
+def ncol(site: Site, arg: Matrix | Frame) -> Size:
     """The number of columns."""
     return Size(arg.cols)
 
 
 @builtin("ncell")
-def ncell(site: Site, arg: Matrix) -> Size:
+def ncell(site: Site, arg: Matrix | Frame) -> Size:
     """The number of cells."""
     return Size(arg.rows * arg.cols)
 

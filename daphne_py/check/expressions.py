@@ -102,8 +102,6 @@ class ExpressionChecker:
                     self.bindings.constants[node] = self._argument(node.name)
             case nodes.Binary(hint=nodes.Name() as hint):
                 self._check_hint(hint, node.operator, binary_operation(node.operator))
-            case nodes.FrameLiteral() | nodes.Cast(target=nodes.TypeSpec(data_type="frame")):
-                raise DaphneError("unsupported", "this version of daphpy has no frames")
         return nodes.operands(node)
 
     def unknown_variable(self, node: nodes.Name, scope: Scope) -> DaphneError:

@@ -9,6 +9,7 @@ from daphne_kernels.reference import elementwise, reorganize
 from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS, indexing
 from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.literals import matrix_literal
@@ -86,7 +87,8 @@ class Expressions:
             case nodes.MatrixLiteral():
                 return self._matrix_literal(node)
             case nodes.FrameLiteral():
-                raise AssertionError("the check pass refuses frames")
+                count, parts = len(node.labels), [self.build(n) for n in nodes.operands(node)]
+                return _of_many(node.span, lambda v: labelled_frame(v[:count], v[count:]), parts)
 
     def _site(
         self, span: Span, operation: Operation | None, hint: nodes.Name | None = None

@@ -4,12 +4,16 @@ import math
 
 import numpy as np
 
+from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
 from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.frame import Frame, default_labels
+from daphne_py.values.matrix import Matrix, MatrixList, require_room
 from daphne_py.values.types import BY_NAME, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
+
+_BYTES_PER_COLUMN = 500  # of the Python objects that a frame has for it
 
 
 def wrong_type(what: str, wanted: str, value: Value, hint: str | None = None) -> DaphneError:
@@ -39,7 +43,7 @@ def to_scalar(value: Value, what: str) -> Scalar:
     if isinstance(value, Matrix):
         if value.shape == (1, 1):
             return value.type.scalar(value.cells[0, 0])
-    elif not isinstance(value, MatrixList):
+    elif not isinstance(value, (MatrixList, Frame)):
         return value
     raise wrong_type(what, "a scalar or a 1x1 matrix", value)
 
@@ -76,13 +80,37 @@ def loop_range(bounds: list[Value]) -> range:
 
 def cast(value: Value, target: TypeSpec) -> Value:
     """`as.matrix<f64>(value)` and its shorter forms."""
-    if isinstance(value, MatrixList) or target.data_type in ("list", "frame"):
+    if isinstance(value, MatrixList) or target.data_type == "list":
         raise DaphneError("type-mismatch", f"cannot cast {describe(value)} to {target}")
+    value_type = BY_NAME.get(target.value_type or "")
+    if isinstance(value, Frame):
+        if target.data_type in (None, "frame"):
+            columns = [column.astype(value_type or column.type) for column in value.columns]
+            return Frame(value.labels, columns, value.rows)
+        value = _frame_as_matrix(value, value_type)
     if target.data_type == "scalar":
         value = to_scalar(value, "what is cast to a scalar")
-    elif target.data_type == "matrix" and not isinstance(value, Matrix):
+    elif target.data_type and not isinstance(value, Matrix):
         value = as_matrix(value)
-    if target.value_type is None:
-        return value
-    value_type = BY_NAME[target.value_type]
-    return value.astype(value_type) if isinstance(value, Matrix) else cast_scalar(value, value_type)
+    if not isinstance(value, Matrix):
+        return cast_scalar(value, value_type) if value_type else value
+    value = value.astype(value_type or value.type)
+    return _matrix_as_frame(value) if target.data_type == "frame" else value
+
+
+def _frame_as_matrix(frame: Frame, value_type: ValueType | None) -> Matrix:
+    value_type = value_type or (frame.columns[0].type if frame.columns else F64)
+    if frame.cols == 1:
+        return frame.columns[0].astype(value_type)
+    require_room(frame.shape, value_type)
+    cells = np.empty(frame.shape, value_type.dtype, order="F")
+    for position, column in enumerate(frame.columns):
+        cells[:, position : position + 1] = column.astype(value_type).cells
+    return Matrix(cells, value_type)
+
+
+def _matrix_as_frame(matrix: Matrix) -> Frame:
+    memory.require(matrix.cols * _BYTES_PER_COLUMN, f"a frame of {matrix.cols} columns")
+    cells = matrix.cells
+    columns = (Matrix(cells[:, j : j + 1], matrix.type) for j in range(matrix.cols))
+    return Frame(default_labels(matrix.cols), columns, matrix.rows)

@@ -2,6 +2,7 @@
 
 from daphne_py.syntax.nodes import TypeSpec
 from daphne_py.values.casts import cast, wrong_type
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
 from daphne_py.values.types import BY_NAME, OF_SCALAR, STR, ValueType
 from daphne_py.values.value import Value, data_type, value_type
@@ -13,6 +14,8 @@ def type_key(value: Value) -> object:
     """All that `conversion_cost` looks at."""
     if isinstance(value, Matrix):
         return value.type, value.shape == (1, 1)
+    if isinstance(value, Frame):
+        return frozenset(column.type for column in value.columns)
     return (value.type,) if isinstance(value, MatrixList) else type(value)
 
 
@@ -25,7 +28,12 @@ def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:
         cost = _TO_SCALAR_COST
     elif wanted != data_type(value):
         return None
-    if spec.value_type is None or (target := BY_NAME[spec.value_type]) is value_type(value):
+    if spec.value_type is None:
+        return cost
+    target = BY_NAME[spec.value_type]
+    if isinstance(value, Frame):
+        return 0 if all(column.type is target for column in value.columns) else None
+    if target is value_type(value):
         return cost
     if STR in (target, value_type(value)) or wanted not in ("scalar", "matrix"):
         return None
