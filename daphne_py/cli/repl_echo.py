@@ -1,0 +1,103 @@
+"""Values as the REPL shows them: aligned, and cut down to a screenful before any cell is read."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from itertools import chain
+
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.printing import scalar_text, type_text
+from daphne_py.values.types import Scalar
+from daphne_py.values.value import Value, value_type
+
+DEFAULT_WIDTH = 100
+_GAP = "..."
+_MOST_ROWS, _MOST_ELEMENTS = 20, 6
+_MOST_CHARACTERS, _MOST_CELL_CHARACTERS = 2000, 30
+
+
+def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
+    if isinstance(value, Matrix):
+        return "\n".join([type_text(value), *_rows(value, width)])
+    if isinstance(value, Frame):
+        return "\n".join([f"Frame({value})", *_rows(value, width)])
+    if isinstance(value, MatrixList):
+        elements = [
+            _GAP if at is None else f"[{at}] {echo(value.elements[at], width)}"
+            for at in _shown(len(value.elements), _MOST_ELEMENTS)
+        ]
+        return "\n".join([type_text(value), *elements])
+    return _quoted(value, _MOST_CHARACTERS) if isinstance(value, str) else scalar_text(value)
+
+
+def summary(value: Value) -> tuple[str, str]:
+    """The type as a script writes it, and the size or a scalar's value."""
+    if isinstance(value, Matrix):
+        return f"matrix<{value.type}>", str(value)
+    if isinstance(value, Frame):
+        return "frame", str(value)
+    if isinstance(value, MatrixList):
+        return f"list<{value.type}>", f"length {len(value.elements)}"
+    return str(value_type(value)), _cell(value)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns of names and descriptions, aligned to the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _shown(count: int, most: int) -> list[int | None]:
+    """All positions if there are few, or else those at both ends with None between."""
+    edge = max(1, most // 4)
+    return [*range(count)] if count <= most else [*range(edge), None, *range(count - edge, count)]
+
+
+def _rows(value: Matrix | Frame, width: int) -> list[str]:
+    if isinstance(value, Matrix) and not value.size:
+        return []
+    left: list[list[str]] = []
+    right: list[list[str]] = []
+    room = width + 2
+    # Columns are taken from the two ends in turn, for as long as they fit.
+    for taken in range(value.cols):
+        side, at = (right, -1 - len(right)) if taken % 2 else (left, len(left))
+        column = _aligned(_column(value, at))
+        room -= _width(column[0]) + 2
+        if taken >= 2 and room < (0 if taken == value.cols - 1 else len(_GAP) + 2):
+            left.append([_GAP] * len(column))
+            break
+        side.append(column)
+    return ["  ".join(cells) for cells in zip(*chain(left, reversed(right)), strict=True)]
+
+
+def _column(value: Matrix | Frame, at: int) -> list[str]:
+    if isinstance(value, Frame):
+        column, label = value.columns[at], _cell(value.labels[at]).replace('"', "")
+        return [label, str(column.type), *_column(column, 0)]
+    return [
+        _GAP if row is None else _cell(value.type.scalar(value.cells[row, at]))
+        for row in _shown(value.rows, _MOST_ROWS)
+    ]
+
+
+def _cell(cell: Scalar) -> str:
+    return _quoted(cell, _MOST_CELL_CHARACTERS) if isinstance(cell, str) else scalar_text(cell)
+
+
+def _aligned(cells: list[str]) -> list[str]:
+    widest = max(map(_width, cells))
+    return [" " * (widest - _width(cell)) + cell for cell in cells]
+
+
+def _width(text: str) -> int:
+    """In cells of a terminal."""
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
+
+
+def _quoted(text: str, most: int) -> str:
+    return json.dumps(text[:most], ensure_ascii=False) + (_GAP if len(text) > most else "")

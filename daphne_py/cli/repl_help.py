@@ -1,0 +1,81 @@
+"""What `:help` and `:vars` say."""
+
+import inspect
+import re
+import textwrap
+
+from daphne_py.builtins import FAMILIES
+from daphne_py.builtins.signature import Signature
+from daphne_py.check.program import UserFunction
+from daphne_py.cli.repl_echo import summary, table
+from daphne_py.diagnostics import DaphneError, spelling_hint
+from daphne_py.interpreter import Interpreter
+
+COMMANDS = {
+    "help": ("[NAME]", "list the builtins, or describe a function or a variable"),
+    "vars": ("", "list the variables and functions"),
+    "load": ("FILE [name=value ...]", "run a script, and keep what it defines"),
+    "time": ("STATEMENT", "run a statement, and show how long it took"),
+    "reset": ("", "forget all variables and functions"),
+    "quit": ("", "leave, as Ctrl-D does"),
+}
+_KEYS = """\
+Enter runs finished input, whose last `;` is optional. Alt-Enter adds a line.
+Tab completes, Ctrl-R searches the history, and Ctrl-C drops the input or stops a run."""
+
+
+def signatures(interpreter: Interpreter, name: str) -> list[Signature]:
+    """Of what a call of this name means: a user function hides a builtin."""
+    if overloads := interpreter.user_functions().get(name):
+        return [function.signature for function in overloads]
+    return [builtin.signature] if (builtin := interpreter.builtins().get(name)) else []
+
+
+def overview(interpreter: Interpreter, width: int) -> str:
+    parts = [table([(f":{name} {takes}", does) for name, (takes, does) in COMMANDS.items()]), _KEYS]
+    for family in FAMILIES:
+        builtins = interpreter.builtins().values()
+        names = " ".join(b.name for b in builtins if b.function.__module__ == family.__name__)
+        title = (family.__doc__ or "").partition("\n")[0]
+        parts.append(f"{title}\n{textwrap.indent(textwrap.fill(names, max(20, width - 2)), '  ')}")
+    return "\n\n".join(parts)
+
+
+def description(interpreter: Interpreter, name: str) -> str:
+    functions, builtins = interpreter.user_functions(), interpreter.builtins()
+    parts = [f"{name}: {', '.join(summary(interpreter.peek(name)))}"] if name in interpreter else []
+    if name in functions:
+        parts += [_documented(f"def {f.signature.text}", _comment(f)) for f in functions[name]]
+    elif builtin := builtins.get(name):
+        parts.append(_documented(builtin.signature.text, inspect.cleandoc(builtin.doc)))
+    if not parts and (command := name.removeprefix(":")) in COMMANDS:
+        takes, does = COMMANDS[command]
+        return _documented(f":{command} {takes}".rstrip(), does)
+    if not parts:
+        hint = spelling_hint(name, [*interpreter, *functions, *builtins])
+        raise DaphneError("unknown-name", f"there is no function or variable `{name}`", hint=hint)
+    return "\n".join(parts)
+
+
+def listing(interpreter: Interpreter) -> str:
+    variables = table([(name, *summary(interpreter.peek(name))) for name in sorted(interpreter)])
+    functions = [
+        f"def {name}{function.signature.text.removeprefix(function.node.name)}"
+        for name, overloads in sorted(interpreter.user_functions().items())
+        for function in overloads
+    ]
+    return "\n".join(filter(None, [variables, *functions])) or "no variables or functions"
+
+
+def _documented(heading: str, text: str) -> str:
+    return f"{heading}\n{textwrap.indent(text, '    ')}".rstrip()
+
+
+def _comment(function: UserFunction) -> str:
+    """The comment lines directly above a definition."""
+    span = function.node.span
+    above = span.source.text[: span.start].split("\n")[:-1]
+    lines: list[str] = []
+    while above and (comment := re.match(r"\s*(?:#+|//+) ?(.*)", above.pop())):
+        lines.append(comment[1])
+    return "\n".join(reversed(lines))

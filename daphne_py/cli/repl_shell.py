@@ -1,0 +1,124 @@
+"""Runs the REPL's entries, and shows their values and errors."""
+
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from daphne_py.cli import repl_help
+from daphne_py.cli.main import BEFORE_START, WHILE_RUNNING
+from daphne_py.cli.options import script_arguments
+from daphne_py.cli.repl_echo import DEFAULT_WIDTH, echo
+from daphne_py.cli.repl_input import COMMAND, Entry, statements_in
+from daphne_py.diagnostics import DaphneError, Source, Span, spelling_hint
+from daphne_py.interpreter import Interpreter
+
+
+class _Excerpt(Source):
+    """An entry, which knows how many lines of the input came before it."""
+
+    __slots__ = ("lines_before",)
+
+    def __init__(self, text: str, name: str, lines_before: int) -> None:
+        super().__init__(text, name)
+        self.lines_before = lines_before
+
+    def require_utf8(self) -> None:
+        try:
+            Source.decode(self.text.encode(errors="surrogateescape"), self.name)
+        except DaphneError as error:
+            if error.span:
+                readable = _Excerpt(error.span.source.text, self.name, self.lines_before)
+                error.span = error.span._replace(source=readable)
+            raise
+
+
+class Shell:
+    def __init__(self, new_interpreter: Callable[[], Interpreter]) -> None:
+        self._new_interpreter = new_interpreter
+        self.interpreter = new_interpreter()
+        self.has_quit = False
+
+    def execute(self, entry: Entry, name: str) -> int:
+        """Gives an exit status. `name` is what errors call the input."""
+        try:
+            self._execute(entry, name)
+        except DaphneError as error:
+            for each in (error, *error.others):
+                each.span = each.span and _in_whole_input(each.span)
+                each.calls = [(what, _in_whole_input(span)) for what, span in each.calls]
+            tell(str(error))
+            return WHILE_RUNNING if error.at_run_time else BEFORE_START
+        sys.stdout.flush()
+        return 0
+
+    def _execute(self, entry: Entry, name: str) -> None:
+        source = _Excerpt(statements_in(entry.text) or entry.text, name, entry.line - 1)
+        source.require_utf8()
+        if command := COMMAND.match(entry.text):
+            self._command(command[1], entry.text[command.end() :].strip(), source)
+        else:
+            self._enter(source)
+
+    def _enter(self, source: Source, timed: bool = False) -> None:
+        start = time.perf_counter()
+        values = self.interpreter.enter(source)
+        seconds = time.perf_counter() - start
+        for value in values:
+            print(echo(value, _width()))
+        if timed:
+            tell(f"time: {seconds:.2f} s" if seconds >= 1 else f"time: {seconds * 1e3:.3g} ms")
+
+    def _command(self, name: str, argument: str, source: Source) -> None:
+        if name not in repl_help.COMMANDS:
+            hint = spelling_hint(name, repl_help.COMMANDS) or "`:help` lists the commands"
+            raise DaphneError("command", f"unknown command `:{name}`", hint=hint)
+        takes = repl_help.COMMANDS[name][0]
+        argument = argument.removesuffix(";").rstrip()
+        if (argument and not takes) or (takes[:1].isupper() and not argument):
+            raise DaphneError("command", f"the form is `{f':{name} {takes}'.rstrip()}`")
+        match name:
+            case "help" if argument:
+                print(repl_help.description(self.interpreter, argument))
+            case "help":
+                print(repl_help.overview(self.interpreter, _width()))
+            case "vars":
+                print(repl_help.listing(self.interpreter))
+            case "load":
+                self._load(argument)
+            case "time":
+                self._enter(source, timed=True)
+            case "reset":
+                self.interpreter = self._new_interpreter()
+            case "quit":
+                self.has_quit = True
+
+    def _load(self, argument: str) -> None:
+        try:
+            # A file's name needs no quotes when it stands alone.
+            is_file = Path(argument).expanduser().is_file()
+            file, *pairs = [argument] if is_file else shlex.split(argument)
+            path = Path(file).expanduser()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise DaphneError("file", f"cannot read {argument}: {error}") from None
+        self.interpreter.run(Source.read(path), script_arguments(pairs, []))
+
+
+def tell(message: str) -> None:
+    """Write to stderr, after all that has been printed."""
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+
+
+def _width() -> int:
+    return shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else DEFAULT_WIDTH
+
+
+def _in_whole_input(span: Span) -> Span:
+    if not isinstance(span.source, _Excerpt):
+        return span
+    shift = span.source.lines_before
+    padded = Source("\n" * shift + span.source.text, span.source.name)
+    return Span(padded, span.start + shift, span.end + shift)
