@@ -1,5 +1,3 @@
-import sys
+from daphne_py.cli.main import command
 
-from daphne_py.cli.main import main
-
-sys.exit(main())
+command()

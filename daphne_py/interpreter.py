@@ -118,6 +118,7 @@ class Interpreter(MutableMapping[str, Any]):
         """Let scripts call a Python function. It returns None, a value or a tuple of values."""
         _require_name(name)
         self._session.functions.pop(name, None)
+        self._session.prepared.clear()
         self._builtins[name] = PythonFunction(name, function)
 
     def register_kernel(

@@ -47,6 +47,7 @@ class Builtin:
         *,
         doc: str | None = None,
         pure: bool = True,
+        renamed: Mapping[str, str] | None = None,
         aliases: Mapping[str, str] | None = None,
         short_forms: Mapping[int, tuple[str, ...]] | None = None,
     ) -> None:
@@ -55,13 +56,17 @@ class Builtin:
         self.operation = operation
         self.doc = doc or function.__doc__ or ""
         self.pure = pure  # false if it does or reads anything beyond its arguments and results
+        self._renamed = renamed or {}
         self._aliases = aliases or {}
         self._short_forms = short_forms or {}
 
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         _site, *declared = inspect.signature(self.function).parameters.values()
-        return tuple(Parameter(_script_name(each.name), _kind(each), each) for each in declared)
+        return tuple(
+            Parameter(self._renamed.get(each.name) or _script_name(each.name), _kind(each), each)
+            for each in declared
+        )
 
     @functools.cached_property
     def result_count(self) -> int | None:

@@ -7,7 +7,7 @@ every matrix argument is, and otherwise f64.
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, layers
-from daphne_kernels.registry import Operation
+from daphne_kernels.registry import Array, Operation
 from daphne_py.builtins.declaration import builtin
 from daphne_py.builtins.kinds import Count, Numbers
 from daphne_py.builtins.linear_algebra import require_product
@@ -24,6 +24,8 @@ def float_type(*matrices: Matrix | None) -> ValueType:
 def require_images(
     name: str, images: Matrix, count: int, channels: int, height: int, width: int
 ) -> None:
+    if not channels:
+        raise DaphneError("bad-argument", f"`{name}` needs at least one channel")
     cells = channels * height * width
     if images.shape != (count, cells):
         raise DaphneError(
@@ -42,18 +44,32 @@ def require_vector(name: str, vector: Matrix, length: int, of_what: str) -> None
         )
 
 
-def channel_count(images: Matrix, name: str, vector: Matrix) -> int:
-    """The number of channels that a per-channel vector implies."""
-    if 1 not in vector.shape or not vector.size:
-        message = f"`{name}` must be a row or a column of per-channel values, not a {vector} matrix"
-        raise DaphneError("shape-mismatch", message)
-    if images.cols % vector.size:
+def require_filter(filters: Matrix, geometry: ConvGeometry) -> None:
+    if filters.shape != (geometry.filters, geometry.filter_cells):
+        window = f"{geometry.height.window}x{geometry.width.window}"
         raise DaphneError(
             "shape-mismatch",
-            f"`{name}` has values for {counted(vector.size, 'channel')}, which do not divide "
+            f"`filter` is a {filters} matrix, but {counted(geometry.filters, 'filter')} of "
+            f"{window} over {counted(geometry.channels // geometry.groups, 'channel')} make a "
+            f"{geometry.filters}x{geometry.filter_cells} matrix",
+        )
+
+
+def channel_vectors(images: Matrix, value_type: ValueType, **vectors: Matrix) -> list[Array]:
+    """Per-channel vectors as kernels take them. The first one sets the number of channels."""
+    name, first = next(iter(vectors.items()))
+    if 1 not in first.shape or not first.size:
+        message = f"`{name}` must be a row or a column of per-channel values, not a {first} matrix"
+        raise DaphneError("shape-mismatch", message)
+    if images.cols % first.size:
+        raise DaphneError(
+            "shape-mismatch",
+            f"`{name}` has values for {counted(first.size, 'channel')}, which do not divide "
             f"the {counted(images.cols, 'column')} of `input`",
         )
-    return vector.size
+    for name, vector in vectors.items():
+        require_vector(name, vector, first.size, "channel")
+    return [vector.astype(value_type).flat() for vector in vectors.values()]
 
 
 def _meant_channels(
@@ -111,12 +127,7 @@ def conv2d(
     channels = _meant_channels(site, input, filter, num_channels, height, width, groups)
     require_images("input", input, num_images, channels, img_height, img_width)
     geometry = ConvGeometry(channels, filter.rows, height, width, groups)
-    if filter.cols != geometry.filter_cells:
-        raise DaphneError(
-            "shape-mismatch",
-            f"`filter` has {counted(filter.cols, 'column')}, but a {filter_h}x{filter_w} filter "
-            f"over {counted(channels // groups, 'channel')} has {geometry.filter_cells}",
-        )
+    require_filter(filter, geometry)
     if bias is not None:
         require_vector("bias", bias, filter.rows, "filter")
     common = float_type(input, filter, bias)
@@ -124,6 +135,56 @@ def conv2d(
     operands = input.astype(common), filter.astype(common), offsets, geometry
     result = site.matrix((num_images, geometry.output_cells), common, *operands)
     return result, Size(height.out), Size(width.out)
+
+
+@builtin("conv2d_transpose", convolution.conv2d_backward_data)
+def conv2d_transpose(
+    site: Site,
+    input: Numbers,
+    filter: Numbers,
+    num_images: Count,
+    num_channels: Count,
+    img_height: Count,
+    img_width: Count,
+    filter_h: Count,
+    filter_w: Count,
+    stride_h: int,
+    stride_w: int,
+    padding_h: int,
+    padding_w: int,
+    bias: Numbers | None = None,
+    *,
+    groups: int = 1,
+    dilation_h: int = 1,
+    dilation_w: int = 1,
+) -> tuple[Matrix, Size, Size]:
+    """Deconvolution. Results: the N x (F·P·Q) matrix, its height P and width Q.
+
+    `filter` is C x (F/groups·filterH·filterW), and `bias` has F values. P is
+    (imgHeight - 1)·strideH - 2·paddingH + dilationH·(filterH - 1) + 1, and Q likewise.
+    """
+    height = Axis.giving("height", img_height, filter_h, stride_h, padding_h, dilation_h)
+    width = Axis.giving("width", img_width, filter_w, stride_w, padding_w, dilation_w)
+    require_images("input", input, num_images, num_channels, img_height, img_width)
+    per_group, rest = divmod(filter.cols, filter_h * filter_w)
+    if filter.rows != num_channels or rest or not per_group:
+        raise DaphneError(
+            "shape-mismatch",
+            f"`filter` is a {filter} matrix, but must have {counted(num_channels, 'row')}, one for "
+            f"each channel, and a multiple of {filter_h}x{filter_w} columns",
+        )
+    if groups > 0 and num_channels % groups:
+        message = f"{counted(num_channels, 'channel')} do not divide into {groups} groups"
+        raise DaphneError("shape-mismatch", message)
+    # It is the data gradient of the convolution that goes the other way.
+    geometry = ConvGeometry(per_group * groups, num_channels, height, width, groups)
+    if bias is not None:
+        require_vector("bias", bias, geometry.channels, "output channel")
+    common = float_type(input, filter, bias)
+    offsets = None if bias is None else bias.astype(common).flat()
+    operands = input.astype(common), filter.astype(common), offsets, geometry
+    result = site.matrix((num_images, geometry.input_cells), common, *operands)
+    return result, Size(height.size), Size(width.size)
 
 
 def _pooling(operation: Operation, doc: str) -> None:
@@ -145,8 +206,6 @@ def _pooling(operation: Operation, doc: str) -> None:
         height = Axis("height", img_height, pool_h, stride_h, padding_h)
         width = Axis("width", img_width, pool_w, stride_w, padding_w)
         require_images("input", input, num_images, num_channels, img_height, img_width)
-        if not num_channels:
-            raise DaphneError("bad-argument", "pooling needs at least one channel")
         common = float_type(input)
         shape = num_images, num_channels * height.out * width.out
         result = site.matrix(shape, common, input.astype(common), num_channels, height, width)
@@ -174,20 +233,20 @@ def batch_norm2d(
     eps: float,
 ) -> Matrix:
     """`gamma * (input - emaMean) / sqrt(emaVar + eps) + beta`, channel by channel."""
-    channels = channel_count(input, "gamma", gamma)
-    for name, vector in (("beta", beta), ("emaMean", ema_mean), ("emaVar", ema_var)):
-        require_vector(name, vector, channels, "channel")
     common = float_type(input, gamma, beta, ema_mean, ema_var)
-    vectors = [vector.astype(common).flat() for vector in (gamma, beta, ema_mean, ema_var)]
+    vectors = channel_vectors(
+        input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
+    )
     return site.matrix(input.shape, common, input.astype(common), *vectors, eps)
 
 
 @builtin("biasAdd", layers.bias_add)
 def bias_add(site: Site, input: Numbers, bias: Numbers) -> Matrix:
     """Adds each value of `bias` to every cell of its channel."""
-    channel_count(input, "bias", bias)
     common = float_type(input, bias)
-    return site.matrix(input.shape, common, input.astype(common), bias.astype(common).flat())
+    return site.matrix(
+        input.shape, common, input.astype(common), *channel_vectors(input, common, bias=bias)
+    )
 
 
 @builtin("relu", layers.relu)

@@ -1,9 +1,11 @@
 """The entry point: picks the command, and turns every way of ending into an exit status."""
 
+import contextlib
 import importlib
 import io
 import os
 import sys
+from typing import NoReturn
 
 import daphne_py
 
@@ -19,6 +21,17 @@ COMMANDS = {
 _USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".join(
     f"  {name:<7}{summary}\n" for name, summary in COMMANDS.items()
 )
+
+
+def command() -> NoReturn:
+    status = main()
+    long_calls = sys.modules.get("daphne_kernels.interruptible")
+    if long_calls and long_calls.still_running():
+        # Nobody wants the result of an interrupted kernel, so do not wait for it.
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -42,19 +55,19 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    command, *rest = arguments or ["repl"]
-    if command == "--version":
+    name, *rest = arguments or ["repl"]
+    if name == "--version":
         print("daphpy", daphne_py.__version__)
         return 0
-    if command in ("-h", "--help"):
+    if name in ("-h", "--help"):
         print(_USAGE, end="")
         return 0
-    if command not in COMMANDS:
-        hint = f"; to run a script: daphpy run {command}" if "." in command else ""
-        print(f"daphpy: unknown command `{command}`{hint}\n\n{_USAGE}", end="", file=sys.stderr)
+    if name not in COMMANDS:
+        hint = f"; to run a script: daphpy run {name}" if "." in name else ""
+        print(f"daphpy: unknown command `{name}`{hint}\n\n{_USAGE}", end="", file=sys.stderr)
         return BEFORE_START
     try:
-        status: int = importlib.import_module(f"daphne_py.cli.{command}").main(rest)
+        status: int = importlib.import_module(f"daphne_py.cli.{name}").main(rest)
     except daphne_py.DaphneError as error:
         sys.stdout.flush()
         print(error, file=sys.stderr)

@@ -20,6 +20,9 @@ from daphne_py.syntax import nodes
 from daphne_py.values.value import Value
 
 Result = TypeVar("Result")
+# A script ready to run, and the slots of the variables that end with its blocks.
+_Prepared = tuple[Callable[[Env], list[Any]], list[int]]
+_SCRIPTS_KEPT = 64
 
 
 class Session:
@@ -29,6 +32,7 @@ class Session:
         self.slots: dict[str, int] = {}
         self.env: Env = []
         self.functions: dict[str, Overloads] = {}
+        self.prepared: dict[tuple[object, ...], _Prepared] = {}
 
     def variables(self) -> list[str]:
         return [name for name, slot in self.slots.items() if self.env[slot] is not None]
@@ -51,25 +55,38 @@ class Session:
 
     def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
-        with script_settings(None):
-            module, bindings = check(statements, self.scope(), surroundings)
+        with script_settings(self.threads):
+            script, block_slots = self._prepare(statements, surroundings)
+            try:
+                return _started(lambda: script(self.env))
+            finally:
+                for slot in block_slots:
+                    self.env[slot] = None
+
+    def _prepare(
+        self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
+    ) -> _Prepared:
+        """Checks and builds a script, unless that was done with the same names in sight."""
+        variables = self.variables()
+        key = statements, repr(surroundings.arguments), *variables, *self.functions.values()
+        if prepared := self.prepared.get(key):
+            return prepared
+        module, bindings = check(statements, self.scope(), surroundings)
         self.env += [None] * (len(module.slots) - len(self.env))
         self.slots.update(module.slots)
-        block_variables = module.slots.keys() - module.variables - set(self.variables())
-
-        def execute() -> list[Any]:
-            builder = Statements(self.machine, bindings, self.slots, self.functions)
-            return builder.script(statements)(self.env)
-
-        try:
-            return self._running(execute)
-        finally:
-            for name in block_variables:
-                self.env[self.slots[name]] = None
+        builder = Statements(self.machine, bindings, self.slots, self.functions)
+        block_variables = module.slots.keys() - module.variables - set(variables)
+        prepared = builder.script(statements), [self.slots[name] for name in block_variables]
+        if not bindings.imports:  # a file may change
+            if len(self.prepared) >= _SCRIPTS_KEPT:
+                del self.prepared[next(iter(self.prepared))]
+            self.prepared[key] = prepared
+        return prepared
 
     def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         stack, overloads = self.machine.stack, self.functions[name]
-        return self._running(lambda: stack.call(overloads, values, keywords, None, None))
+        with script_settings(self.threads):
+            return _started(lambda: stack.call(overloads, values, keywords, None, None))
 
     def call_builtin(
         self, builtin: Builtin, values: list[Any], keywords: tuple[str, ...]
@@ -85,14 +102,15 @@ class Session:
             except FAILURES as failure:
                 raise located(failure, span) from failure.__cause__
 
-        return self._running(call)
-
-    def _running(self, work: Callable[[], Result]) -> Result:
         with script_settings(self.threads):
-            try:
-                return work()
-            except DaphneError as error:
-                error.at_run_time = True
-                # The evaluator's own frames say nothing to the user, and hold on to matrices.
-                error.__context__ = None
-                raise error.with_traceback(None) from error.__cause__
+            return _started(call)
+
+
+def _started(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except DaphneError as error:
+        error.at_run_time = True
+        # The evaluator's own frames say nothing to the user, and hold on to matrices.
+        error.__context__ = None
+        raise error.with_traceback(None) from error.__cause__

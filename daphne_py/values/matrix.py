@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels import memory
+from daphne_kernels import buffers, memory
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
@@ -96,6 +96,4 @@ def is_unshared(holder: list[Any], slot: int) -> bool:
     if not cells.flags.writeable:
         return False
     base = cells.base
-    return base is None or (
-        of_base == _ALONE[2] and type(base) is np.ndarray and base.flags.owndata
-    )
+    return base is None or (of_base == _ALONE[2] and buffers.owns_memory(base))

@@ -1,5 +1,6 @@
 """The sizes of a convolution or a pooling, validated once so that kernels can trust them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from daphne_kernels.errors import KernelError
@@ -37,6 +38,19 @@ class Axis:
                 f"{self.padded} ({self.size} + 2*{self.padding})",
             )
 
+    @classmethod
+    def giving(
+        cls, name: str, out: int, window: int, stride: int, padding: int, dilation: int
+    ) -> "Axis":
+        """The shortest axis that has `out` outputs: that of a deconvolution's result."""
+        unpadded = (out - 1) * stride + (window - 1) * dilation + 1
+        if min(out, window, stride, dilation) < 1:
+            return cls(name, out, window, stride, padding, dilation)  # which names the culprit
+        if unpadded <= 2 * padding:
+            message = f"a padding of {padding} leaves nothing of a result of {name} {unpadded}"
+            raise KernelError("shape-mismatch", message)
+        return cls(name, unpadded - 2 * padding, window, stride, padding, dilation)
+
     @property
     def padded(self) -> int:
         return self.size + 2 * self.padding
@@ -60,6 +74,15 @@ class Axis:
         start = first * self.stride + offset
         stop = start + (count - 1) * self.stride + 1
         return slice(first, first + count), slice(start, stop, self.stride)
+
+    def overlaps(self) -> list[tuple[slice, slice]]:
+        """The `overlap` of each tap that meets the image, in order, however large the window."""
+        taps: Iterable[int] = range(self.window)
+        if self.window > self.size * self.out:
+            firsts = (self.padding - output * self.stride for output in range(self.out))
+            offsets = {first + cell for first in firsts for cell in range(self.size)}
+            taps = sorted({at // self.dilation for at in offsets if 0 <= at < self.reach})
+        return [pair for pair in map(self.overlap, taps) if pair[0].stop]
 
 
 @dataclass(frozen=True)

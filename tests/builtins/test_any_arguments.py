@@ -17,6 +17,7 @@ from daphne_kernels import memory
 from daphne_py import interop
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.site import Site
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
 from daphne_py.values.types import OF_SCALAR, STR
 
@@ -108,6 +109,9 @@ def assert_well_formed(value):
         assert value.cells.ndim == 2
         assert (value.cells.shape, value.cells.dtype) == (value.shape, value.type.dtype)
         assert value.type is not STR or all(type(cell) is str for cell in value.cells.flat)
+    elif isinstance(value, Frame):
+        for column in value.columns:
+            assert_well_formed(column)
     elif (scalar_type := OF_SCALAR[type(value)]).is_integer:
         limits = np.iinfo(scalar_type.dtype)
         assert limits.min <= value <= limits.max

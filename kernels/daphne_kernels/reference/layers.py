@@ -4,16 +4,17 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference.aggregate import largest, total
+from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.registry import Array, operation
 
 
-def _by_channel(images: Array, channels: int) -> Array:
+def by_channel(images: Array, channels: int) -> Array:
     return images.reshape(len(images), channels, images.shape[1] // channels)
 
 
 @operation
 def bias_add(images: Array, bias: Array) -> Array:
-    result: Array = _by_channel(images, bias.size) + bias[:, None]
+    result: Array = by_channel(images, bias.size) + bias[:, None]
     return result.reshape(images.shape)
 
 
@@ -23,7 +24,7 @@ def batch_norm2d(
 ) -> Array:
     scale = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(images.dtype)
     # Folding the mean into the shift would save a pass and lose the digits of x - mean.
-    result: Array = _by_channel(images, gamma.size) - mean[:, None]
+    result: Array = by_channel(images, gamma.size) - mean[:, None]
     result *= scale[:, None]
     result += beta[:, None]
     return result.reshape(images.shape)
@@ -37,7 +38,7 @@ def relu(cells: Array) -> Array:
 
 @operation
 def affine(inputs: Array, weights: Array, bias: Array) -> Array:
-    result: Array = inputs @ weights
+    result: Array = matmul(inputs, weights)
     result += bias
     return result
 

@@ -4,10 +4,16 @@ import numpy as np
 
 from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
+from daphne_kernels.interruptible import interruptible
 from daphne_kernels.registry import Array, operation
 
 
+def _cubic(cells: Array, *others: Array) -> int:
+    return int(cells.size * max([min(cells.shape), *(other.shape[1] for other in others)]))
+
+
 @operation
+@interruptible(lambda left, right: left.size * right.shape[1])
 def matmul(left: Array, right: Array) -> Array:
     if left.dtype.kind != "f" and _suits_floats(left, right):
         floats = right.astype(np.float64)
@@ -48,6 +54,7 @@ def _refuse_non_finite(cells: Array) -> None:
 
 
 @operation
+@interruptible(_cubic)
 def solve(system: Array, right_side: Array) -> Array:
     if not system.size:
         return right_side
@@ -94,6 +101,7 @@ def _signs(vectors: Array) -> Array:
 
 
 @operation
+@interruptible(_cubic)
 def eigen(cells: Array) -> tuple[Array, Array]:
     _refuse_asymmetry(cells)
     values, vectors = np.linalg.eigh(cells)
@@ -103,6 +111,7 @@ def eigen(cells: Array) -> tuple[Array, Array]:
 
 
 @operation
+@interruptible(_cubic)
 def cholesky(cells: Array) -> Array:
     _refuse_asymmetry(cells)
     try:
@@ -112,6 +121,7 @@ def cholesky(cells: Array) -> Array:
 
 
 @operation
+@interruptible(_cubic)
 def lu(cells: Array) -> tuple[Array, Array, Array]:
     """P, L and U with P @ cells = L @ U."""
     import scipy.linalg
@@ -125,6 +135,7 @@ def lu(cells: Array) -> tuple[Array, Array, Array]:
 
 
 @operation
+@interruptible(_cubic)
 def qr(cells: Array) -> tuple[Array, Array]:
     _refuse_non_finite(cells)
     if not cells.size:
@@ -135,6 +146,7 @@ def qr(cells: Array) -> tuple[Array, Array]:
 
 
 @operation
+@interruptible(_cubic)
 def svd(cells: Array) -> tuple[Array, Array, Array]:
     _refuse_non_finite(cells)
     if not cells.size:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from daphne_kernels.interruptible import interruptible
 from daphne_kernels.reference.encode import recode
 from daphne_kernels.registry import Array, Operation, operation
 
@@ -33,6 +34,7 @@ def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) 
 
 
 @operation
+@interruptible(lambda keys, ascending: 1000 * len(keys) * len(keys[0]))
 def sort_order(keys: list[Array], ascending: list[bool]) -> Array:
     """The stable order of rows by one-dimensional keys, the first key first. NaN comes last."""
     order = np.arange(len(keys[0]))

@@ -1,0 +1,185 @@
+"""Training networks
+
+`output`, `dOut` and `dout` are the gradient of the loss with respect to a layer's result, and have
+that result's shape.
+"""
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.reference import convolution, gradients
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.kinds import Count, Numbers
+from daphne_py.builtins.neural import (
+    channel_vectors,
+    float_type,
+    require_filter,
+    require_images,
+)
+from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.matrix import Matrix
+
+
+def _require_same_shape(name: str, gradient: Matrix, input: Matrix) -> None:
+    if gradient.shape != input.shape:
+        message = f"`{name}` is a {gradient} matrix, but must be {input} as `input` is"
+        raise DaphneError("shape-mismatch", message)
+
+
+def _convolution_gradient(name: str, doc: str) -> None:
+    """The two gradients differ in their first argument and their result, and in nothing else."""
+    of_filter = name == "conv2d_backward_filter"
+    operation = (
+        convolution.conv2d_backward_filter if of_filter else convolution.conv2d_backward_data
+    )
+
+    @builtin(name, operation, doc=doc, renamed={"given": "input" if of_filter else "filter"})
+    def gradient(
+        site: Site,
+        given: Numbers,
+        output: Numbers,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        input_batch_size: Count,
+        input_num_channels: Count,
+        input_h: Count,
+        input_w: Count,
+        filter_num_filters: Count,
+        filter_num_channels: Count,
+        filter_h: Count,
+        filter_w: Count,
+        *,
+        groups: int = 1,
+        dilation_h: int = 1,
+        dilation_w: int = 1,
+    ) -> Matrix:
+        height = Axis("height", input_h, filter_h, stride_h, pad_h, dilation_h)
+        width = Axis("width", input_w, filter_w, stride_w, pad_w, dilation_w)
+        geometry = ConvGeometry(input_num_channels, filter_num_filters, height, width, groups)
+        if filter_num_channels * groups != input_num_channels:
+            raise DaphneError(
+                "shape-mismatch",
+                f"`filterNumChannels` must be {input_num_channels // groups} for "
+                f"{counted(input_num_channels, 'channel')} in {counted(groups, 'group')}, "
+                f"not {filter_num_channels}",
+            )
+        require_images("output", output, input_batch_size, geometry.filters, height.out, width.out)
+        common = float_type(given, output)
+        given, output = given.astype(common), output.astype(common)
+        if of_filter:
+            require_images("input", given, input_batch_size, geometry.channels, input_h, input_w)
+            shape = geometry.filters, geometry.filter_cells
+            return site.matrix(shape, common, given, output, geometry)
+        require_filter(given, geometry)
+        shape = input_batch_size, geometry.input_cells
+        return site.matrix(shape, common, output, given, None, geometry)
+
+
+_convolution_gradient(
+    "conv2d_backward_data", "The gradient of `conv2d` for its input: N x (C·H·W)."
+)
+_convolution_gradient(
+    "conv2d_backward_filter",
+    "The gradient of `conv2d` for its filter, summed over the images and shaped like the filter.",
+)
+
+
+def _pooling_gradient(name: str, doc: str) -> None:
+    of_maximum = name == "max_pool2d_backward"
+    operation = gradients.max_pool2d_backward if of_maximum else gradients.avg_pool2d_backward
+
+    @builtin(name, operation, doc=doc)
+    def gradient(
+        site: Site,
+        input: Numbers,
+        d_out: Numbers,
+        batch_size: Count,
+        num_channels: Count,
+        img_h: Count,
+        img_w: Count,
+        pool_h: Count,
+        pool_w: Count,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+    ) -> Matrix:
+        height = Axis("height", img_h, pool_h, stride_h, pad_h)
+        width = Axis("width", img_w, pool_w, stride_w, pad_w)
+        require_images("input", input, batch_size, num_channels, img_h, img_w)
+        require_images("dOut", d_out, batch_size, num_channels, height.out, width.out)
+        common = float_type(input, d_out)
+        operands = [each.astype(common) for each in ([input, d_out] if of_maximum else [d_out])]
+        return site.matrix(input.shape, common, *operands, num_channels, height, width)
+
+
+_pooling_gradient(
+    "max_pool2d_backward",
+    "The gradient of `max_pool2d`. Each window's goes to its first largest cell.",
+)
+_pooling_gradient("avg_pool2d_backward", "The gradient of `avg_pool2d`.")
+
+
+@builtin("relu_backward", gradients.relu_backward)
+def relu_backward(site: Site, input: Numbers, dout: Numbers) -> Matrix:
+    """`dout` where `input` is above 0, and 0 elsewhere."""
+    _require_same_shape("dout", dout, input)
+    common = float_type(input, dout)
+    return site.matrix(input.shape, common, input.astype(common), dout.astype(common))
+
+
+def _require_batch(input: Matrix) -> None:
+    if not input.size:
+        raise DaphneError("shape-mismatch", f"a {input} batch has no mean and variance")
+
+
+@builtin("batch_norm2d_train", gradients.batch_norm2d_train)
+def batch_norm2d_train(
+    site: Site,
+    input: Numbers,
+    gamma: Numbers,
+    beta: Numbers,
+    ema_mean: Numbers,
+    ema_var: Numbers,
+    eps: float,
+    momentum: float,
+) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix]:
+    """`batch_norm2d` with the batch's own moments. Results: output, emaMean, emaVar, mean, invVar.
+
+    The new `emaMean` and `emaVar` are (1 - momentum)·old + momentum·batch. Variances divide by
+    N·H·W, and `invVar` is 1 / sqrt(variance + eps). All four are C x 1.
+    """
+    common = float_type(input, gamma, beta, ema_mean, ema_var)
+    vectors = channel_vectors(
+        input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
+    )
+    _require_batch(input)
+    shapes = input.shape, *[(gamma.size, 1)] * 4
+    results = site.matrices(shapes, common, input.astype(common), *vectors, eps, momentum)
+    output, new_mean, new_variance, mean, inverse_deviation = results
+    return output, new_mean, new_variance, mean, inverse_deviation
+
+
+@builtin("batch_norm2d_backward", gradients.batch_norm2d_backward)
+def batch_norm2d_backward(
+    site: Site,
+    mean: Numbers,
+    inv_var: Numbers,
+    input: Numbers,
+    dout: Numbers,
+    gamma: Numbers,
+    eps: float,
+) -> tuple[Matrix, Matrix, Matrix]:
+    """The gradients of `batch_norm2d_train` for its input, gamma (C x 1) and beta (C x 1).
+
+    `mean` and `invVar` are its results. `eps` is not used: it is part of `invVar`.
+    """
+    _require_same_shape("dout", dout, input)
+    common = float_type(mean, inv_var, input, dout, gamma)
+    vectors = channel_vectors(input, common, mean=mean, invVar=inv_var, gamma=gamma)
+    _require_batch(input)
+    shapes = input.shape, (gamma.size, 1), (gamma.size, 1)
+    operands = input.astype(common), dout.astype(common), *vectors
+    of_input, of_gamma, of_beta = site.matrices(shapes, common, *operands)
+    return of_input, of_gamma, of_beta
