@@ -54,7 +54,7 @@ do x = x - 1; while (x > 5);
 def f(a: matrix<f64>, b = 2) -> matrix<f64> { return a * b; };
 for (i in 1:2) print(as.si64(sum(f([1, 2, 3, 4](2, 2), b=i)[0:1, ])) != -x);
 while (!x) {}
-print(x);
+print(x +::reference x);
 """
 
 
@@ -107,6 +107,7 @@ def test_what_input_shows(pipe, text, shown):
         (b":var", 1, "did you mean `vars`"),
         (b":load", 1, "the form is `:load FILE"),
         (b":load absent.daph", 1, "cannot read absent.daph"),
+        (b":load all/*.daph", 1, "cannot read all/*.daph"),
         (b":load it's", 1, "cannot read it's"),
         (b":help conv2", 1, "did you mean `conv2d`"),
     ],

@@ -27,10 +27,10 @@ class _Bracket:
 def _open_brackets(tokens: list[str]) -> list[_Bracket]:
     opened: list[_Bracket] = []
     for at, token in enumerate(tokens):
-        before = ["", "", "", "", *tokens[max(0, at - 4) : at]]
+        before = ["", "", "", *tokens[max(0, at - 3) : at]]
         if token in ("(", "[", "{"):
-            has_hint = before[-3:-1] == [":", ":"]
-            opened.append(_Bracket(before[-4 if has_hint else -1] if token == "(" else ""))
+            has_hint = before[-2] == "::"
+            opened.append(_Bracket(before[-3 if has_hint else -1] if token == "(" else ""))
         elif opened and token in (")", "]", "}"):
             opened.pop()
         elif opened and token == ",":

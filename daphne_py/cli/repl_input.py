@@ -14,10 +14,11 @@ from daphne_py.syntax.mistakes import Unfinished
 from daphne_py.syntax.parser import parse
 
 COMMAND = re.compile(r"\s*:(\w*)")
+_FREE_TEXT = re.compile(r"\s*:(?:help|load)\s")  # in which `"` and `/*` open nothing
 _TOKEN = re.compile(
     r"""(?:\#|//)[^\n]*|/\*.*?\*/
     |(?P<unclosed>/\*.*|"(?:[^"\\]|\\.)*+\\?\Z)
-    |(?P<token>"(?:[^"\\]|\\.)*+"|\w+(?:\.\w+)*|!=|\S)""",
+    |(?P<token>"(?:[^"\\]|\\.)*+"|\w+(?:\.\w+)*|!=|::|\S)""",
     re.DOTALL | re.VERBOSE,
 )
 _JOINING_WORDS = ("else", "in", "as")
@@ -119,7 +120,7 @@ class _Pending:
         if self.wants_more or "{" in self.opened:
             return False
         if self.opened:
-            return _is_operand(token)
+            return _is_operand(token) and not is_unfinished(self.text + token)
         if token == "else" or (self.last != ";" and not _may_start_entry(token)):
             return False
         if self.last != ";" and token in _EITHER_WAY and join_in_doubt:
@@ -150,7 +151,7 @@ def entries(lines: Iterable[str]) -> Iterator[Entry]:
 def _whole_lines(lines: Iterable[str]) -> Iterator[_Line]:
     numbered = enumerate(lines, 1)
     for number, line in numbered:
-        parts, opener = [line], scan(line)[1]
+        parts, opener = [line], "" if _FREE_TEXT.match(line) else scan(line)[1]
         while opener and (following := next(numbered, None)):
             parts.append(following[1])
             opener = scan(opener + following[1])[1]
