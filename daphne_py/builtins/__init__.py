@@ -11,6 +11,7 @@ from daphne_py.builtins import (
     lists,
     mathematics,
     neural,
+    plotting,
     preprocessing,
     relational,
     reorganization,
@@ -32,6 +33,7 @@ FAMILIES = (
     relational,
     lists,
     frames,
+    plotting,
     system,
 )
 
