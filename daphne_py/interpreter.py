@@ -65,6 +65,7 @@ class Interpreter(MutableMapping[str, Any]):
         import_paths: ImportPaths | None = None,
         profile: bool = False,
         progress: bool = False,
+        jit: bool = True,
     ) -> None:
         _require_device(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
         if threads is not None and not 1 <= threads <= MAX_THREADS:
@@ -75,7 +76,7 @@ class Interpreter(MutableMapping[str, Any]):
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
         meter = _progress_meter(context) if progress and context.stderr.isatty() else None
-        self._session = Session(Machine(context, CallStack(), self._profiler, meter), threads)
+        self._session = Session(Machine(context, CallStack(), self._profiler, meter, jit), threads)
         self._builtins = ChainMap({}, BUILTINS)
         self._operations = context.operations
         self._import_paths = import_paths or {}

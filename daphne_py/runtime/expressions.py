@@ -39,6 +39,7 @@ class Machine(NamedTuple):
     stack: CallStack
     profiler: Profiler | None
     progress: Progress | None
+    jit: bool  # whether to fuse expressions and compile loops
 
 
 class Expressions:
