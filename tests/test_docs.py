@@ -1,12 +1,15 @@
 """The manual and the example scripts say what the product does."""
 
+import doctest
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import daphne_py as dp
+from command import daphpy
 from daphne_py.builtins import BUILTINS
 from daphne_py.reference_page import reference_page
 from script_cases import run_case
@@ -30,6 +33,20 @@ def blocks(page, language):
 def test_daphne_example(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_case(script)
+
+
+def test_python_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, tried = doctest.testfile(str(ROOT / "docs/python.md"), False, encoding="utf-8")
+    assert (failed, tried > 10) == (0, True)
+
+
+@pytest.mark.parametrize("session", blocks(ROOT / "docs/cli.md", "console"))
+def test_command_example(session):
+    line, _, expected = session.partition("\n")
+    _, script, _, _, *arguments = shlex.split(line.removeprefix("$ "))
+    done = daphpy(*arguments, stdin=script)
+    assert done.stdout + done.stderr == expected
 
 
 def test_the_reference_page_is_current_and_complete():
