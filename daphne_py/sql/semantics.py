@@ -1,0 +1,146 @@
+"""Rewrites the expressions whose meaning in DuckDB is not the one they have in DAPHNE."""
+
+from sqlglot import exp
+
+from daphne_py.diagnostics import DaphneError
+from daphne_py.sql.inference import ARITHMETIC, COMPARISONS, SQL_TYPES, type_of
+from daphne_py.sql.ordering import whole_call
+from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
+
+_CONDITIONS = (exp.Predicate, exp.Connector, exp.Not)
+# Where a value's type shows. Elsewhere a literal may be a position or a function's option.
+_VALUE_USERS = (exp.Alias, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Coalesce, *ARITHMETIC)
+# DuckDB ranks NaN above all numbers. These are the sides on which it then gets the wrong answer.
+_NAN_SIDE: dict[type, str] = {exp.LT: "expression", exp.LTE: "expression"}
+_MOST_COPIED = 10_000  # nodes; copies of copies grow exponentially
+
+
+def rewrite(query: exp.Query) -> None:
+    """Needs the types that `annotate` has noted."""
+    for node in reversed(list(query.walk())):  # operands come before what uses them
+        if isinstance(node, exp.Sum | exp.Avg) and type_of(node.this) is STR:
+            raise DaphneError("type-mismatch", f"`{node.key}` needs numbers, but got strings")
+        if isinstance(node, exp.Max) and _is_float(node.this) and not node.find(exp.Distinct):
+            node.set("this", exp.Nullif(this=node.this, expression=_number("nan", F64)))
+        target = _call_with_window(node) if isinstance(node, exp.Sum) else node
+        parent, key, index = target.parent, target.arg_key, target.index
+        value_type, is_value = type_of(node), _is_value(node)
+        if parent is None or key is None or value_type is None:
+            if parent and key and isinstance(node, exp.Div):
+                parent.set(key, _quotient(node), index)
+            continue
+        new = _rewritten(node, target, value_type, is_value)
+        if is_value and isinstance(node, _CONDITIONS):
+            new = cast(new, value_type)
+        new.meta["type"] = value_type.name
+        parent.set(key, new, index)
+
+
+def cast(node: exp.Expr, value_type: ValueType) -> exp.Expr:
+    return exp.Cast(this=node, to=exp.DataType(this=SQL_TYPES[value_type]))
+
+
+def _number(text: str, value_type: ValueType) -> exp.Expr:
+    """By way of a string, since DuckDB would read `0.1` as a decimal and `1` as 32 bits."""
+    return cast(exp.Literal.string(text), value_type)
+
+
+def _is_float(node: exp.Expr) -> bool:
+    value_type = type_of(node)
+    return value_type is not None and value_type.is_float
+
+
+def _is_value(node: exp.Expr) -> bool:
+    while isinstance(node.parent, exp.Paren | exp.Neg):
+        node = node.parent
+    if isinstance(node.parent, exp.If | exp.Case):
+        return node.arg_key != "this"
+    is_cell = isinstance(node.parent, exp.Tuple) and isinstance(node.parent.parent, exp.Values)
+    return is_cell or isinstance(node.parent, _VALUE_USERS)
+
+
+def _call_with_window(node: exp.Expr) -> exp.Expr:
+    call = whole_call(node)
+    return call.parent if isinstance(call.parent, exp.Window) else call
+
+
+def _rewritten(node: exp.Expr, call: exp.Expr, value_type: ValueType, is_value: bool) -> exp.Expr:
+    if isinstance(node, exp.Literal) and value_type is not STR:
+        if value_type is F64:
+            return _number(node.name, F64)
+        is_lowest = int(node.name) == 2**63 and value_type is SI64  # fits only with its sign
+        return cast(node, value_type) if is_value and not is_lowest else node
+    if isinstance(node, ARITHMETIC):
+        return _arithmetic(node, value_type)
+    if isinstance(node, COMPARISONS):
+        return _comparison(node)
+    if isinstance(node, exp.Between):
+        return _between(node)
+    if isinstance(node, exp.Sum):
+        select = node.parent_select
+        if select and not select.args.get("group") and not isinstance(call, exp.Window):
+            call = exp.Coalesce(this=call, expressions=[exp.Literal.number(0)])  # of no rows
+        return cast(call, value_type)
+    return node
+
+
+def _arithmetic(node: exp.Expr, value_type: ValueType) -> exp.Expr:
+    if value_type is STR and not isinstance(node, exp.Add):
+        raise DaphneError("type-mismatch", "the only arithmetic on strings is `+`")
+    for side in ("this", "expression"):
+        if type_of(operand := node.args[side]) is not value_type:
+            node.set(side, _text(operand) if value_type is STR else cast(operand, value_type))
+    if value_type is STR:
+        return exp.Paren(this=exp.DPipe(this=node.this, expression=node.expression))
+    return _quotient(node) if isinstance(node, exp.Div) else node
+
+
+def _text(number: exp.Expr) -> exp.Expr:
+    """As `+` writes a number in a script."""
+    if _is_float(number):
+        return exp.Anonymous(this="printf", expressions=[exp.Literal.string("%f"), number])
+    return cast(cast(number, SI64) if type_of(number) is BOOL else number, STR)
+
+
+def _quotient(node: exp.Div) -> exp.Expr:
+    """DuckDB's `//` truncates only integers, but it refuses a zero divisor for floats too."""
+    if _is_float(node) or _is_float(node.this) or _is_float(node.expression):
+        return node
+    return exp.IntDiv(this=node.this, expression=node.expression)
+
+
+def _copy(node: exp.Expr) -> exp.Expr:
+    if sum(1 for _ in node.walk()) > _MOST_COPIED:
+        raise DaphneError("sql", "the query's comparisons are nested too deeply")
+    return node.copy()
+
+
+def _comparison(node: exp.Expr) -> exp.Expr:
+    """NaN is unequal to everything, and neither smaller nor larger."""
+    sides = type_of(node.this), type_of(node.expression)
+    if STR in sides and None not in sides and sides[0] is not sides[1]:
+        numbers = next(each for each in sides if each is not STR)
+        message = f"the query compares a string with a {'bool' if numbers is BOOL else 'number'}"
+        hint = "double quotes make a string; a name goes in backticks"
+        raise DaphneError("type-mismatch", message, hint=hint)
+    side = node.args[_NAN_SIDE.get(type(node), "this")]
+    is_constant = not side.find(exp.Column)
+    if not _is_float(side) or is_constant:
+        return node
+    is_nan = exp.IsNan(this=_copy(side))
+    if isinstance(node, exp.NEQ):
+        return exp.Paren(this=exp.Or(this=node, expression=is_nan))
+    return exp.Paren(this=exp.And(this=node, expression=exp.Not(this=is_nan)))
+
+
+def _between(node: exp.Between) -> exp.Expr:
+    """The bounds may come in either order."""
+
+    def within(low: str, high: str) -> exp.Expr:
+        above, below = (
+            _comparison(kind(this=_copy(node.this), expression=_copy(node.args[bound])))
+            for kind, bound in ((exp.GTE, low), (exp.LTE, high))
+        )
+        return exp.And(this=above, expression=below)
+
+    return exp.Paren(this=exp.Or(this=within("low", "high"), expression=within("high", "low")))
