@@ -1,0 +1,106 @@
+"""Compiles the `.cu` kernels on first use, and launches them with arguments of the right types."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+
+DeviceArray: TypeAlias = Any
+# A C struct of 64-bit integers, which CuPy passes by value.
+Struct: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
+
+BLOCK = 256  # as in common.cu
+MOST_BLOCKS = 2**31 - 1
+# The most scratch memory that a convolution takes, unless one pixel or one result needs more.
+WORKSPACE_BYTES = 256 << 20
+# Adding more terms than this one by one would lose the accuracy that f32 results must have.
+LONGEST_SUM = 16384
+
+_FILES = ("common", "naive", "im2col", "pooling", "normalization")
+
+
+@cache
+def source() -> str:
+    folder = files("daphne_kernels.cuda") / "source"
+    texts = {name: (folder / f"{name}.cu").read_text("utf-8") for name in _FILES}
+    return "".join(f'#line 1 "{name}.cu"\n{text}' for name, text in texts.items())
+
+
+def instantiation(name: str, itemsize: int, sizes: tuple[int, ...] = ()) -> str:
+    return f"{name}<{', '.join(['float' if itemsize == 4 else 'double', *map(str, sizes)])}>"
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def struct(*fields: int) -> Struct:
+    layout = np.dtype([("fields", np.int64, (len(fields),))])
+    return np.array(fields, np.int64).view(layout)
+
+
+def tamed(axis: Axis) -> Axis:
+    """The same windows without a step that is never taken, which may be too large to multiply."""
+    stride = min(axis.stride, axis.padded - axis.reach + 1)
+    dilation = axis.dilation if axis.window > 1 else 1
+    return Axis(axis.name, axis.size, axis.window, stride, axis.padding, dilation)
+
+
+def axis_fields(axis: Axis) -> tuple[int, ...]:
+    axis = tamed(axis)
+    return axis.size, axis.window, axis.stride, axis.padding, axis.dilation, axis.out
+
+
+def convolution_struct(geometry: ConvGeometry) -> Struct:
+    groups = geometry.groups
+    counts = groups, geometry.channels // groups, geometry.filters // groups
+    return struct(*counts, *axis_fields(geometry.height), *axis_fields(geometry.width))
+
+
+class Launcher:
+    """The kernels on one CuPy. Python integers reach them as `Index`, and floats as `double`."""
+
+    def __init__(self, cupy: Any) -> None:
+        self.cupy = cupy
+        self._function = cache(self._compile)
+
+    def _compile(self, name: str, itemsize: int, sizes: tuple[int, ...]) -> Any:
+        # A module for each instantiation, so that a script waits only for those it uses.
+        expression = instantiation(name, itemsize, sizes)
+        module = self.cupy.RawModule(
+            code=source(), options=("--std=c++17",), name_expressions=(expression,)
+        )
+        return module.get_function(expression)
+
+    def dense(self, *arrays: DeviceArray | None) -> list[DeviceArray]:
+        """Kernels know nothing of strides."""
+        return [None if each is None else self.cupy.ascontiguousarray(each) for each in arrays]
+
+    def blocks(
+        self,
+        name: str,
+        dtype: np.dtype[Any],
+        count: int,
+        *arguments: object,
+        threads: int = BLOCK,
+        sizes: tuple[int, ...] = (),
+    ) -> None:
+        """Run `count` blocks of `name<dtype, sizes...>`."""
+        for first in range(0, count, MOST_BLOCKS):
+            function = self._function(name, dtype.itemsize, sizes)
+            function((min(count - first, MOST_BLOCKS),), (threads,), (first, *arguments))
+
+    def threads(self, name: str, dtype: np.dtype[Any], count: int, *arguments: object) -> None:
+        """Run `count` threads of a kernel, which takes that count before the arguments."""
+        self.blocks(name, dtype, ceil_div(count, BLOCK), count, *arguments)
+
+    def filled(
+        self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], *arguments: object
+    ) -> DeviceArray:
+        """A new array, from a kernel that has one thread for each of its cells."""
+        result = self.cupy.empty(shape, dtype)
+        self.threads(name, dtype, result.size, result, *arguments)
+        return result

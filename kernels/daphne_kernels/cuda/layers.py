@@ -1,0 +1,140 @@
+"""Pooling, batch normalization and softmax, with their gradients."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daphne_kernels.cuda.launch import (
+    BLOCK,
+    DeviceArray,
+    Launcher,
+    Struct,
+    axis_fields,
+    ceil_div,
+    struct,
+)
+from daphne_kernels.geometry import Axis
+
+# Enough blocks to fill a large GPU, and few enough shares of a sum for one thread to add.
+_SUMMING_BLOCKS, _MOST_PARTS = 2048, 256
+
+
+def _axes(height: Axis, width: Axis) -> tuple[Struct, Struct]:
+    return struct(*axis_fields(height)), struct(*axis_fields(width))
+
+
+def pool(
+    kernel: str, gpu: Launcher, images: DeviceArray, channels: int, height: Axis, width: Axis
+) -> DeviceArray:
+    shape = images.shape[0], channels * height.out * width.out
+    return gpu.filled(kernel, images.dtype, shape, *gpu.dense(images), *_axes(height, width))
+
+
+def max_pool2d_backward(
+    gpu: Launcher,
+    images: DeviceArray,
+    gradient: DeviceArray,
+    channels: int,
+    height: Axis,
+    width: Axis,
+) -> DeviceArray:
+    images, gradient = gpu.dense(images, gradient)
+    winners, axes = gpu.cupy.empty(gradient.shape, np.int64), _axes(height, width)
+    gpu.threads("max_pool_winners", images.dtype, winners.size, winners, images, *axes)
+    return gpu.filled("max_pool_backward", images.dtype, images.shape, gradient, winners, *axes)
+
+
+def avg_pool2d_backward(
+    gpu: Launcher, gradient: DeviceArray, channels: int, height: Axis, width: Axis
+) -> DeviceArray:
+    shape = gradient.shape[0], channels * height.size * width.size
+    arguments = *gpu.dense(gradient), *_axes(height, width)
+    return gpu.filled("avg_pool_backward", gradient.dtype, shape, *arguments)
+
+
+class _Batch(NamedTuple):
+    images: int
+    channels: int
+    area: int
+    parts: int
+
+    @classmethod
+    def of(cls, images: DeviceArray, channels: int) -> "_Batch":
+        count, area = images.shape[0], images.shape[1] // channels
+        useful = ceil_div(count * area, 4 * BLOCK)
+        parts = min(useful, ceil_div(_SUMMING_BLOCKS, channels), _MOST_PARTS)
+        return cls(count, channels, area, max(1, parts))
+
+    def shares(self, gpu: Launcher) -> DeviceArray:
+        return gpu.cupy.empty(self.channels * self.parts, np.float64)
+
+
+def batch_norm2d(
+    gpu: Launcher,
+    images: DeviceArray,
+    gamma: DeviceArray,
+    beta: DeviceArray,
+    mean: DeviceArray,
+    variance: DeviceArray,
+    eps: float,
+) -> DeviceArray:
+    images, gamma, beta, mean, variance = gpu.dense(images, gamma, beta, mean, variance)
+    scale = gpu.filled("running_scale", images.dtype, gamma.shape, gamma, variance, float(eps))
+    batch = struct(*_Batch.of(images, gamma.size))
+    return gpu.filled("normalize", images.dtype, images.shape, images, mean, scale, beta, batch)
+
+
+def batch_norm2d_train(
+    gpu: Launcher,
+    images: DeviceArray,
+    gamma: DeviceArray,
+    beta: DeviceArray,
+    old_mean: DeviceArray,
+    old_variance: DeviceArray,
+    eps: float,
+    momentum: float,
+) -> tuple[DeviceArray, ...]:
+    images, gamma, beta = gpu.dense(images, gamma, beta)
+    old_mean, old_variance = gpu.dense(old_mean, old_variance)
+    dtype, column, sizes = images.dtype, (gamma.size, 1), _Batch.of(images, gamma.size)
+    batch, shares, eps, momentum = struct(*sizes), sizes.shares(gpu), float(eps), float(momentum)
+    new_mean, new_variance, inverse_deviation = (gpu.cupy.empty(column, dtype) for _ in range(3))
+
+    gpu.blocks("moment_shares", dtype, shares.size, shares, images, None, batch)
+    mean = gpu.filled("batch_mean", dtype, column, new_mean, old_mean, shares, momentum, batch)
+    gpu.blocks("moment_shares", dtype, shares.size, shares, images, mean, batch)
+    arguments = inverse_deviation, new_variance, old_variance, gamma, shares, eps, momentum, batch
+    scale = gpu.filled("batch_variance", dtype, column, *arguments)
+    output = gpu.filled("normalize", dtype, images.shape, images, mean, scale, beta, batch)
+    return output, new_mean, new_variance, mean, inverse_deviation
+
+
+def batch_norm2d_backward(
+    gpu: Launcher,
+    images: DeviceArray,
+    gradient: DeviceArray,
+    mean: DeviceArray,
+    inverse_deviation: DeviceArray,
+    gamma: DeviceArray,
+) -> tuple[DeviceArray, ...]:
+    *operands, gamma = gpu.dense(images, gradient, mean, inverse_deviation, gamma)
+    dtype, column, sizes = images.dtype, (gamma.size, 1), _Batch.of(images, gamma.size)
+    batch, shares = struct(*sizes), [sizes.shares(gpu), sizes.shares(gpu)]
+    gpu.blocks("gradient_shares", dtype, shares[0].size, *shares, *operands, batch)
+    averages = [gpu.cupy.empty(column, dtype) for _ in shares]
+    of_gamma, of_beta = (
+        gpu.filled("channel_totals", dtype, column, *pair, batch)
+        for pair in zip(averages, shares, strict=True)
+    )
+    arguments = *operands, gamma, *averages, batch
+    return gpu.filled("normalize_backward", dtype, images.shape, *arguments), of_gamma, of_beta
+
+
+def softmax(gpu: Launcher, scores: DeviceArray) -> DeviceArray:
+    if not scores.size:
+        return scores
+    rows, columns = scores.shape
+    lanes = min(BLOCK, 1 << (columns // 8).bit_length())  # four to eight cells for each thread
+    result = gpu.cupy.empty(scores.shape, scores.dtype)
+    gpu.threads("softmax", scores.dtype, rows * lanes, result, *gpu.dense(scores), columns, lanes)
+    return result

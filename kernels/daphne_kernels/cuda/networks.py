@@ -1,0 +1,48 @@
+"""The network operations that have CUDA kernels of our own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from daphne_kernels.cuda import im2col, layers, naive
+from daphne_kernels.cuda.launch import Launcher
+from daphne_kernels.reference import convolution, gradients
+from daphne_kernels.reference import layers as reference
+from daphne_kernels.registry import Operation
+
+_LAYERS: dict[Operation, Callable[..., Any]] = {
+    reference.max_pool2d: partial(layers.pool, "max_pool"),
+    reference.avg_pool2d: partial(layers.pool, "avg_pool"),
+    reference.batch_norm2d: layers.batch_norm2d,
+    reference.softmax: layers.softmax,
+    gradients.max_pool2d_backward: layers.max_pool2d_backward,
+    gradients.avg_pool2d_backward: layers.avg_pool2d_backward,
+    gradients.batch_norm2d_train: layers.batch_norm2d_train,
+    gradients.batch_norm2d_backward: layers.batch_norm2d_backward,
+}
+
+
+def operations(cupy: Any) -> dict[Operation, Operation]:
+    """For each reference operation, one that takes the same operands as device arrays.
+
+    Every result has the operands' float type. Nothing is compiled until a kernel runs.
+    """
+    gpu = Launcher(cupy)
+
+    def convolving(original: Operation, *runs: Callable[..., Any]) -> tuple[Operation, Operation]:
+        by_definition, unrolled = (partial(run, gpu) for run in runs)
+        operation = Operation(original.name, by_definition, "naive")
+        operation.kernel("im2col")(unrolled)
+        return original, operation
+
+    found = [
+        convolving(convolution.conv2d, naive.forward, im2col.forward),
+        convolving(convolution.conv2d_backward_data, naive.backward_data, im2col.backward_data),
+        convolving(
+            convolution.conv2d_backward_filter, naive.backward_filter, im2col.backward_filter
+        ),
+    ]
+    return dict(found) | {
+        original: Operation(original.name, partial(run, gpu), "cuda")
+        for original, run in _LAYERS.items()
+    }
