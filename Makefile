@@ -27,6 +27,38 @@ bench: $(VENV)/.installed-bench
 docs: $(VENV)/.installed
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md
 
+# The network examples. `make resnet18 ARGS="image=dog.jpg"` replaces a default argument.
+.PHONY: lenet lenet-predict resnet18 conv-algorithms conv-backward-sparse
+GIVEN = $(foreach pair,$(ARGS),$(firstword $(subst =, ,$(pair)))=%)
+defaults = $(filter-out $(GIVEN),$(1))
+example = $(BIN)/daphpy run scripts/$(1).daph $(call defaults,$(2)) $(ARGS)
+# The files that the defaults still in use name.
+fetched = $(filter data/%,$(subst =, ,$(call defaults,$(1))))
+LENET := digits=data/mnist.csv model=data/lenet.safetensors
+RESNET := weights=data/resnet18.safetensors image=data/cat.png classes=data/imagenet.csv
+
+lenet: $(VENV)/.installed-examples data/mnist.csv
+	$(call example,lenet-train,$(LENET) epochs=8 plot=data/lenet-loss.png)
+
+lenet-predict: $(VENV)/.installed $(call fetched,$(LENET))
+	$(call example,lenet-predict,$(LENET))
+
+data/lenet.safetensors:
+	$(MAKE) lenet ARGS=
+
+resnet18: $(VENV)/.installed $(call fetched,$(RESNET))
+	$(call example,resnet18-classify,$(RESNET))
+
+conv-algorithms: $(VENV)/.installed
+	$(call example,conv-algorithms)
+
+conv-backward-sparse: $(VENV)/.installed
+	$(call example,conv-backward-sparse,sparsity=50 n=3 mb=32 ic=512 ih=28 iw=28 oc=512 \
+		strh=1 strw=1 kh=3 kw=3)
+
+data/%: | $(VENV)/.installed-examples
+	$(BIN)/python scripts/fetch_examples.py $@
+
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .

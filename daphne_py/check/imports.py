@@ -4,11 +4,13 @@ import os
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
-from daphne_py.diagnostics import DaphneError
+from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.syntax import nodes
 
 # DAPHNE's `daphnedsl_import_paths`: "default_dirs" are searched, and other keys name libraries.
 ImportPaths = Mapping[str, Sequence[str | os.PathLike[str]]]
+
+STDLIB = Path(__file__).parents[1] / "stdlib"
 
 
 def imported_files(
@@ -44,7 +46,16 @@ def _find(
     found = list({place.resolve(): place for place in places if place.is_file()}.values())
     if len(found) > 1:
         raise DaphneError("import", f"{written} is ambiguous: it is both {found[0]} and {found[1]}")
-    if not found:
-        hint = "looked for " + ", ".join(dict.fromkeys(map(str, places)))
-        raise DaphneError("import", f"cannot find {written}", hint=hint)
-    return found[0]
+    if found:
+        return found[0]
+    # The shipped files come last, so that a new one never changes what a script means.
+    if ".." not in written.parts and (STDLIB / written).is_file():
+        return STDLIB / written
+    hint = _shipped_hint(written) or "looked for " + ", ".join(dict.fromkeys(map(str, places)))
+    raise DaphneError("import", f"cannot find {written}", hint=hint)
+
+
+def _shipped_hint(written: Path) -> str | None:
+    shipped = [file.relative_to(STDLIB) for file in STDLIB.rglob("*.daph")]
+    near = [file.as_posix() for file in shipped if file.parts[:1] == written.parts[:1]]
+    return spelling_hint(written.as_posix(), near)
