@@ -5,6 +5,7 @@ Importing a family declares its builtins.
 
 from daphne_py.builtins import (
     aggregation,
+    files,
     frames,
     generation,
     linear_algebra,
@@ -17,6 +18,8 @@ from daphne_py.builtins import (
     reorganization,
     shape,
     system,
+    training,
+    weights,
 )
 from daphne_py.builtins.declaration import BUILTINS
 
@@ -29,10 +32,13 @@ FAMILIES = (
     reorganization,
     linear_algebra,
     neural,
+    training,
+    weights,
     preprocessing,
     relational,
     lists,
     frames,
+    files,
     plotting,
     system,
 )

@@ -1,0 +1,52 @@
+"""Files
+
+The extension names the format: `.csv`, `.tsv`, `.csv.gz`, `.tsv.gz`, `.parquet`, `.mtx`, `.npy` or
+`.dbdf`. [Data](data.md) describes them and the options.
+"""
+
+from collections.abc import Callable
+
+from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.site import Site
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix
+
+
+def _warner(site: Site, filename: str) -> Callable[[str, str], None]:
+    return lambda message, hint: site.warn("file-format", f"{filename}: {message}", hint)
+
+
+@builtin("readMatrix", pure=False)
+def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matrix:
+    """The matrix in a file. Its `.meta` file, if there is one, gives the shape and value type."""
+    from daphne_py.formats import files
+
+    return files.read_matrix(filename, options, _warner(site, filename))
+
+
+@builtin("readFrame", pure=False)
+def read_frame(site: Site, filename: str, options: Frame | None = None) -> Frame:
+    """The frame in a file. Labels come from its `.meta` file, or else from its header."""
+    from daphne_py.formats import files
+
+    return files.read_frame(filename, options, _warner(site, filename))
+
+
+@builtin("write", pure=False)
+def write(site: Site, arg: Matrix | Frame, filename: str) -> None:
+    """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
+    from daphne_py.formats import files
+
+    files.write(arg, filename)
+
+
+@builtin("writeMatrix", pure=False)
+def write_matrix(site: Site, arg: Matrix | Frame, filename: str) -> None:
+    """Another name for `write`."""
+    write(site, arg, filename)
+
+
+@builtin("writeFrame", pure=False)
+def write_frame(site: Site, arg: Matrix | Frame, filename: str) -> None:
+    """Another name for `write`."""
+    write(site, arg, filename)

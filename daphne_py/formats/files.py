@@ -1,0 +1,86 @@
+"""Reads and writes a matrix or frame in the format that its file's extension names."""
+
+import functools
+import importlib
+import stat
+from pathlib import Path
+from typing import Any
+
+from daphne_py.diagnostics import DaphneError, spelling_hint
+from daphne_py.formats import atomic, meta, tables
+from daphne_py.formats.options import Options, parse
+from daphne_py.formats.problems import Warn, naming
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix
+
+_TEXT = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+# Modules with `read(path, meta)` and `write(table, file)`, imported on first use.
+_OTHERS = {".dbdf": "dbdf", ".mtx": "matrix_market", ".npy": "npy", ".parquet": "parquet"}
+
+
+def read_matrix(filename: str, options: Frame | None, warn: Warn) -> Matrix:
+    with naming("read", filename):
+        return tables.as_matrix(*_read(filename, parse(options), warn, as_matrix=True))
+
+
+def read_frame(filename: str, options: Frame | None, warn: Warn) -> Frame:
+    with naming("read", filename):
+        return tables.as_frame(*_read(filename, parse(options), warn, as_matrix=False))
+
+
+def _read(
+    filename: str, options: Options, warn: Warn, as_matrix: bool
+) -> tuple[Matrix | Frame, meta.Meta | None]:
+    """The file's content, and what is still to be applied to it."""
+    extension, path = _extension(filename), Path(filename)
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise DaphneError("file", "it is not a regular file")
+    version = atomic.version(path)
+    described = meta.read(path)
+    if extension in _TEXT:
+        from daphne_py.formats import csv_reader
+
+        table = csv_reader.read(path, _TEXT[extension], described, options, warn, as_matrix)
+        described = None
+    elif options != Options():
+        raise DaphneError("bad-argument", f"options are for CSV files, and {extension} takes none")
+    else:
+        table = _module(extension).read(path, described)
+        if described:
+            described.require_shape(table.shape)
+    if atomic.version(path) != version:
+        raise DaphneError("file", "it changed while it was being read")
+    return table, described
+
+
+def write(table: Matrix | Frame, filename: str) -> None:
+    with naming("write", filename):
+        extension, path = _extension(filename), Path(filename)
+        if extension in _TEXT:
+            from daphne_py.formats import csv_writer
+
+            compress = extension.endswith(".gz")
+            put = functools.partial(csv_writer.write, delimiter=_TEXT[extension], compress=compress)
+        else:
+            put = _module(extension).write
+        # DAPHNE needs a .meta file for all that it reads. A .npy file describes itself.
+        alone = extension == ".npy" and not (path.exists() and atomic.find_sidecar(path, ".meta"))
+        with atomic.replacing(path, None if alone else (meta.SUFFIX, meta.encode(table))) as file:
+            put(table, file)
+
+
+def _module(extension: str) -> Any:
+    return importlib.import_module(f"daphne_py.formats.{_OTHERS[extension]}")
+
+
+def _extension(filename: str) -> str:
+    if "\0" in filename:
+        raise DaphneError("file", "a file's name cannot hold a zero byte")
+    known = [*_TEXT, *_OTHERS]
+    for extension in known:
+        if filename.lower().endswith(extension):
+            return extension
+    suffix = Path(filename).suffix
+    problem = f"the file extension `{suffix}` is not supported" if suffix else "it has no extension"
+    hint = spelling_hint(suffix, known) or f"the formats are {', '.join(known)}"
+    raise DaphneError("file-format", problem, hint=hint)

@@ -1,0 +1,82 @@
+"""The options of `readMatrix` and `readFrame`, which settle what a CSV file leaves open."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from daphne_py.diagnostics import DaphneError, spelling_hint
+from daphne_py.formats.meta import TYPES
+from daphne_py.formats.problems import option, quoted
+from daphne_py.values.frame import Frame
+from daphne_py.values.types import ValueType
+
+
+class Options(NamedTuple):
+    """None leaves the choice to the reader."""
+
+    delimiter: str | None = None
+    has_header: bool | None = None
+    skip_rows: int | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    missing: str | None = None
+    keep_empty_rows: bool | None = None
+    value_types: tuple[ValueType | None, ...] | None = None  # one for all columns, or one each
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text == "\\t" else text
+    if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
+        raise ValueError(text)
+    return text
+
+
+def _count(text: str) -> int:
+    if not 0 <= int(text) < 2**63:
+        raise ValueError(text)
+    return int(text)
+
+
+def _types(text: str) -> tuple[ValueType | None, ...]:
+    return tuple(TYPES[name.strip()] if name.strip() else None for name in text.split(","))
+
+
+def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
+    return lambda text: choices[text.lower()]
+
+
+_TRUTH = _one_of({"true": True, "1": True, "false": False, "0": False})
+# In the order of `Options`: how to read each, and what it may be.
+_KNOWN: dict[str, tuple[Callable[[str], Any], str]] = {
+    "delimiter": (_delimiter, "one ASCII character other than a quote or a line end"),
+    "hasHeader": (_TRUTH, '"true" or "false"'),
+    "skipRows": (_count, "a whole number that is not negative"),
+    "decimal": (_one_of({mark: mark for mark in ".,"}), '"." or ","'),
+    "thousands": (_one_of({mark: mark for mark in ",.' \xa0\u202f"}), '",", ".", "\'" or a space'),
+    "missing": (str, "a string"),
+    "keepEmptyRows": (_TRUTH, '"true" or "false"'),
+    "valueType": (_types, f'one of {", ".join(TYPES)}, or a list such as "str,,f64"'),
+}
+
+
+def parse(frame: Frame | None) -> Options:
+    if frame is None:
+        return Options()
+    if frame.cols and frame.rows != 1:
+        message = f"the options must be a frame of one row, not {frame.rows}"
+        raise DaphneError("bad-argument", message, hint=f"write {option('delimiter', ';')}")
+    given = dict.fromkeys(_KNOWN)
+    for name, column in zip(frame.labels, frame.columns, strict=True):
+        if name not in _KNOWN:
+            hint = spelling_hint(name, _KNOWN) or f"the options are {', '.join(_KNOWN)}"
+            raise DaphneError("bad-argument", f"there is no option {quoted(name)}", hint=hint)
+        read, allowed = _KNOWN[name]
+        text = str(column.cells.item())
+        try:
+            given[name] = read(text)
+        except (KeyError, ValueError):
+            message = f"the option `{name}` must be {allowed}, not {quoted(text)}"
+            raise DaphneError("bad-argument", message) from None
+    options = Options(*given.values())
+    if options.decimal and options.decimal == options.thousands:
+        raise DaphneError("bad-argument", "the options `decimal` and `thousands` must differ")
+    return options

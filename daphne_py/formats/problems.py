@@ -1,0 +1,50 @@
+"""Errors about files. A reader says what is wrong, and `naming` adds which file it is."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from daphne_kernels.errors import KernelError
+from daphne_py.diagnostics import DaphneError
+
+# Takes a message and a hint.
+Warn: TypeAlias = Callable[[str, str], None]
+
+
+def malformed(problem: str, hint: str | None = None) -> DaphneError:
+    return DaphneError("file-format", problem, hint=hint)
+
+
+def unfit(problem: str, hint: str | None = None) -> DaphneError:
+    """The format cannot hold the value."""
+    return DaphneError("unsupported-value", problem, hint=hint)
+
+
+def option(name: str, value: str) -> str:
+    """An option as a script writes it."""
+    return f'{{"{name}": ["{value}"]}}'
+
+
+def quoted(text: str) -> str:
+    shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:40])
+    return f"`{shown}{'...' * (len(text) > 40)}`"
+
+
+@contextlib.contextmanager
+def naming(verb: str, filename: str) -> Iterator[None]:
+    """Whatever goes wrong inside becomes one error that starts "cannot read data.csv"."""
+    start = f"cannot {verb} {filename or 'a file without a name'}"
+    try:
+        yield
+    except DaphneError as error:
+        raise DaphneError(error.code, f"{start}: {error.message}", hint=error.hint) from None
+    except KernelError as error:
+        raise DaphneError(error.code, f"{start}: {error}") from None
+    except UnicodeDecodeError:
+        hint = "save it with the UTF-8 encoding"
+        raise DaphneError("encoding", f"{start}: it is not UTF-8 text", hint=hint) from None
+    except UnicodeEncodeError:
+        raise DaphneError("encoding", f"{start}: a string has no UTF-8 form") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise DaphneError("file", f"{start}: {getattr(error, 'strerror', '') or error}") from None

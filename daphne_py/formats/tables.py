@@ -1,0 +1,103 @@
+"""What a file held, as the matrix or frame that was asked for. No value changes unnoticed."""
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
+from daphne_py.formats.meta import Meta, disagreement
+from daphne_py.formats.problems import malformed, quoted, unfit
+from daphne_py.values.frame import Frame, default_labels
+from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.types import BY_DTYPE, F32, F64, SI64, STR, UI64, ValueType, promote
+
+# Each column is an object, so a few bytes of a file could otherwise ask for billions.
+MOST_COLUMNS = 2**20
+
+
+def require_columns(count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise DaphneError("too-large", f"{count} columns are more than a frame's {MOST_COLUMNS}")
+
+
+def zeros(shape: Shape, value_type: ValueType) -> Matrix:
+    require_room(shape, value_type)
+    return Matrix(np.zeros(shape, value_type.dtype), value_type)
+
+
+def as_frame(table: Matrix | Frame, meta: Meta | None = None) -> Frame:
+    require_columns(table.cols)
+    if isinstance(table, Matrix):
+        by_column = np.asfortranarray(table.cells)
+        columns = (Matrix(by_column[:, at : at + 1], table.type) for at in range(table.cols))
+        table = Frame(default_labels(table.cols), columns, table.rows)
+    if meta is None:
+        return table
+    typed = (converted(each, meta.type_of(at), at) for at, each in enumerate(table.columns))
+    return Frame(meta.labels or table.labels, typed, table.rows)
+
+
+def as_matrix(table: Matrix | Frame, meta: Meta | None = None) -> Matrix:
+    if isinstance(table, Matrix) and not (meta and meta.labels):
+        return converted(table, meta.types[0]) if meta and meta.types else table
+    frame = as_frame(table, meta)
+    if not frame.cols:
+        return zeros(frame.shape, meta.types[0] if meta and meta.types else F64)
+    matrix = zeros(frame.shape, _common_type(frame))
+    for at, column in enumerate(frame.columns):
+        matrix.cells[:, at : at + 1] = converted(column, matrix.type, at, may_round=False).cells
+    return matrix
+
+
+def _common_type(frame: Frame) -> ValueType:
+    types = [column.type for column in frame.columns]
+    if len(set(types)) == 1:
+        return types[0]
+    if STR in types:
+        at = types.index(STR)
+        problem = f"column {at + 1} ({quoted(frame.labels[at])}) holds strings and others numbers"
+        raise malformed(problem, "use readFrame")
+    highest = promote(*types)
+    return F64 if highest is F32 else highest if highest in (F64, UI64) else SI64
+
+
+def converted(
+    matrix: Matrix, value_type: ValueType, first_column: int = 0, may_round: bool = True
+) -> Matrix:
+    """In another type. Only a float type may round, and nothing may wrap or overflow."""
+    if matrix.type is value_type:
+        return matrix
+    if STR in (matrix.type, value_type):
+        raise disagreement(value_type.name, f"in column {first_column + 1} is {matrix.type}")
+    require_room(matrix.shape, value_type)
+    old = matrix.cells
+    with np.errstate(all="ignore"):
+        new = old.astype(value_type.dtype)
+        if value_type.is_float and (may_round or matrix.type.is_float):
+            changed = np.isinf(new) & ~np.isinf(old)
+        else:
+            changed = (new.astype(old.dtype) != old) | ((new < 0) != (old < 0))
+            # A cast that saturates takes the largest integer to the next power of two and back.
+            floats, whole = (new, old) if value_type.is_float else (old, new)
+            if floats.dtype.kind == "f" and whole.dtype.kind in "iu":
+                changed |= floats >= float(np.iinfo(whole.dtype).max + 1)
+    if changed.any():
+        row, column = np.argwhere(changed)[0]
+        place = f"row {row + 1}, column {first_column + column + 1}"
+        raise malformed(f"{place}: {value_type} cannot hold {old[row, column]} exactly")
+    return Matrix(new, value_type)
+
+
+def of_cells(cells: Array) -> Matrix:
+    return Matrix(cells, BY_DTYPE[cells.dtype])
+
+
+def require_matrix(table: Matrix | Frame, extension: str) -> Matrix:
+    if isinstance(table, Frame):
+        hint = "write it as .parquet or .csv, or cast it with as.matrix"
+        raise unfit(f"a {extension} file cannot hold a frame's labels and types", hint)
+    return table
+
+
+def require_numbers(matrix: Matrix, extension: str) -> None:
+    if matrix.type is STR:
+        raise unfit(f"a {extension} file cannot hold strings", "write them as .parquet or .csv")
