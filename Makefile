@@ -3,13 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel-check bench docs
+.PHONY: run test lint wheel-check gpu-check bench docs
 
 run: $(VENV)/.installed
 	$(BIN)/daphpy run scripts/dnn-conv2d.daph
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n auto
+
+# PyTorch gets an environment of its own, so that `make test` always runs without it.
+.PHONY: test-torch
+test-torch:
+	$(MAKE) VENV=$(VENV)-torch $(VENV)-torch/.installed-test-torch
+	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch'
+	$(VENV)-torch/bin/pytest -q tests/neural/test_against_torch.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
@@ -20,6 +27,10 @@ lint: $(VENV)/.installed-lint
 wheel-check: $(VENV)/.installed
 	scripts/wheel-check $(BIN)/python
 
+# Needs a GPU, and a $(PYTHON) that has what docs/gpu.md lists. `SCRIPT=...` replaces the main job.
+gpu-check:
+	$(PYTHON) scripts/gpu-check $(SCRIPT)
+
 # `make bench ONLY="conv startup"` runs some of the benchmarks.
 bench: $(VENV)/.installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=scripts $(BIN)/python -m benchmarks $(ONLY)
@@ -28,7 +39,7 @@ docs: $(VENV)/.installed
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md
 
 # The network examples. `make resnet18 ARGS="image=dog.jpg"` replaces a default argument.
-.PHONY: lenet lenet-predict resnet18 conv-algorithms conv-backward-sparse
+.PHONY: lenet lenet-predict resnet18 check-examples conv-algorithms conv-backward-sparse
 GIVEN = $(foreach pair,$(ARGS),$(firstword $(subst =, ,$(pair)))=%)
 defaults = $(filter-out $(GIVEN),$(1))
 example = $(BIN)/daphpy run scripts/$(1).daph $(call defaults,$(2)) $(ARGS)
@@ -38,7 +49,7 @@ LENET := digits=data/mnist.csv model=data/lenet.safetensors
 RESNET := weights=data/resnet18.safetensors image=data/cat.png classes=data/imagenet.csv
 
 lenet: $(VENV)/.installed-examples data/mnist.csv
-	$(call example,lenet-train,$(LENET) epochs=8 plot=data/lenet-loss.png)
+	$(call example,lenet-train,$(LENET) epochs=6 plot=data/lenet-loss.png)
 
 lenet-predict: $(VENV)/.installed $(call fetched,$(LENET))
 	$(call example,lenet-predict,$(LENET))
@@ -48,6 +59,11 @@ data/lenet.safetensors:
 
 resnet18: $(VENV)/.installed $(call fetched,$(RESNET))
 	$(call example,resnet18-classify,$(RESNET))
+
+# On the real data: at least 96% of the unseen digits, and a cat for the photograph of one.
+check-examples: lenet
+	$(MAKE) -s lenet-predict | grep -E '^(9[6-9][0-9]|1000) of 1000 '
+	$(MAKE) -s resnet18 | grep -E '^Egyptian cat .*: [5-9][0-9]'
 
 conv-algorithms: $(VENV)/.installed
 	$(call example,conv-algorithms)
