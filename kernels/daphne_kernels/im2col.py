@@ -1,12 +1,15 @@
 """Convolution as matrix products: the windows of a tile of outputs, unrolled, times the filters."""
 
+from collections.abc import Iterator
 from itertools import product
+from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from daphne_kernels import buffers
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.reference.convolution import conv2d
+from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 
 # A tile's windows and sums take this much, or the size of one output cell's if that is more.
@@ -14,19 +17,20 @@ SCRATCH_BYTES = 4 << 20
 # BLAS may add a product's terms one by one, which loses accuracy on longer sums.
 _LONGEST_SUM = 8192
 
+Cells: TypeAlias = tuple[int | slice, ...]
+
 
 @conv2d.kernel("im2col")
 def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
     height, width, groups = geometry.height, geometry.width, geometry.groups
+    result = buffers.empty((len(images), geometry.output_cells), images.dtype)
+    if not len(images):
+        return result
     weights = np.ascontiguousarray(filters).reshape(groups, -1, geometry.filter_cells)
-    result = np.empty((len(images), geometry.output_cells), images.dtype)
-    cell_bytes = (groups * geometry.filter_cells + 2 * geometry.filters) * images.itemsize
-    cells = max(1, SCRATCH_BYTES // cell_bytes)
-    bands, strips = _split(height.out, max(1, cells // width.out)), _split(width.out, cells)
     for image, row in zip(images, result, strict=True):
         planes = image.reshape(geometry.channels, height.size, width.size)
         outputs = row.reshape(geometry.filters, height.out, width.out)
-        for band, strip in product(bands, strips):
+        for band, strip in _tiles(geometry, images.itemsize):
             windows = _windows(planes, height, band, width, strip)
             sums = _multiply(weights, windows.reshape(groups, geometry.filter_cells, -1))
             if bias is not None:
@@ -34,6 +38,41 @@ def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGe
             tile = outputs[:, band.start : band.stop, strip.start : strip.stop]
             tile[...] = sums.reshape(tile.shape)
     return result
+
+
+@conv2d_backward_data.kernel("im2col")
+def backward_data(
+    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array:
+    """The other way round: a product gives the windows, which are added back into the image."""
+    height, width, groups = geometry.height, geometry.width, geometry.groups
+    result = buffers.empty((len(gradient), geometry.input_cells), gradient.dtype)
+    if not len(gradient):
+        return result
+    weights = np.ascontiguousarray(filters).reshape(groups, -1, geometry.filter_cells)
+    for incoming, row in zip(gradient, result, strict=True):
+        planes = row.reshape(geometry.channels, height.size, width.size)
+        planes[...] = 0 if bias is None else bias.reshape(-1, 1, 1)
+        outputs = incoming.reshape(geometry.filters, height.out, width.out)
+        for band, strip in _tiles(geometry, gradient.itemsize):
+            tile = np.ascontiguousarray(
+                outputs[:, band.start : band.stop, strip.start : strip.stop]
+            )
+            sums = _multiply(weights.swapaxes(1, 2), tile.reshape(groups, -1, tile[0].size))
+            windows = sums.reshape(-1, height.window, width.window, len(band), len(strip))
+            for in_windows, in_planes in _taps(height, band, width, strip):
+                planes[in_planes] += windows[in_windows]
+    return result
+
+
+def _tiles(geometry: ConvGeometry, itemsize: int) -> Iterator[tuple[range, range]]:
+    cell_bytes = (geometry.groups * geometry.filter_cells + 2 * geometry.filters) * itemsize
+    cells, rows, columns = (
+        max(1, SCRATCH_BYTES // cell_bytes),
+        geometry.height.out,
+        geometry.width.out,
+    )
+    return product(_split(rows, max(1, cells // columns)), _split(columns, cells))
 
 
 def _split(count: int, most: int) -> list[range]:
@@ -64,12 +103,18 @@ def _windows(planes: Array, height: Axis, band: range, width: Axis, strip: range
         return np.ascontiguousarray(as_strided(padded, shape, strides))
     # The taps lie too far apart to pad everything between them.
     windows = np.zeros(shape, planes.dtype)
+    for in_windows, in_planes in _taps(height, band, width, strip):
+        windows[in_windows] = planes[in_planes]
+    return windows
+
+
+def _taps(height: Axis, band: range, width: Axis, strip: range) -> Iterator[tuple[Cells, Cells]]:
+    """For each tap, the cells of a tile's windows that are in the image, and where they are."""
     along_width = [_clip(_seen(width, strip, s), width) for s in range(width.window)]
     for r in range(height.window):
         to_rows, from_rows = _clip(_seen(height, band, r), height)
         for s, (to_cols, from_cols) in enumerate(along_width):
-            windows[:, r, s, to_rows, to_cols] = planes[:, from_rows, from_cols]
-    return windows
+            yield np.s_[:, r, s, to_rows, to_cols], np.s_[:, from_rows, from_cols]
 
 
 def _seen(axis: Axis, outputs: range, tap: int) -> range:

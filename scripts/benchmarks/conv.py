@@ -15,7 +15,7 @@ from benchmarks import fma_limit, timing
 from benchmarks.workloads import VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
-from daphne_kernels.simd import compiler, conv_generator, conv_plan, units
+from daphne_kernels.simd import compiler, conv_plan, conv_problem, units
 
 _TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
 _HEADER = (
@@ -95,8 +95,10 @@ def _compile_seconds(workload: Workload, itemsize: int) -> float:
     assert unit is not None
 
     def build() -> None:
-        plan = conv_plan.choose(workload.geometry, unit, itemsize, True, workload.images)
-        compiler.object_code(conv_generator.generate(plan), unit)
+        plan = conv_plan.choose(
+            conv_problem.Problem.of(workload.geometry, False), unit, itemsize, True, workload.images
+        )
+        compiler.object_code(plan.source(), unit)
 
     return timing.medians({"compile": build}, rounds=3, pause=0, turn=0)["compile"]
 

@@ -1,5 +1,6 @@
 """The code generator: every target, the builder, linking and the cache."""
 
+import math
 import os
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import pytest
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.simd import compiler, conv_generator, conv_plan, jit, loader, tasks, units
+from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units
 from daphne_kernels.simd.builder import Code, Variable
+from daphne_kernels.simd.conv_problem import Problem
 
 HOST = units.runnable()[0]
 CONVOLVE = """
@@ -29,15 +31,16 @@ def square(channels, filters, *axis):
     return ConvGeometry(channels, filters, Axis("height", *axis), Axis("width", *axis))
 
 
-def source(geometry, unit, itemsize=4):
-    return conv_generator.generate(conv_plan.choose(geometry, unit, itemsize, adjacent=True))
+def direct_plan(geometry, unit, itemsize=4, backward=False):
+    return conv_plan.choose(Problem.of(geometry, backward), unit, itemsize, adjacent=True)
 
 
 def compiled(code):
     return jit.Compiled(compiler.object_code(str(code.module), HOST), len(code.arguments), HOST)
 
 
-@pytest.mark.parametrize("itemsize", [4, 8])
+@pytest.mark.parametrize("planner", [direct_plan])
+@pytest.mark.parametrize(("itemsize", "backward"), [(4, False), (8, False), (4, True)])
 @pytest.mark.parametrize(
     ("unit", "instruction", "register"),
     [
@@ -48,23 +51,22 @@ def compiled(code):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_compiles_for_every_unit_on_any_host(unit, instruction, register, itemsize):
-    geometry = square(16, 24, 30, 3, 2, 1)
-    tile = conv_plan.choose(geometry, unit, itemsize, adjacent=True).tile
-    lines = compiler.assembly(source(geometry, unit, itemsize), unit).splitlines()
+def test_compiles_for_every_unit(unit, instruction, register, itemsize, backward, planner):
+    plan = planner(square(16, 24, 30, 3, 2, 1), unit, itemsize, backward)
+    lines = compiler.assembly(plan.source(), unit).splitlines()
     products = [line for line in lines if instruction in line and register in line]
-    assert len(products) >= tile.filters * tile.vectors
+    assert len(products) >= math.prod(plan.tile)
     assert unit is units.AVX512 or not any("zmm" in line for line in lines)
 
 
 def test_code_size_does_not_grow_with_the_filter():
-    small, large = (source(square(3, 8, 600, window), HOST) for window in (3, 501))
+    small, large = (direct_plan(square(3, 8, 600, window), HOST).source() for window in (3, 501))
     assert len(large) < 2 * len(small)
 
 
 def test_one_image_is_cut_into_many_tasks():
     for geometry in (square(256, 256, 14, 3, 1, 1), square(3, 1, 1000, 5)):
-        plan = conv_plan.choose(geometry, HOST, 4, adjacent=True)
+        plan = direct_plan(geometry, HOST)
         assert plan.patches * plan.blocks >= 32
 
 
@@ -140,6 +142,6 @@ def test_llvm_is_loaded_only_when_the_cache_cannot_serve(tmp_path):
     assert convolve() == [expected, "True"]
     own_linker = sys.platform == "linux" and HOST.architecture == "x86_64"
     assert convolve() == [expected, str(not own_linker)]
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes()[:-100])
     assert convolve() == [expected, "True"]

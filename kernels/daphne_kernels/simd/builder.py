@@ -90,13 +90,33 @@ class Vector(Value):
     def __add__(self, other: Vector) -> Vector:
         return Vector(self.code, self.code.emit.fadd(self.ir, other.ir))
 
+    def __sub__(self, other: Vector) -> Vector:
+        return Vector(self.code, self.code.emit.fsub(self.ir, other.ir))
+
+    def __mul__(self, other: Vector) -> Vector:
+        return Vector(self.code, self.code.emit.fmul(self.ir, other.ir))
+
     def plus_product(self, left: Vector, right: Vector) -> Vector:
         """self + left * right, in one instruction where the unit has it."""
         name = f"llvm.fmuladd.{_suffix(self.ir.type)}"
         return Vector(self.code, self.code.call(name, self.ir.type, left.ir, right.ir, self.ir))
 
-    def pick(self, lanes: Sequence[int]) -> Vector:
-        return Vector(self.code, self.code.emit.shuffle_vector(self.ir, self.ir, _lanes(lanes)))
+    def pick(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+        """These lanes. Those of `other`, which is as long, are numbered after this vector's."""
+        second = self if other is None else other
+        return Vector(self.code, self.code.emit.shuffle_vector(self.ir, second.ir, _lanes(lanes)))
+
+    def total(self) -> Vector:
+        """The sum of the lanes, in each of them. Their number must be a power of two."""
+        lanes, result = self.ir.type.count, self
+        for bit in range(lanes.bit_length() - 1):
+            result += result.pick([lane ^ 1 << bit for lane in range(lanes)])
+        return result
+
+    def first_exceeds(self, other: Vector) -> Flag:
+        """Whether the first lane is greater than that of `other`, or either is NaN."""
+        firsts = (self.code.emit.extract_element(vector.ir, _I32(0)) for vector in (self, other))
+        return Flag(self.code, self.code.emit.fcmp_unordered(">", *firsts))
 
 
 Held = TypeVar("Held", Int, Vector)
@@ -189,6 +209,11 @@ class Code:
 
     def zeros(self, lanes: int | None = None) -> Vector:
         return Vector(self, ir.Constant(ir.VectorType(self.float_type, lanes or self.lanes), None))
+
+    def constant(self, value: float) -> Vector:
+        return Vector(
+            self, ir.Constant(self.zeros().ir.type, [self.float_type(value)] * self.lanes)
+        )
 
     def floats(self, address: Int, step: Index | None = None) -> Pointer:
         pointer = self.emit.inttoptr(address.ir, _POINTER)

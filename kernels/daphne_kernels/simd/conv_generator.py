@@ -1,11 +1,13 @@
-"""Generates the direct convolution for one plan."""
+"""Generates the direct convolution or data gradient for one plan."""
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable
+from daphne_kernels.simd.conv_launch import ARITY, Arguments
 from daphne_kernels.simd.conv_patches import Patch, locate, pack, unpack
-from daphne_kernels.simd.conv_plan import Arguments, Plan, ceil_div
+from daphne_kernels.simd.conv_plan import Plan, ceil_div
 from daphne_kernels.simd.jit import ENTRY
 from daphne_kernels.simd.lookahead import Lookahead
 from daphne_kernels.simd.tasks import Control
@@ -16,18 +18,28 @@ def generate(plan: Plan) -> str:
     return _Generator(plan).function()
 
 
+class _Block(NamedTuple):
+    """The sums of a block of filters over a patch, for the terms from `start` up to `stop`."""
+
+    inputs: Pointer
+    weights: Pointer
+    sums: Pointer
+    start: Int
+    stop: Int
+
+
 class _Generator:
     def __init__(self, plan: Plan) -> None:
         split = len(Control._fields)
         self.plan = plan
-        self.code = code = Code(ENTRY, split + len(Arguments._fields), plan.unit, plan.itemsize)
+        self.code = code = Code(ENTRY, ARITY, plan.unit, plan.itemsize)
         self.control = Control(*code.arguments[:split])
         self.given = Arguments(*code.arguments[split:])
         self.sums = code.floats(self.control.scratch)
-        self.packed = self.sums + plan.tile.filters * plan.sum_cells
+        self.packed = self.sums + plan.block_cells
 
     def function(self) -> str:
-        code, plan = self.code, self.plan
+        code, plan, problem = self.code, self.plan, self.plan.problem
         packed_number = Variable(code.integer(-1))
         for task in code.tasks(self.control):
             number, block = divmod(task, plan.blocks)
@@ -40,42 +52,60 @@ class _Generator:
                     pack(code, plan, patch, partial(self._input_planes, patch), inputs)
                     packed_number.value = number
             # A last block that is short starts early, and does not write the filters it repeats.
-            own = patch.group * plan.filters + block * plan.tile.filters
-            first = own.at_most((patch.group + 1) * plan.filters - plan.tile.filters)
+            own = block * plan.tile.filters
+            first = own.at_most(problem.filters - plan.tile.filters)
             ahead = [self._fetch_output(patch, first)]
             if plan.adjacent:
                 ahead.append(
                     self._fetch_input(locate(plan, number + 1, self.given.image_count), block)
                 )
-            self._sum_block(patch, inputs, first, ahead)
-            for f in code.range(own, first + plan.tile.filters):
-                sums, bias = self.sums + (f - first) * plan.sum_cells, code.floats(self.given.bias)
-                unpack(code, plan, patch, sums, bias + f, self._output_corner(patch, f))
+            weights = code.floats(self.given.filters) + first * problem.filter_step
+            weights += patch.group * (problem.filters * problem.terms)
+            biases = code.floats(self.given.bias) + patch.group * problem.filters
+            for down in code.unrolled(0, problem.height.spread, most=1):
+                for across in code.unrolled(0, problem.width.spread, most=1):
+                    sums = self.sums + across * (plan.tile.filters * plan.sum_cells)
+                    terms = self._terms(down * problem.width.spread + across)
+                    self._sum_block(patch, _Block(inputs, weights, sums, *terms), ahead)
+                for f in code.range(own, first + plan.tile.filters):
+                    sums = self.sums + (f - first) * plan.sum_cells
+                    unpack(code, plan, patch, down, sums, biases + f, self._output_corner(patch, f))
         return str(code.module)
 
-    def _sum_block(
-        self, patch: Patch, inputs: Pointer, first: Int, ahead: Sequence[Lookahead]
-    ) -> None:
-        """The sums over a patch of the block of filters from `first` on."""
-        code, plan, terms = self.code, self.plan, self.plan.geometry.filter_cells
-        weights = code.floats(self.given.filters) + first * terms
+    def _terms(self, turn: Int) -> tuple[Int, Int]:
+        """Where the terms of a turn start and stop."""
+        if self.plan.problem.turns == 1:
+            return self.code.integer(0), self.code.integer(self.plan.problem.terms)
+        starts = self.code.integers(self.given.table) + turn
+        return starts.integer(), (starts + 1).integer()
+
+    def _term(self, block: _Block, term: Int) -> tuple[Int, Pointer]:
+        """The cell that a term reads for the patch's first output, and its first weight."""
+        problem, table = self.plan.problem, self.code.integers(self.given.table)
+        if not problem.backward:
+            return (table + term).integer(), block.weights + term
+        entry = table + (term * 2 + (problem.turns + 1))
+        return entry.integer(), block.weights + (entry + 1).integer()
+
+    def _sum_block(self, patch: Patch, block: _Block, ahead: Sequence[Lookahead]) -> None:
+        code, plan = self.code, self.plan
         last_row = (patch.images - 1) * plan.columns.pitch + patch.columns
         cells = (patch.rows - 1) * plan.pitch + last_row
         # Scratch memory may be read up to the end of a vector, but the caller's may not.
         readable = cells if plan.in_place else cells + (code.lanes - 1)
         tile_cells = plan.tile.vectors * code.lanes
         tiled = readable // tile_cells * tile_cells
-        for chunk in code.range(0, terms, plan.chunk):
+        # A turn without terms still has its sums set to zero.
+        for chunk in code.range(block.start, block.stop.at_least(block.start + 1), plan.chunk):
             for cell in code.range(0, tiled, tile_cells):
-                self._sum_tile(inputs, weights, chunk, cell, plan.tile.vectors, ahead=ahead)
+                self._sum_tile(block, chunk, cell, plan.tile.vectors, ahead=ahead)
             for cell in code.range(tiled, cells, code.lanes):
                 mask = code.lanes_between(0, cells - cell) if plan.in_place else None
-                self._sum_tile(inputs, weights, chunk, cell, 1, mask=mask)
+                self._sum_tile(block, chunk, cell, 1, mask=mask)
 
     def _sum_tile(
         self,
-        inputs: Pointer,
-        weights: Pointer,
+        block: _Block,
         chunk: Int,
         cell: Int,
         vectors: int,
@@ -83,44 +113,46 @@ class _Generator:
         mask: Flag | None = None,
     ) -> None:
         """One chunk of terms for a block of filters x some vectors of outputs, in registers."""
-        code, plan, terms = self.code, self.plan, self.plan.geometry.filter_cells
-        inputs, offsets = inputs + cell, code.integers(self.given.offsets)
+        code, plan, inputs = self.code, self.plan, block.inputs + cell
         places = [(f, v) for f in range(plan.tile.filters) for v in range(vectors)]
         held = {place: Variable(code.zeros()) for place in places}
-        for term in code.range(chunk, (chunk + plan.chunk).at_most(terms)):
-            under_tap, tap_weights = inputs + (offsets + term).integer(), weights + term
+        for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
+            offset, tap_weights = self._term(block, term)
+            under_tap = inputs + offset
             seen = [(under_tap + v * code.lanes).load(mask=mask) for v in range(vectors)]
             for lookahead in ahead:
                 lookahead.advance()
             for f in range(plan.tile.filters):
-                weight = (tap_weights + f * terms).broadcast()
+                weight = (tap_weights + f * plan.problem.filter_step).broadcast()
                 for v in range(vectors):
                     held[f, v].value = held[f, v].value.plus_product(seen[v], weight)
 
-        sums = self.sums + cell
+        sums = block.sums + cell
         totals = {(f, v): sums + (f * plan.sum_cells + v * code.lanes) for f, v in places}
-        if plan.chunk < terms:
-            with code.when(chunk > 0):
+        if plan.chunk < plan.problem.terms:
+            with code.when(chunk > block.start):
                 for place in places:
                     held[place].value += totals[place].load()
         for place in places:
             totals[place].store(held[place].value)
 
     def _input_planes(self, patch: Patch, nth: Index) -> Pointer:
-        given, geometry = self.given, self.plan.geometry
+        given, problem = self.given, self.plan.problem
         address = given.images + (patch.image + nth) * given.image_step
         image = self.code.floats(address, None if self.plan.adjacent else given.cell_step)
-        return image + patch.group * (geometry.input_cells // geometry.groups)
+        return image + patch.group * (problem.channels * problem.input_plane)
 
     def _output_corner(self, patch: Patch, f: Int) -> Pointer:
-        geometry = self.plan.geometry
-        row = (patch.image * geometry.filters + f) * geometry.height.out + patch.top
-        return self.code.floats(self.given.result) + (row * geometry.width.out + patch.left)
+        problem = self.plan.problem
+        plane = (patch.image * problem.groups + patch.group) * problem.filters + f
+        row = plane * problem.height.results + patch.top * problem.height.spread
+        cell = row * problem.width.results + patch.left * problem.width.spread
+        return self.code.floats(self.given.result) + cell
 
     def _fetch_input(self, patch: Patch, block: Int) -> Lookahead:
         """This block's share of the channels under a patch that is yet to be packed."""
         plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        plane, channels = height.size * width.size, ceil_div(plan.channels, plan.blocks)
+        plane, channels = height.size * width.size, ceil_div(plan.problem.channels, plan.blocks)
         rows, columns = min(plan.rows.reach, height.size), min(plan.columns.reach, width.size)
         top = (patch.top * height.stride - height.padding).at_least(0)
         left = (patch.left * width.stride - width.padding).at_least(0)
@@ -131,6 +163,7 @@ class _Generator:
 
     def _fetch_output(self, patch: Patch, first: Int) -> Lookahead:
         plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        start, plane = self._output_corner(patch, first), height.out * width.out
-        length = (plan.rows.outputs - 1) * width.out + plan.columns.outputs
+        start, plane = self._output_corner(patch, first), plan.problem.result_plane
+        length = (plan.rows.outputs * height.spread - 1) * width.results
+        length += plan.columns.outputs * width.spread
         return Lookahead(start, plan.tile.filters, length, plane, plan.steps)

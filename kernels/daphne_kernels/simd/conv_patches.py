@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from daphne_kernels.simd.builder import Code, Int, Pointer
+from daphne_kernels.simd.builder import Code, Index, Int, Pointer, Vector
 from daphne_kernels.simd.conv_plan import Plan
 
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -25,7 +25,7 @@ class Patch(NamedTuple):
 def locate(plan: Plan, number: Int, image_count: Int) -> Patch:
     rest, strip = divmod(number, plan.columns.pieces)
     rest, band = divmod(rest, plan.rows.pieces)
-    rest, group = divmod(rest, plan.geometry.groups)
+    rest, group = divmod(rest, plan.problem.groups)
     image = rest * plan.abreast
     images = (image_count - image).at_most(plan.abreast).at_least(1)
     top, left = band * plan.rows.outputs, strip * plan.columns.outputs
@@ -47,7 +47,7 @@ def pack(
     """
     rows, columns = plan.rows, plan.columns
     height, width, phases = rows.axis, columns.axis, rows.phases * columns.phases
-    for channel in code.range(0, plan.channels):
+    for channel in code.range(0, plan.problem.channels):
         for phase in code.unrolled(0, phases, most=1):
             row_phase, column_phase = divmod(phase, columns.phases)
             top = patch.top * height.stride + row_phase * height.dilation - height.padding
@@ -82,17 +82,56 @@ def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) 
 
 
 def unpack(
-    code: Code, plan: Plan, patch: Patch, sums: Pointer, bias: Pointer, corner: Pointer
+    code: Code, plan: Plan, patch: Patch, turn: Index, sums: Pointer, bias: Pointer, corner: Pointer
 ) -> None:
-    """Write one filter's sums to the result, leaving out those that lie between two rows."""
-    added = bias.broadcast()
-    whole = patch.columns // code.lanes * code.lanes
-    rest = code.lanes_between(0, patch.columns - whole)
+    """Write one filter's sums to the result, leaving out those that lie between two rows.
+
+    They are for the rows of one turn, and for every turn along those rows.
+    """
+    height, width = plan.rows.axis, plan.columns.axis
+    added, rows, length = bias.broadcast(), patch.rows, patch.columns
+    if plan.problem.turns > 1:  # the last stop may have results to spare
+        stops = (height.results + height.spread - 1 - code.integer(turn)) // height.spread
+        rows = (stops - patch.top).at_most(rows)
+        length = (width.results - patch.left * width.spread).at_most(length * width.spread)
     for image in each_image(code, plan, patch):
-        for row in code.range(0, patch.rows):
+        for row in code.range(0, rows):
             source = sums + (row * plan.pitch + image * plan.columns.pitch)
-            target = corner + (image * plan.geometry.output_cells + row * plan.columns.axis.out)
-            for x in code.range(0, whole, code.lanes):
-                (target + x).store((source + x).load() + added)
-            with code.when(whole < patch.columns):
-                (target + whole).store((source + whole).load() + added, rest)
+            target = corner + image * plan.problem.result_cells
+            target += (row * height.spread + turn) * width.results
+            _unpack_row(code, plan, source, added, target, length)
+
+
+def _unpack_row(
+    code: Code, plan: Plan, source: Pointer, added: Vector, target: Pointer, length: Int
+) -> None:
+    spread, turn_cells = plan.columns.axis.spread, plan.tile.filters * plan.sum_cells
+    if spread > _WIDEST_SHUFFLED_STRIDE:
+        for turn in code.range(0, spread):
+            for x in code.range(0, (length + (spread - 1) - turn) // spread):
+                cell = (source + (turn * turn_cells + x)).load(1) + added.pick([0])
+                (target + (x * spread + turn)).store(cell)
+        return
+
+    def results(x: Int) -> Vector:
+        at = source + x // spread
+        return _interleaved([(at + turn * turn_cells).load() + added for turn in range(spread)])
+
+    span = spread * code.lanes
+    whole = length // span * span
+    for x in code.range(0, whole, span):
+        (target + x).store(results(x))
+    with code.when(whole < length):
+        (target + whole).store(results(whole), code.lanes_between(0, length - whole, span))
+
+
+def _interleaved(vectors: list[Vector]) -> Vector:
+    """One long vector: the first lane of each of up to four, then the second, and so on."""
+    if len(vectors) == 1:
+        return vectors[0]
+    lanes = vectors[0].code.lanes
+    order = [nth * lanes + lane for lane in range(lanes) for nth in range(len(vectors))]
+    if len(vectors) == 2:
+        return vectors[0].pick(order, vectors[1])
+    both = range(2 * lanes)
+    return vectors[0].pick(both, vectors[1]).pick(order, vectors[2].pick(both, vectors[-1]))

@@ -8,12 +8,13 @@ Costs are in units of the time that one vector multiply-add takes.
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
+from daphne_kernels.simd.conv_launch import Schedule
+from daphne_kernels.simd.conv_problem import Problem, Sweep
 from daphne_kernels.simd.tasks import LINE_BYTES, WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 
@@ -23,23 +24,8 @@ _MAX_TILE_SIDE = 8
 _CHUNK_TERMS = 384
 _FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
 _MEMORY_WAIT = 100  # and of starting to read or write somewhere new
-_SMALL_IMAGE_CELLS = 256
+_KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
 _ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
-
-Number = TypeVar("Number")
-
-
-class Arguments(NamedTuple, Generic[Number]):
-    """What the generated function takes after the task control."""
-
-    images: Number
-    image_count: Number
-    image_step: Number  # bytes from one image to the next
-    cell_step: Number  # and from one cell to the next
-    filters: Number
-    bias: Number
-    offsets: Number
-    result: Number
 
 
 class Cut(NamedTuple):
@@ -49,7 +35,7 @@ class Cut(NamedTuple):
     and serves tap p + phases as well, `shift` cells further on.
     """
 
-    axis: Axis
+    axis: Sweep
     outputs: int
     phases: int
 
@@ -99,7 +85,7 @@ class Tile(NamedTuple):
 class Plan(NamedTuple):
     """Everything that the generated code depends on."""
 
-    geometry: ConvGeometry
+    problem: Problem
     unit: VectorUnit
     itemsize: int
     adjacent: bool  # whether an image's cells lie side by side
@@ -114,17 +100,9 @@ class Plan(NamedTuple):
         return self.unit.vector_bytes // self.itemsize
 
     @property
-    def channels(self) -> int:
-        """In one group, as are `filters`, `blocks` and `patches`."""
-        return self.geometry.channels // self.geometry.groups
-
-    @property
-    def filters(self) -> int:
-        return self.geometry.filters // self.geometry.groups
-
-    @property
     def blocks(self) -> int:
-        return ceil_div(self.filters, self.tile.filters)
+        """In one group, as are `patches`."""
+        return ceil_div(self.problem.filters, self.tile.filters)
 
     @property
     def patches(self) -> int:
@@ -143,14 +121,14 @@ class Plan(NamedTuple):
     @property
     def chunk(self) -> int:
         """Terms summed on their own before they join the total, which bounds rounding errors."""
-        terms = self.geometry.filter_cells
+        terms = self.problem.terms
         return ceil_div(terms, ceil_div(terms, max(_CHUNK_TERMS, math.isqrt(terms))))
 
     @property
     def plane_cells(self) -> int:
         """From one packed plane to the next. A channel has one for each pair of phases."""
         if self.in_place:
-            return self.rows.axis.size * self.columns.axis.size
+            return self.problem.input_plane
         cells = (self.rows.outputs + self.rows.halo - 1) * self.pitch
         cells += self.width + self.columns.halo
         line = LINE_BYTES // self.itemsize
@@ -161,7 +139,7 @@ class Plan(NamedTuple):
     def packed_cells(self) -> int:
         if self.in_place:
             return 0
-        return self.channels * self.rows.phases * self.columns.phases * self.plane_cells
+        return self.problem.channels * self.rows.phases * self.columns.phases * self.plane_cells
 
     @property
     def sum_cells(self) -> int:
@@ -169,28 +147,62 @@ class Plan(NamedTuple):
         return (self.vectors(self.rows.outputs) + 1) * self.lanes
 
     @property
+    def block_cells(self) -> int:
+        """Room for the sums of a block of filters, in each turn along a row."""
+        return self.columns.axis.spread * self.tile.filters * self.sum_cells
+
+    @property
     def scratch_bytes(self) -> int:
-        """The sums of a block of filters, the packed input, and a vector's overrun."""
-        return (self.tile.filters * self.sum_cells + self.packed_cells + self.lanes) * self.itemsize
+        """The sums, the packed input, and a vector's overrun."""
+        return (self.block_cells + self.packed_cells + self.lanes) * self.itemsize
 
     @property
     def steps(self) -> int:
         """How often one task goes round the innermost loop of a whole tile."""
         tiles = max(1, self.vectors(self.rows.outputs) // self.tile.vectors)
-        return tiles * self.geometry.filter_cells
+        return tiles * self.problem.terms
 
     def vectors(self, rows: int) -> int:
         return ceil_div((rows - 1) * self.pitch + self.width, self.lanes)
 
-    def offsets(self) -> Array:
-        """For each term of a filter, the packed cell that a patch's first output reads."""
-        rows, columns, plane = self.rows, self.columns, self.plane_cells
-        down, row_phase = np.divmod(np.arange(rows.axis.window), rows.phases)
-        across, column_phase = np.divmod(np.arange(columns.axis.window), columns.phases)
-        by_channel = np.arange(self.channels) * (rows.phases * columns.phases * plane)
+    def table(self) -> Array:
+        """For each term, the packed cell that a patch's first output reads.
+
+        A data gradient's table starts with the first term of each turn, and its number of terms.
+        Then each term has two entries: that cell, and the place of its weight.
+        """
+        problem, rows, columns, plane = self.problem, self.rows, self.columns, self.plane_cells
+        (row_taps, row_turns), (column_taps, column_turns) = rows.axis.taps(), columns.axis.taps()
+        down, row_phase = np.divmod(row_taps, rows.phases)
+        across, column_phase = np.divmod(column_taps, columns.phases)
+        channels = np.arange(problem.channels, dtype=np.int64)[:, None]
         by_row = row_phase * (columns.phases * plane) + down * (rows.shift * self.pitch)
-        by_column = column_phase * plane + across * columns.shift
-        return np.ravel(by_channel[:, None, None] + by_row[:, None] + by_column).astype(np.int64)
+        by_tap = np.ravel(by_row[:, None] + column_phase * plane + across * columns.shift)
+        cells = np.ravel(channels * (rows.phases * columns.phases * plane) + by_tap)
+        if not problem.backward:
+            return cells
+        weights = np.ravel(channels * problem.channel_step + np.arange(problem.taps))
+        turns = np.ravel(row_turns[:, None] * columns.axis.spread + column_turns)
+        turns = np.tile(turns, problem.channels)
+        order = np.argsort(turns, kind="stable")
+        starts = np.searchsorted(turns[order], np.arange(problem.turns + 1))
+        return np.concatenate([starts, np.stack([cells, weights], axis=1)[order].ravel()])
+
+    def schedule(self) -> Schedule:
+        return Schedule(
+            plan=f"direct {self}",
+            abreast=self.abreast,
+            tasks=self.problem.groups * self.patches * self.blocks,
+            work=self.problem.groups * self.cost(),
+            grain=self.blocks,  # threads that share a patch each have to pack it
+            scratch_bytes=self.scratch_bytes,
+            table=self.table().tobytes() if self.problem.terms <= _KEPT_TERMS else b"",
+        )
+
+    def source(self) -> str:
+        from daphne_kernels.simd import conv_generator
+
+        return conv_generator.generate(self)
 
     def cost(self) -> float:
         """Of one group, for the images that are abreast."""
@@ -199,12 +211,14 @@ class Plan(NamedTuple):
         return strip * self.columns.pieces
 
     def _patch_cost(self, rows: int) -> float:
-        terms = self.geometry.filter_cells
+        terms = self.problem.terms
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
-        fetch_filters = self.filters * terms * self.itemsize / LINE_BYTES * _FAR_LINE
+        fetch_filters = self.problem.filters * terms * self.itemsize / LINE_BYTES * _FAR_LINE
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
-        input_bytes = (self.packed_cells or self.channels * self.columns.outputs) * self.itemsize
+        input_bytes = (
+            self.packed_cells or self.problem.channels * self.columns.outputs
+        ) * self.itemsize
         spilled = max(0.0, 1 - self.unit.cache_bytes / input_bytes)
         per_line = (1.0 if self.in_place else 0.5) + spilled * _FAR_LINE / 2
         reread = input_bytes / LINE_BYTES * per_line
@@ -219,8 +233,8 @@ class Plan(NamedTuple):
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
         pack = 0 if self.in_place else packed_rows * packed_row
-        unpack = rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
-        return self.channels * (pack + wait) + self.filters * (unpack + wait)
+        unpack = self.problem.turns * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
+        return self.problem.channels * (pack + wait) + self.problem.filters * (unpack + wait)
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -228,43 +242,22 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def choose(
-    geometry: ConvGeometry, unit: VectorUnit, itemsize: int, adjacent: bool, images: int = 1
+    problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool, images: int = 1
 ) -> Plan:
     """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
-    geometry = _flattened(geometry)
-    height, width = geometry.height, geometry.width
-    tile = _tile(geometry.filters // geometry.groups, unit)
+    height, width = problem.height, problem.width
     single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
-    smallest = Plan(geometry, unit, itemsize, adjacent, tile, *single_cell)
-    plans = [smallest, *_candidates(smallest, images if batch_matters(geometry) else 1)]
+    smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
+    plans = [smallest, *_candidates(smallest, images)]
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
-
-
-def batch_matters(geometry: ConvGeometry) -> bool:
-    """Whether the images are small enough that several might share a patch."""
-    return geometry.height.out * geometry.width.out <= _SMALL_IMAGE_CELLS
 
 
 def can_skip_packing(plan: Plan) -> bool:
     plane_bytes = plan.columns.axis.size * plan.itemsize
     # Planes a multiple of a large power of two apart would fight over the same cache sets.
     spread_out = plane_bytes % (16 * LINE_BYTES) != 0
-    return _is_pointwise(plan.geometry) and plan.adjacent and plan.abreast == 1 and spread_out
-
-
-def _is_pointwise(geometry: ConvGeometry) -> bool:
-    axes = geometry.height, geometry.width
-    return all((axis.window, axis.stride, axis.padding) == (1, 1, 0) for axis in axes)
-
-
-def _flattened(geometry: ConvGeometry) -> ConvGeometry:
-    """A pointwise convolution has no use for rows, so its image is taken as a single one."""
-    height, width = geometry.height, geometry.width
-    if not _is_pointwise(geometry):
-        return geometry
-    axes = Axis("height", 1, 1), Axis("width", height.size * width.size, 1)
-    return ConvGeometry(geometry.channels, geometry.filters, *axes, geometry.groups)
+    return plan.problem.pointwise and plan.adjacent and plan.abreast == 1 and spread_out
 
 
 def _tile(filters: int, unit: VectorUnit) -> Tile:
@@ -277,10 +270,10 @@ def _tile(filters: int, unit: VectorUnit) -> Tile:
 
 
 def _candidates(base: Plan, images: int) -> Iterator[Plan]:
-    height, width = base.geometry.height, base.geometry.width
+    height, width = base.problem.height, base.problem.width
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
-    affordable = WORK_PER_CALL // (4 * base.geometry.filter_cells * base.tile.filters)
-    most_cells = max(1, min(_MAX_PATCH_VECTORS, affordable)) * base.lanes
+    affordable = WORK_PER_CALL // (4 * base.problem.terms * base.tile.filters)
+    most_cells = max(1, min(_MAX_PATCH_VECTORS // width.spread, affordable)) * base.lanes
     tile_cells = base.tile.vectors * base.lanes
     strips = {width.out, base.lanes, *(tile_cells << doubling for doubling in range(7))}
     shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
@@ -293,7 +286,7 @@ def _candidates(base: Plan, images: int) -> Iterator[Plan]:
                 yield plan
 
 
-def phases(axis: Axis) -> list[int]:
+def phases(axis: Sweep) -> list[int]:
     """As few copies as the stride allows; or one for each tap, which needs no halo."""
     fewest = axis.stride // math.gcd(axis.stride, axis.dilation)
     return [fewest, axis.window] if fewest < axis.window else [axis.window]

@@ -34,17 +34,23 @@ def load(key: str, generate: Callable[[], str], arity: int, unit: VectorUnit) ->
 
     `key` must name whatever the IR depends on, other than the source of this package.
     """
-    import llvmlite
-
-    from daphne_kernels import cache
 
     def build() -> bytes:
         from daphne_kernels.simd import compiler
 
         return compiler.object_code(generate(), unit)
 
-    full_key = f"{key} {unit} {sys.platform} {llvmlite.__version__} {_source_digest()}"
-    return Compiled(cache.cached(full_key, build), arity, unit)
+    return Compiled(cached(f"{key} {unit}", build), arity, unit)
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` gives, from the disk cache if this package and LLVM have not changed."""
+    import llvmlite
+
+    from daphne_kernels import cache
+
+    versions = f"{sys.platform} {sys.version_info[:2]} {llvmlite.__version__} {_source_digest()}"
+    return cache.cached(f"{key} {versions}", build)
 
 
 @functools.cache

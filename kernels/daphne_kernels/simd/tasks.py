@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from daphne_kernels import memory, threads
+from daphne_kernels import buffers, memory, threads
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.jit import Compiled
 
@@ -70,7 +70,7 @@ class _Scratch(threading.local):
         """An array, and an aligned address in it with `size` bytes to follow."""
         if size <= self.size:
             return self.kept
-        space = np.zeros(size + LINE_BYTES, np.uint8)
+        space = buffers.empty((size + LINE_BYTES,), np.dtype(np.uint8))
         aligned = space, space.ctypes.data + -space.ctypes.data % LINE_BYTES
         if size <= _KEPT_SCRATCH_BYTES:
             self.kept, self.size = aligned, size

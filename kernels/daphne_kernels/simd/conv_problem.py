@@ -1,0 +1,123 @@
+"""A convolution and its data gradient as one kind of problem: windows that slide over an input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.registry import Array
+
+
+class Sweep(NamedTuple):
+    """How a window slides along one axis. Each of its `out` stops gives `spread` results.
+
+    In a data gradient the taps take turns: each feeds one of the `spread` results of a stop.
+    """
+
+    size: int
+    out: int
+    window: int
+    stride: int
+    padding: int  # before the first cell; may be negative
+    dilation: int
+    axis: Axis
+    backward: bool
+
+    @classmethod
+    def along(cls, axis: Axis, backward: bool) -> "Sweep":
+        stride = axis.stride
+        if not backward:
+            slide = axis.window, stride, axis.padding, axis.dilation
+            return cls(axis.size, axis.out, *slide, axis, backward)
+        padding = (axis.reach - 1 - axis.padding) // stride
+        dilation = 1 if axis.dilation % stride else axis.dilation // stride
+        window = (padding - -axis.padding // stride) // dilation + 1
+        return cls(axis.out, -(-axis.size // stride), window, 1, padding, dilation, axis, backward)
+
+    @property
+    def spread(self) -> int:
+        return self.axis.stride if self.backward else 1
+
+    @property
+    def results(self) -> int:
+        return self.axis.size if self.backward else self.out
+
+    @property
+    def reach(self) -> int:
+        return (self.window - 1) * self.dilation + 1
+
+    def taps(self) -> tuple[Array, Array]:
+        """For each tap of the filter: its place in the window, and which result it feeds."""
+        taps = np.arange(self.axis.window, dtype=np.int64)
+        if not self.backward:
+            return taps, np.zeros_like(taps)
+        behind, turn = np.divmod(taps * self.axis.dilation - self.axis.padding, self.spread)
+        return (self.padding - behind) // self.dilation, turn
+
+
+class Problem(NamedTuple):
+    """In each group, `channels` planes go in and `filters` planes come out."""
+
+    groups: int
+    channels: int
+    filters: int
+    height: Sweep
+    width: Sweep
+
+    @classmethod
+    def of(cls, geometry: ConvGeometry, backward: bool) -> "Problem":
+        height, width, groups = geometry.height, geometry.width, geometry.groups
+        if _is_pointwise(height) and _is_pointwise(width):
+            # It has no use for rows, so the image is taken as a single one.
+            height, width = Axis("height", 1, 1), Axis("width", height.size * width.size, 1)
+        channels, filters = geometry.channels // groups, geometry.filters // groups
+        if backward:
+            channels, filters = filters, channels
+        sweeps = Sweep.along(height, backward), Sweep.along(width, backward)
+        return cls(groups, channels, filters, *sweeps)
+
+    @property
+    def backward(self) -> bool:
+        return self.height.backward
+
+    @property
+    def pointwise(self) -> bool:
+        return _is_pointwise(self.height.axis) and _is_pointwise(self.width.axis)
+
+    @property
+    def taps(self) -> int:
+        return self.height.axis.window * self.width.axis.window
+
+    @property
+    def terms(self) -> int:
+        """Products for one filter at one stop of the window."""
+        return self.channels * self.taps
+
+    @property
+    def turns(self) -> int:
+        return self.height.spread * self.width.spread
+
+    @property
+    def filter_step(self) -> int:
+        """Cells between the weights of two neighbouring filters."""
+        return self.taps if self.backward else self.terms
+
+    @property
+    def channel_step(self) -> int:
+        return self.filters * self.taps if self.backward else self.taps
+
+    @property
+    def input_plane(self) -> int:
+        return self.height.size * self.width.size
+
+    @property
+    def result_plane(self) -> int:
+        return self.height.results * self.width.results
+
+    @property
+    def result_cells(self) -> int:
+        return self.groups * self.filters * self.result_plane
+
+
+def _is_pointwise(axis: Axis) -> bool:
+    return (axis.window, axis.stride, axis.padding) == (1, 1, 0)

@@ -1,0 +1,83 @@
+"""The direct convolution and data gradient, on every plan and vector unit."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from conv_cases import (
+    Case,
+    capped,
+    check_plan,
+    dtypes,
+    each_type,
+    each_unit,
+    each_way,
+    geometries,
+    needs_guards,
+    shape,
+)
+from daphne_kernels.errors import KernelError
+from daphne_kernels.simd import conv_plan
+from daphne_kernels.simd.conv_problem import Problem
+
+
+@each_way
+def test_it_is_chosen_for_a_small_layer(backward):
+    case = Case.random(shape(2, 3, (5, 3), (5, 3)), backward)
+    assert case.operation.choose(*case[:4]).name == "direct"
+
+
+@each_way
+@each_unit
+@settings(max_examples=10)
+@given(geometries(), dtypes, st.booleans())
+def test_random_geometries(unit, backward, geometry, dtype, biased):
+    with capped(unit):
+        Case.random(geometry, backward, dtype, biased=biased).check("direct")
+
+
+@needs_guards
+@each_way
+@each_unit
+@settings(max_examples=20)
+@given(geometries(), dtypes, st.data())
+def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
+    def cut(axis):
+        outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
+        return conv_plan.Cut(axis, outputs, data.draw(st.sampled_from(conv_plan.phases(axis))))
+
+    case = Case.random(geometry, backward, dtype, images=3)
+    plan = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
+    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
+    plan = plan._replace(abreast=abreast, in_place=False)
+    if conv_plan.can_skip_packing(plan):
+        plan = plan._replace(in_place=data.draw(st.booleans()))
+    check_plan(plan, case, plan.table())
+
+
+@each_way
+@each_type
+@pytest.mark.parametrize("images", [2, 17, 50])
+def test_an_image_gives_the_same_bits_in_any_batch(backward, dtype, images):
+    geometry = shape(60, 50, (3, 3, 1, 1), (2, 3, 1, 1))  # small enough to share patches
+    case = Case.random(geometry, backward, dtype, images)
+    case.images[0] = float("nan")
+    result = case.run("direct")
+    case.assert_right(result)
+    assert result[-1].tobytes() == case._replace(images=case.images[-1:]).run("direct").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("height", "backward", "reason"),
+    [
+        ((5, 3, 2**62), False, "too large"),
+        ((500, 3, 100), True, "a stride of 100"),
+        ((500, 3, 2, 0, 101), True, "a dilation of 101"),
+    ],
+)
+def test_what_it_declines_is_left_to_im2col(height, backward, reason):
+    case = Case.random(shape(2, 3, height, (5, 3)), backward)
+    with pytest.raises(KernelError, match=reason):
+        case.run("direct")
+    case.check()
