@@ -43,17 +43,19 @@ class PythonFunction(Builtin):
 
     def caller(self, site: Site, count: int, keywords: Sequence[str]) -> Callable[[list[Any]], Any]:
         self.signature.bind(count, keywords)
-        unnamed = count - len(keywords)
+        unnamed, backend = count - len(keywords), site.context.backend
 
         def run(values: list[Any]) -> Any:
-            given = [interop.taken(values, position) for position in range(count)]
+            given = [interop.taken(values, position, backend) for position in range(count)]
             named = dict(zip(keywords, given[unnamed:], strict=True))
+            if backend:
+                backend.epoch += 1
             return _blamed(f"`{self.name}`", self.function, *given[:unnamed], **named)
 
         def call(values: list[Any]) -> list[Any]:
             results = _listed(run(values))
             for position in range(len(results)):
-                interop.adopt(results, position, f"the result of `{self.name}`")
+                interop.adopt(results, position, f"the result of `{self.name}`", backend)
             return results
 
         return call

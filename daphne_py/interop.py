@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
+from daphne_py.values.matrix import Matrix, MatrixList, is_unshared
+from daphne_py.values.placement import PlacedMatrix, placed
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar
 from daphne_py.values.value import Value
 
@@ -21,23 +23,25 @@ def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedVa
     return UnsupportedValue("unsupported-value", f"{what} {complaint}", hint=hint)
 
 
-def from_python(value: Any, what: str) -> Value:
+def from_python(value: Any, what: str, backend: Backend | None = None) -> Value:
     """Borrows the value, which `what` names in an error."""
-    converted = _converted(value, what)
+    converted = _converted(value, what, backend)
     for each in converted.elements if isinstance(converted, MatrixList) else [converted]:
-        if isinstance(each, Matrix):
+        if type(each) is Matrix:
             each.cells.flags.writeable = False
     return converted
 
 
-def adopt(holder: list[Any], slot: int, what: str) -> None:
+def adopt(holder: list[Any], slot: int, what: str, backend: Backend | None = None) -> None:
     """Makes a Python value in `holder` the script's own, copying it if Python can still see it."""
-    holder[slot] = _converted(holder[slot], what)
-    if type(holder[slot]) not in OF_SCALAR:
-        holder[slot] = _converted(taken(holder, slot), what)
+    holder[slot] = _converted(holder[slot], what, backend)
+    if isinstance(holder[slot], PlacedMatrix):
+        holder[slot] = holder[slot].copy()
+    elif type(holder[slot]) not in OF_SCALAR:
+        holder[slot] = _converted(taken(holder, slot), what, backend)
 
 
-def _converted(value: Any, what: str) -> Value:
+def _converted(value: Any, what: str, backend: Backend | None) -> Value:
     if isinstance(value, np.ndarray):
         return _from_array(value, what)
     if isinstance(value, np.generic):
@@ -55,14 +59,9 @@ def _converted(value: Any, what: str) -> Value:
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
         return _from_table(value, what)
     if hasattr(value, "__dlpack__"):
-        try:
-            return _from_array(np.from_dlpack(value), what)
-        except (BufferError, RuntimeError) as error:
-            raise _refuse(
-                what, f"is a {_type_name(value)} that cannot be shared: {error}"
-            ) from error
+        return _from_tensor(value, what, backend)
     if isinstance(value, list) and value and all(hasattr(each, "__dlpack__") for each in value):
-        return _from_list(value, what)
+        return _from_list(value, what, backend)
     hint = (
         "numpy.array() makes a matrix of it"
         if hasattr(value, "__len__") and not isinstance(value, dict | set | bytes)
@@ -76,6 +75,23 @@ def _type_name(value: object) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
+def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Scalar | Matrix:
+    try:
+        if backend and (array := backend.borrow(tensor)) is not None:
+            held = _in_two_dimensions(array, what)
+            if isinstance(held, Matrix):
+                return PlacedMatrix(held.cells, held.type, backend, borrowed=True)
+            return held
+        return _from_array(np.from_dlpack(tensor), what)
+    except UnsupportedValue:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        on_gpu = not backend and hasattr(tensor, "__cuda_array_interface__")
+        hint = 'an array on a GPU needs device="cuda"' if on_gpu else None
+        complaint = f"is a {_type_name(tensor)} that cannot be shared: {error}"
+        raise _refuse(what, complaint, hint) from error
+
+
 def _from_array(array: Array, what: str) -> Scalar | Matrix:
     if type(array) is not np.ndarray:
         if hasattr(array, "mask"):
@@ -85,6 +101,10 @@ def _from_array(array: Array, what: str) -> Scalar | Matrix:
         array = array.astype(object)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
+    return _in_two_dimensions(array, what)
+
+
+def _in_two_dimensions(array: Array, what: str) -> Scalar | Matrix:
     value_type = BY_DTYPE.get(array.dtype)
     if value_type is None:
         hint = "convert it with astype(), for example to float64 or int64"
@@ -92,7 +112,7 @@ def _from_array(array: Array, what: str) -> Scalar | Matrix:
     if value_type is STR and (others := set(map(type, array.flat)) - {str, np.str_}):
         raise _refuse(what, f"has the unsupported type object, holding {others.pop().__name__}")
     if array.ndim == 0:
-        return value_type.scalar(array[()])
+        return value_type.scalar(array.item())
     if array.ndim not in (1, 2, 4):
         hint = "a matrix has 1 or 2, and a batch of images has 4"
         raise _refuse(what, f"has {array.ndim} dimensions", hint)
@@ -118,21 +138,22 @@ def _from_table(table: Any, what: str) -> Frame:
         raise _refuse(what, f"cannot be a frame: {error}") from error
 
 
-def _from_list(values: list[Any], what: str) -> MatrixList:
-    converted = [_converted(value, f"an element of {what}") for value in values]
+def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixList:
+    converted = [_converted(value, f"an element of {what}", backend) for value in values]
     matrices = tuple(each for each in converted if isinstance(each, Matrix))
     if len(matrices) < len(converted) or len({matrix.type for matrix in matrices}) > 1:
         raise _refuse(what, "is a list, which must hold arrays of one type")
     return MatrixList(matrices, matrices[0].type)
 
 
-def copied(value: Value) -> Any:
-    """The value for Python, sharing nothing with the script's."""
+def copied(value: Value, backend: Backend | None = None) -> Any:
+    """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
     if isinstance(value, Matrix):
-        require_room(value.shape, value.type)
-        return value.cells.copy()
+        if backend and type(value) is Matrix and value.type is not STR:
+            return backend.from_host(value.cells)
+        return value.copy().array
     if isinstance(value, MatrixList):
-        return [copied(element) for element in value.elements]
+        return [copied(element, backend) for element in value.elements]
     if isinstance(value, Frame):
         from daphne_py.values.arrow import to_arrow
 
@@ -143,14 +164,16 @@ def copied(value: Value) -> Any:
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-def taken(holder: list[Any], slot: int) -> Any:
+def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
     """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
     alone = isinstance(holder[slot], Matrix) and is_unshared(holder, slot)
     value, holder[slot] = holder[slot], None
-    return value.cells if alone else copied(value)
+    if not alone:
+        return copied(value, backend)
+    return (placed(value, backend) if backend else value).array
 
 
-def packed(results: list[Any]) -> Any:
+def packed(results: list[Any], backend: Backend | None) -> Any:
     """Results as Python returns them: None, one value or a tuple."""
-    values = [taken(results, slot) for slot in range(len(results))]
+    values = [taken(results, slot, backend) for slot in range(len(results))]
     return tuple(values) if len(values) > 1 else values[0] if values else None

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from daphne_kernels.backend import Backend
+from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Operation
 from daphne_py import interop
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.declaration import Builtin
@@ -19,7 +22,7 @@ from daphne_py.check.imports import ImportPaths
 from daphne_py.check.program import Functions
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.extensions import PythonFunction, guarded_kernel
-from daphne_py.runtime.expressions import Machine
+from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.functions import CallStack
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.profiler import Profiler
@@ -67,18 +70,22 @@ class Interpreter(MutableMapping[str, Any]):
         progress: bool = False,
         jit: bool = True,
     ) -> None:
-        _require_device(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
+        self._backend = backend = _backend_of(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
             raise DaphneError("option", message)
-        context = Context(stdout, stderr)
-        self._profiler = Profiler() if profile else None
+        context = Context(stdout, stderr, backend)
+        self._profiler = Profiler(backend.synchronize if backend else None) if profile else None
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
+            if backend:
+                backend.on_transfer = self._profiler.note_transfer
+        jit = jit and not backend  # generated code reads and writes the host's memory
         meter = _progress_meter(context) if progress and context.stderr.isatty() else None
         self._session = Session(Machine(context, CallStack(), self._profiler, meter, jit), threads)
         self._builtins = ChainMap({}, BUILTINS)
         self._operations = context.operations
+        self._hintable = ChainMap(self._operations, _with_kernels_of(backend) if backend else {})
         self._import_paths = import_paths or {}
 
     # A mapping would compare and hash by its variables.
@@ -99,12 +106,14 @@ class Interpreter(MutableMapping[str, Any]):
     def eval(self, expression: str, args: Arguments | None = None) -> Any:
         """The value of one expression; a tuple if it is a call with several results."""
         results = self._session.run(_parsed_expression(expression), self._surroundings(args))
-        return interop.packed(results)
+        return interop.packed(results, self._backend)
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
         """Call a user function or a builtin. Several results come as a tuple."""
         what = f"an argument of `{function}`"
-        values = [interop.from_python(value, what) for value in (*args, *keywords.values())]
+        self._expire_copies()
+        given = *args, *keywords.values()
+        values = [interop.from_python(value, what, self._backend) for value in given]
         if function in self._session.functions:
             results = self._session.call(function, values, tuple(keywords))
         elif function in self._builtins:
@@ -113,7 +122,7 @@ class Interpreter(MutableMapping[str, Any]):
             hint = spelling_hint(function, [*self._session.functions, *self._builtins])
             raise DaphneError("unknown-name", f"unknown function `{function}`", hint=hint)
         values.clear()  # a result that is also one of the callee's variables is not shared
-        return interop.packed(results)
+        return interop.packed(results, self._backend)
 
     def register(self, name: str, function: Callable[..., Any]) -> None:
         """Let scripts call a Python function. It returns None, a value or a tuple of values."""
@@ -160,6 +169,7 @@ class Interpreter(MutableMapping[str, Any]):
         return self._session.run(parse(source, final_semicolon=False), self._surroundings(None))
 
     def peek(self, name: str) -> Value:
+        self._expire_copies()
         value: Value = self._session.env[self._slot(name)]
         return value
 
@@ -175,9 +185,16 @@ class Interpreter(MutableMapping[str, Any]):
             raise DaphneError("option", "this interpreter was made without `profile=True`")
         return self._profiler.report()
 
+    def _expire_copies(self) -> None:
+        """The caller may have written what it lent since a backend last copied it."""
+        if self._backend:
+            self._backend.epoch += 1
+
     def _surroundings(self, args: Arguments | None) -> Surroundings:
-        arguments = {name: _argument(name, value) for name, value in (args or {}).items()}
-        return Surroundings(self._builtins, arguments, self._import_paths, self._operations)
+        self._expire_copies()
+        given = (args or {}).items()
+        arguments = {name: _argument(name, value, self._backend) for name, value in given}
+        return Surroundings(self._builtins, arguments, self._import_paths, self._hintable)
 
     def _slot(self, name: str) -> int:
         if name not in self:
@@ -191,12 +208,12 @@ class Interpreter(MutableMapping[str, Any]):
         )
 
     def __getitem__(self, name: str) -> Any:
-        return interop.copied(self._session.env[self._slot(name)])
+        return interop.copied(self._session.env[self._slot(name)], self._backend)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._session.slots:
             _require_name(name)
-        self._session.assign(name, interop.from_python(value, f"`{name}`"))
+        self._session.assign(name, interop.from_python(value, f"`{name}`", self._backend))
 
     def __delitem__(self, name: str) -> None:
         self._session.env[self._slot(name)] = None
@@ -212,7 +229,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""
-        return interop.taken(self._session.env, self._slot(name))
+        return interop.taken(self._session.env, self._slot(name), self._backend)
 
 
 def _require_name(name: str) -> None:
@@ -231,21 +248,34 @@ def _progress_meter(context: Context) -> Progress:
     return meter
 
 
-def _require_device(device: str) -> None:
-    if device == "cuda":
-        raise DaphneError(
-            "option", "this version of daphpy has no CUDA backend; use the device cpu"
-        )
-    if device != "cpu":
-        raise DaphneError("option", f"unknown device `{device}`; use cpu")
+def _backend_of(device: str) -> Backend | None:
+    if device == "cpu":
+        return None
+    if device != "cuda":
+        raise DaphneError("option", f"unknown device `{device}`; use cpu or cuda")
+    from daphne_kernels.cuda.backend import CudaBackend
+
+    try:
+        return CudaBackend()
+    except KernelError as error:
+        raise DaphneError(error.code, str(error)) from None
 
 
-def _argument(name: str, value: Any) -> Scalar | ArgumentText:
+def _with_kernels_of(backend: Backend) -> dict[Operation, Operation]:
+    """For the check of hints, which may name a kernel of the host or of the backend."""
+    merged = {}
+    for shared, there in backend.operations.items():
+        merged[shared] = copy.copy(shared)
+        merged[shared].kernels = list({k.name: k for k in shared.kernels + there.kernels}.values())
+    return merged
+
+
+def _argument(name: str, value: Any, backend: Backend | None) -> Scalar | ArgumentText:
     if isinstance(value, ArgumentText):
         return value
     what = f"the argument `${name}`"
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return to_scalar(interop.from_python(value, what), what)
+    return to_scalar(interop.from_python(value, what, backend), what)
 
 
 def run(

@@ -5,12 +5,28 @@
 line of the comment. `// warning: CODE` expects that warning.
 """
 
+import contextlib
+import importlib
 import io
+import os
 import re
+from pathlib import Path
 
 import pytest
 
 import daphne_py as dp
+
+ON_GPU = os.environ.get("DAPHPY_TEST_DEVICE") == "cuda"
+
+
+@contextlib.contextmanager
+def cuda_device():
+    """Gives CuPy if DAPHPY_TEST_DEVICE is cuda, and otherwise installs its stand-in."""
+    if ON_GPU:
+        yield importlib.import_module("cupy")
+    else:
+        with importlib.import_module("cuda.fake_cupy").installed() as cupy:
+            yield cupy
 
 
 def cases(text, name, first_line=1):
@@ -20,7 +36,12 @@ def cases(text, name, first_line=1):
         first_line += case.count("\n") + 1
 
 
-def run_case(script):
+def all_cases():
+    files = sorted(Path(__file__).with_name("scripts").rglob("*.daph"))
+    return [case for file in files for case in cases(file.read_text("utf-8"), file.stem)]
+
+
+def run_case(script, device="cpu"):
     errors = [
         (number, match)
         for number, line in enumerate(script.splitlines(), 1)
@@ -31,7 +52,7 @@ def run_case(script):
     stdout, stderr = io.StringIO(), io.StringIO()
     raised = []
     try:
-        dp.Interpreter(stdout=stdout, stderr=stderr).run(script)
+        dp.Interpreter(device, stdout=stdout, stderr=stderr).run(script)
     except dp.DaphneError as error:
         if not errors:
             raise

@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar
 
+from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.kinds import PLAIN_KINDS, Kind
 from daphne_py.builtins.signature import Signature
 from daphne_py.builtins.site import Site
+from daphne_py.values.placement import placed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -101,12 +103,17 @@ class Builtin:
         plan, keyword_plan = [], {}
         for parameter, position in self.bound(count, keywords):
             what = f"`{parameter.name}` of {self.name}"
-            step = position, parameter.kind.accept, what, parameter.python.default
+            accept = parameter.kind.accept
+            if site.backend:
+                accept = _placing(accept, site.backend)
+            step = position, accept, what, parameter.python.default
             if parameter.python.kind is not parameter.python.KEYWORD_ONLY:
                 plan.append(step)
             elif position is not None:
-                keyword_plan[parameter.python.name] = position, parameter.kind.accept, what
+                keyword_plan[parameter.python.name] = position, accept, what
         function = self.function
+        if site.context.backend:
+            function = _placing(function, site.context.backend)
 
         def call(values: list[Any]) -> Any:
             arguments = [
@@ -121,6 +128,18 @@ class Builtin:
             return function(site, *arguments, **options)
 
         return call
+
+
+def _placing(function: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
+    """The function, with the numeric matrices that it gives handed to the backend."""
+
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        if type(result) is tuple:
+            return tuple(placed(each, backend) for each in result)
+        return placed(result, backend)
+
+    return run
 
 
 def _script_name(python_name: str) -> str:

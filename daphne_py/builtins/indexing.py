@@ -5,13 +5,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from daphne_kernels.backend import Backend
+from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Array
 from daphne_py.builtins.kinds import to_numeric_matrix
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, is_unshared, require_room
+from daphne_py.values.matrix import Matrix, is_unshared
+from daphne_py.values.placement import PlacedMatrix, operands_in, operands_on_host, placed
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
 
@@ -73,14 +76,14 @@ def _column(value: Value, what: str) -> Array:
     if matrix.cols != 1:
         message = f"{what} must be one column, not {describe(matrix)}"
         raise DaphneError("shape-mismatch", message, hint="t() turns a row into a column")
-    return matrix.cells[:, 0]
+    return matrix.array[:, 0]
 
 
 def _positions(matrix: Matrix, count: int, unit: str) -> Array:
     positions = _column(matrix, f"the {unit} positions")
     if positions.size:
         for extreme in (positions.min(), positions.max()):
-            select(matrix.type.scalar(extreme), count, unit)
+            select(matrix.type.scalar(extreme.item()), count, unit)
     return positions.astype(np.int64, copy=False)
 
 
@@ -105,7 +108,7 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)
     matrix = _indexable(target)
-    if type(rows) is int and type(columns) is int:
+    if type(rows) is int and type(columns) is int and type(matrix) is Matrix:
         height, width = matrix.shape
         if 0 <= rows < height and 0 <= columns < width:
             return Matrix(matrix.cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
@@ -114,7 +117,10 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
 
 
 def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -> Frame:
-    down = select(rows, frame.rows, "row")
+    if isinstance(rows, Bits) and isinstance(rows.vector, Matrix):
+        rows = Bits(rows.vector.on_host())
+    site = site.on_host()
+    down = select(rows.on_host() if isinstance(rows, Matrix) else rows, frame.rows, "row")
     positions = _frame_columns(frame, columns)
     picked = [
         site.matrix((extent(down), 1), frame.columns[j].type, frame.columns[j], down, slice(0, 1))
@@ -157,7 +163,8 @@ def _fitted(value: Matrix, matrix: Matrix) -> Matrix:
         message = f"cannot assign {value.type} values to {describe(matrix)}"
         raise DaphneError("type-mismatch", message, hint=f"cast them with as.{matrix.type}()")
     converted = value.astype(matrix.type)
-    if not matrix.type.is_float and (changed := converted.cells != value.cells).any():
+    if not matrix.type.is_float and (converted.array != value.array).any():
+        changed = converted.cells != value.cells
         raise DaphneError(
             "type-mismatch",
             f"{describe(matrix)} cannot hold the value {value.cells[changed][0]}",
@@ -182,14 +189,28 @@ def write(
         variables[slot] = value
         return
     down, across, fitted = plan_write(variables[slot], rows, columns, value)
+    backend = _backend_of(variables[slot], rows, columns, fitted)
+    if backend:
+        variables[slot] = placed(variables[slot], backend)
     if not is_unshared(variables, slot):
-        shared = variables[slot]
-        require_room(shared.shape, shared.type)
-        variables[slot] = Matrix(shared.cells.copy(), shared.type)
-    if isinstance(down, slice) or isinstance(across, slice):
-        variables[slot].cells[down, across] = fitted.cells
+        variables[slot] = variables[slot].copy()
+    if backend and variables[slot].type is not STR:
+        single = type(fitted) is Matrix and fitted.size == 1
+        region = operands_in(backend, [down, across, fitted.cells[0, 0] if single else fitted])
+        backend.run(backend.operations[assign], variables[slot].array, *region)
     else:
-        variables[slot].cells[np.ix_(down, across)] = fitted.cells
+        assign(variables[slot].cells, *operands_on_host(backend, [down, across, fitted]))
+
+
+def _backend_of(*parts: Subscript) -> Backend | None:
+    """The backend that any part of an assignment has been to."""
+    for part in parts:
+        matrix = part.vector if isinstance(part, Bits) else part
+        if isinstance(matrix, PlacedMatrix):
+            return matrix.backend
+        if isinstance(matrix, Matrix) and matrix.twin:
+            return matrix.twin.backend
+    return None
 
 
 def _write_cell(variables: list[Any], slot: int, row: int, column: int, value: Any) -> bool:

@@ -40,6 +40,8 @@ def multiply(site: Site, left: Value, right: Value) -> Matrix:
     right = to_numeric_matrix(right, "the right side of `@`")
     require_product(left, right)
     common = promote(left.type, right.type)
+    if site.backend:
+        left, right = site.placed(left), site.placed(right)
     return site.matrix((left.rows, right.cols), common, left.astype(common), right.astype(common))
 
 

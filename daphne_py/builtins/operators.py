@@ -108,12 +108,14 @@ class BinaryOperator:
                 memory.require(len(left.item()) + len(right.item()), "the joined string")
             return site.scalar(result, left.reshape(1), right.reshape(1))
         shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
+        if site.backend and common is not STR:
+            pair[:] = map(site.placed, pair)
         pair[0], pair[1] = as_operand(pair[0], common), as_operand(pair[1], common)
         spare = None
         if result is common and shape[0] * shape[1] >= _REUSE_CELLS:
             for side in (0, 1):
                 if pair[side].shape == shape and site.computes and is_unshared(pair, side):
-                    spare = pair[side].cells
+                    spare = pair[side].array
                     break
         return site.matrix(shape, result, *pair, spare=spare)
 
@@ -242,7 +244,7 @@ class UnaryOperator:
 
 
 UNARY = {
-    "+": UnaryOperator("+", Operation("identity", lambda cells: cells), "same", float, int),
+    "+": UnaryOperator("+", kernels.identity, "same", float, int),
     "-": UnaryOperator(
         "-", kernels.negative, "signed", python.neg, lambda x: scalars.subtract_integers(0, x)
     ),

@@ -36,7 +36,7 @@ def ctable(
         raise DaphneError("shape-mismatch", message)
     positions, shape = [], []
     for name, column, size in (("lhs", lhs, res_num_rows), ("rhs", rhs, res_num_cols)):
-        cells = column.astype(SI64).flat()
+        cells = column.astype(SI64).cells[:, 0]
         if (lowest := cells.min(initial=0)) < 0:
             raise DaphneError("index", f"`{name}` of ctable holds the negative position {lowest}")
         positions.append(cells)
@@ -56,7 +56,7 @@ def one_hot(site: Site, arg: Matrix, info: Numbers) -> Matrix:
     if info.shape != (1, arg.cols):
         message = f"`info` of oneHot must be a 1x{arg.cols} row for a {arg} matrix, not {info}"
         raise DaphneError("shape-mismatch", message)
-    widths = info.astype(SI64).flat().tolist()
+    widths = info.astype(SI64).cells[0].tolist()
     if min(widths, default=0) < -1 or not any(widths):
         message = "`info` of oneHot takes -1, 0 or a number of categories, and not only zeros"
         raise DaphneError("bad-argument", message)

@@ -8,7 +8,7 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.types import SIZE, promote
+from daphne_py.values.types import SI64, SIZE, promote
 from daphne_py.values.value import data_type
 
 
@@ -61,7 +61,7 @@ def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
         if upper != lower:
             raise DaphneError("label", f"rbind cannot put column `{upper}` on top of `{lower}`")
     pairs = zip(lhs.columns, rhs.columns, strict=True)
-    return Frame(lhs.labels, [_bound(site, (rows, 1), *pair) for pair in pairs], rows)
+    return Frame(lhs.labels, [_bound(site.on_host(), (rows, 1), *pair) for pair in pairs], rows)
 
 
 def _unequal(function: str, what: str, lhs: Matrix | Frame, rhs: Matrix | Frame) -> DaphneError:
@@ -105,16 +105,18 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
             message = f"cannot order by column {column}: there are {counted(arg.cols, 'column')}"
             raise DaphneError("index", message)
     ascending = [bool(key) for key in keys[count:-1]]
-    require_room(arg.shape, SIZE)
-    sort_keys = [
-        arg.columns[j].flat() if isinstance(arg, Frame) else arg.cells[:, j] for j in columns
-    ]
-    positions = site.run(sort_keys, ascending)
-    if keys[-1]:
-        return Matrix(positions.astype(SIZE.dtype).reshape(-1, 1), SIZE)
     if isinstance(arg, Frame):
-        return Frame(arg.labels, [Matrix(each.cells[positions], each.type) for each in arg.columns])
-    return Matrix(arg.cells[positions], arg.type)
+        site, sort_keys = site.on_host(), [arg.columns[j].flat() for j in columns]
+    else:
+        sort_keys = [arg.array[:, j] for j in columns]
+    site.require_room(arg.shape, SIZE)
+    positions = site.matrix((arg.rows, 1), SI64, ascending, *sort_keys)
+    if keys[-1]:
+        return positions.astype(SIZE)
+    rows = positions.flat()
+    if isinstance(arg, Frame):
+        return Frame(arg.labels, [each.with_array(each.cells[rows]) for each in arg.columns])
+    return arg.with_array(arg.array[rows])
 
 
 @builtin("diagVector", kernels.diagonal)

@@ -1,21 +1,36 @@
 """A builtin's view of the world: the place that calls it, and the way to its kernels."""
 
+import copy
 import sys
 from collections.abc import Callable
 from typing import Any, TextIO
 
+from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Array, Operation
 from daphne_py.diagnostics import DaphneError, Span
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.types import Scalar, ValueType
+from daphne_py.values.placement import (
+    PlacedMatrix,
+    operands_in,
+    operands_on_host,
+    placed,
+    require_room_in,
+)
+from daphne_py.values.types import STR, Scalar, ValueType
 
 
 class Context:
     """What all the call sites of one interpreter share."""
 
-    def __init__(self, stdout: TextIO | None = None, stderr: TextIO | None = None) -> None:
+    def __init__(
+        self,
+        stdout: TextIO | None = None,
+        stderr: TextIO | None = None,
+        backend: Backend | None = None,
+    ) -> None:
         self._stdout, self._stderr = stdout, stderr
+        self.backend = backend  # holds the numeric matrices, unless NumPy does
         # Told the name of each operation and of the kernel that computes it.
         self.on_kernel: Callable[[str, str], None] | None = None
         # Told any text before it is written, and whether it goes to stderr.
@@ -54,7 +69,7 @@ class Site:
     runs the same builtin with a site that stops short of the kernel.
     """
 
-    __slots__ = ("context", "hint", "operation", "span", "warned")
+    __slots__ = ("backend", "context", "hint", "operation", "span", "warned")
     computes = True
 
     def __init__(
@@ -65,12 +80,53 @@ class Site:
         self.operation = operation
         self.hint = hint
         self.warned = False
+        # The interpreter's backend, if it has this operation and any kernel that is hinted.
+        self.backend = None
+        there = context.backend and operation and context.backend.operations.get(operation)
+        if there and (hint is None or any(kernel.name == hint for kernel in there.kernels)):
+            self.backend = context.backend
+
+    def on_host(self) -> "Site":
+        """This site for the columns of a frame, which stay where they are."""
+        if not self.backend:
+            return self
+        site = copy.copy(self)
+        site.backend = None
+        return site
+
+    def placed(self, value: Any) -> Any:
+        """The value where the site's kernels are, so that a cast before them happens there too."""
+        return placed(value, self.backend) if self.backend else value
+
+    def require_room(self, shape: Shape, value_type: ValueType) -> None:
+        if self.backend and value_type is not STR:
+            require_room_in(self.backend, shape, value_type)
+        else:
+            require_room(shape, value_type)
 
     def run(self, *operands: object, spare: Array | None = None) -> Any:
-        """The result of the site's kernel. `spare` is a buffer that it may overwrite."""
+        """The result of the site's kernel on the host. It may overwrite the buffer `spare`."""
         assert self.operation is not None
         operation = self.context.operations.get(self.operation, self.operation)
+        if self.context.backend:
+            return self._compute(operation, operands_on_host(self.context.backend, operands), None)
         arrays = [each.cells if isinstance(each, Matrix) else each for each in operands]
+        return self._compute(operation, arrays, spare)
+
+    def _backend_for(self, operands: tuple[Any, ...]) -> Backend | None:
+        """Strings, and operations with a kernel registered from Python, stay on the host."""
+        has_text = any(
+            each.type is STR if isinstance(each, Matrix) else getattr(each, "dtype", "") == object
+            for each in operands
+        )
+        return None if has_text or self.operation in self.context.operations else self.backend
+
+    def _run_in(self, backend: Backend, operands: tuple[Any, ...], spare: Array | None) -> Any:
+        assert self.operation is not None
+        operation, arrays = backend.operations[self.operation], operands_in(backend, operands)
+        return backend.run(self._compute, operation, arrays, spare)
+
+    def _compute(self, operation: Operation, arrays: list[Any], spare: Array | None) -> Any:
         kernel = operation.choose(*arrays, hint=self.hint)
         if self.context.on_kernel:
             written = self.span.text  # as a hint would name it, except for `X[...]`
@@ -83,17 +139,28 @@ class Site:
         self, shape: Shape, value_type: ValueType, *operands: object, spare: Array | None = None
     ) -> Matrix:
         """The kernel's result, as a matrix whose shape and type are known beforehand."""
+        if self.backend and (backend := self._backend_for(operands)):
+            require_room_in(backend, shape, value_type)
+            array = self._run_in(backend, operands, spare)
+            return _as_placed(backend, array, shape, value_type, operands)
         if spare is None:
             require_room(shape, value_type)
         return _as_promised(self.run(*operands, spare=spare), shape, value_type)
 
     def view(self, shape: Shape, value_type: ValueType, *operands: object) -> Matrix:
         """As `matrix`, for a result that usually shares its operand's cells and needs no room."""
+        if self.backend and self._backend_for(operands):
+            return self.matrix(shape, value_type, *operands)
         return _as_promised(self.run(*operands), shape, value_type)
 
     def matrices(
         self, shapes: tuple[Shape, ...], value_type: ValueType, *operands: object
     ) -> tuple[Matrix, ...]:
+        if self.backend and (backend := self._backend_for(operands)):
+            for shape in shapes:
+                require_room_in(backend, shape, value_type)
+            pairs = zip(self._run_in(backend, operands, None), shapes, strict=True)
+            return tuple(_as_placed(backend, *pair, value_type, operands) for pair in pairs)
         for shape in shapes:
             require_room(shape, value_type)
         results = self.run(*operands)
@@ -101,8 +168,10 @@ class Site:
 
     def scalar(self, value_type: ValueType, *operands: object) -> Scalar:
         """The kernel's result, which is a number or an array of one cell."""
-        result = self.run(*operands)
-        return value_type.scalar(result.item() if hasattr(result, "item") else result)
+        backend = self.backend and self._backend_for(operands)
+        if backend and any(isinstance(each, Matrix) for each in operands):
+            return value_type.scalar(backend.run(_item, self._run_in(backend, operands, None)))
+        return value_type.scalar(_item(self.run(*operands)))
 
     def warn(self, code: str, message: str, hint: str | None = None) -> None:
         """Report once for this site, however often it runs."""
@@ -111,6 +180,18 @@ class Site:
             warning = DaphneError(code, message, self.span, hint)
             warning.severity = "warning"
             self.context.write_aside(f"{warning}\n")
+
+
+def _item(result: Any) -> Any:
+    return result.item() if hasattr(result, "item") else result
+
+
+def _as_placed(
+    backend: Backend, array: Any, shape: Shape, value_type: ValueType, operands: tuple[Any, ...]
+) -> Matrix:
+    array = backend.run(_as_promised, array, shape, value_type).cells
+    borrowed = any(isinstance(each, PlacedMatrix) and each.lends_to(array) for each in operands)
+    return PlacedMatrix(array, value_type, backend, borrowed)
 
 
 def _as_promised(cells: Any, shape: Shape, value_type: ValueType) -> Matrix:

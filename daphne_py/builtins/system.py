@@ -23,6 +23,8 @@ def print_value(site: Site, arg: Value, newline: bool = True, err: bool = False)
 @builtin("now", pure=False)
 def now(site: Site) -> int:
     """Nanoseconds since 1970. All the work written before the call has finished by then."""
+    if backend := site.context.backend:
+        backend.synchronize()
     return time.time_ns()
 
 

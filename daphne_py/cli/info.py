@@ -7,6 +7,7 @@ import threadpoolctl
 
 import daphne_py
 from daphne_kernels import cache, threads
+from daphne_kernels.cuda import probe
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
 from daphne_py.cli.options import Parser
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
         "vector unit": vector_unit,
         "threads": threads.count(),
         "BLAS": _blas(),
-        "GPU": "none in use: this version has no CUDA backend",
+        "GPU": probe.describe(),
         "cache folder": cache.folder(),
     }
     for name, fact in facts.items():

@@ -1,9 +1,11 @@
 """`--profile`: the time, the calls and the kernels of each script line."""
 
+from collections import Counter
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from daphne_py.diagnostics import Span
+from daphne_py.diagnostics import FAILURES, Span, counted, located
 from daphne_py.runtime.closures import Env, Evaluate
 
 _SOURCE_WIDTH = 48
@@ -14,23 +16,34 @@ class _Tally:
         self.seconds = 0.0
         self.calls = 0
         self.kernels: dict[str, None] = {}  # a set in the order of first use
+        self.transfers: Counter[str] = Counter()  # by destination
+        self.bytes_moved: Counter[str] = Counter()
 
 
 class Profiler:
     """A line's time leaves out the user functions that it calls: theirs is on their own lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, synchronize: Callable[[], None] | None = None) -> None:
+        """`synchronize` waits for a backend, so that a line pays for the work that it starts."""
+        self._synchronize = synchronize
         self._tallies: dict[Span, _Tally] = {}
         self._current = _Tally()
 
     def timed(self, span: Span, run: Evaluate) -> Evaluate:
         tally = self._tallies.setdefault(span, _Tally())
 
+        synchronize = self._synchronize
+
         def timed(env: Env) -> Any:
+            if synchronize:
+                _wait(synchronize, span)
             caller, self._current = self._current, tally
             start = perf_counter()
             try:
-                return run(env)
+                result = run(env)
+                if synchronize:
+                    _wait(synchronize, span)
+                return result
             finally:
                 elapsed = perf_counter() - start
                 tally.seconds += elapsed
@@ -42,6 +55,13 @@ class Profiler:
 
     def note_kernel(self, operation: str, kernel: str) -> None:
         self._current.kernels[f"{operation}::{kernel}"] = None
+
+    def note(self, text: str) -> None:
+        self._current.kernels[text] = None
+
+    def note_transfer(self, destination: str, size: int) -> None:
+        self._current.transfers[destination] += 1
+        self._current.bytes_moved[destination] += size
 
     def report(self) -> str:
         lines: dict[tuple[str, int], tuple[Span, list[_Tally]]] = {}
@@ -57,9 +77,25 @@ class Profiler:
                     f"{sum(tally.seconds for tally in tallies) * 1e3:.3f}",
                     str(max(tally.calls for tally in tallies)),
                     text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "...",
-                    ", ".join({kernel: None for tally in tallies for kernel in tally.kernels}),
+                    ", ".join(_work(tallies)),
                 )
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         layout = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:<{}}}  {{}}".format(*widths)
         return "".join(layout.format(*row).rstrip() + "\n" for row in rows)
+
+
+def _wait(synchronize: Callable[[], None], span: Span) -> None:
+    try:
+        synchronize()
+    except FAILURES as failure:
+        raise located(failure, span) from None
+
+
+def _work(tallies: list[_Tally]) -> list[str]:
+    """A line's kernels, then its transfers."""
+    work = list({kernel: None for tally in tallies for kernel in tally.kernels})
+    for place, count in sum((tally.transfers for tally in tallies), Counter[str]()).items():
+        size = sum(tally.bytes_moved[place] for tally in tallies)
+        work.append(f"{counted(count, 'transfer')} to {place} ({size} B)")
+    return work

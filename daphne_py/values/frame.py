@@ -8,14 +8,14 @@ from daphne_py.values.matrix import Matrix, Shape
 
 
 class Frame:
-    """Immutable. Each column is an n x 1 matrix, and may be shared with other values."""
+    """Immutable. Each column is an n x 1 matrix on the host, and other values may share it."""
 
     __slots__ = ("columns", "labels", "rows")
 
     def __init__(self, labels: Iterable[str], columns: Iterable[Matrix], rows: int = 0) -> None:
         """`rows` matters only if there are no columns."""
         self.labels = tuple(labels)
-        self.columns = tuple(columns)
+        self.columns = tuple(column.on_host() for column in columns)
         self.rows = self.columns[0].rows if self.columns else rows
         if len(self.labels) != len(self.columns):
             labelled = counted(len(self.labels), "label")

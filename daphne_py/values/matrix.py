@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels import buffers, memory
+from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
@@ -14,15 +15,34 @@ from daphne_py.values.types import F64, ValueType
 Shape = tuple[int, int]
 
 
+class Twin(NamedTuple):
+    """A matrix's copy on the other side of a backend, kept so that it crosses only once."""
+
+    matrix: "Matrix"
+    original: Array  # this reference makes it shared, so no write can leave the copy behind
+    backend: Backend
+    epoch: int
+
+
 class Matrix:
     """A two-dimensional array with its value type. Its cells change only while it is unshared."""
 
-    __slots__ = ("cells", "shape", "type")
+    __slots__ = ("cells", "shape", "twin", "type")
 
     def __init__(self, cells: Array, value_type: ValueType) -> None:
         self.cells = cells
         self.type = value_type
         self.shape: Shape = cells.shape
+        self.twin: Twin | None = None
+
+    @property
+    def array(self) -> Array:
+        """The cells where they are, which may be with a backend. `cells` is always NumPy's."""
+        return self.cells
+
+    @property
+    def borrowed(self) -> bool:
+        return not self.cells.flags.writeable
 
     @property
     def rows(self) -> int:
@@ -42,12 +62,23 @@ class Matrix:
         require_room(self.shape, value_type)
         return Matrix(convert(self.cells, value_type.dtype), value_type)
 
+    def on_host(self) -> "Matrix":
+        return self
+
+    def with_array(self, array: Array) -> "Matrix":
+        """A matrix of the same type, in the same place."""
+        return Matrix(array, self.type)
+
+    def copy(self) -> "Matrix":
+        require_room(self.shape, self.type)
+        return Matrix(self.cells.copy(), self.type)
+
     def transposed(self) -> "Matrix":
-        return Matrix(self.cells.T, self.type)
+        return self.with_array(self.array.T)
 
     def flat(self) -> Array:
-        """The cells in one dimension, as kernels take a per-channel vector."""
-        return self.cells.reshape(-1)
+        """`array` in one dimension, as kernels take a per-channel vector."""
+        return self.array.reshape(self.size)
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.cols}"
@@ -75,7 +106,7 @@ def require_room(shape: Shape, value_type: ValueType) -> None:
 
 def _references(holder: list[Any], slot: int) -> tuple[int, int, int]:
     matrix = holder[slot]
-    cells = matrix.cells
+    cells = matrix.cells if type(matrix) is Matrix else matrix.array
     base = cells.base
     return sys.getrefcount(matrix), sys.getrefcount(cells), sys.getrefcount(base)
 
@@ -92,7 +123,9 @@ def is_unshared(holder: list[Any], slot: int) -> bool:
     of_matrix, of_cells, of_base = _references(holder, slot)
     if of_matrix != _ALONE[0] or of_cells != _ALONE[1]:
         return False
-    cells = holder[slot].cells
+    if type(matrix := holder[slot]) is not Matrix:
+        return not matrix.borrowed and (matrix.array.base is None or of_base == _ALONE[2])
+    cells = matrix.cells
     if not cells.flags.writeable:
         return False
     base = cells.base

@@ -1,5 +1,6 @@
 """Refuses an allocation that cannot fit, before the system kills the process for it."""
 
+import os
 from pathlib import Path
 
 from daphne_kernels.errors import KernelError
@@ -10,8 +11,10 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def available_bytes() -> int:
-    import psutil
-
+    try:
+        import psutil
+    except ImportError:  # the GPU check runs from a checkout, without compiled dependencies
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     available = psutil.virtual_memory().available
     for path in map(Path, _CONTAINER_LIMITS):
         if path.exists() and (limit := path.read_text().strip()).isdigit():
@@ -24,9 +27,9 @@ def require(size: int, what: str) -> None:
     if size > UNCHECKED_BYTES and size > (available := available_bytes()):
         raise KernelError(
             "too-large",
-            f"{what} needs {_in_units(size)} of memory, but {_in_units(available)} is available",
+            f"{what} needs {in_units(size)} of memory, but {in_units(available)} is available",
         )
 
 
-def _in_units(size: int) -> str:
+def in_units(size: int) -> str:
     return f"{size / 2**30:.3g} GiB"

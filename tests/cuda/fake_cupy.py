@@ -93,6 +93,10 @@ class ndarray(NDArrayOperatorsMixin):
     def device(self):
         return SimpleNamespace(id=0)
 
+    @property
+    def __cuda_array_interface__(self):
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.data.ptr, False)}
+
     def get(self, order="C"):
         TRANSFERS.append(("down", self.shape))
         return self.host.copy(order)

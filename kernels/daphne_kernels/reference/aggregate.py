@@ -10,8 +10,10 @@ _NARROW, _BLOCK_ROWS = 12, 4096
 
 
 def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
-    if axis is None or not 1 < cells.shape[1] <= _NARROW or len(cells) <= _BLOCK_ROWS:
-        return np.asarray(combine.reduce(cells, axis, dtype, keepdims=True))
+    is_tall = 1 < cells.shape[1] <= _NARROW and len(cells) > _BLOCK_ROWS
+    if axis is None or not is_tall or not isinstance(cells, np.ndarray):
+        reduced: Array = combine.reduce(cells, axis, dtype, keepdims=True)
+        return reduced
     # NumPy's inner loop runs along memory and is slow when short, so lay blocks out by column.
     blocks = (cells[at : at + _BLOCK_ROWS] for at in range(0, len(cells), _BLOCK_ROWS))
     parts = [combine.reduce(np.asfortranarray(b), axis, dtype, keepdims=True) for b in blocks]

@@ -37,15 +37,14 @@ def _saturate(cells: Array, dtype: np.dtype[Any]) -> Array:
     least, most = _limits(dtype)
     # The largest integer may have no float of its own; the power of two above it does.
     low, high = float(least), float(most + 1)
-    smallest, largest = cells.min(initial=0), cells.max(initial=0)
+    smallest, largest = (cells.min(), cells.max()) if cells.size else (0, 0)
     if np.isnan(smallest):
         raise KernelError("domain", "cannot cast nan to an integer")
     if low <= smallest and largest < high:
         return cells.astype(dtype)
     result = np.where((low <= cells) & (cells < high), cells, 0).astype(dtype)
-    result[cells < low] = least
-    result[cells >= high] = most
-    return result
+    result = np.where(cells < low, dtype.type(least), result)
+    return np.where(cells >= high, dtype.type(most), result)
 
 
 def _parse(text: str, dtype: np.dtype[Any]) -> float | int:

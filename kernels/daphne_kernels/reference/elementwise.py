@@ -12,6 +12,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation, operation
 
+identity = Operation("identity", lambda cells: cells)
 add = Operation("add", np.add)
 multiply = Operation("multiply", np.multiply)
 # Of 0 and -0, DAPHNE keeps the left operand, and NumPy on x86 the right.
@@ -19,7 +20,7 @@ minimum = Operation("minimum", lambda left, right, out=None: np.minimum(right, l
 maximum = Operation("maximum", lambda left, right, out=None: np.maximum(right, left, out=out))
 
 
-def _refuse_zero(divisor: Array) -> None:
+def refuse_zero(divisor: Array) -> None:
     if divisor.dtype.kind != "f" and not divisor.all():
         raise KernelError("domain", "integer division by zero")
 
@@ -40,14 +41,14 @@ def divide(left: Array, right: Array, out: Array | None = None) -> Array:
         # Taking the remainder off first makes NumPy's floor division truncate toward zero.
         result = (left - modulo(left, right)) // right
     else:
-        _refuse_zero(right)
+        refuse_zero(right)
         result = (left // right).astype(left.dtype, copy=False)
     return result
 
 
 @operation
 def modulo(left: Array, right: Array, out: Array | None = None) -> Array:
-    _refuse_zero(right)
+    refuse_zero(right)
     result: Array = np.fmod(left, right)
     return result.astype(left.dtype, copy=False)
 
@@ -80,8 +81,10 @@ def _predicate(test: np.ufunc) -> Operation:
     def run(left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:
             dtype = np.int64 if left.dtype.kind == "O" else left.dtype
-            shape = np.broadcast(left, right).shape
-            out = np.empty_like(left, dtype, shape=shape)
+            shape = left.shape
+            if right.ndim and right.shape != shape:
+                shape = np.broadcast_shapes(shape, right.shape)
+            out = np.empty_like(left if left.ndim else right, dtype, shape=shape)
         test(left, right, out=out)
         return out
 

@@ -40,12 +40,12 @@ def _suits_floats(left: Array, right: Array) -> bool:
     return largest[0] * largest[1] * len(right) <= 2**53
 
 
+def are_laid_out_as_transposes(left: Array, right: Array) -> bool:
+    return left.shape == right.shape[::-1] and left.strides == right.strides[::-1]
+
+
 def _are_transposes(left: Array, right: Array) -> bool:
-    return (
-        left.shape == right.shape[::-1]
-        and left.strides == right.strides[::-1]
-        and left.ctypes.data == right.ctypes.data
-    )
+    return are_laid_out_as_transposes(left, right) and left.ctypes.data == right.ctypes.data
 
 
 def _refuse_non_finite(cells: Array) -> None:
@@ -72,9 +72,7 @@ def inverse(cells: Array) -> Array:
 
 @operation
 def is_symmetric(cells: Array) -> bool:
-    equal = cells == cells.T
-    np.fill_diagonal(equal, True)  # even where it holds NaN
-    return bool(equal.all())
+    return not np.triu(cells != cells.T, 1).any()  # the diagonal may hold NaN
 
 
 def _refuse_asymmetry(cells: Array) -> None:
@@ -162,6 +160,6 @@ def svd(cells: Array) -> tuple[Array, Array, Array]:
 @operation
 def norm(cells: Array) -> float:
     # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
-    exponent = np.frexp(np.abs(cells).max(initial=0))[1]
-    scaled = np.ldexp(cells, -exponent, dtype=np.float64)
-    return float(np.ldexp(np.linalg.norm(scaled), exponent))
+    exponent = np.frexp(float(np.abs(cells).max()) if cells.size else 0)[1]
+    scaled = np.ldexp(cells.astype(np.float64, copy=False), -exponent)
+    return float(np.ldexp(float(np.linalg.norm(scaled)), exponent))

@@ -26,6 +26,15 @@ def extract(cells: Array, rows: slice | Array, cols: slice | Array) -> Array:
 
 
 @operation
+def assign(cells: Array, rows: slice | Array, cols: slice | Array, values: Array) -> None:
+    """The one kernel that writes an operand. Of a repeated position, the last value stays."""
+    if isinstance(rows, slice) or isinstance(cols, slice):
+        cells[rows, cols] = values
+    else:
+        cells[np.ix_(rows, cols)] = values
+
+
+@operation
 def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) -> Array:
     offset = 0 if with_diagonal else 1
     result = np.triu(cells, offset) if upper else np.tril(cells, -offset)
@@ -34,16 +43,18 @@ def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) 
 
 
 @operation
-@interruptible(lambda keys, ascending: 1000 * len(keys) * len(keys[0]))
-def sort_order(keys: list[Array], ascending: list[bool]) -> Array:
-    """The stable order of rows by one-dimensional keys, the first key first. NaN comes last."""
-    order = np.arange(len(keys[0]))
+@interruptible(lambda ascending, *keys: 1000 * len(keys) * len(keys[0]))
+def sort_order(ascending: list[bool], *keys: Array) -> Array:
+    """The stable order of rows, as a column, by one-dimensional keys. NaN comes last."""
+    order: Array | None = None
     for key, upward in reversed(list(zip(keys, ascending, strict=True))):
-        column = key[order]
+        column = key if order is None else key[order]
         if column.dtype.kind == "O":
             column = recode(column, True)[0].ravel()
         if not upward:
             # Complementing reverses integers without the overflow that negation has.
             column = -column if column.dtype.kind == "f" else ~column
-        order = order[np.argsort(column, kind="stable")]
-    return order
+        step = np.argsort(column, kind="stable")
+        order = step if order is None else order[step]
+    assert order is not None
+    return order.reshape(len(order), 1)

@@ -1,0 +1,175 @@
+"""Which operations run on the GPU through CuPy's own kernels.
+
+NumPy's functions hand CuPy's arrays on to CuPy, so most reference kernels serve as they are. The
+kernels here stand in where CuPy lacks something or gives another result. A scalar operand is a
+NumPy scalar, which travels as a kernel argument.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.reference import (
+    aggregate,
+    construct,
+    elementwise,
+    gradients,
+    layers,
+    linear_algebra,
+    reorganize,
+)
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.registry import Array, Operation
+
+
+def operations(cupy: Any) -> dict[Operation, Operation]:
+    alike = [
+        each
+        for module in (elementwise, aggregate, reorganize)
+        for each in vars(module).values()
+        if isinstance(each, Operation) and each.name not in ("recode", "lower", "upper")
+    ]
+    alike += [linear_algebra.is_symmetric, linear_algebra.norm, convert]
+    alike += [layers.bias_add, layers.batch_norm2d, layers.relu, gradients.relu_backward]
+    bound = functools.partial
+    own: dict[Operation, Callable[..., Any]] = {
+        construct.fill: lambda value, rows, cols: cupy.full((rows, cols), value, value.dtype),
+        elementwise.divide: _divide,
+        elementwise.modulo: _modulo,
+        elementwise.power: _power,
+        elementwise.minimum: bound(_either, np.minimum),
+        elementwise.maximum: bound(_either, np.maximum),
+        aggregate.smallest: bound(_extreme, "min"),
+        aggregate.largest: bound(_extreme, "max"),
+        aggregate.position_of_smallest: bound(_first_position, cupy, "min"),
+        aggregate.position_of_largest: bound(_first_position, cupy, "max"),
+        aggregate.running_sum: bound(_running_total, "cumsum"),
+        aggregate.running_product: bound(_running_total, "cumprod"),
+        aggregate.running_minimum: bound(_running_extreme, np.fmin),
+        aggregate.running_maximum: bound(_running_extreme, np.fmax),
+        reorganize.assign: _assign,
+        linear_algebra.matmul: bound(_matmul, cupy),
+        linear_algebra.solve: _solve,
+        linear_algebra.inverse: lambda cells: _solve(cells, cupy.eye(len(cells))),
+        layers.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
+    }
+    kernels = {each: _reference(each) for each in alike} | own
+    return {each: Operation(each.name, run, "cupy") for each, run in kernels.items()}
+
+
+def _reference(operation: Operation) -> Any:
+    """The kernel without `interruptible`: CuPy's device, stream and settings are per thread."""
+    # NumPy's own wrappers must stay: they are what hands an array on to CuPy.
+    return inspect.unwrap(operation.kernels[-1].run, stop=lambda run: not inspect.isfunction(run))
+
+
+def _divide(left: Array, right: Array, out: Array | None = None) -> Any:
+    if left.dtype.kind != "i":
+        return _reference(elementwise.divide)(left, right, out)
+    elementwise.refuse_zero(right)
+    floor = np.floor_divide(left, right)
+    return floor + ((floor < 0) & (floor * right != left))
+
+
+def _modulo(left: Array, right: Array, out: Array | None = None) -> Any:
+    if left.dtype.kind in "fb":
+        return _reference(elementwise.modulo)(left, right, out)
+    # CuPy's fmod takes integers through doubles.
+    return np.subtract(left, _divide(left, right) * right)
+
+
+def _power(left: Array, right: Array, out: Array | None = None) -> Any:
+    """CUDA's pow may miss a whole result by a bit, so that 3^3 would be cut to 26."""
+    if left.dtype.kind == "f" and left.ndim and right.size == 1:
+        single = right.item()
+        if single == 2 or single < 0 or not single.is_integer():
+            return _reference(elementwise.power)(left, right, out)
+    base, exponent = left.astype(np.float64), right.astype(np.float64)
+    close = np.power(base, exponent)
+    whole = (np.trunc(base) == base) & (np.trunc(exponent) == exponent) & (exponent >= 0)
+    fits = whole & (close != 0) & (np.abs(close) < 2.0**64 * (1 - 2.0**-48)) & (np.abs(base) > 1)
+    factors = (np.where(fits, np.abs(each), 1).astype(np.uint64) for each in (base, exponent))
+    exact = np.copysign(np.power(*factors).astype(np.float64), close)
+    return convert(np.where(fits, exact, close), left.dtype)
+
+
+def _either(pick: np.ufunc, left: Array, right: Array, out: Array | None = None) -> Any:
+    if left.dtype.kind != "f":
+        return pick(left, right, out=out)
+    # Of 0 and -0, the left one stays.
+    return np.where(np.equal(left, right), left, pick(left, right))
+
+
+def _extreme(which: str, cells: Array, axis: int | None) -> Any:
+    """CuPy has no `fmin.reduce`, and its `nanmin` waits for the GPU in order to warn."""
+    neutral = np.inf if which == "min" else -np.inf
+    if not cells.size:
+        if axis is None:
+            return convert(np.array(neutral, ndmin=2), cells.dtype)
+        return cells[:, :1] if axis else cells[:1]
+    if cells.dtype.kind != "f":
+        return getattr(cells, which)(axis, keepdims=True)
+    missing = np.isnan(cells)
+    found = getattr(np.where(missing, cells.dtype.type(neutral), cells), which)(axis, keepdims=True)
+    return np.where(missing.all(axis, keepdims=True), cells.dtype.type(np.nan), found)
+
+
+def _first_position(cupy: Any, which: str, cells: Array, axis: int) -> Any:
+    """CuPy's argmin picks any one of several NaNs, where the first number is wanted."""
+    count = cells.shape[axis]
+    positions = cupy.arange(count, dtype=np.int32).reshape((1, count) if axis else (count, 1))
+    matches = cells == _extreme(which, cells, axis)
+    first = np.where(matches, positions, np.int32(count)).min(axis, keepdims=True)
+    return np.where(first == count, np.int32(0), first)
+
+
+def _running_total(method: str, cells: Array) -> Any:
+    """Integers wrap alike whether they are cut at each step or at the end."""
+    return getattr(cells, method)(0).astype(cells.dtype, copy=False) if cells.size else cells
+
+
+def _running_extreme(pick: np.ufunc, cells: Array) -> Array:
+    """CuPy has no such scan. Each pass doubles the number of rows that a cell has seen."""
+    result, seen = cells.copy(), 1
+    while cells.size and seen < len(cells):
+        result[seen:] = pick(result[:-seen], result[seen:])
+        seen *= 2
+    return result
+
+
+def _assign(cells: Array, rows: slice | Array, cols: slice | Array, values: Array) -> None:
+    """Of several writers to one cell, CuPy lets any win. So only the last one writes."""
+    selections = [rows, cols]
+    for axis, positions in enumerate(selections):
+        if not isinstance(positions, slice) and values.ndim and values.shape[axis] > 1:
+            positions = positions % cells.shape[axis]
+            order = np.argsort(positions, kind="stable")
+            ordered = positions[order]
+            kept = np.concatenate((order[:-1][ordered[1:] != ordered[:-1]], order[-1:]))
+            selections[axis], values = positions[kept], values.take(kept, axis)
+    _reference(reorganize.assign)(cells, *selections, values)
+
+
+def _matmul(cupy: Any, left: Any, right: Any) -> Any:
+    if not (left.size and right.size):
+        return cupy.zeros((len(left), right.shape[1]), left.dtype)
+    if left.dtype.kind == "b":
+        return left.astype(np.float32) @ right.astype(np.float32) != 0
+    product = left @ right
+    if left.data.ptr == right.data.ptr and linear_algebra.are_laid_out_as_transposes(left, right):
+        # As symmetric as on the CPU, whatever order cuBLAS adds in.
+        return np.where(cupy.tri(len(product), dtype=bool), product, product.T)
+    return product
+
+
+def _solve(system: Array, right_side: Array) -> Any:
+    """In f64, as NumPy does it. Unless told to, CuPy does not report a singular matrix."""
+    if not right_side.size:
+        return right_side
+    with importlib.import_module("cupyx").errstate(linalg="raise"):
+        operands = (each.astype(np.float64, copy=False) for each in (system, right_side))
+        return _reference(linear_algebra.solve)(*operands)

@@ -1,0 +1,87 @@
+"""Asking for the device cuda: what is missing is named, and nothing runs on the CPU instead."""
+
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import pytest
+
+from cuda import fake_cupy
+from daphne_kernels.cuda import probe
+from daphne_py.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def fresh_stand_in():
+    probe._try_out.cache_clear()
+    with fake_cupy.installed():
+        yield
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "s.daph").write_text("print(sum([1, 2] + 1));")
+    return str(tmp_path / "s.daph")
+
+
+def failing(error):
+    return Mock(side_effect=error)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "needs", "remedy"),
+    [
+        (sys.modules, "cupy", None, "CuPy (", "daphpy[cuda12]"),
+        (vars(fake_cupy), "__version__", "13.6.0", "CuPy 14.2 or later", "daphpy[cuda12]"),
+        (vars(fake_cupy.cuda.runtime), "getDeviceCount", lambda: 0, "a GPU", "nvidia-smi"),
+        (
+            vars(fake_cupy.cuda.runtime),
+            "getDeviceCount",
+            failing(fake_cupy.CUDARuntimeError("cudaErrorInsufficientDriver")),
+            "a GPU and its driver (cudaErrorInsufficientDriver)",
+            "NVIDIA's driver",
+        ),
+        (vars(fake_cupy), "add", failing(RuntimeError("libnvrtc.so")), "NVRTC", "daphpy[cuda13]"),
+        (vars(fake_cupy), "matmul", failing(ImportError("libcublas")), "cuBLAS", "daphpy[cuda12]"),
+    ],
+)
+def test_what_is_missing_is_named(owner, name, value, needs, remedy, script, capsys):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(owner, name, value)
+        assert main(["run", "--device", "cuda", script]) == 1
+        described = probe.describe()
+    output, message = capsys.readouterr()
+    assert output == ""
+    for text in (message, described):
+        assert f"the device cuda needs {needs}" in text
+        assert remedy in text
+
+
+@pytest.mark.parametrize(
+    ("options", "variable"), [(["--cuda"], "cpu"), (["--device", "cuda"], ""), ([], "cuda")]
+)
+def test_each_way_to_ask(options, variable, script, capsys, monkeypatch):
+    monkeypatch.setenv("DAPHPY_DEVICE", variable)
+    assert main(["run", "--profile", *options, script]) == 0
+    output, profile = capsys.readouterr()
+    assert output == "5\n"
+    assert "sum::cupy, 1 transfer to cuda (16 B)" in profile
+
+
+def test_a_working_gpu_is_described():
+    assert probe.describe() == "stand-in, sm_90, 16.0 of 16.0 GiB free, CuPy 14.2.0"
+
+
+def test_a_library_that_fails_later_is_a_script_error(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(fake_cupy._QUIRKS, "linalg.solve", failing(ImportError("libcusolver")))
+    (tmp_path / "s.daph").write_text("solve([2.0], [1.0]);")
+    assert main(["run", "--cuda", str(tmp_path / "s.daph")]) == 3
+    assert "CUDA failed: libcusolver" in capsys.readouterr().err
+
+
+def test_a_cpu_run_loads_nothing_of_cuda():
+    code = """if True:
+        import sys, daphne_py
+        daphne_py.run("X = [1.0] + 1; t = now();", device="cpu")
+        print([name for name in sys.modules if "cupy" in name or "cuda" in name])"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
