@@ -19,13 +19,15 @@ constexpr int MOST_THREADS = 1024, STACK_BYTES = 64 << 10, FINISHED = 0, DIVERGE
 constexpr int FAULTS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
 
 struct Fiber {
-    ucontext_t context;
+    // Jumps make no system call, as swapping contexts would.
+    jmp_buf start, parked;
+    bool made;
     unsigned thread;
     int waits_at;  // the line of a barrier, or FINISHED
     alignas(64) char stack[STACK_BYTES];
 } fibers[MOST_THREADS], *running;
 
-ucontext_t scheduler;
+jmp_buf scheduler;
 sigjmp_buf rescue;
 void (*kernel)(void**);
 void** arguments;
@@ -34,31 +36,38 @@ bool reversed;
 
 // A fiber takes on thread after thread until one waits, so a kernel without barriers needs one.
 void work() {
+    _setjmp(running->start);
     while (started < threads) {
         threadIdx.x = running->thread = reversed ? threads - 1 - started : started;
         started++;
         kernel(arguments);
     }
     running->waits_at = FINISHED;
+    _longjmp(scheduler, 1);
+}
+
+void begin(Fiber& fiber) {
+    running = &fiber;
+    if (_setjmp(scheduler)) return;
+    if (fiber.made) _longjmp(fiber.start, 1);
+    fiber.made = true;
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = fiber.stack, context.uc_stack.ss_size = STACK_BYTES;
+    makecontext(&context, work, 0);
+    setcontext(&context);
 }
 
 void resume(Fiber& fiber) {
     running = &fiber;
     threadIdx.x = fiber.thread;
-    swapcontext(&scheduler, &fiber.context);
+    if (!_setjmp(scheduler)) _longjmp(fiber.parked, 1);
 }
 
 // False unless all threads pass the same barriers.
 bool run_block() {
     int used = 0;
-    for (started = 0; started < threads; used++) {
-        Fiber& fiber = fibers[used];
-        getcontext(&fiber.context);
-        fiber.context.uc_stack = {fiber.stack, 0, STACK_BYTES};
-        fiber.context.uc_link = &scheduler;
-        makecontext(&fiber.context, work, 0);
-        resume(fiber);
-    }
+    for (started = 0; started < threads; used++) begin(fibers[used]);
     while (true) {
         const int line = fibers[0].waits_at;
         for (int i = 0; i < used; i++) {
@@ -84,7 +93,7 @@ int run_blocks(unsigned blocks, char* shared, char* shared_end) {
 
 extern "C" void barrier(int line) {
     running->waits_at = line;
-    swapcontext(&running->context, &scheduler);
+    if (!_setjmp(running->parked)) _longjmp(scheduler, 1);
 }
 
 // 0, DIVERGED, or the signal that a guard page or a sanitizer raised.

@@ -18,6 +18,7 @@ void barrier(int line);
 __attribute__((visibility("hidden"))) extern char __bss_start[], _end[];
 }
 
+template <class T> T __ldca(const T* cell) { return *cell; }
 inline float exp(float x) { return __builtin_expf(x); }
 inline double exp(double x) { return __builtin_exp(x); }
 inline double sqrt(double x) { return __builtin_sqrt(x); }

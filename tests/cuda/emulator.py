@@ -52,7 +52,8 @@ def _build(code, *flags, mode=ctypes.DEFAULT_MODE):
 @cache
 def _scheduler():
     code = (_HERE / "emulator.cpp").read_text()
-    return _build(code, "-U_FORTIFY_SOURCE", mode=ctypes.RTLD_GLOBAL)
+    # Both kinds of hardening would take a jump to another fiber's stack for a fault.
+    return _build(code, "-U_FORTIFY_SOURCE", "-fcf-protection=none", mode=ctypes.RTLD_GLOBAL)
 
 
 def _guarded(array, at_end):
@@ -99,10 +100,8 @@ class _Function:
         # A table of structures is uploaded as rows of plain numbers.
         if by_address and wanted[0] == "V" and value.ndim == 2:
             given = f"V{value.shape[1] * value.itemsize}"
-        self._require(
-            (by_address, given) == (access != " ", wanted),
-            f"argument {position} is {given}{'*' * by_address}, not {wanted}{'*' * (access != ' ')}",
-        )
+        given, wanted = given + "*" * by_address, wanted + "*" * (access != " ")
+        self._require(given == wanted, f"argument {position} is {given}, not {wanted}")
         self._require(value.flags.c_contiguous, f"argument {position} is not contiguous")
         return value
 

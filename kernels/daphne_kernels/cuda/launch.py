@@ -1,6 +1,6 @@
 """Compiles the `.cu` kernels on first use, and launches them with arguments of the right types."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -14,12 +14,16 @@ Struct: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
 
 BLOCK = 256  # as in common.cu
 MOST_BLOCKS = 2**31 - 1
+OPTIONS = ("--std=c++17",)
 # The most scratch memory that a convolution takes, unless one pixel or one result needs more.
 WORKSPACE_BYTES = 256 << 20
 # Adding more terms than this one by one would lose the accuracy that f32 results must have.
 LONGEST_SUM = 16384
 
-_FILES = ("common", "naive", "im2col", "pooling", "normalization")
+_FILES = (
+    *("common", "naive", "im2col", "tile", "gather", "direct", "depthwise"),
+    *("pooling", "normalization"),
+)
 
 
 @cache
@@ -66,13 +70,13 @@ class Launcher:
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
         self._function = cache(self._compile)
+        # `planned(make, *key)` is `make(self, *key)`, computed once.
+        self.planned = lru_cache(256)(lambda make, *key: make(self, *key))
 
     def _compile(self, name: str, itemsize: int, sizes: tuple[int, ...]) -> Any:
         # A module for each instantiation, so that a script waits only for those it uses.
         expression = instantiation(name, itemsize, sizes)
-        module = self.cupy.RawModule(
-            code=source(), options=("--std=c++17",), name_expressions=(expression,)
-        )
+        module = self.cupy.RawModule(code=source(), options=OPTIONS, name_expressions=(expression,))
         return module.get_function(expression)
 
     def dense(self, *arrays: DeviceArray | None) -> list[DeviceArray]:

@@ -4,12 +4,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from daphne_kernels.cuda import im2col, layers, naive
+from daphne_kernels.cuda import direct, im2col, layers, naive
 from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.reference import convolution, gradients
 from daphne_kernels.reference import layers as reference
 from daphne_kernels.registry import Operation
 
+_CONVOLUTIONS: dict[Operation, tuple[Callable[..., Any], ...]] = {
+    convolution.conv2d: (naive.forward, im2col.forward, direct.forward),
+    convolution.conv2d_backward_data: (
+        naive.backward_data,
+        im2col.backward_data,
+        direct.backward_data,
+    ),
+    convolution.conv2d_backward_filter: (
+        naive.backward_filter,
+        im2col.backward_filter,
+        direct.backward_filter,
+    ),
+}
 _LAYERS: dict[Operation, Callable[..., Any]] = {
     reference.max_pool2d: partial(layers.pool, "max_pool"),
     reference.avg_pool2d: partial(layers.pool, "avg_pool"),
@@ -28,21 +41,14 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
     Every result has the operands' float type. Nothing is compiled until a kernel runs.
     """
     gpu = Launcher(cupy)
-
-    def convolving(original: Operation, *runs: Callable[..., Any]) -> tuple[Operation, Operation]:
-        by_definition, unrolled = (partial(run, gpu) for run in runs)
-        operation = Operation(original.name, by_definition, "naive")
-        operation.kernel("im2col")(unrolled)
-        return original, operation
-
-    found = [
-        convolving(convolution.conv2d, naive.forward, im2col.forward),
-        convolving(convolution.conv2d_backward_data, naive.backward_data, im2col.backward_data),
-        convolving(
-            convolution.conv2d_backward_filter, naive.backward_filter, im2col.backward_filter
-        ),
-    ]
-    return dict(found) | {
+    found = {
         original: Operation(original.name, partial(run, gpu), "cuda")
         for original, run in _LAYERS.items()
     }
+    for original, runs in _CONVOLUTIONS.items():
+        by_definition, unrolled, implicit = (partial(run, gpu) for run in runs)
+        of_data = original is convolution.conv2d_backward_data
+        operation = found[original] = Operation(original.name, by_definition, "naive")
+        operation.kernel("im2col")(unrolled)
+        operation.kernel("direct", partial(direct.declines, backward_data=of_data))(implicit)
+    return found
