@@ -35,7 +35,7 @@ def read(layout: Layout, value_type: ValueType | None) -> Matrix | None:
     for attempt in (value_type,) if value_type else (SI64, F64):
         try:
             return _Reader(layout, attempt, declared=value_type is not None).matrix()
-        except (_Declined, pa.ArrowInvalid):
+        except _Declined:
             continue
     return None
 
@@ -66,15 +66,24 @@ class _Reader:
     def _parts(self) -> Iterator[tuple[int, Array]]:
         """Each block's size in bytes and its rows, in order."""
         count = threads.count()
-        pending: deque[tuple[int, Future[Array]]] = deque()
+        pending: deque[tuple[int, Future[Array | None]]] = deque()
         with open_bytes(self.layout.path) as file, ThreadPoolExecutor(count) as pool:
             file.seek(self.layout.bytes_before)
             while (block := file.read(BLOCK_BYTES) + file.readline()) or pending:
                 if block:
-                    pending.append((len(block), pool.submit(self._rows, block)))
+                    pending.append((len(block), pool.submit(self._try_rows, block)))
                 if len(pending) > count or not block:
                     size, future = pending.popleft()
-                    yield size, future.result()
+                    if (rows := future.result()) is None:
+                        raise _Declined
+                    yield size, rows
+
+    def _try_rows(self, block: bytes) -> Array | None:
+        # An error kept in a future forms a cycle that holds the result, which is then copied.
+        try:
+            return self._rows(block)
+        except (_Declined, pa.ArrowInvalid):
+            return None
 
     def _rows(self, block: bytes) -> Array:
         # Arrow takes `0xFF` for an integer, and drops a byte-order mark from the start of a block.

@@ -22,6 +22,7 @@ from daphne_py.formats.csv_notation import (
 from daphne_py.formats.problems import option, quoted
 from daphne_py.values.types import BOOL, F64, SI64, STR, UI8, UI64, ValueType
 
+_PIECE = 1 << 14
 _ROUND_HINT = f"pass {option('valueType', 'f64')} to round it, or {option('valueType', 'str')}"
 
 
@@ -44,9 +45,10 @@ class Cells:
         self.missing = to_numpy(pc.is_in(trimmed, value_set=markers))
         self.plain = _in_plain_notation(trimmed, self.notation)
         self.whole = _matches(self.plain, INTEGER) & ~self.missing
-        self.numeric = self.whole if self.whole.all() else _matches(self.plain, NUMBER)
+        self.numeric = self.whole if self.whole.all() else _are_numbers(self.plain)
         self.words = ~(self.numeric | self.missing)
-        if self.words.any() and value_type in (None, BOOL) and _matches(trimmed, TRUTH).all():
+        all_words = self.words.size and self.words.all()
+        if all_words and value_type in (None, BOOL) and _matches(trimmed, TRUTH).all():
             return _matches(trimmed, "(?i:true)")
         if value_type is None and self._is_text(trimmed, in_frame):
             return to_numpy(self.texts)
@@ -63,13 +65,14 @@ class Cells:
             return True
         if not words:
             return False
-        foreign = np.count_nonzero(_matches(trimmed, ANY_NUMBER) & self.words)
+        others = trimmed.filter(from_numpy(self.words))
+        foreign = np.count_nonzero(_matches(others, ANY_NUMBER))
         if not in_frame:
             return not numbers and not foreign
         if foreign == words:
             return False
         # Codes such as `A5` and `113` mix freely. A stray word among numbers is rare, or repeats.
-        kinds = len(pc.unique(trimmed.filter(from_numpy(self.words))))
+        kinds = len(pc.unique(others))
         return bool(words > numbers or (kinds > 2 and 10 * words > numbers))
 
     def _word(self, index: int, in_frame: bool) -> BadCell:
@@ -120,8 +123,8 @@ class Cells:
         highest = 1 if value_type is BOOL else limits.max
         values = np.empty(len(self.plain), stored.dtype)
         # In pieces, so that one odd cell sends few others the slow way.
-        for start in range(0, len(values), 1 << 14):
-            piece = self.plain[start : start + (1 << 14)]
+        for start in range(0, len(values), _PIECE):
+            piece = self.plain[start : start + _PIECE]
             part = values[start : start + len(piece)]
             try:
                 part[:] = to_numpy(pc.cast(piece, arrow_type(stored)))
@@ -151,6 +154,17 @@ def _exact(text: str) -> Decimal:
 
 def _matches(texts: Any, pattern: str) -> Array:
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def _are_numbers(texts: Any) -> Array:
+    """A cast is faster than a pattern, so only pieces that fail it are looked at cell by cell."""
+    found = np.ones(len(texts), bool)
+    for start in range(0, len(texts), _PIECE):
+        try:
+            pc.cast(texts[start : start + _PIECE], pa.float64())
+        except pa.ArrowInvalid:
+            found[start : start + _PIECE] = _matches(texts[start : start + _PIECE], NUMBER)
+    return found
 
 
 def _in_plain_notation(texts: Any, notation: Notation) -> Any:

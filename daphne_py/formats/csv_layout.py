@@ -5,6 +5,7 @@ short first row as a title.
 """
 
 import csv
+import functools
 import gzip
 import itertools
 import re
@@ -99,6 +100,7 @@ def find(
     if not verbatim and lines and (named := re.fullmatch(r"sep=([,;|\t])\s*", lines[0])):
         delimiter, skipped = delimiter or named[1], max(skipped, 1)  # Excel's convention
 
+    @functools.cache
     def split(mark: str) -> list[Record]:
         records = list(_records(lines[skipped:], mark, skipped))
         # The sample may end inside a quoted cell.
@@ -110,13 +112,18 @@ def find(
         if not any('"' in line for line in lines):  # without quotes, a mark has one meaning
             taken = options.decimal, options.thousands
             usual, marks = ";" if usual in taken else usual, [m for m in marks if m not in taken]
-        delimiter = max([usual, *marks], key=lambda mark: _fit(split(mark), mark, usual, meta))
+        delimiter = usual
+        if rivals := [mark for mark in marks if mark != usual]:
+            delimiter = max(usual, *rivals, key=lambda mark: _fit(split(mark), mark, usual, meta))
     records = split(delimiter)
     notation = notation_of((record.cells for record in records), options, _numeric(declared))
     if options.skip_rows is None and not verbatim:
         rows = [record.cells for record in records]
         records = records[csv_header.count_titles(rows, notation, declared if meta else None) :]
     rows = [record.cells or [""] for record in records]
+    if rows and len(rows[-1]) == 1 and not declared and _is_aligned(rows[-1][0]):
+        hint = "separate them by commas, tabs or single spaces"
+        raise malformed("its numbers are aligned with runs of spaces", hint)
     has_header = options.has_header
     if has_header is None and rows and meta:
         # The row count checks this, and later finds a header that looks like data.
@@ -135,6 +142,11 @@ def find(
     return Layout(path, delimiter, notation, width, header, before, size, longest, is_small)
 
 
+def _is_aligned(cell: str) -> bool:
+    parts = cell.split()
+    return len(parts) > 1 and cell != " ".join(parts) and all(map(is_numeric, parts))
+
+
 def _numeric(declared: tuple[ValueType | None, ...]) -> list[bool]:
     return [each is not STR for each in declared]
 
@@ -143,10 +155,17 @@ def _sample(path: Path, skipped: int) -> tuple[list[str], bool]:
     """The first lines, and whether they are all."""
     with open_text(path) as file:
         lines, size, filled = list(itertools.islice(file, skipped)), 0, 0
+        in_quotes, whole = False, 0
         for line in file:
-            if filled >= _MOST_LINES or (size > _SAMPLE_CHARACTERS and filled >= _FEWEST_LINES):
+            enough = filled >= _MOST_LINES or (
+                size > _SAMPLE_CHARACTERS and filled >= _FEWEST_LINES
+            )
+            # The first row must be whole, however many lines its cells have.
+            if enough and not (in_quotes and whole == 0):
                 return lines, False
             lines.append(line)
+            in_quotes ^= line.count('"') % 2 == 1
+            whole += not in_quotes
             size, filled = size + len(line), filled + (not line.isspace())
     return lines, True
 

@@ -1,5 +1,6 @@
 """Reads CSV. Arrow splits the file into cells of text, which are then checked and converted."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable
@@ -21,6 +22,8 @@ from daphne_py.formats.problems import Warn, malformed, option, quoted
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
+
+_BLOCK_BYTES = 1 << 24
 
 
 def read(
@@ -108,19 +111,21 @@ class _Reader:
         if layout.is_small and not self._require_even_rows():
             nothing = columns.from_numpy(np.empty(0, object))
             return pa.Table.from_arrays([nothing] * layout.width, default_labels(layout.width))
+        with contextlib.suppress(pa.ArrowInvalid), columns.arrow_threads() as parallel:
+            table = _parse(layout, parallel, max(_BLOCK_BYTES, 8 * layout.longest_line))
+            # Arrow lets a stray quote swallow the rows that follow it.
+            if layout.is_small or not any(map(_spans_lines, table.columns)):
+                return table
+        self._require_even_rows()
+        # What is left are lines of spaces, and cells that the end of a block could damage.
+        with csv_layout.open_bytes(layout.path) as file:
+            size = file.seek(0, os.SEEK_END)
         try:
-            with columns.arrow_threads() as parallel:
-                table = _parse(layout, parallel)
-        except pa.ArrowInvalid:
-            self._require_even_rows()
-            try:  # What is left to upset Arrow are lines of spaces.
-                return _parse(layout, False, lambda row: "error" if row.text.strip() else "skip")
-            except pa.ArrowInvalid as error:
-                raise malformed(str(error)) from None
-        # Arrow lets a stray quote swallow the rows that follow it.
-        if not layout.is_small and any(map(_spans_lines, table.columns)):
-            self._require_even_rows()
-        return table
+            return _parse(
+                layout, False, size + 1, lambda row: "error" if row.text.strip() else "skip"
+            )
+        except pa.ArrowInvalid as error:
+            raise malformed(str(error)) from None
 
     def _require_even_rows(self) -> int:
         """The number of rows. Also checks the quotes and the encoding."""
@@ -136,11 +141,13 @@ class _Reader:
     def _tidied(self, table: Any) -> Any:
         """Without what is no data: empty rows, a last empty column, a header that .meta reveals."""
         meta = self.meta
+        # With a .meta file, only a padded number shows that the spaces are no part of the strings.
+        if not meta or any(each is not STR for each in meta.types[1:]):
+            table = _without_padding(table)
         if meta and table.shape == meta.shape and self.options.keep_empty_rows is not False:
             return table
         if table.num_columns > 1 and self._ends_in_delimiters(table):
             table = table.remove_column(table.num_columns - 1)
-        table = table if meta else _without_padding(table)
         kept = self._rows_to_keep(table)
         if meta and meta.labels and not self.header and kept.sum() == meta.shape[0] + 1:
             first = int(kept.argmax())
@@ -221,10 +228,12 @@ class _Reader:
         return _place(row + 1, record.start if record else row)
 
 
-def _parse(layout: Layout, parallel: bool, on_ragged: Callable[[Any], str] | None = None) -> Any:
+def _parse(
+    layout: Layout, parallel: bool, block_size: int, on_ragged: Callable[[Any], str] | None = None
+) -> Any:
     names = default_labels(layout.width)
     compression = "gzip" if csv_layout.is_compressed(layout.path) else None
-    block_size = min(max(1 << 24, 8 * layout.longest_line), 2**31 - 1)
+    block_size = min(block_size, 2**31 - 2)
     with pa.input_stream(pa.OSFile(os.fsencode(layout.path)), compression) as stream:
         stream.read(layout.bytes_before)
         return csv.read_csv(

@@ -104,6 +104,7 @@ def test_matrices_without_meta(text, options, expected):
         ('x,y\n"1,234.5",5\n', (), ["`1,234.5`", "thousands"]),
         ("1,5;2.5\n", (), ["`1,5`", "decimal"]),
         ("1 234\n2 345\n", (), ["thousands"]),
+        (" 1  20\n30   4\n", (), ["runs of spaces"]),
         ("1\n\n2\n", (), ["row 2", "keepEmptyRows"]),
         ("1,2\n,\n3,4\n", (), ["row 2", "keepEmptyRows"]),
         ('1,2\n3,"4\n5,6\n', (), ["line 2: a quote"]),

@@ -73,6 +73,7 @@ def test_strings(extension):
     for cols in (1, 3, 12):
         assert_survives(matrix(np.array(STRINGS, object).reshape(-1, cols)), extension)
     assert_survives(matrix([["", ""], ["", ""]]), extension)
+    assert_survives(matrix([["a\r\n" * 999, "b"], ["c", "d"]], object), extension)
     assert_survives(matrix([["sep=", ""], ["a", "b"]]), extension)
 
 
