@@ -18,6 +18,27 @@ test-torch:
 	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch'
 	$(VENV)-torch/bin/pytest -q tests/neural/test_against_torch.py
 
+# Compiles the CUDA kernels under each CUDA version, with no GPU. These environments hold only CuPy,
+# NVRTC and its headers, and borrow the rest from the one for tests. The tests use private CuPy API.
+.PHONY: test-nvrtc test-nvrtc-12 test-nvrtc-13
+NVRTC_12 := cupy-cuda12x==14.2.0 'nvidia-cuda-nvrtc-cu12==12.9.*' 'nvidia-cuda-runtime-cu12==12.9.*'
+NVRTC_13 := cupy-cuda13x==14.2.0 'cuda-toolkit[nvrtc,cudart]==13.0.*'
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+
+test-nvrtc: $(VENV)/.installed-test
+	$(MAKE) -j2 --output-sync test-nvrtc-12 test-nvrtc-13
+
+test-nvrtc-12 test-nvrtc-13: test-nvrtc-%: .venv-cuda%/.nvrtc
+	.venv-cuda$*/bin/python -c 'import cupy'
+	.venv-cuda$*/bin/python -P -m pytest -q tests/cuda/test_with_cupy_*.py
+
+.venv-cuda%/.nvrtc: Makefile
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q --no-compile $(NVRTC_$*)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
+		> "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	touch $@
+
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
