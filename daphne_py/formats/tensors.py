@@ -19,8 +19,19 @@ from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, U
 
 # The 16-bit types widen, which loses nothing.
 _TYPES = {
-    **{"BOOL": BOOL, "I8": SI8, "U8": UI8, "I16": SI32, "U16": UI32, "I32": SI32, "U32": UI32},
-    **{"I64": SI64, "U64": UI64, "F16": F32, "BF16": F32, "F32": F32, "F64": F64},
+    "BOOL": BOOL,
+    "I8": SI8,
+    "U8": UI8,
+    "I16": SI32,
+    "U16": UI32,
+    "I32": SI32,
+    "U32": UI32,
+    "I64": SI64,
+    "U64": UI64,
+    "F16": F32,
+    "BF16": F32,
+    "F32": F32,
+    "F64": F64,
 }
 _NAMES_SHOWN = 8
 
