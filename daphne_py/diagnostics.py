@@ -13,23 +13,30 @@ _CALLS_SHOWN = 10
 class Source:
     """The text of a script. `path` is None for text that is not in a file."""
 
-    __slots__ = ("name", "path", "text")
+    __slots__ = ("first_line", "name", "path", "text")
 
-    def __init__(self, text: str, name: str, path: Path | None = None) -> None:
+    def __init__(self, text: str, name: str, path: Path | None = None, first_line: int = 1) -> None:
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         self.name = name
         self.path = path
+        self.first_line = first_line  # above 1 for a piece of a longer input
 
     @classmethod
-    def decode(cls, content: bytes, name: str, path: Path | None = None) -> "Source":
+    def decode(
+        cls, content: bytes, name: str, path: Path | None = None, first_line: int = 1
+    ) -> "Source":
         try:
-            return cls(content.decode(), name, path)
+            return cls(content.decode(), name, path, first_line)
         except UnicodeDecodeError as error:
             offset = len(cls(content[: error.start].decode(), name).text)
             raise DaphneError(
                 "encoding",
                 f"the script is not UTF-8 text (byte 0x{content[error.start]:02x})",
-                Span(cls(content.decode(errors="replace"), name), offset, offset + 1),
+                Span(
+                    cls(content.decode(errors="replace"), name, path, first_line),
+                    offset,
+                    offset + 1,
+                ),
                 hint="save it with the UTF-8 encoding",
             ) from None
 
@@ -52,7 +59,7 @@ class Span(NamedTuple):
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return self.source.text.count("\n", 0, self.start) + self.source.first_line
 
     @property
     def column(self) -> int:

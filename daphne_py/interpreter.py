@@ -22,8 +22,8 @@ from daphne_py.check.imports import ImportPaths
 from daphne_py.check.program import Functions
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.extensions import PythonFunction, guarded_kernel
-from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.functions import CallStack
+from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import Progress

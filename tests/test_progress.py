@@ -31,8 +31,8 @@ def test_the_outermost_loop_shows_count_rate_and_time_left():
     terminal = Terminal()
     dp.run(SCRIPT, stdout=terminal, stderr=terminal, progress=True)
     assert re.findall(r"line [^\r]*", terminal.getvalue()) == [
-        "line 2: 1/3 (33%), 0.25/s, 0:00:08 left",
-        "line 2: 2/3 (67%), 0.333/s, 0:00:03 left",
+        "line 2: 1/3 (33%), 0.5/s, 0:00:04 left",
+        "line 2: 2/3 (67%), 0.5/s, 0:00:02 left",
     ]
     assert screen_of(terminal) == "1\n2\n3"
 

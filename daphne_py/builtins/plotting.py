@@ -2,8 +2,6 @@
 
 import io
 import math
-import os
-import shutil
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,6 +16,7 @@ from daphne_py.builtins.declaration import builtin
 from daphne_py.builtins.kinds import Count, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.formats.atomic import replacing
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import F64, UI8
 
@@ -157,20 +156,8 @@ def _axes(site: Site, filename: str, title: str) -> Iterator[Any]:
         if complaint.category is UserWarning:
             site.warn("plot", str(complaint.message))
     try:
-        _replace(Path(os.path.realpath(filename)), content.getvalue())
+        with replacing(Path(filename)) as file:
+            file.write(content.getvalue())
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise DaphneError("file", f"cannot write {filename}: {cause}") from None
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Write beside the file and rename, so that a failure leaves the old one whole."""
-    draft = path.with_name(f".daphpy-{os.urandom(8).hex()}")
-    try:
-        draft.write_bytes(content)
-        if path.is_file():
-            path.open("ab").close()  # renaming alone would overwrite a read-only file
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TextIO
 
+import numpy as np
+
 from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Array, Operation
 from daphne_py.diagnostics import DaphneError, Span
@@ -115,10 +117,8 @@ class Site:
 
     def _backend_for(self, operands: tuple[Any, ...]) -> Backend | None:
         """Strings, and operations with a kernel registered from Python, stay on the host."""
-        has_text = any(
-            each.type is STR if isinstance(each, Matrix) else getattr(each, "dtype", "") == object
-            for each in operands
-        )
+        arrays = (each.array if isinstance(each, Matrix) else each for each in operands)
+        has_text = any(isinstance(each, np.ndarray) and each.dtype.kind == "O" for each in arrays)
         return None if has_text or self.operation in self.context.operations else self.backend
 
     def _run_in(self, backend: Backend, operands: tuple[Any, ...], spare: Array | None) -> Any:

@@ -12,27 +12,8 @@ from daphne_py.cli.main import BEFORE_START, WHILE_RUNNING
 from daphne_py.cli.options import script_arguments
 from daphne_py.cli.repl_echo import DEFAULT_WIDTH, echo
 from daphne_py.cli.repl_input import COMMAND, Entry, statements_in
-from daphne_py.diagnostics import DaphneError, Source, Span, spelling_hint
+from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.interpreter import Interpreter
-
-
-class _Excerpt(Source):
-    """An entry, which knows how many lines of the input came before it."""
-
-    __slots__ = ("lines_before",)
-
-    def __init__(self, text: str, name: str, lines_before: int) -> None:
-        super().__init__(text, name)
-        self.lines_before = lines_before
-
-    def require_utf8(self) -> None:
-        try:
-            Source.decode(self.text.encode(errors="surrogateescape"), self.name)
-        except DaphneError as error:
-            if error.span:
-                readable = _Excerpt(error.span.source.text, self.name, self.lines_before)
-                error.span = error.span._replace(source=readable)
-            raise
 
 
 class Shell:
@@ -46,17 +27,14 @@ class Shell:
         try:
             self._execute(entry, name)
         except DaphneError as error:
-            for each in (error, *error.others):
-                each.span = each.span and _in_whole_input(each.span)
-                each.calls = [(what, _in_whole_input(span)) for what, span in each.calls]
             tell(str(error))
             return WHILE_RUNNING if error.at_run_time else BEFORE_START
         sys.stdout.flush()
         return 0
 
     def _execute(self, entry: Entry, name: str) -> None:
-        source = _Excerpt(statements_in(entry.text) or entry.text, name, entry.line - 1)
-        source.require_utf8()
+        content = (statements_in(entry.text) or entry.text).encode(errors="surrogateescape")
+        source = Source.decode(content, name, first_line=entry.line)
         if command := COMMAND.match(entry.text):
             self._command(command[1], entry.text[command.end() :].strip(), source)
         else:
@@ -114,11 +92,3 @@ def tell(message: str) -> None:
 
 def _width() -> int:
     return shutil.get_terminal_size().columns - 1 if sys.stdout.isatty() else DEFAULT_WIDTH
-
-
-def _in_whole_input(span: Span) -> Span:
-    if not isinstance(span.source, _Excerpt):
-        return span
-    shift = span.source.lines_before
-    padded = Source("\n" * shift + span.source.text, span.source.name)
-    return Span(padded, span.start + shift, span.end + shift)

@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-NAMES = ("conv", "memory", "startup", "language", "algorithms", "embedding", "csv_reading", "sql")
+NAMES = (
+    "conv",
+    "memory",
+    "startup",
+    "language",
+    "algorithms",
+    "compiled",
+    "embedding",
+    "csv_reading",
+    "sql",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(NAMES)}")

@@ -1,0 +1,93 @@
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+import daphne_py as dp
+from command import COMMAND
+from random_programs import outcome
+
+
+def test_only_a_loop_that_has_run_long_enough_is_compiled():
+    assert "compiled" not in outcome("s = 0; for (i in 1:100) s = s + i;")[1]
+    assert "compiled" not in outcome("s = 0; for (i in 1:50000) s = s + i;", jit=False)[1]
+    for loop in (
+        "for (i in 1:200000) s = s + i;",
+        "i = 0; while (i < 200000) { i = i + 1; s = s + i; }",
+    ):
+        (_, output, _), profile = outcome(f"s = 0; {loop} print(s);")
+        assert (output, "loop compiled" in profile) == ("20000100000\n", True)
+
+
+@pytest.mark.usefixtures("forced")
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("print(i);", "`print` is called on line 1"),
+        ("X = X + i;", "a whole matrix is used"),
+        ("X[i, ] = 1;", "more than a single cell"),
+        ("if (i > 1) s = 0.5; t = s + 1;", "`s` is not a number or matrix of one type"),
+        ("s = as.str(i);", "string"),
+    ],
+)
+def test_the_profile_says_why_not(body, reason):
+    script = f"X = fill(0, 3, 2); s = 0; for (i in 0:2) {{ {body} }}"
+    result, profile = outcome(script)
+    assert reason in profile.partition("loop not compiled: ")[2]
+    assert result == outcome(script, jit=False)[0]
+
+
+@pytest.mark.usefixtures("forced")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "def f(X) { for (i in 0:9) if (X[i, 0] > 3) return X[i:, ]; return X; } Y = f(seq(0, 9));",
+        'for (i in 1:9) if (i == 5) stop("at " + i);',
+        "def f(x) { if (x == 3) stop(); } def g(x) { f(x); } for (i in 1:9) g(i);",
+        "def f(x) { if (x < 3) return x; } y = 0; for (i in 1:9) y = f(i);",
+        "def d(n) { if (!n) return 0; return 1 + d(n-1); } y=0; for (i in 19999:20002) y = d(i);",
+        "def d(n) -> si64 { if (n) return d(n - 1) + n; return 0; } y = 0; for (i in 1:9) y=d(i);",
+        "def swap(a, b) { return b, a; } a = 1; b = 2; for (i in 1:3) a, b = swap(a, b);",
+        "n = 0; for (i in 9223372036854775805:9223372036854775807) n = n + 1;",
+        "n = 0; for (k in 1:2) for (i in -9223372036854775808:9223372036854775807:2^62) n = n + 1;",
+        "n = 0; for (k in 1:0) for (i in 1:3:k) n = n + 1;",
+        "i = 0.5; k = 0; do { k = k + 1; if (k < 3) continue; for (i in k:1) {} } while (k < 5);",
+        "s = [0.0]; X = seq(1, 5); for (i in 0:4) s = s + X[i, 0] * s[0, -1] + 1;",
+        "X = seq(1, 5); Y = X; T = t(X); for (i in 1:4) { X[i, 0] = X[i - 1, 0]; T[0, i] = 0; }",
+        "X = as.ui8(seq(1, 5)); for (i in 0:4) X[i, 0] = 100 * i;",
+        "X = seq(1, 5); for (i in 0:4) y = X[18446744073709551615u, 0];",
+        "y = 0; for (i in 0:45) y = y + 3 ^ i + i ^ 2 + 2 ^ -i;",
+        "def f(x) { return 6 / x; } Y = map(t(reshape(seq(-3, 4), 2, 4)), f);",
+        "def f(x) { return x > 0 ? x / 2.0f : 0; } Y = map(t(reshape(seq(-3, 4), 2, 4)), f);",
+    ],
+)
+def test_compiled_as_evaluated(script):
+    result, profile = outcome(script)
+    assert "loop compiled" in profile or "map compiled" in profile
+    assert result == outcome(script, jit=False)[0]
+
+
+@pytest.mark.usefixtures("forced")
+def test_a_borrowed_matrix_is_not_written_and_a_new_definition_is_seen():
+    it, x = dp.Interpreter(), np.zeros((3, 2))
+    it.run(
+        "def value() { return 1; } def set(X) { for (i in 0:2) X[i, 0] = value(); return sum(X); }"
+    )
+    assert it.call("set", x) == 3
+    it.run("def value() { return 2; }")
+    assert (it.call("set", x), x.sum()) == (6, 0)
+
+
+def test_ctrl_c_stops_a_compiled_loop(tmp_path):
+    # The first call compiles the loop, so the second is in native code at once.
+    spin = "def spin(n) { i = 0; while (i != n) i = i + 2; }"
+    (tmp_path / "s.daph").write_text(spin + 'spin(1000000); print("ready", err=true); spin(1);')
+    with subprocess.Popen(
+        [*COMMAND, "run", tmp_path / "s.daph"], stderr=subprocess.PIPE
+    ) as process:
+        assert process.stderr.readline() == b"ready\n"
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.3)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (130, b"")
