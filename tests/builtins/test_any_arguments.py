@@ -137,7 +137,7 @@ def strict_surroundings(tmp_path, monkeypatch):
 
     original = Site.matrix
     monkeypatch.setattr(Site, "matrix", promised)
-    monkeypatch.setattr(interop, "packed", lambda results: results)
+    monkeypatch.setattr(interop, "packed", lambda results, backend: results)
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     monkeypatch.chdir(tmp_path)
     previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the call hangs"))
