@@ -34,13 +34,21 @@ class Parser(argparse.ArgumentParser):
             "--threads", "--num-threads", type=int, metavar="N", help="default: one for each core"
         )
         self.add_argument(
+            "--no-jit", dest="jit", action="store_false", help="fuse and compile no script code"
+        )
+        self.add_argument(
             "--vec", "--select-matrix-repr", action="store_true", help="accepted and ignored"
         )
 
 
 def interpreter_options(options: argparse.Namespace) -> dict[str, Any]:
     paths = import_paths(options.config)
-    return {"device": options.device, "threads": options.threads, "import_paths": paths}
+    return {
+        "device": options.device,
+        "threads": options.threads,
+        "import_paths": paths,
+        "jit": options.jit,
+    }
 
 
 def read_script(name: str) -> Source:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from daphne_kernels.reference import elementwise, reorganize
 from daphne_kernels.registry import Operation
@@ -14,15 +14,16 @@ from daphne_py.builtins.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.literals import matrix_literal
 from daphne_py.builtins.operators import BINARY, UNARY, choose
-from daphne_py.builtins.site import Context, Site
+from daphne_py.builtins.site import Site
 from daphne_py.check.expressions import binary_operation, kernel_hint
 from daphne_py.check.overloads import require_results
 from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.runtime.closures import Env, Evaluate
-from daphne_py.runtime.functions import CallStack, Overloads
-from daphne_py.runtime.profiler import Profiler
-from daphne_py.runtime.progress import Progress
+from daphne_py.runtime.functions import Home, Overloads
+from daphne_py.runtime.jit.hot import HotMap
+from daphne_py.runtime.jit.trees import Apply, Trees
+from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix, cast, to_scalar
 from daphne_py.values.types import BY_NAME, OF_SCALAR
@@ -30,16 +31,6 @@ from daphne_py.values.value import Value
 
 # A call from a builtin back into the script passes through C, whose stack is small.
 _CALLBACK_WEIGHT = 50
-
-
-class Machine(NamedTuple):
-    """What all the code of one interpreter runs on."""
-
-    context: Context
-    stack: CallStack
-    profiler: Profiler | None
-    progress: Progress | None
-    jit: bool  # whether to fuse expressions and compile loops
 
 
 class Expressions:
@@ -56,6 +47,8 @@ class Expressions:
         self.bindings = bindings
         self.slots = slots
         self.functions = functions
+        self.home = Home(bindings, functions, machine.context.operations)
+        self.trees = Trees(machine.context, bindings, machine.deferred) if machine.jit else None
 
     def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:
         """Where other than one result is `wanted`, a call may give None or a sequence of them."""
@@ -71,18 +64,14 @@ class Expressions:
                     return self._builtin_call(node, builtin, wanted)
                 return self._user_call(node, wanted)
             case nodes.Unary():
-                operator = UNARY[node.operator]
-                site = self._site(node.span, operator.operation)
-                return _of_one(
-                    node.span, lambda x: operator.apply(site, x), self.build(node.operand)
+                unary = UNARY[node.operator]
+                return self._applied(
+                    node, unary.operation, lambda s: lambda v: unary.apply(s, v[0])
                 )
             case nodes.Cast():
-                target = node.target
-                return _of_one(node.span, lambda x: cast(x, target), self.build(node.operand))
+                return self._applied(node, None, lambda site: lambda v: cast(v[0], node.target))
             case nodes.Conditional():
-                site = self._site(node.span, elementwise.select)
-                operands = [self.build(operand) for operand in nodes.operands(node)]
-                return _of_many(node.span, lambda values: choose(site, *values), operands)
+                return self._applied(node, elementwise.select, lambda s: lambda v: choose(s, *v))
             case nodes.Index() | nodes.Filter():
                 return self._index(node)
             case nodes.MatrixLiteral():
@@ -96,16 +85,36 @@ class Expressions:
     ) -> Site:
         return Site(self.machine.context, span, operation, kernel_hint(hint))
 
+    def _step(
+        self,
+        node: nodes.Expression,
+        operation: Operation | None,
+        using: Callable[[Site], Apply],
+        hint: nodes.Name | None = None,
+    ) -> Apply:
+        """What computes the node from its operands' values. It must be made before they are."""
+        plain = using(self._site(node.span, operation, hint))
+        return self.trees.step(node, operation, plain, using) if self.trees else plain
+
+    def _applied(
+        self, node: nodes.Expression, operation: Operation | None, using: Callable[[Site], Apply]
+    ) -> Evaluate:
+        apply = self._step(node, operation, using)
+        return _of_many(node.span, apply, [self.build(each) for each in nodes.operands(node)])
+
     def _optional(self, node: nodes.Expression | None) -> Evaluate:
         return _constant(None) if node is None else self.build(node)
 
     def _binary(self, node: nodes.Binary) -> Evaluate:
-        left, right, span = self.build(node.left), self.build(node.right), node.span
-        site = self._site(span, binary_operation(node.operator), node.hint)
+        span = node.span
         if node.operator == "@":
-            return _of_many(span, lambda pair: multiply(site, *pair), [left, right])
+            return self._applied(node, binary_operation("@"), lambda s: lambda v: multiply(s, *v))
         operator = BINARY[node.operator]
-        shortcuts = {} if site.hint else operator.shortcuts
+        apply = self._step(
+            node, operator.operation, lambda s: partial(operator.apply, s), node.hint
+        )
+        left, right = self.build(node.left), self.build(node.right)
+        shortcuts = {} if kernel_hint(node.hint) else operator.shortcuts
         # Scalar loops spend their time here. So a variable on the left and a constant on the right
         # take no call, and the shortcut for the last pair of types is kept at hand.
         slot = self.slots[node.left.name] if isinstance(node.left, nodes.Name) else None
@@ -128,7 +137,7 @@ class Expressions:
                         pass
                 pair = [a, b]
                 del a, b
-                return operator.apply(site, pair)
+                return apply(pair)
             except FAILURES as failure:
                 raise located(failure, span) from None
 
@@ -192,11 +201,16 @@ class Expressions:
     def _builtin_call(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Evaluate:
         count, keywords = len(node.arguments), [keyword.name for keyword in node.keywords]
         passed = {at for each, at in builtin.bound(count, keywords) if each.kind is FUNCTION}
+        call = self._step(
+            node, builtin.operation, lambda site: builtin.caller(site, count, keywords), node.hint
+        )
         arguments = [
             self._passed_function(argument) if at in passed else self.build(argument)
             for at, argument in enumerate(node.arguments)
         ]
-        call = builtin.caller(self._site(node.span, builtin.operation, node.hint), count, keywords)
+        if builtin is BUILTINS["map"] and self.machine.jit:
+            at = int(1 in passed)
+            call = self._hot_map(node.arguments[at], 1 - at, call)
         if builtin.result_count is not None:
             return _of_many(node.span, call, arguments)
 
@@ -206,6 +220,11 @@ class Expressions:
             return results[0] if wanted == 1 else results
 
         return _of_many(node.span, counting, arguments)
+
+    def _hot_map(self, function: nodes.Expression, position: int, plain: Apply) -> Apply:
+        assert isinstance(function, nodes.Name)
+        hot = HotMap(self.machine.stack, self.machine.profiler)
+        return lambda v: hot.result(v[position], self.functions[function.name]) or plain(v)
 
     def _overloads(self, name: str, span: Span) -> Overloads:
         # Looked up on each call, so that a function sees the latest definition of another.
@@ -258,11 +277,11 @@ def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> E
     return evaluate
 
 
-def _of_many(
-    span: Span, operation: Callable[[list[Any]], Any], operands: list[Evaluate]
-) -> Evaluate:
+def _of_many(span: Span, operation: Apply, operands: list[Evaluate]) -> Evaluate:
+    only = operands[0] if len(operands) == 1 else None
+
     def evaluate(env: Env) -> Any:
-        values = [operand(env) for operand in operands]
+        values = [operand(env) for operand in operands] if only is None else [only(env)]
         try:
             return operation(values)
         except FAILURES as failure:

@@ -1,14 +1,24 @@
 """Calls to user functions: choosing an overload, casting to declared types, limiting depth."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
+from daphne_kernels.registry import Operation
 from daphne_py.check.overloads import Steps, choose_overload, require_results
-from daphne_py.check.program import UserFunction
+from daphne_py.check.program import Bindings, UserFunction
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.runtime.closures import Evaluate, Execute
 from daphne_py.values.conformance import conform, type_key
 
 MAX_CALL_DEPTH = 20_000
+
+
+class Home(NamedTuple):
+    """What the code of one script sees besides its variables."""
+
+    bindings: Bindings
+    functions: dict[str, "Overloads"]
+    replaced: Container[Operation]  # the operations that have kernels registered from Python
 
 
 class Routine(NamedTuple):
@@ -17,6 +27,7 @@ class Routine(NamedTuple):
     function: UserFunction
     defaults: list[Evaluate | None]
     body: Execute
+    home: Home
 
 
 class _Plan(NamedTuple):

@@ -12,6 +12,11 @@ _REDRAW_SECONDS = 0.1
 _ERASE = "\r\x1b[K"
 
 
+def length(values: range) -> int:
+    """As `len`, which stops at 2^63."""
+    return (values[-1] - values.start) // values.step + 1 if values else 0
+
+
 class Progress:
     def __init__(self, terminal: TextIO) -> None:
         self.terminal = terminal
@@ -19,18 +24,21 @@ class Progress:
         self._shown = False
         self._mid_line = False  # drawing now would overwrite the script's unfinished line
 
-    def track(self, values: range, span: Span) -> Generator[int, None, None]:
-        """The same values. The caller must close the generator, which erases the line."""
+    def track(self, values: range, span: Span) -> Generator[range, None, None]:
+        """The values, in stretches that take a moment each. Closing it erases the line."""
         self.in_loop = True
-        total = (values.stop - values.start - (1 if values.step > 0 else -1)) // values.step + 1
-        start = monotonic()
+        total, done, size = length(values), 0, 1
+        start = before = monotonic()
         due = start + QUIET_SECONDS
         try:
-            for done, value in enumerate(values):
-                if (now := monotonic()) >= due and done:
+            while done < total:
+                yield values[done : done + size]
+                done, now = done + size, monotonic()
+                size = 2 * size if now - before < _REDRAW_SECONDS / 8 else (size + 1) // 2
+                before = now
+                if now >= due and done < total:
                     due = now + _REDRAW_SECONDS
                     self._draw(span, done, total, done / (now - start))
-                yield value
         finally:
             self.in_loop = False
             self._erase()

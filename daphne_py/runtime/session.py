@@ -1,6 +1,8 @@
 """The variables and functions that outlive a run, and the way from parsed text to its effects."""
 
 from collections.abc import Callable
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any, TypeVar
 
 from daphne_py.builtins.declaration import Builtin
@@ -12,8 +14,8 @@ from daphne_py.check.program import Functions
 from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.runtime.closures import Env, result_list
-from daphne_py.runtime.expressions import Machine
 from daphne_py.runtime.functions import Overloads
+from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
 from daphne_py.syntax import nodes
@@ -35,7 +37,8 @@ class Session:
         self.prepared: dict[tuple[object, ...], _Prepared] = {}
 
     def variables(self) -> list[str]:
-        return [name for name, slot in self.slots.items() if self.env[slot] is not None]
+        # Slots are numbered in order. The REPL asks on every line, so this avoids a Python loop.
+        return list(compress(self.slots, map(is_not, self.env, repeat(None))))
 
     def signatures(self) -> Functions:
         return {
@@ -58,7 +61,7 @@ class Session:
         with script_settings(self.threads):
             script, block_slots = self._prepare(statements, surroundings)
             try:
-                return _started(lambda: script(self.env))
+                return self._started(lambda: script(self.env))
             finally:
                 for slot in block_slots:
                     self.env[slot] = None
@@ -86,7 +89,7 @@ class Session:
     def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         stack, overloads = self.machine.stack, self.functions[name]
         with script_settings(self.threads):
-            return _started(lambda: stack.call(overloads, values, keywords, None, None))
+            return self._started(lambda: stack.call(overloads, values, keywords, None, None))
 
     def call_builtin(
         self, builtin: Builtin, values: list[Any], keywords: tuple[str, ...]
@@ -103,14 +106,21 @@ class Session:
                 raise located(failure, span) from failure.__cause__
 
         with script_settings(self.threads):
-            return _started(call)
+            return self._started(call)
 
+    def _started(self, work: Callable[[], Result]) -> Result:
+        deferred = self.machine.deferred
+        try:
+            return work()
+        except DaphneError as raised:
+            error = raised
+            if deferred:
+                from daphne_py.runtime.jit.fusion import first_error
 
-def _started(work: Callable[[], Result]) -> Result:
-    try:
-        return work()
-    except DaphneError as error:
-        error.at_run_time = True
-        # The evaluator's own frames say nothing to the user, and hold on to matrices.
-        error.__context__ = None
-        raise error.with_traceback(None) from error.__cause__
+                error = first_error(deferred, raised)
+            error.at_run_time = True
+            # The evaluator's own frames say nothing to the user, and hold on to matrices.
+            error.__context__ = None
+            raise error.with_traceback(None) from error.__cause__
+        finally:
+            deferred.clear()

@@ -1,22 +1,23 @@
 """Statements as closures."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from daphne_py.builtins import indexing
 from daphne_py.check.checker import exported, under_prefix
 from daphne_py.check.program import Bindings, Module
 from daphne_py.diagnostics import FAILURES, DaphneError, located
+from daphne_py.runtime import loops
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, result_list
-from daphne_py.runtime.expressions import Expressions, Machine
+from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
+from daphne_py.runtime.jit.hot import HotLoop
+from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
 from daphne_py.values.conformance import conform
 from daphne_py.values.types import OF_SCALAR
 
-_BREAK, _CONTINUE = Jump.BREAK, Jump.CONTINUE
 _NUMBERS = frozenset(OF_SCALAR) - {str}
 
 
@@ -93,7 +94,7 @@ class Statements:
 
     def _expression_statement(self, node: nodes.ExpressionStatement) -> Execute:
         if word := self.bindings.jumps.get(node):
-            jump = _BREAK if word == "break" else _CONTINUE
+            jump = Jump.BREAK if word == "break" else Jump.CONTINUE
             return lambda env: jump
         value = self.expressions.build(node.value, wanted=None)
 
@@ -160,46 +161,28 @@ class Statements:
         otherwise = self.build(node.otherwise)
         return lambda env: then(env) if condition(env) else otherwise(env)
 
+    def _pace(self, node: nodes.For | nodes.While) -> loops.Pace:
+        if not self.machine.jit:
+            return loops.Pace()
+        return HotLoop(node, self.expressions.home, self.slots, self.machine, self.build)
+
     def _while(self, node: nodes.While) -> Execute:
         condition, body = self._condition(node.condition), self.build(node.body)
-
-        def while_loop(env: Env) -> Outcome:
-            going = node.body_first or condition(env)
-            while going:
-                if (outcome := body(env)) is not None and outcome is not _CONTINUE:
-                    return None if outcome is _BREAK else outcome
-                going = condition(env)
-            return None
-
-        return while_loop
+        return loops.while_loop(condition, body, node.body_first, self._pace(node))
 
     def _for(self, node: nodes.For) -> Execute:
         bounds = [self.expressions.build(n) for n in (node.start, node.stop, node.step) if n]
-        slot, body = self.slots[node.variable.name], self.build(node.body)
 
-        def evaluate_range(env: Env) -> range:
+        def counts(env: Env) -> range:
             values = [bound(env) for bound in bounds]
             try:
                 return loop_range(values)
             except FAILURES as failure:
                 raise located(failure, node.span) from None
 
-        counter, progress = self._timed(node, evaluate_range), self.machine.progress
-
-        def repeat(env: Env, counts: Iterable[int]) -> Outcome:
-            for count in counts:
-                env[slot] = count
-                if (outcome := body(env)) is not None and outcome is not _CONTINUE:
-                    return None if outcome is _BREAK else outcome
-            return None
-
-        def for_loop(env: Env) -> Outcome:
-            if progress is None or progress.in_loop:
-                return repeat(env, counter(env))
-            with closing(progress.track(counter(env), node.span)) as counts:
-                return repeat(env, counts)
-
-        return for_loop
+        slot, body = self.slots[node.variable.name], self.build(node.body)
+        pace, progress = self._pace(node), self.machine.progress
+        return loops.for_loop(self._timed(node, counts), slot, body, pace, progress, node.span)
 
     def _return(self, node: nodes.Return) -> Execute:
         values = [self.expressions.build(value) for value in node.values]
@@ -222,7 +205,7 @@ class Statements:
         defaults = [
             inner.expressions.build(p.default) if p.default else None for p in node.parameters
         ]
-        routine = Routine(function, defaults, inner.build(node.body))
+        routine = Routine(function, defaults, inner.build(node.body), inner.expressions.home)
 
         def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
@@ -259,3 +260,24 @@ def substatements(statement: Statement) -> list[Statement]:
         case While() | For():
             return [statement.body]
     return []
+
+
+def children(node: Statement | Expression) -> list[Statement | Expression]:
+    """The statements and expressions directly inside any node but a definition."""
+    parts: Sequence[Expression | None]
+    match node:
+        case ExpressionStatement():
+            parts = [node.value]
+        case Assignment():
+            parts = [node.value, *(target.region or target.variable for target in node.targets)]
+        case If() | While():
+            parts = [node.condition]
+        case For():
+            parts = [node.variable, node.start, node.stop, node.step]
+        case Return():
+            parts = node.values
+        case Block() | Function() | Import():
+            parts = []
+        case _:
+            return [*operands(node)]
+    return [*filter(None, parts), *substatements(node)]

@@ -1,4 +1,6 @@
 import tracemalloc
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pytest
@@ -53,6 +55,17 @@ def test_only_the_result_is_allocated(formula, results):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (results + 0.05) * 8_000_000
+
+
+@pytest.mark.usefixtures("forced")
+@pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(1, 700), (3, 5000), (5000, 9), (40, 300), (1000, 50)])
+def test_sums_along_an_axis_add_first_to_last_as_daphne_does(jit, order, shape):
+    x = np.random.default_rng(3).normal(size=shape).copy(order)
+    out = dp.run("rows = sum(X * 3, 0); cols = sum(X * 3, 1);", {"X": x}, jit=jit)
+    for name, lines in (("rows", x * 3), ("cols", x.T * 3)):
+        assert out[name].ravel().tolist() == [reduce(add, line) for line in lines.tolist()]
 
 
 @pytest.mark.usefixtures("forced")

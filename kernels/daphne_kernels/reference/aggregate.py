@@ -7,9 +7,15 @@ from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation, operation
 
 _NARROW, _BLOCK_ROWS = 12, 4096
+# Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
+# ties in its decision trees. A longer sum would drift.
+ORDERED_TERMS = 1 << 14
 
 
 def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
+    is_sum = combine is np.add and cells.dtype == np.float64 and isinstance(cells, np.ndarray)
+    if is_sum and axis is not None and cells.size and cells.shape[axis] <= ORDERED_TERMS:
+        return _row_sums(cells) if axis else _row_sums(cells.T).T
     is_tall = 1 < cells.shape[1] <= _NARROW and len(cells) > _BLOCK_ROWS
     if axis is None or not is_tall or not isinstance(cells, np.ndarray):
         reduced: Array = combine.reduce(cells, axis, dtype, keepdims=True)
@@ -19,6 +25,22 @@ def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike)
     parts = [combine.reduce(np.asfortranarray(b), axis, dtype, keepdims=True) for b in blocks]
     result = np.concatenate(parts)
     return result if axis else _reduce(combine, result, 0, dtype)
+
+
+def _row_sums(cells: Array) -> Array:
+    """NumPy adds in order across memory, but pairwise along it."""
+    rows, cols = cells.shape
+    if rows > 1 and 0 < abs(cells.strides[0]) < abs(cells.strides[1]):
+        sums: Array = cells.sum(1, keepdims=True)
+        return sums
+    sums, step = np.empty((rows, 1)), 2 * ORDERED_TERMS // cols
+    for at in range(0, rows, step):
+        block = cells[at : at + step]
+        if len(block) > 16 and cols < 256:
+            np.asfortranarray(block).sum(1, out=sums[at : at + step, 0])
+        else:
+            sums[at : at + step] = block.cumsum(1)[:, -1:] + 0
+    return sums
 
 
 @operation

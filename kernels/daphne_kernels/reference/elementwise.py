@@ -58,7 +58,8 @@ def power(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
     exponent = right.item() if right.size == 1 and right.ndim <= left.ndim else None
     if left.dtype.kind != "f":
-        result = convert(np.power(left, right, dtype=np.float64), left.dtype)
+        # The C library's pow, as in DAPHNE; `np.power` may differ from it in the last bit.
+        result = convert(np.float_power(left, right), left.dtype)
     elif exponent == 2:
         result = np.square(left, out=out)
     elif exponent == 0.5:

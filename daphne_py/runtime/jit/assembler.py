@@ -1,0 +1,163 @@
+"""Collects the instructions of a scalar program, and the typed values that they make."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels.registry import Array, Operation
+from daphne_kernels.simd.scalar_program import STATE, Constant, Instruction, Operand, Register
+from daphne_py.builtins.site import Context, Site
+from daphne_py.diagnostics import Span
+from daphne_py.values.matrix import Matrix, Shape
+from daphne_py.values.types import BOOL, SI64, ValueType
+
+MAX_INSTRUCTIONS = 20_000
+WORD_BYTES = 8
+
+
+class Unsupported(Exception):
+    """The code stays with the evaluator, for the reason given."""
+
+
+class Number(NamedTuple):
+    """A scalar, or a 1x1 matrix if `is_cell`."""
+
+    operand: Operand
+    type: ValueType
+    is_cell: bool = False
+
+
+class Grid(NamedTuple):
+    """A matrix in memory. Only that of a loop's own variable has a name, and can be written."""
+
+    address: Number
+    rows: Number
+    cols: Number
+    row_step: Number
+    col_step: Number
+    type: ValueType
+    name: str | None
+
+
+def constant(value: Any, value_type: ValueType = SI64) -> Number:
+    plain = float(value) if value_type.is_float else int(value)
+    return Number(Constant(plain, value_type.dtype), value_type)
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.registers: list[Register] = []
+        self.labels = 0  # also numbers the registers
+        self.words = 0  # of the state that the program shares with Python
+        self.fault_label = 0
+
+    def emit(self, *instruction: object) -> None:
+        self.instructions.append(instruction)
+        if len(self.instructions) > MAX_INSTRUCTIONS:
+            raise Unsupported("it is too long")
+
+    def label(self) -> int:
+        self.labels += 1
+        return self.labels
+
+    def on_fault(self, label: int) -> None:
+        self.fault_label = label
+        self.emit("on_fault", label)
+
+    def variable(self, value_type: ValueType, is_cell: bool = False) -> Number:
+        self.registers.append(Register(self.label(), value_type.dtype))
+        return Number(self.registers[-1], value_type, is_cell)
+
+    def compute(self, name: str, result: ValueType, *operands: Number | int) -> Number:
+        """A plain integer takes the type of the first operand."""
+        first = operands[0]
+        assert isinstance(first, Number)
+        numbers = [n if isinstance(n, Number) else constant(n, first.type) for n in operands]
+        if (
+            name == "power"
+            and isinstance(exponent := numbers[1].operand, Constant)
+            and exponent.value == 2
+        ):
+            name, numbers = "square", numbers[:1]
+        value = self.variable(result)
+        self.emit("compute", value.operand, name, *(number.operand for number in numbers))
+        return value
+
+    def move(self, target: Number, value: Number) -> None:
+        self.emit("compute", target.operand, "convert", value.operand)
+
+    def copy(self, value: Number) -> Number:
+        copied = self.variable(value.type, value.is_cell)
+        self.move(copied, value)
+        return copied
+
+    def convert(self, value: Number, value_type: ValueType) -> Number:
+        if value.type.dtype == value_type.dtype:
+            return value._replace(type=value_type)
+        if (
+            isinstance(value.operand, Constant)
+            and value.operand.value == 2
+            and value_type is not BOOL
+        ):
+            # So that `x ^ 2` is seen to be a square.
+            return constant(value.operand.value, value_type)._replace(is_cell=value.is_cell)
+        return self.compute("convert", value_type, value)._replace(is_cell=value.is_cell)
+
+    def branch(self, condition: Number, otherwise: int) -> None:
+        """Goes on if the condition is true."""
+        then = self.label()
+        self.emit("branch", self.convert(condition, BOOL).operand, then, otherwise)
+        self.emit("label", then)
+
+    def require(self, name: str, left: Number, right: Number | int) -> None:
+        self.branch(self.compute(name, BOOL, left, right), self.fault_label)
+
+    def load(self, address: Number, value_type: ValueType, is_cell: bool = False) -> Number:
+        value = self.variable(value_type, is_cell)
+        self.emit("load", value.operand, address.operand)
+        return value
+
+    def store(self, address: Number, value: Number) -> None:
+        self.emit("store", address.operand, value.operand)
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` new words of the state."""
+        self.words += count
+        return self.words - count
+
+    def word(self, position: int, base: Number | None = None) -> Number:
+        """The address of a word of the state, or of one counted from `base`."""
+        return self.compute("add", SI64, base or Number(STATE, SI64), position * WORD_BYTES)
+
+
+class Traced(Matrix):
+    """A number posing as a 1x1 matrix, so that the real operators work out its casts."""
+
+    def __init__(self, assembler: Assembler, number: Number) -> None:
+        self.assembler = assembler
+        self.number = number
+        self.shape = 1, 1
+        self.type = number.type
+
+    def astype(self, value_type: ValueType) -> "Traced":
+        if value_type.dtype == np.dtype(object):
+            raise Unsupported("it makes a string")
+        return Traced(self.assembler, self.assembler.convert(self.number, value_type))
+
+
+class TracingSite(Site):
+    """Emits its operation in place of running it."""
+
+    computes = False
+
+    def __init__(self, assembler: Assembler, span: Span, operation: Operation) -> None:
+        super().__init__(Context(), span, operation)
+        self.assembler = assembler
+        self.name = operation.name
+
+    def matrix(
+        self, shape: Shape, value_type: ValueType, *operands: Any, spare: Array | None = None
+    ) -> Matrix:
+        numbers = [operand.number for operand in operands]
+        return Traced(self.assembler, self.assembler.compute(self.name, value_type, *numbers))

@@ -1,0 +1,187 @@
+"""Translates calls to user functions in line. Recursion keeps its own stack in the state."""
+
+from typing import Any
+
+from daphne_py.check.overloads import choose_overload
+from daphne_py.diagnostics import DaphneError
+from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads, Routine
+from daphne_py.runtime.jit.assembler import (
+    WORD_BYTES,
+    Assembler,
+    Grid,
+    Number,
+    Traced,
+    Unsupported,
+    constant,
+)
+from daphne_py.runtime.jit.expressions import Expressions, Held, Names, unsupported
+from daphne_py.runtime.jit.statements import Statements
+from daphne_py.syntax import nodes
+from daphne_py.values.conformance import conversion_cost
+from daphne_py.values.types import BOOL, BY_NAME, SI64
+
+STACK_WORDS = 2  # of the state: the depth of calls at the start, and the stack's address
+
+
+class _Body(Statements):
+    """One function, translated for one call site."""
+
+    def __init__(self, expressions: Expressions, routine: Routine) -> None:
+        super().__init__(expressions)
+        self.routine = routine
+        self.entry, self.done = self.asm.label(), self.asm.label()
+        self.parameters: Names = {}
+        self.results: list[Number] | None = None
+        self.first_register = 0  # from here on, a recursive call must save them
+        self.resumptions: list[int] = []  # the label after each recursive call
+
+    def begin(self, node: nodes.Statement) -> None:
+        """A function changes nothing outside it, so a fault is that of the statement calling it."""
+
+    def leave(self, node: nodes.Return, names: Names) -> None:
+        values = [self.expressions.number(value, names) for value in node.values]
+        specs = self.routine.function.node.result_types or [None] * len(values)
+        numbers: list[Any] = [self.conformed(*pair) for pair in zip(values, specs, strict=True)]
+        if self.results is None:
+            self.results = [self.asm.variable(each.type, each.is_cell) for each in numbers]
+        for result, number in zip(self.results, numbers, strict=True):
+            if result[1:] != number[1:]:
+                raise unsupported(node, "a function's result changes type")
+            self.asm.move(result, number)
+        self.asm.emit("jump", self.done)
+
+    def conformed(self, value: Held, spec: nodes.TypeSpec | None) -> Held:
+        cost = conversion_cost(_example(self.asm, value), spec)
+        if spec is None or cost == 0:
+            return value
+        if cost is None or isinstance(value, Grid):
+            raise unsupported(
+                self.routine.function.node, f"a matrix or a wrong type is cast to {spec}"
+            )
+        return self.expressions.cast(value, spec._replace(data_type=spec.data_type or "scalar"))
+
+
+def _example(asm: Assembler, value: Held) -> Any:
+    """Something of the same type, for the rules that choose overloads and casts."""
+    if isinstance(value, Number):
+        return Traced(asm, value) if value.is_cell else value.type.scalar(1)
+    matrix = Traced(asm, constant(1, value.type))
+    matrix.shape = 2, 2
+    return matrix
+
+
+class Calls:
+    def __init__(self, asm: Assembler) -> None:
+        self.asm = asm
+        first = asm.reserve(STACK_WORDS)
+        self.depth, self.top = (asm.load(asm.word(first + i), SI64) for i in range(STACK_WORDS))
+        self.largest_save = 0  # in words
+        # The code is right only while each of these names still means the same functions.
+        self.assumed: list[tuple[Home, str, Overloads]] = []
+        self._active: list[_Body] = []
+
+    def call(self, node: nodes.Call, home: Home, arguments: list[Held]) -> list[Number]:
+        if node.name not in home.functions:
+            raise unsupported(node, f"`{node.name}` is not defined")
+        self.assumed.append((home, node.name, home.functions[node.name]))
+        keywords = [keyword.name for keyword in node.keywords]
+        return self.call_overloads(home.functions[node.name], arguments, keywords)
+
+    def call_overloads(
+        self, overloads: Overloads, arguments: list[Held], keywords: list[str]
+    ) -> list[Number]:
+        routines = {routine.function: routine for routine in overloads.routines}
+        try:
+            examples = [_example(self.asm, argument) for argument in arguments]
+            function, steps = choose_overload(list(routines), examples, keywords)
+        except DaphneError as error:
+            raise Unsupported(error.message) from None
+        routine = routines[function]
+        body = _Body(Expressions(self.asm, routine.home, self.call), routine)
+        given: Names = {}
+        for (variable, spec, default), (at, _) in zip(function.node.parameters, steps, strict=True):
+            value = (
+                arguments[at]
+                if at is not None
+                else body.expressions.value(default or variable, given)
+            )
+            value = body.conformed(value, spec)
+            given[variable.name] = (
+                self.asm.copy(value) if isinstance(value, Number) else value._replace(name=None)
+            )
+        running = next((each for each in self._active if each.routine is routine), None)
+        return self._recur(running, given) if running else self._inline(body, given)
+
+    def _inline(self, body: _Body, given: Names) -> list[Number]:
+        asm, node = self.asm, body.routine.function.node
+        bottom = asm.copy(self.top)
+        specs = node.result_types or ()
+        if specs and all(spec.data_type is None and spec.value_type != "str" for spec in specs):
+            body.results = [asm.variable(BY_NAME[str(spec.value_type)]) for spec in specs]
+        body.first_register = len(asm.registers)
+        for name, value in given.items():
+            body.parameters[name] = value
+            if isinstance(value, Number):
+                body.assign(name, value, body.parameters)
+        asm.emit("label", body.entry)
+        self._active.append(body)
+        if body.statement(node.body, dict(body.parameters)) is not None:
+            if body.routine.function.result_count:
+                asm.emit("jump", asm.fault_label)
+            else:
+                body.leave(nodes.Return(node.span, ()), {})
+        self._active.pop()
+        if body.results is None or ("jump", body.done) not in asm.instructions:
+            raise unsupported(node, f"`{node.name}` never returns")
+        asm.emit("label", body.done)
+        if body.resumptions:
+            self._dispatch(body, bottom)
+        return [asm.copy(result) for result in body.results]
+
+    def _dispatch(self, body: _Body, bottom: Number) -> None:
+        """Goes back to the recursive call that the stack names, if there is one."""
+        asm, out = self.asm, self.asm.label()
+        asm.branch(asm.compute("not_equal", BOOL, self.top, bottom), out)
+        label = asm.load(asm.word(-1, self.top), SI64)
+        # A loop that was translated twice left labels behind that lead nowhere.
+        *others, last = (each for each in body.resumptions if ("label", each) in asm.instructions)
+        for other in others:
+            asm.branch(asm.compute("not_equal", BOOL, label, other), other)
+        asm.emit("jump", last)
+        asm.emit("label", out)
+
+    def _recur(self, body: _Body, given: Names) -> list[Number]:
+        asm, node = self.asm, body.routine.function.node
+        pairs = [(body.parameters[name], value) for name, value in given.items()]
+        if any(a != b if isinstance(a, Grid) else a[1:] != b[1:] for a, b in pairs if a and b):
+            raise unsupported(node, f"`{node.name}` calls itself with other types or matrices")
+        if body.results is None:
+            raise unsupported(node, f"`{node.name}` calls itself before its result's type is known")
+        results = {result.operand for result in body.results}
+        saved = [each for each in asm.registers[body.first_register :] if each not in results]
+        size = len(saved) + 1
+        self.largest_save = max(self.largest_save, size)
+        asm.require("less_equal", self.depth, MAX_CALL_DEPTH - len(self._active))
+        body.resumptions.append(resumption := asm.label())
+        scratch = len(asm.registers)
+        for position, register in enumerate([*saved, constant(resumption).operand]):
+            asm.emit("store", asm.word(position, self.top).operand, register)
+        self._shift(1, size)
+        for parameter, value in pairs:
+            if isinstance(parameter, Number) and isinstance(value, Number):
+                asm.move(parameter, value)
+        asm.emit("poll")
+        asm.emit("jump", body.entry)
+        asm.emit("label", resumption)
+        self._shift(-1, size)
+        for position, register in enumerate(saved):
+            asm.emit("load", register, asm.word(position, self.top).operand)
+        del asm.registers[
+            scratch:
+        ]  # the addresses above are dead, and no later call need save them
+        return [asm.copy(result) for result in body.results]
+
+    def _shift(self, calls: int, size: int) -> None:
+        asm = self.asm
+        asm.move(self.depth, asm.compute("add", SI64, self.depth, calls))
+        asm.move(self.top, asm.compute("add", SI64, self.top, calls * size * WORD_BYTES))

@@ -1,0 +1,52 @@
+"""Instructions that read and write one cell of a matrix, with the evaluator's checks."""
+
+from daphne_kernels.simd.scalar_program import Constant
+from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, constant
+from daphne_py.values.types import BOOL, F64, SI64, UI64
+
+GRID_WORDS = 5
+
+
+def read(asm: Assembler, matrix: Grid | Number, row: Number, column: Number) -> Number:
+    if isinstance(matrix, Number):
+        _position(asm, row, constant(1))
+        _position(asm, column, constant(1))
+        return matrix
+    return asm.load(_address(asm, matrix, row, column), matrix.type, is_cell=True)
+
+
+def write(asm: Assembler, grid: Grid, row: Number, column: Number, value: Number) -> None:
+    address = _address(asm, grid, row, column)
+    fitted = asm.convert(value, grid.type)
+    if not grid.type.is_float and value.type.dtype != grid.type.dtype:
+        # A matrix of integers takes only values that it can hold.
+        common = F64 if value.type.is_float else value.type
+        asm.require("equal", asm.convert(fitted, common), asm.convert(value, common))
+        asm.require("equal", *(asm.compute("less", BOOL, each, 0) for each in (fitted, value)))
+    asm.store(address, fitted)
+
+
+def _address(asm: Assembler, grid: Grid, row: Number, column: Number) -> Number:
+    address = grid.address
+    for subscript, count, step in (
+        (row, grid.rows, grid.row_step),
+        (column, grid.cols, grid.col_step),
+    ):
+        position = _position(asm, subscript, count)
+        if position != constant(0):
+            address = asm.compute(
+                "add", SI64, address, asm.compute("multiply", SI64, position, step)
+            )
+    return address
+
+
+def _position(asm: Assembler, subscript: Number, count: Number) -> Number:
+    position = asm.convert(subscript, SI64)
+    is_natural = isinstance(position.operand, Constant) and position.operand.value >= 0
+    if not is_natural and subscript.type.dtype.kind in "if":
+        is_negative = asm.compute("less", BOOL, position, 0)
+        from_end = asm.compute("add", SI64, position, count)
+        position = asm.compute("select", SI64, is_negative, from_end, position)
+    # Unsigned, a position that is still negative is beyond any count.
+    asm.require("less", asm.convert(position, UI64), asm.convert(count, UI64))
+    return position

@@ -1,0 +1,150 @@
+"""Translates scalar expressions into instructions."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from daphne_kernels.reference import elementwise
+from daphne_kernels.registry import Operation
+from daphne_kernels.simd.lowering import OPERATIONS
+from daphne_py.builtins import BUILTINS
+from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.operators import BINARY, UNARY, choose
+from daphne_py.check.expressions import kernel_hint
+from daphne_py.diagnostics import DaphneError
+from daphne_py.runtime.functions import Home
+from daphne_py.runtime.jit import cells
+from daphne_py.runtime.jit.assembler import (
+    Assembler,
+    Grid,
+    Number,
+    Traced,
+    TracingSite,
+    Unsupported,
+    constant,
+)
+from daphne_py.runtime.jit.trees import is_cell_wise
+from daphne_py.syntax import nodes
+from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, SIZE, STR
+
+Held: TypeAlias = Number | Grid
+# None marks a variable that has no one type here, or one that native code cannot hold.
+Names: TypeAlias = dict[str, Held | None]
+
+
+def unsupported(node: nodes.Expression | nodes.Statement, what: str) -> Unsupported:
+    return Unsupported(f"{what} on line {node.span.line}")
+
+
+class Expressions:
+    def __init__(
+        self,
+        asm: Assembler,
+        home: Home,
+        call_user: Callable[[nodes.Call, Home, list[Held]], list[Number]],
+    ) -> None:
+        self.asm = asm
+        self.home = home
+        self.call_user = call_user
+
+    def number(self, node: nodes.Expression, names: Names) -> Number:
+        value = self.value(node, names)
+        if isinstance(value, Grid):
+            raise unsupported(node, "a whole matrix is used")
+        return value
+
+    def results(self, node: nodes.Expression, names: Names) -> list[Number]:
+        if isinstance(node, nodes.Call) and node not in self.home.bindings.builtins:
+            arguments = [self.value(argument, names) for argument in node.arguments]
+            return self.call_user(node, self.home, arguments)
+        return [self.number(node, names)]
+
+    def value(self, node: nodes.Expression, names: Names) -> Held:
+        if isinstance(node, nodes.Binary | nodes.Call) and kernel_hint(node.hint):
+            raise unsupported(node, "a kernel is hinted at")
+        match node:
+            case nodes.Name():
+                if (held := names.get(node.name)) is None:
+                    raise unsupported(node, f"`{node.name}` is not a number or matrix of one type")
+                return held
+            case nodes.Literal() | nodes.ScriptArgument():
+                value = self.home.bindings.constants[node]
+                if not isinstance(value, str):
+                    return constant(value, OF_SCALAR[type(value)])
+            case nodes.Binary() if node.operator in BINARY:
+                binary = BINARY[node.operator]
+                return self._traced(node, names, binary.operation, binary.apply)
+            case nodes.Unary():
+                unary = UNARY[node.operator]
+                return self._traced(node, names, unary.operation, lambda s, v: unary.apply(s, *v))
+            case nodes.Conditional():
+                return self._traced(node, names, elementwise.select, lambda s, v: choose(s, *v))
+            case nodes.Cast() if node.target.data_type in (None, "scalar", "matrix"):
+                return self.cast(self.number(node.operand, names), node.target)
+            case nodes.MatrixLiteral(elements=[element], rows=None, columns=None):
+                return self.number(element, names)._replace(is_cell=True)
+            case nodes.Index():
+                matrix = self.value(node.target, names)
+                if isinstance(matrix, Grid) or matrix.is_cell:
+                    return cells.read(self.asm, matrix, *self.subscripts(node, names))
+            case nodes.Call():
+                if builtin := self.home.bindings.builtins.get(node):
+                    return self._builtin(node, builtin, names)
+                if len(results := self.results(node, names)) == 1:
+                    return results[0]
+        raise unsupported(node, f"`{node.span.text[:20]}` is not scalar arithmetic")
+
+    def subscripts(self, node: nodes.Index | nodes.Filter, names: Names) -> tuple[Number, Number]:
+        row, column = node.rows, node.columns
+        if (
+            isinstance(node, nodes.Filter)
+            or isinstance(row, nodes.Range | None)
+            or isinstance(column, nodes.Range | None)
+        ):
+            raise unsupported(node, "more than a single cell is indexed")
+        return self.number(row, names), self.number(column, names)
+
+    def cast(self, value: Number, target: nodes.TypeSpec) -> Number:
+        value_type = BY_NAME.get(target.value_type or "", value.type)
+        if value_type is STR:
+            raise Unsupported("it makes a string")
+        is_cell = target.data_type == "matrix" if target.data_type else value.is_cell
+        return self.asm.convert(value, value_type)._replace(is_cell=is_cell)
+
+    def _traced(
+        self,
+        node: nodes.Expression,
+        names: Names,
+        operation: Operation,
+        apply: Callable[[TracingSite, list[Any]], Any],
+    ) -> Number:
+        if operation in self.home.replaced:
+            raise unsupported(node, "a registered kernel is used")
+        numbers = [self.number(operand, names) for operand in nodes.operands(node)]
+        kinds = [number.is_cell for number in numbers]
+        if isinstance(node, nodes.Conditional) and not kinds[0] and kinds[1] != kinds[2]:
+            raise unsupported(node, "`?:` chooses between a scalar and a matrix")
+        try:
+            site = TracingSite(self.asm, node.span, operation)
+            result: Number = apply(site, [Traced(self.asm, number) for number in numbers]).number
+        except DaphneError as error:
+            raise unsupported(node, error.message) from None
+        return result._replace(is_cell=any(kinds))
+
+    def _builtin(self, node: nodes.Call, builtin: Builtin, names: Names) -> Number:
+        operation, count = builtin.operation, len(node.arguments)
+        keywords = [keyword.name for keyword in node.keywords]
+        if operation and operation.name in OPERATIONS and is_cell_wise(builtin):
+            return self._traced(
+                node, names, operation, lambda site, v: builtin.caller(site, count, keywords)(v)
+            )
+        match builtin.name if builtin is BUILTINS.get(builtin.name) else None, node.arguments:
+            case "nrow" | "ncol" | "ncell", [argument] if isinstance(
+                grid := self.value(argument, names), Grid
+            ):
+                size = grid.cols if builtin.name == "ncol" else grid.rows
+                if builtin.name == "ncell":
+                    size = self.asm.compute("multiply", SI64, grid.rows, grid.cols)
+                return self.asm.convert(size, SIZE)
+            case "fill", [value, nodes.Literal(value=1), nodes.Literal(value=1)] if not keywords:
+                return self.number(value, names)._replace(is_cell=True)
+        raise unsupported(node, f"`{builtin.name}` is called")

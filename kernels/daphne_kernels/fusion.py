@@ -1,0 +1,47 @@
+"""A tree of cell-wise operations, and perhaps an aggregate of it, as one operation."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels.registry import Array, Operation
+from daphne_kernels.simd.lowering import OPERATIONS
+
+# For the others, NumPy's vector code beats a call to the C library for each cell.
+FUSABLE = OPERATIONS - {"power", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"}
+AGGREGATES = ("total", "mean", "smallest", "largest")
+
+
+class Step(NamedTuple):
+    """An operation of `lowering` on the results of earlier steps, or "operand" and its position."""
+
+    name: str
+    dtype: np.dtype[Any]
+    inputs: tuple[int, ...]
+
+
+class Formula(NamedTuple):
+    steps: tuple[Step, ...]
+    shape: tuple[int, int]  # that every operand broadcasts to
+    aggregate: str | None = None  # of the last step's cells
+    axis: int | None = None  # NumPy's
+
+    @property
+    def accumulator(self) -> np.dtype[Any]:
+        """The type that the aggregate is computed in, as in the reference."""
+        dtype = self.steps[-1].dtype
+        is_wide = self.aggregate == "mean" or (self.aggregate == "total" and dtype.kind == "f")
+        return np.dtype(np.float64) if is_wide else dtype
+
+
+class Fault(Exception):
+    """One of the operations, done on its own, would raise an error for some cell."""
+
+
+def _generated(formula: Formula, *operands: Array) -> Array:
+    from daphne_kernels.simd import fused
+
+    return fused.run(formula, operands)
+
+
+fuse = Operation("fuse", _generated, reference_name="fused")
