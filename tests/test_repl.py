@@ -273,7 +273,7 @@ def test_typing_over_several_lines(terminal):
     terminal.type("x = 2 *\r3\r", "daph> x = 2 *\n ...> 3\ndaph>")
     terminal.type("if (x < 0) {\rprint(1);\r}\r", "or press Enter to run.")
     terminal.type("else print(2)\r", " ...>     print(1);\n ...> }\n ...> else print(2)\n2\ndaph>")
-    terminal.type('if (x) print("no line end", false)\r\r', "\nno line end\ndaph>")
+    terminal.type('if (x) print("no line end", false)\r', "\nno line end\ndaph>")
     terminal.type("x\x1b\r+ 1;\r", "\n7\ndaph>")
     terminal.type("\x1b[200~y = x\r  * 7;\r\rprint(y);\ry + 1\x1b[201~\r", "\n42\n43\ndaph>")
     terminal.type("(1 +\r\r\r", "1 | (1 +\n  | ^\ndaph>")
