@@ -1,7 +1,9 @@
 """Numerical kernels: arrays in, arrays out, with no knowledge of the language."""
 
 # Importing a kernel's module registers it ahead of the earlier ones, so the slowest comes first.
+from daphne_kernels import filter_gradient as filter_gradient
 from daphne_kernels import im2col
+from daphne_kernels import layer_kernels as layer_kernels
 from daphne_kernels.simd import direct
 
 __all__ = ["direct", "im2col"]
