@@ -32,7 +32,7 @@ EXACT = [
     *(f"{f}(A, {axis})" for f in ("idxMin", "idxMax") for axis in (0, 1)),
     *("sum(S)", "sum(S, 0)", "sum(S, 1)", "cumSum(S)", "cumProd(S)", "cumMin(A)", "cumMax(t(A))"),
     *("aggMin(A[0:0, ])", "sum(A[0:0, ], 1)", "cumSum(A[0:0, ])", "cumMax(A[0:0, ])"),
-    *("aggMax(A[0:0, ], 0)", "idxMin(A[, 0:0], 1)", "order(A[0:0, ], 0, true, false)"),
+    *("aggMax(A[0:0, ], 0)", "idxMin(fill(k, 2^50, 0), 1)", "order(A[0:0, ], 0, true, false)"),
     *("sparsity(A)", "isSymmetric(A)", "isSymmetric(syrk(S))", "S @ t(S)", "S @ S[, 0]"),
     *("S[, 0:0] @ S[0:0, ]", "reshape(t(A), 1, ncell(A))", "cbind(A, B)", "rbind(A, t(B))"),
     *("reverse(A)", "diagVector(A)", "diagMatrix(A[, 1])", "lowerTri(A, true, false)"),

@@ -120,6 +120,8 @@ def _extreme(which: str, cells: Array, axis: int | None) -> Any:
 
 def _first_position(cupy: Any, which: str, cells: Array, axis: int) -> Any:
     """CuPy's argmin picks any one of several NaNs, where the first number is wanted."""
+    if not cells.size:
+        return _extreme(which, cells, axis)
     count = cells.shape[axis]
     positions = cupy.arange(count, dtype=np.int32).reshape((1, count) if axis else (count, 1))
     matches = cells == _extreme(which, cells, axis)
