@@ -1,4 +1,4 @@
-// What a CUDA source needs in order to compile as C++. It includes nothing, as NVRTC offers nothing.
+// What a CUDA source needs to compile as C++. Like NVRTC, it offers no standard header.
 
 #define __global__
 #define __device__
@@ -30,7 +30,8 @@ namespace emulator {
 // that may be written through and `&` for one that may not.
 template <class T> struct Type {
     static constexpr int access = ' ', size = sizeof(T);
-    static constexpr int kind = __is_class(T) ? 'V' : __is_same(T, float) || __is_same(T, double) ? 'f' : 'i';
+    static constexpr bool is_float = __is_same(T, float) || __is_same(T, double);
+    static constexpr int kind = __is_class(T) ? 'V' : is_float ? 'f' : 'i';
 };
 template <class T> struct Type<T*> : Type<T> {
     static constexpr int access = '*';

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_cases import dtypes, each_type, geometries, shape
-from cuda.kernel_cases import check, cupy, each_layout, needs_kernels, on_device, poison
+from cuda.kernel_cases import ON_GPU, check, cupy, each_layout, needs_kernels, on_device, poison
 from daphne_kernels.cuda import direct_plan, launch, networks, tiling
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import (
@@ -101,6 +101,16 @@ def test_infinity_at_the_border_reaches_the_same_cells(operation, kernel, geomet
 
 
 @each_operation
+@each_type
+@pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (32, 1)])
+def test_a_layer_of_a_network(operation, dtype, groups, stride):
+    """A GPU gets one large enough for many blocks to run at once."""
+    images, planes, size = (8, 128, 56) if ON_GPU else (1, 32, 10)
+    geometry = shape(planes, planes, (size, 3, stride, 1), (size, 3, stride, 1), groups)
+    check(operation, *operands(operation, geometry, dtype, images))
+
+
+@each_operation
 @each_kernel
 def test_no_images(operation, kernel):
     check(operation, *operands(operation, GROUPED, images=0), hint=kernel)
@@ -129,7 +139,13 @@ def test_jobs_that_exceed_the_grid_the_workspace_and_the_longest_sum(
 @pytest.mark.parametrize("kernel", ["direct", "im2col"])
 def test_scratch_memory_is_bounded(operation, kernel, monkeypatch):
     sizes, empty = [], cupy.empty
-    monkeypatch.setattr(cupy, "empty", lambda *args: sizes.append((a := empty(*args)).nbytes) or a)
+
+    def recording(*arguments, **options):
+        array = empty(*arguments, **options)
+        sizes.append(array.nbytes)
+        return array
+
+    monkeypatch.setattr(cupy, "empty", recording)
     monkeypatch.setattr(launch, "WORKSPACE_BYTES", 8000)
     monkeypatch.setattr(launch, "LONGEST_SUM", 8)
     geometry = shape(8, 8, (8, 3, 1, 1), (8, 3, 1, 1))

@@ -25,15 +25,13 @@ def convolve():
     [
         pytest.param("left + row(i)", "left + row(i) / 8 * 4", None, id="wrong index"),
         pytest.param("line(i) < lines ?", "lines ?", "outside an array", id="dropped guard"),
-        pytest.param(
-            "taps[buffer][thread]", "taps[buffer + 1][thread]", "bad index", id="shared index"
-        ),
+        pytest.param("taps[buffer][team", "taps[buffer + 1][team", "bad index", id="shared index"),
         pytest.param(
             "^ 1);\n            __syncthreads();", "^ 1);", "order of|outside", id="dropped barrier"
         ),
         pytest.param(
-            "Tap next_tap",
-            "if (thread > 99) return; Tap next_tap",
+            "unsigned word;",
+            "if (thread > 99) return; unsigned word;",
             "same barriers",
             id="early exit",
         ),

@@ -1,13 +1,15 @@
 """Compiles the `.cu` kernels on first use, and launches them with arguments of the right types."""
 
+from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 
+Plan = TypeVar("Plan")
 DeviceArray: TypeAlias = Any
 # A C struct of 64-bit integers, which CuPy passes by value.
 Struct: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
@@ -70,8 +72,12 @@ class Launcher:
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
         self._function = cache(self._compile)
-        # `planned(make, *key)` is `make(self, *key)`, computed once.
-        self.planned = lru_cache(256)(lambda make, *key: make(self, *key))
+        self._plans = lru_cache(256)(lambda device, make, *key: make(self, *key))
+
+    def planned(self, make: Callable[..., Plan], *key: Hashable) -> Plan:
+        """`make(self, *key)`, computed once for each GPU, since a plan holds arrays on it."""
+        plan: Plan = self._plans(self.cupy.cuda.runtime.getDevice(), make, *key)
+        return plan
 
     def _compile(self, name: str, itemsize: int, sizes: tuple[int, ...]) -> Any:
         # A module for each instantiation, so that a script waits only for those it uses.

@@ -28,7 +28,8 @@ __device__ void each_cell(Index plane, Index height, Index width, Span rows, Spa
 template <class Visit>
 __device__ void each_input(Index output, const Axis& h, const Axis& w, Visit visit) {
     const Place out(output, h.out, w.out);
-    each_cell(out.plane, h.size, w.size, cells_under(h, out.row), cells_under(w, out.column), visit);
+    const Span rows = cells_under(h, out.row), columns = cells_under(w, out.column);
+    each_cell(out.plane, h.size, w.size, rows, columns, visit);
 }
 
 template <class Visit>
