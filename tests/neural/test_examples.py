@@ -35,7 +35,9 @@ def test_conv_algorithms_checks_every_kernel(capsys):
     assert count
     dp.run(small, threads=1)
     timed = re.findall(r"(\w+): [\d.]+ ms, relative error", capsys.readouterr().out)
-    assert set(timed) == {kernel.name for kernel in convolution.conv2d.kernels}
+    # An entry such as `winograd_if_faster` only chooses among the algorithms.
+    algorithms = {kernel.name.removesuffix("_if_faster") for kernel in convolution.conv2d.kernels}
+    assert set(timed) == algorithms | {"default"}
 
     it = dp.Interpreter(threads=1)
     naive = convolution.conv2d.kernels[-1].run

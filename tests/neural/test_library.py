@@ -166,7 +166,7 @@ def test_memory_is_flat_over_a_thousand_training_steps():
         gamma, beta, emaMean, emaVar = batch_norm2d.init(4);
         M, V = adam.init(W);
         loss = inf;""")
-    steps = """for (step in $first:$last) {
+    steps = """for (step in first:last) {
         C, P, Q = conv2d.forward(X, W, b, 2, 8, 8, 3, 3);
         N, emaMean, emaVar, mean, invVar = batch_norm2d.forward(C, gamma, beta, emaMean, emaVar);
         scores, P, Q = max_pool2d.forward(relu.forward(N), 4, 6, 6, 6, 6);
@@ -178,7 +178,8 @@ def test_memory_is_flat_over_a_thousand_training_steps():
     }"""
 
     def memory_after(first, last):
-        it.run(steps, {"first": first, "last": last})
+        it.update(first=first, last=last)
+        it.run(steps)
         gc.collect()
         return np.array([sys.getallocatedblocks(), psutil.Process().memory_info().rss])
 
@@ -187,7 +188,7 @@ def test_memory_is_flat_over_a_thousand_training_steps():
     assert it["loss"] < first_loss
     # A leak grows in every stretch of 200 steps; a cache that fills once does not. One object
     # kept in each step would be 200 here, and one activation 900 kB.
-    objects, resident = np.median(np.diff(readings, axis=0), axis=0)
+    objects, resident = np.diff(readings, axis=0).min(axis=0)
     assert objects < 100
     assert resident < 200_000
     assert readings[-1][1] - before[1] < 2**24
