@@ -139,8 +139,8 @@ def guarded(array, at_end):
     return copy
 
 
-def check_plan(plan, case, table):
-    """Run the plan with guard pages around every buffer. Gives what became of the table."""
+def run_guarded(plan, case, table):
+    """Run the plan with guard pages around every buffer. Gives the table and the result."""
     schedule = plan.schedule()
     kernel = conv_launch.prepare(schedule, lambda: plan, plan.unit)
     blank = np.full((len(case.images), plan.problem.result_cells), np.nan, case.images.dtype)
@@ -155,6 +155,5 @@ def check_plan(plan, case, table):
             patch.setattr(threads, "count", lambda: 1)
             kernel.run(*arrays)
         results.append(arrays[-1])
-    case.assert_right(results[0])
     np.testing.assert_array_equal(*results)
-    return arrays[-2]
+    return arrays[-2:]

@@ -1,106 +1,214 @@
-"""`conv2d`, as a script calls it, against PyTorch and against the FMA limit.
+"""`conv2d` and its data gradient, as a script calls them, against their peers and the FMA limit.
 
-Name workloads or value types to run only those: `python -m benchmarks.conv W1 W2 f32`.
+Name sections, workloads or value types to run only those:
+`python -m benchmarks.conv forward W1 f32`.
 """
 
-import importlib.util
+import functools
+import os
 import statistics
+import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+import tracemalloc
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks import fma_limit, timing
-from benchmarks.workloads import VALUE_TYPES, WORKLOADS, Workload
-from daphne_kernels import threads
+from benchmarks import conv_peers, fma_limit, timing
+from benchmarks.workloads import LAYERS, VALUE_TYPES, WORKLOADS, Workload
+from daphne_kernels import buffers, threads
+from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
-from daphne_kernels.simd import compiler, conv_plan, conv_problem, units
+from daphne_kernels.simd import compiler, conv_plan, units, winograd_plan
+from daphne_kernels.simd.conv_problem import Problem
 
 _TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
-_HEADER = (
-    *("Workload", "Type", "daphpy, ms", "PyTorch, ms", "Speed-up"),
-    *("GFLOP/s", "Of the FMA limit", "Compile, ms"),
-)
+_ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5
+_ONNX = "ONNX Runtime"
+_AVX2 = {
+    units.CAP_VARIABLE: "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
+
+Row = tuple[str, ...]
 
 
 def main(only: Collection[str] = ()) -> None:
-    if importlib.util.find_spec("torch") is None:
-        print("PyTorch is not installed, so conv2d is measured without a peer.\n")
-    names = [name for name in WORKLOADS if name in only] or list(WORKLOADS)
-    value_types = [name for name in VALUE_TYPES if name in only] or list(VALUE_TYPES)
-    timing.print_table(_HEADER, (row for kind in value_types for row in _rows(names, kind)))
+    def among(names: Collection[str]) -> list[str]:
+        return [name for name in names if name in only] or list(names)
 
-
-def _rows(names: list[str], value_type: str) -> Iterator[tuple[str, ...]]:
-    limit, limit_flops = fma_limit.probe(value_type)
-    speedups = []
-    for name in names:
-        workload = WORKLOADS[name]
-        operands = workload.operands(value_type)
-        run, fetch = workload.script(*operands)
-        peers = _pytorch(workload, *operands)
-        run()
-        for peer in peers.values():
-            _compare(name, fetch(), peer().numpy(), _TOLERANCES[value_type])
-        times = timing.medians({"ours": run, "limit": limit, **peers})
-        rate = workload.flops / times["ours"]
-        against = ("", "")
-        if peers:
-            best = min(times[layout] for layout in peers)
-            speedups.append(best / times["ours"])
-            against = (f"{best * 1e3:.2f}", f"{speedups[-1]:.2f}x")
-        yield (
-            *(name, value_type, f"{times['ours'] * 1e3:.2f}", *against, f"{rate / 1e9:.0f}"),
-            f"{rate * times['limit'] / limit_flops:.0%}",
-            f"{_compile_seconds(workload, operands[0].itemsize) * 1e3:.0f}",
-        )
-    if len(speedups) > 1:
-        mean = statistics.geometric_mean(speedups)
-        yield ("Geometric mean", value_type, "", "", f"{mean:.2f}x", "", "", "")
-
-
-def _pytorch(
-    workload: Workload, images: Array, filters: Array, bias: Array
-) -> dict[str, Callable[[], Any]]:
-    """The same convolution on tensors that are already in each of PyTorch's layouts."""
-    if importlib.util.find_spec("torch") is None:
-        return {}
-    import torch
-
-    torch.set_num_threads(threads.count())
-    x = torch.from_numpy(images).reshape(len(images), -1, workload.size, workload.size)
-    w = torch.from_numpy(filters).reshape(len(filters), -1, workload.window, workload.window)
-    rest = (torch.from_numpy(bias).flatten(), workload.stride, workload.padding, 1, workload.groups)
-
-    def in_layout(layout: Any) -> Callable[[], Any]:
-        tensors = x.contiguous(memory_format=layout), w.contiguous(memory_format=layout)
-        return lambda: torch.nn.functional.conv2d(*tensors, *rest)
-
-    return {
-        "contiguous": in_layout(torch.contiguous_format),
-        "channels-last": in_layout(torch.channels_last),
+    if not conv_peers.installed("torch"):
+        print("PyTorch is not installed, so convolutions are measured without it.\n")
+    workloads, value_types = (
+        {name: WORKLOADS[name] for name in among(WORKLOADS)},
+        among(VALUE_TYPES),
+    )
+    sections: dict[str, Callable[[], None]] = {
+        "forward": lambda: _against_peers("conv2d", workloads, value_types),
+        "backward": lambda: _against_peers("conv2d_backward_data", workloads, value_types),
+        "layers": _layers,
+        "direct": lambda: _share_of_limit(value_types),
+        "scaling": _scaling,
+        "avx2": lambda: _capped_to_avx2([*workloads, *value_types]),
     }
+    if unknown := set(only) - {*sections, *WORKLOADS, *VALUE_TYPES}:
+        raise SystemExit(
+            f"unknown: {', '.join(sorted(unknown))}; sections are {', '.join(sections)}"
+        )
+    for name in among(sections):
+        sections[name]()
 
 
-def _compare(name: str, ours: Array, theirs: Array, tolerance: float) -> None:
-    error = np.linalg.norm(ours - theirs.reshape(ours.shape)) / np.linalg.norm(ours)
-    if not error <= tolerance:
-        raise SystemExit(f"{name}: the result differs from PyTorch's by {error:.1e}")
+def _against_peers(builtin: str, workloads: Mapping[str, Workload], value_types: list[str]) -> None:
+    backward = builtin != "conv2d"
+    # ONNX Runtime has no switch that would cap its vector unit.
+    capped = units.CAP_VARIABLE in os.environ
+    with_onnx = not backward and not capped and conv_peers.installed("onnx", "onnxruntime")
+    header = ["Workload", "Type", "Kernel", "Compile, ms", "daphpy, ms", "PyTorch, ms", "Speed-up"]
+    header += [f"{_ONNX}, ms", "Speed-up"] * with_onnx
+    print(f"`{builtin}`, {units.describe()}\n")
+    rows = (
+        row
+        for kind in value_types
+        for row in _rows(workloads, kind, backward, with_onnx and kind == "f32")
+    )
+    timing.print_table(header, (row + ("",) * (len(header) - len(row)) for row in rows))
 
 
-def _compile_seconds(workload: Workload, itemsize: int) -> float:
-    """Planning, generating and compiling, once LLVM is loaded and with no cache."""
-    unit = units.host()
+def _rows(
+    workloads: Mapping[str, Workload], value_type: str, backward: bool, with_onnx: bool
+) -> Iterator[Row]:
+    speedups: dict[str, list[float]] = {"PyTorch": [], _ONNX: []}
+    for name, workload in workloads.items():
+        operands = workload.operands(value_type, backward)
+        run, fetch = workload.script(*operands, backward=backward)
+        layouts = conv_peers.pytorch(workload, operands, backward)
+        peers = layouts | (
+            {_ONNX: conv_peers.onnx_runtime(workload, *operands)} if with_onnx else {}
+        )
+        run()
+        slowest = max(
+            (_compare(name, fetch(), peer, value_type) for peer in peers.values()), default=0
+        )
+        times = timing.medians(
+            {"ours": run, **peers}, _SLOW_ROUNDS if slowest > _SLOW_SECONDS else _ROUNDS
+        )
+        kernel, seconds = _kernel(workload, operands, backward)
+        row = [name, value_type, kernel, f"{seconds * 1e3:.0f}", f"{times['ours'] * 1e3:.2f}"]
+        times["PyTorch"] = min((times[layout] for layout in layouts), default=0)
+        for peer, ratios in speedups.items():
+            if times.get(peer):
+                ratios.append(times[peer] / times["ours"])
+                row += [f"{times[peer] * 1e3:.2f}", f"{ratios[-1]:.2f}x"]
+            elif peer != _ONNX:
+                row += ["", ""]
+        yield tuple(row)
+    if len(speedups["PyTorch"]) > 1:
+        for title, summary in (("Geometric mean", statistics.geometric_mean), ("Worst", min)):
+            cells = (
+                cell
+                for ratios in speedups.values()
+                if ratios
+                for cell in ("", f"{summary(ratios):.2f}x")
+            )
+            yield (title, value_type, "", "", "", *cells)
+
+
+def _compare(name: str, ours: Array, peer: conv_peers.Peer, value_type: str) -> float:
+    """Stops unless the peer agrees. Gives the seconds that it took."""
+    results = []
+    seconds = timing.seconds(lambda: results.append(peer()))
+    error = np.linalg.norm(ours - np.asarray(results[0]).reshape(ours.shape)) / np.linalg.norm(ours)
+    if not error <= _TOLERANCES[value_type]:
+        raise SystemExit(f"{name}: the result differs from the peer's by {error:.1e}")
+    return seconds
+
+
+def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> tuple[str, float]:
+    """The default kernel, and the seconds to plan and compile it once LLVM is loaded."""
+    operation, unit = conv2d_backward_data if backward else conv2d, units.host()
     assert unit is not None
+    name = operation.choose(*operands[:2], None, workload.geometry).name.removesuffix("_if_faster")
+    choose = conv_plan.choose if name == "direct" else winograd_plan.choose
 
     def build() -> None:
-        plan = conv_plan.choose(
-            conv_problem.Problem.of(workload.geometry, False), unit, itemsize, True, workload.images
+        plan = choose(
+            Problem.of(workload.geometry, backward),
+            unit,
+            operands[0].itemsize,
+            True,
+            workload.images,
         )
+        assert plan is not None
         compiler.object_code(plan.source(), unit)
 
-    return timing.medians({"compile": build}, rounds=3, pause=0, turn=0)["compile"]
+    return name, timing.seconds(build)
+
+
+def _layers() -> None:
+    _against_peers("conv2d", LAYERS, ["f32"])
+    training = {name: layer for name, layer in LAYERS.items() if layer.images > 1}
+    _against_peers("conv2d_backward_data", training, ["f32"])
+
+
+def _share_of_limit(value_types: list[str]) -> None:
+    def row(name: str, value_type: str) -> Row:
+        workload, (limit, limit_flops) = WORKLOADS[name], fma_limit.probe(value_type)
+        run, _ = workload.script(*workload.operands(value_type), hint="direct")
+        run()
+        times = timing.medians({"ours": run, "limit": limit}, _ROUNDS, pause=0)
+        rate, most = workload.flops / times["ours"], limit_flops / times["limit"]
+        return name, value_type, f"{rate / 1e9:.0f}", f"{most / 1e9:.0f}", f"{rate / most:.0%}"
+
+    header = ("Workload", "Type", "`conv2d::direct`, GFLOP/s", "FMA limit, GFLOP/s", "Share")
+    timing.print_table(header, (row(name, kind) for kind in value_types for name in ("W2", "W3")))
+
+
+def _scaling() -> None:
+    def row(name: str) -> Row:
+        batches = {
+            "one": WORKLOADS[name],
+            "ten": WORKLOADS[name]._replace(images=10 * WORKLOADS[name].images),
+        }
+        operands = {size: batch.operands("f32") for size, batch in batches.items()}
+        runs = {size: batch.script(*operands[size])[0] for size, batch in batches.items()}
+        scratch = [_scratch_bytes(batch, *operands[size]) for size, batch in batches.items()]
+        times = timing.medians(runs, _ROUNDS, pause=0)
+        cells = (*(seconds * 1e3 for seconds in times.values()), *(size / 1e6 for size in scratch))
+        return name, *(f"{cell:.2f}" for cell in cells), f"{times['ten'] / times['one']:.1f}x"
+
+    header = (
+        "Workload, f32",
+        "ms",
+        "10x the batch, ms",
+        "Scratch, MB",
+        "10x the batch, MB",
+        "Time ratio",
+    )
+    timing.print_table(header, map(row, ("W1", "W2", "W4", "W9")))
+
+
+def _scratch_bytes(workload: Workload, images: Array, filters: Array, bias: Array) -> int:
+    """The peak beyond the result, on one thread that has kept nothing from earlier calls."""
+    call = functools.partial(conv2d, images, filters, bias.ravel(), workload.geometry)
+    call()
+    buffers.release()
+    tracemalloc.start()
+    with ThreadPoolExecutor(1, initializer=threads.limit.set, initargs=(1,)) as fresh:
+        size: int = fresh.submit(call).result().nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - size
+
+
+def _capped_to_avx2(only: list[str]) -> None:
+    """The peers read their caps when they are loaded, so this takes a process of its own."""
+    if units.AVX2 in units.runnable():
+        command = [sys.executable, "-m", "benchmarks.conv", "forward", *only]
+        subprocess.run(command, env=os.environ | _AVX2, check=True)
 
 
 if __name__ == "__main__":

@@ -33,26 +33,36 @@ class Workload(NamedTuple):
     def flops(self) -> int:
         return 2 * self.images * self.geometry.output_cells * self.geometry.filter_cells
 
-    def operands(self, value_type: str) -> tuple[Array, Array, Array]:
-        """Zero-mean random images, filters and bias."""
+    def operands(self, value_type: str, backward: bool = False) -> tuple[Array, Array, Array]:
+        """Zero-mean random images, or the output's gradient, then filters and bias."""
         normal, dtype = np.random.default_rng(0).standard_normal, VALUE_TYPES[value_type]
+        cells = self.geometry.output_cells if backward else self.geometry.input_cells
         return (
-            normal((self.images, self.geometry.input_cells), dtype),
+            normal((self.images, cells), dtype),
             normal((self.filters, self.geometry.filter_cells), dtype),
             normal((self.filters, 1), dtype),
         )
 
     def script(
-        self, images: Array, filters: Array, bias: Array
+        self, images: Array, filters: Array, bias: Array, backward: bool = False, hint: str = ""
     ) -> tuple[Callable[[], object], Callable[[], Array]]:
-        """A function that runs the `conv2d` statement, and one that fetches its result."""
+        """A function that runs `conv2d` or its data gradient, and one that fetches the result."""
         import daphne_py
 
         interpreter = daphne_py.Interpreter()
         interpreter["X"], interpreter["W"], interpreter["b"] = images, filters, bias
-        pairs = ", ".join(f"{n}, {n}" for n in (self.size, self.window, self.stride, self.padding))
-        sizes = f"{self.images}, {self.channels}, {pairs}"
-        source = f"Y, P, Q = conv2d(X, W, {sizes}, b, groups={self.groups});"
+        batch = f"{self.images}, {self.channels}, {self.size}, {self.size}"
+        window, sliding = (
+            f"{self.window}, {self.window}",
+            f"{self.stride}, {self.stride}, {self.padding}, {self.padding}",
+        )
+        kernel = f"::{hint}" if hint else ""
+        if backward:
+            filter_shape = f"{self.filters}, {self.channels // self.groups}, {window}"
+            call = f"Y = conv2d_backward_data{kernel}(W, X, {sliding}, {batch}, {filter_shape}"
+        else:
+            call = f"Y, P, Q = conv2d{kernel}(X, W, {batch}, {window}, {sliding}, b"
+        source = f"{call}, groups={self.groups});"
         return lambda: interpreter.run(source), lambda: np.asarray(interpreter["Y"])
 
 
@@ -66,4 +76,15 @@ WORKLOADS = {
     "W7": Workload(16, 128, 56, 128, 3, 1, 1, groups=128),
     "W8": Workload(1, 256, 14, 256, 3, 1, 1),
     "W9": Workload(16, 128, 28, 256, 3, 2, 1),
+}
+LAYERS = {
+    "ResNet 56x56": Workload(1, 64, 56, 64, 3, 1, 1),
+    "ResNet 28x28": Workload(1, 128, 28, 128, 3, 1, 1),
+    "ResNet 7x7": Workload(1, 512, 7, 512, 3, 1, 1),
+    "ResNet 14x14 to 7x7": Workload(1, 256, 14, 512, 3, 2, 1),
+    "ResNet shortcut": Workload(1, 256, 14, 512, 1, 2, 0),
+    "LeNet-5 first": Workload(64, 1, 28, 6, 5, 1, 2),
+    "LeNet-5 second": Workload(64, 6, 14, 16, 5, 1, 0),
+    "Wide LeNet first": Workload(64, 1, 28, 32, 5, 1, 2),
+    "Wide LeNet second": Workload(64, 32, 14, 64, 5, 1, 2),
 }

@@ -13,7 +13,7 @@ from daphne_kernels import buffers, im2col, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import tasks
 
-GENERATED = ["direct"]
+GENERATED = ["direct", "winograd"]
 each_kernel = pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
 each_fast_kernel = pytest.mark.parametrize("kernel", ["im2col", *GENERATED])
 each_generated_kernel = pytest.mark.parametrize("kernel", GENERATED)

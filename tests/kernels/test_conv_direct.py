@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from conv_cases import (
     Case,
     capped,
-    check_plan,
     dtypes,
     each_type,
     each_unit,
     each_way,
     geometries,
     needs_guards,
+    run_guarded,
     shape,
 )
 from daphne_kernels.errors import KernelError
@@ -53,7 +53,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     plan = plan._replace(abreast=abreast, in_place=False)
     if conv_plan.can_skip_packing(plan):
         plan = plan._replace(in_place=data.draw(st.booleans()))
-    check_plan(plan, case, plan.table())
+    case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
 @each_way

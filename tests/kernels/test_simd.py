@@ -10,7 +10,7 @@ import pytest
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units
+from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units, winograd_plan
 from daphne_kernels.simd.builder import Code, Variable
 from daphne_kernels.simd.conv_problem import Problem
 
@@ -35,12 +35,16 @@ def direct_plan(geometry, unit, itemsize=4, backward=False):
     return conv_plan.choose(Problem.of(geometry, backward), unit, itemsize, adjacent=True)
 
 
+def tiled_plan(geometry, unit, itemsize=4, backward=False):
+    return winograd_plan.choose(Problem.of(geometry, backward), unit, itemsize, True, images=1)
+
+
 def compiled(code):
     return jit.Compiled(compiler.object_code(str(code.module), HOST), len(code.arguments), HOST)
 
 
-@pytest.mark.parametrize("planner", [direct_plan])
-@pytest.mark.parametrize(("itemsize", "backward"), [(4, False), (8, False), (4, True)])
+@pytest.mark.parametrize("planner", [direct_plan, tiled_plan])
+@pytest.mark.parametrize(("itemsize", "backward"), [(4, False), (8, True)])
 @pytest.mark.parametrize(
     ("unit", "instruction", "register"),
     [

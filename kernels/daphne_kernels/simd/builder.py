@@ -36,6 +36,9 @@ class Flag(Value):
     def __and__(self, other: Flag) -> Flag:
         return Flag(self.code, self.code.emit.and_(self.ir, other.ir))
 
+    def select(self, if_set: Index, otherwise: Index) -> Int:
+        return Int(self.code, self.code.emit.select(self.ir, _integer(if_set), _integer(otherwise)))
+
 
 class Int(Value):
     """A signed integer. Division is for operands that are not negative."""
@@ -104,7 +107,11 @@ class Vector(Value):
     def pick(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """These lanes. Those of `other`, which is as long, are numbered after this vector's."""
         second = self if other is None else other
-        return Vector(self.code, self.code.emit.shuffle_vector(self.ir, second.ir, _lanes(lanes)))
+        kind = ir.VectorType(self.ir.type.element, len(lanes))
+        return Vector(
+            self.code,
+            self.code.instruction("shufflevector", kind, self.ir, second.ir, _lanes(lanes)),
+        )
 
     def total(self) -> Vector:
         """The sum of the lanes, in each of them. Their number must be a power of two."""
@@ -140,6 +147,25 @@ class Variable(Generic[Held]):
         value.code.emit.store(value.ir, self._slot)
 
 
+class _Instruction(ir.Instruction):  # type: ignore[misc]
+    """Any instruction that is written as its name and its typed operands."""
+
+    def descr(self, text: list[str]) -> None:
+        operands = ", ".join(f"{item.type} {item.get_reference()}" for item in self.operands)
+        text.append(f"{self.opname} {operands}")
+
+
+class _VectorConstant(ir.Value):  # type: ignore[misc]
+    """Made straight from text, since llvmlite is slow to build and print its own."""
+
+    def __init__(self, element: Any, lanes: Sequence[str]) -> None:
+        self.type = ir.VectorType(element, len(lanes))
+        self._text = f"<{', '.join(lanes)}>"
+
+    def get_reference(self) -> str:
+        return self._text
+
+
 class Pointer(Value):
     """The address, aligned or not, of cells that lie `step` bytes apart.
 
@@ -151,9 +177,18 @@ class Pointer(Value):
         self.step = step
 
     def __add__(self, cells: Index) -> Pointer:
+        if isinstance(cells, int) and not cells:
+            return self
         offset = self.step * cells if isinstance(cells, int) else cells * self.step
         address = self.code.emit.gep(self.ir, [_integer(offset)], source_etype=_BYTE)
         return Pointer(self.code, address, self.step)
+
+    def pinned(self) -> Pointer:
+        """The same address, as a base for fixed offsets that LLVM's loop analysis leaves alone.
+
+        That analysis is slow on loops with many addresses.
+        """
+        return Pointer(self.code, self.code.instruction("freeze", _POINTER, self.ir), self.step)
 
     def integer(self) -> Int:
         return Int(self.code, self.code.emit.load(self.ir, typ=_I64, align=8))
@@ -211,9 +246,8 @@ class Code:
         return Vector(self, ir.Constant(ir.VectorType(self.float_type, lanes or self.lanes), None))
 
     def constant(self, value: float) -> Vector:
-        return Vector(
-            self, ir.Constant(self.zeros().ir.type, [self.float_type(value)] * self.lanes)
-        )
+        lane = str(self.float_type(value))
+        return Vector(self, _VectorConstant(self.float_type, [lane] * self.lanes))
 
     def floats(self, address: Int, step: Index | None = None) -> Pointer:
         pointer = self.emit.inttoptr(address.ir, _POINTER)
@@ -292,6 +326,11 @@ class Code:
         first = self.emit.insert_element(blank, scalar, _I32(0))
         return self.emit.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_I32, lanes), None))
 
+    def instruction(self, name: str, result: Any, *operands: Any) -> Any:
+        made = _Instruction(self.emit.block, result, name, operands)
+        self.emit._insert(made)
+        return made
+
     def call(self, intrinsic: str, result: Any, *arguments: Any) -> Any:
         if intrinsic not in self.module.globals:
             signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -304,7 +343,7 @@ def _integer(value: Index) -> Any:
 
 
 def _lanes(numbers: Sequence[int]) -> Any:
-    return ir.Constant(ir.VectorType(_I32, len(numbers)), [_I32(number) for number in numbers])
+    return _VectorConstant(_I32, [f"i32 {number}" for number in numbers])
 
 
 def _suffix(vector_type: Any) -> str:

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable
-from daphne_kernels.simd.conv_launch import ARITY, Arguments
-from daphne_kernels.simd.conv_patches import Patch, locate, pack, unpack
-from daphne_kernels.simd.conv_plan import Plan, ceil_div
-from daphne_kernels.simd.jit import ENTRY
+from daphne_kernels.simd.builder import Flag, Int, Pointer, Variable
+from daphne_kernels.simd.conv_patches import pack, unpack
+from daphne_kernels.simd.conv_plan import Plan
+from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
 from daphne_kernels.simd.lookahead import Lookahead
-from daphne_kernels.simd.tasks import Control
 
 
 def generate(plan: Plan) -> str:
@@ -28,14 +26,10 @@ class _Block(NamedTuple):
     stop: Int
 
 
-class _Generator:
+class _Generator(PatchGenerator[Plan]):
     def __init__(self, plan: Plan) -> None:
-        split = len(Control._fields)
-        self.plan = plan
-        self.code = code = Code(ENTRY, ARITY, plan.unit, plan.itemsize)
-        self.control = Control(*code.arguments[:split])
-        self.given = Arguments(*code.arguments[split:])
-        self.sums = code.floats(self.control.scratch)
+        super().__init__(plan)
+        self.sums = self.code.floats(self.control.scratch)
         self.packed = self.sums + plan.block_cells
 
     def function(self) -> str:
@@ -43,25 +37,23 @@ class _Generator:
         packed_number = Variable(code.integer(-1))
         for task in code.tasks(self.control):
             number, block = divmod(task, plan.blocks)
-            patch = locate(plan, number, self.given.image_count)
+            patch = self.locate(number)
             if plan.in_place:
-                inputs = self._input_planes(patch, 0) + patch.left
+                inputs = self.input_planes(patch, 0) + patch.left
             else:
                 inputs = self.packed
                 with code.when(number.differs(packed_number.value)):
-                    pack(code, plan, patch, partial(self._input_planes, patch), inputs)
+                    pack(code, plan, patch, partial(self.input_planes, patch), inputs)
                     packed_number.value = number
             # A last block that is short starts early, and does not write the filters it repeats.
             own = block * plan.tile.filters
             first = own.at_most(problem.filters - plan.tile.filters)
-            ahead = [self._fetch_output(patch, first)]
-            if plan.adjacent:
-                ahead.append(
-                    self._fetch_input(locate(plan, number + 1, self.given.image_count), block)
-                )
-            weights = code.floats(self.given.filters) + first * problem.filter_step
-            weights += patch.group * (problem.filters * problem.terms)
-            biases = code.floats(self.given.bias) + patch.group * problem.filters
+            ahead = [
+                self.fetch_output(patch, first, plan.tile.filters, plan.steps),
+                *self.fetch_input(number + 1, block, plan.blocks, plan.steps),
+            ]
+            weights = self.weights(patch.group) + first * problem.filter_step
+            biases = self.biases(patch.group)
             for down in code.unrolled(0, problem.height.spread, most=1):
                 for across in code.unrolled(0, problem.width.spread, most=1):
                     sums = self.sums + across * (plan.tile.filters * plan.sum_cells)
@@ -69,7 +61,7 @@ class _Generator:
                     self._sum_block(patch, _Block(inputs, weights, sums, *terms), ahead)
                 for f in code.range(own, first + plan.tile.filters):
                     sums = self.sums + (f - first) * plan.sum_cells
-                    unpack(code, plan, patch, down, sums, biases + f, self._output_corner(patch, f))
+                    unpack(code, plan, patch, down, sums, biases + f, self.result_corner(patch, f))
         return str(code.module)
 
     def _terms(self, turn: Int) -> tuple[Int, Int]:
@@ -128,42 +120,5 @@ class _Generator:
                     held[f, v].value = held[f, v].value.plus_product(seen[v], weight)
 
         sums = block.sums + cell
-        totals = {(f, v): sums + (f * plan.sum_cells + v * code.lanes) for f, v in places}
-        if plan.chunk < plan.problem.terms:
-            with code.when(chunk > block.start):
-                for place in places:
-                    held[place].value += totals[place].load()
-        for place in places:
-            totals[place].store(held[place].value)
-
-    def _input_planes(self, patch: Patch, nth: Index) -> Pointer:
-        given, problem = self.given, self.plan.problem
-        address = given.images + (patch.image + nth) * given.image_step
-        image = self.code.floats(address, None if self.plan.adjacent else given.cell_step)
-        return image + patch.group * (problem.channels * problem.input_plane)
-
-    def _output_corner(self, patch: Patch, f: Int) -> Pointer:
-        problem = self.plan.problem
-        plane = (patch.image * problem.groups + patch.group) * problem.filters + f
-        row = plane * problem.height.results + patch.top * problem.height.spread
-        cell = row * problem.width.results + patch.left * problem.width.spread
-        return self.code.floats(self.given.result) + cell
-
-    def _fetch_input(self, patch: Patch, block: Int) -> Lookahead:
-        """This block's share of the channels under a patch that is yet to be packed."""
-        plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        plane, channels = height.size * width.size, ceil_div(plan.problem.channels, plan.blocks)
-        rows, columns = min(plan.rows.reach, height.size), min(plan.columns.reach, width.size)
-        top = (patch.top * height.stride - height.padding).at_least(0)
-        left = (patch.left * width.stride - width.padding).at_least(0)
-        start = self._input_planes(patch, 0) + (
-            block * (channels * plane) + top * width.size + left
-        )
-        return Lookahead(start, channels, (rows - 1) * width.size + columns, plane, plan.steps)
-
-    def _fetch_output(self, patch: Patch, first: Int) -> Lookahead:
-        plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        start, plane = self._output_corner(patch, first), plan.problem.result_plane
-        length = (plan.rows.outputs * height.spread - 1) * width.results
-        length += plan.columns.outputs * width.spread
-        return Lookahead(start, plan.tile.filters, length, plane, plan.steps)
+        totals = {sums + (f * plan.sum_cells + v * code.lanes): held[f, v] for f, v in places}
+        self.add_up(totals, chunk > block.start if plan.chunk < plan.problem.terms else None)

@@ -1,41 +1,13 @@
 """Generates the code that moves a patch of a convolution between its arrays and scratch memory."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 from daphne_kernels.simd.builder import Code, Index, Int, Pointer, Vector
 from daphne_kernels.simd.conv_plan import Plan
+from daphne_kernels.simd.conv_tasks import Patch, each_image
 
 _WIDEST_SHUFFLED_STRIDE = 4
 _UNROLLED_ROW_VECTORS = 4
-
-
-class Patch(NamedTuple):
-    """A rectangle of the outputs of one group, in one image or a few."""
-
-    image: Int
-    group: Int
-    top: Int
-    left: Int
-    images: Int
-    rows: Int
-    columns: Int
-
-
-def locate(plan: Plan, number: Int, image_count: Int) -> Patch:
-    rest, strip = divmod(number, plan.columns.pieces)
-    rest, band = divmod(rest, plan.rows.pieces)
-    rest, group = divmod(rest, plan.problem.groups)
-    image = rest * plan.abreast
-    images = (image_count - image).at_most(plan.abreast).at_least(1)
-    top, left = band * plan.rows.outputs, strip * plan.columns.outputs
-    rows = (plan.rows.axis.out - top).at_most(plan.rows.outputs)
-    columns = (plan.columns.axis.out - left).at_most(plan.columns.outputs)
-    return Patch(image, group, top, left, images, rows, columns)
-
-
-def each_image(code: Code, plan: Plan, patch: Patch) -> Iterator[Int]:
-    return code.range(0, patch.images) if plan.abreast > 1 else code.unrolled(0, 1, most=1)
 
 
 def pack(

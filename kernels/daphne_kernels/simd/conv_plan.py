@@ -280,7 +280,7 @@ def _candidates(base: Plan, images: int) -> Iterator[Plan]:
     shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
     for (strip, abreast), down, across in product(shapes, phases(height), phases(width)):
         row = base._replace(columns=Cut(width, strip, across), abreast=abreast)
-        for band in _even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
+        for band in even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
             plan = row._replace(rows=Cut(height, band, down))
             if plan.packed_cells * plan.itemsize <= MAX_PACKED_BYTES:
                 yield plan
@@ -292,7 +292,7 @@ def phases(axis: Sweep) -> list[int]:
     return [fewest, axis.window] if fewest < axis.window else [axis.window]
 
 
-def _even_pieces(size: int, most: int) -> Iterator[int]:
+def even_pieces(size: int, most: int) -> Iterator[int]:
     """Falling lengths, from `most` at most, that cut `size` into nearly equal pieces."""
     while most >= 1:
         length = ceil_div(size, ceil_div(size, most))

@@ -1,0 +1,135 @@
+"""Winograd's convolution and data gradient: fewer products, by transforming tiles and filters."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
+from daphne_kernels.registry import Array, Kernel, Operation
+from daphne_kernels.simd import conv_launch, direct, units
+from daphne_kernels.simd.conv_launch import Prepared, Schedule
+
+if TYPE_CHECKING:
+    from daphne_kernels.simd import winograd_plan
+
+_LARGEST_WINDOW = 16
+_LARGEST_STRIDE = 4
+# Below this many products there is little to gain, and `direct` is exact on small integers.
+_FEWEST_PRODUCTS = 1 << 23
+_LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
+
+
+class _Choice:
+    """The plan for one geometry, type and size of batch. It is worked out when it is needed."""
+
+    def __init__(
+        self,
+        geometry: ConvGeometry,
+        backward: bool,
+        unit: units.VectorUnit,
+        itemsize: int,
+        adjacent: bool,
+        images: int,
+    ) -> None:
+        self._layer, self._target = (geometry, backward), (unit, itemsize, adjacent, images)
+
+    @functools.cached_property
+    def _plan(self) -> "winograd_plan.Plan | None":
+        from daphne_kernels.simd import conv_problem, winograd_plan
+
+        return winograd_plan.choose(conv_problem.Problem.of(*self._layer), *self._target)
+
+    def _plan_if_faster(self) -> "winograd_plan.Plan | None":
+        from daphne_kernels.simd import conv_plan
+
+        plan, images = self._plan, self._target[-1]
+        if plan is None:
+            return None
+        plain = conv_plan.choose(plan.problem, *self._target)
+        plain_cost = plan.problem.groups * -(-images // plain.abreast) * plain.cost()
+        return plan if plan.cost(images) * _LEAST_GAIN < plain_cost else None
+
+    @functools.cached_property
+    def if_faster(self) -> Schedule | None:
+        key = f"faster winograd {self._layer} {self._target}"
+        return conv_launch.remembered(key, self._plan_if_faster)
+
+    @functools.cached_property
+    def schedule(self) -> Schedule | None:
+        return self.if_faster or (self._plan and self._plan.schedule())
+
+    @functools.cached_property
+    def kernel(self) -> Prepared:
+        def plan() -> "winograd_plan.Plan":
+            assert self._plan is not None
+            return self._plan
+
+        assert self.schedule is not None
+        return conv_launch.prepare(self.schedule, plan, self._target[0])
+
+
+_choices = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Choice)
+
+
+def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
+    adjacent = images.strides[-1] == images.itemsize
+    batch = conv_launch.planned_batch(max(len(images), 1))
+    return _choices(geometry, backward, units.host(), images.itemsize, adjacent, batch)
+
+
+def _unsupported(images: Array, geometry: ConvGeometry) -> str | None:
+    for axis in (geometry.height, geometry.width):
+        if axis.dilation > 1:
+            return "it takes no dilation"
+        if axis.window > _LARGEST_WINDOW or axis.stride > _LARGEST_STRIDE:
+            return f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
+    return conv_launch.unsupported(images, geometry)
+
+
+def _register(operation: Operation, backward: bool) -> None:
+    def declines(
+        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+    ) -> str | None:
+        if reason := _unsupported(images, geometry):
+            return reason
+        if _choice(images, geometry, backward).schedule is None:
+            return "there are too many channels for its working space"
+        return None
+
+    def declines_unless_faster(
+        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+    ) -> str | None:
+        products = len(images) * geometry.output_cells * geometry.filter_cells
+        if (
+            products < _FEWEST_PRODUCTS
+            or geometry.filter_cells == geometry.channels // geometry.groups
+        ):
+            return "there are too few products to save"
+        if reason := _unsupported(images, geometry):
+            return reason
+        return None if _choice(images, geometry, backward).if_faster else "`direct` is faster"
+
+    def run(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
+        if reason := declines(images, filters, bias, geometry):
+            raise KernelError("kernel-hint", f"{operation.name}::winograd cannot be used: {reason}")
+        weights, offsets, result = conv_launch.checked(images, filters, bias, geometry, backward)
+        doubts = np.zeros(1, np.int64)
+        if len(images):
+            _choice(images, geometry, backward).kernel.run(images, weights, offsets, doubts, result)
+        if not doubts[0]:
+            return result
+        del result
+        return (direct.backward_data if backward else direct.convolve)(
+            images, weights, bias, geometry
+        )
+
+    # A hint must be able to force it where it is slower, so it has an entry behind `direct` too.
+    operation.kernels.insert(1, Kernel("winograd", run, declines))
+    operation.kernel("winograd_if_faster", declines_unless_faster)(run)
+
+
+_register(conv2d, backward=False)
+_register(conv2d_backward_data, backward=True)

@@ -1,0 +1,135 @@
+"""Generates Winograd's convolution or data gradient for one plan."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from daphne_kernels.simd.builder import Int, Pointer, Variable
+from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
+from daphne_kernels.simd.lookahead import Lookahead
+from daphne_kernels.simd.winograd_plan import Plan
+from daphne_kernels.simd.winograd_transforms import Transforms
+
+_UNROLLED_CHANNELS = 2
+
+
+def generate(plan: Plan) -> str:
+    """The IR of a function whose tasks are each one block of filters over one patch.
+
+    Its table is one integer, which it raises if the result cannot be trusted.
+    """
+    return _Generator(plan).function()
+
+
+class _Generator(PatchGenerator[Plan]):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.transforms = Transforms(self.code, plan, self.code.floats(self.control.scratch))
+
+    def function(self) -> str:
+        code, plan, transforms = self.code, self.plan, self.transforms
+        doubts, transformed_number = code.integers(self.given.table), Variable(code.integer(-1))
+        if plan.keeps_filters:
+            for block in code.range(0, plan.blocks):
+                for chunk in code.range(0, plan.chunks):
+                    target = self._transformed_filters(block, chunk)
+                    transforms.transform_filters(self.weights(0), block, chunk, target)
+        for task in code.tasks(self.control):
+            with code.when(doubts.add_atomically(0) > 0):
+                code.finish(0)
+            number, block = divmod(task, plan.blocks)
+            patch = self.locate(number)
+            with code.when(number.differs(transformed_number.value)):
+                transforms.transform_inputs(patch, partial(self.input_planes, patch))
+                transformed_number.value = number
+            self._sum_block(patch, number, block)
+            corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
+            with code.when(transforms.transform_outputs(patch, block, corner, biases)):
+                doubts.add_atomically(1)
+        return str(code.module)
+
+    def _transformed_filters(self, block: Int, chunk: Int) -> Pointer:
+        plan, start = self.plan, self.transforms.filters
+        if not plan.keeps_filters:
+            return start
+        return start + (block * plan.chunks + chunk) * (plan.products * plan.pitches[1])
+
+    def _sum_block(self, patch: Patch, number: Int, block: Int) -> None:
+        """For each of a tile's products, a matrix product: tiles x channels x filters."""
+        code, plan, transforms = self.code, self.plan, self.transforms
+        input_pitch, filter_pitch, sum_pitch = plan.pitches
+        down, across = transforms.tile_counts(patch)
+        steps = (
+            plan.products * plan.tiles // plan.tile.tiles * plan.problem.channels // self._unrolled
+        )
+        ahead = [
+            *self.fetch_input(number + 1, block, plan.blocks, steps),
+            self.fetch_output(patch, block * plan.block, plan.block, steps),
+        ]
+        for chunk in code.range(0, plan.chunks):
+            filters = self._transformed_filters(block, chunk)
+            fetched = ahead
+            if not plan.keeps_filters:
+                transforms.transform_filters(self.weights(patch.group), block, chunk, filters)
+                fetched = [*ahead, self._fetch_filters(patch, block, chunk, steps // plan.chunks)]
+            for nth in code.range(0, plan.products):
+                inputs = transforms.inputs + (chunk * plan.products + nth) * input_pitch
+                for tile in code.range(0, patch.images * down * across, plan.tile.tiles):
+                    sums = transforms.sums + (nth * sum_pitch + tile * plan.block)
+                    self._sum_tile(
+                        inputs + tile * plan.chunk,
+                        filters + nth * filter_pitch,
+                        sums,
+                        chunk,
+                        fetched,
+                    )
+
+    @property
+    def _unrolled(self) -> int:
+        return math.gcd(_UNROLLED_CHANNELS, self.plan.problem.channels)
+
+    def _sum_tile(
+        self,
+        inputs: Pointer,
+        filters: Pointer,
+        sums: Pointer,
+        chunk: Int,
+        ahead: Sequence[Lookahead],
+    ) -> None:
+        """One chunk of channels for some tiles x a block of filters, in registers."""
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        places = [(t, v) for t in range(plan.tile.tiles) for v in range(plan.tile.vectors)]
+        held = {place: Variable(code.zeros()) for place in places}
+        channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
+        for channel in code.range(0, channels, self._unrolled):
+            cells, row = (inputs + channel).pinned(), (filters + channel * plan.block).pinned()
+            for lookahead in ahead:
+                lookahead.advance()
+            totals = {place: held[place].value for place in places}
+            for nth in range(self._unrolled):
+                weights = [
+                    (row + (nth * plan.block + v * lanes)).load() for v in range(plan.tile.vectors)
+                ]
+                for t in range(plan.tile.tiles):
+                    cell = (cells + (t * plan.chunk + nth)).broadcast()
+                    for v, weight in enumerate(weights):
+                        totals[t, v] = totals[t, v].plus_product(cell, weight)
+            for place in places:
+                held[place].value = totals[place]
+        sums = sums.pinned()
+        self.add_up(
+            {sums + (t * plan.block + v * lanes): held[t, v] for t, v in places},
+            chunk > 0 if plan.chunks > 1 else None,
+        )
+
+    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int, steps: int) -> Lookahead:
+        """The weights that are transformed next."""
+        plan, problem = self.plan, self.plan.problem
+        block, chunk = divmod(block * plan.chunks + chunk + 1, plan.chunks)
+        start = self.weights(patch.group) + block * (plan.block * problem.filter_step)
+        start += chunk * (plan.chunk * problem.channel_step)
+        if problem.backward:
+            return Lookahead(
+                start, plan.chunk, plan.block * problem.taps, problem.channel_step, steps
+            )
+        return Lookahead(start, plan.block, plan.chunk * problem.taps, problem.filter_step, steps)

@@ -1,0 +1,309 @@
+"""Generates Winograd's three transforms, between the operands and a thread's scratch memory."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+
+from daphne_kernels.simd import transpose
+from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.conv_tasks import Patch, each_image
+from daphne_kernels.simd.winograd_matrices import Matrix
+from daphne_kernels.simd.winograd_plan import Plan
+
+_LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}
+
+
+def combine(code: Code, matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
+    """The matrix times the vectors. Two columns, or rows, that differ only in signs share work."""
+    rows, vectors = [list(row) for row in matrix], list(vectors)
+    for a, b in _mirrored(tuple(zip(*matrix, strict=True))):
+        vectors[a], vectors[b] = vectors[a] + vectors[b], vectors[a] - vectors[b]
+        for row in rows:
+            row[a], row[b] = _alike_and_opposite(row[a], row[b])
+    results = {}
+    for a, b in _mirrored(tuple(map(tuple, rows))):
+        parts = zip(*map(_alike_and_opposite, rows[a], rows[b]), strict=True)
+        alike, opposite = parts
+        scale = next(filter(None, opposite))
+        same = _weighted(code, alike, vectors)
+        different = _weighted(code, [weight / scale for weight in opposite], vectors)
+        results[a] = _weighted(code, (1, scale), (same, different))
+        results[b] = _weighted(code, (1, -scale), (same, different))
+    return [
+        results[nth] if nth in results else _weighted(code, row, vectors)
+        for nth, row in enumerate(rows)
+    ]
+
+
+def _mirrored(rows: Matrix) -> list[tuple[int, int]]:
+    """Neighbours that come from a point and its negative."""
+    return [
+        (nth, nth + 1)
+        for nth, (a, b) in enumerate(pairwise(rows))
+        if a != b and sum(map(bool, a)) > 1 and list(map(abs, a)) == list(map(abs, b))
+    ]
+
+
+def _alike_and_opposite(a: float, b: float) -> tuple[float, float]:
+    return (a + b) / 2, (a - b) / 2
+
+
+def _weighted(code: Code, weights: Sequence[float], vectors: Sequence[Vector]) -> Vector:
+    terms = [term for term in zip(weights, vectors, strict=True) if term[0]]
+    if not terms:
+        return code.zeros()
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    if weight != 1:
+        total *= code.constant(weight)
+    for weight, vector in rest:
+        if abs(weight) == 1:
+            total = total + vector if weight > 0 else total - vector
+        else:
+            total = total.plus_product(vector, code.constant(weight))
+    return total
+
+
+def _load(start: Pointer, count: int, step: int) -> list[Vector]:
+    start = start.pinned()
+    return [(start + nth * step).load() for nth in range(count)]
+
+
+def _store(start: Pointer, step: int, vectors: Sequence[Vector]) -> None:
+    start = start.pinned()
+    for nth, vector in enumerate(vectors):
+        (start + nth * step).store(vector)
+
+
+class Transforms:
+    def __init__(self, code: Code, plan: Plan, scratch: Pointer) -> None:
+        self.code, self.plan = code, plan
+        starts = accumulate(plan.spaces[:-1], initial=0)
+        self._zeros, self._staged, self._halfway, self.inputs, self.filters, self.sums = (
+            scratch + start for start in starts
+        )
+        self._halfway_pitch = plan.spaces.halfway // plan.down.products
+        for cell in code.range(0, plan.spaces.zeros, code.lanes):
+            (self._zeros + cell).store(code.zeros())
+
+    def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
+        """Down and across, in one image."""
+        high, wide = (method.stops for method in self.plan.methods)
+        return (patch.rows + (high - 1)) // high, (patch.columns + (wide - 1)) // wide
+
+    def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
+        """`planes` finds the group's channels in the patch's nth image."""
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        problem, (rows, columns), (pitch, _, _) = plan.problem, plan.under, plan.pitches
+        height, width = problem.height, problem.width
+        top, left = (
+            patch.top * height.stride - height.padding,
+            patch.left * width.stride - width.padding,
+        )
+        first_row = top.at_most(height.size - rows).at_least(0)
+        first_column = left.at_most(width.size - columns).at_least(0)
+        runs, length = (1, rows * columns) if columns == width.size else (rows, columns)
+        down, across = self.tile_counts(patch)
+        for channel in code.range(0, problem.channels, lanes):
+            chunk, lane = divmod(channel, plan.chunk)
+            target = self.inputs + (chunk * (plan.products * pitch) + lane)
+            offsets = [
+                n * problem.input_plane for n in transpose.planes(code, channel, problem.channels)
+            ]
+            for image in each_image(code, plan, patch):
+                for run in code.unrolled(0, runs, most=1):
+                    corner = planes(image) + ((first_row + run) * width.size + first_column)
+                    corner += channel * problem.input_plane
+                    transpose.gather(
+                        code, corner, offsets, length, self._staged + run * (length * lanes)
+                    )
+                for row in code.range(0, down):
+                    y = top + row * (plan.methods[0].stops * height.stride)
+                    self._inputs_down(y, left, first_row, first_column)
+                    self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
+            # Tiles that only fill the last registers must not hold leftovers, which may be slow.
+            tiles, filled = patch.images * down * across, plan.tile.tiles
+            for tile in code.range(tiles, (tiles + (filled - 1)) // filled * filled):
+                for nth in code.range(0, plan.products):
+                    (target + (nth * pitch + tile * plan.chunk)).store(code.zeros())
+
+    def _inputs_down(self, top: Int, left: Int, first_row: Int, first_column: Int) -> None:
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        height, width, reach = plan.problem.height, plan.problem.width, plan.columns.reach
+        row_cells, zeros = plan.under[1] * lanes, -plan.spaces.zeros
+        rows = [
+            (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
+            for nth in range(plan.down.cells)
+        ]
+        start = (0 - left).at_least(0).at_most(reach)
+        stop = (width.size - left).at_least(start).at_most(reach)
+        for x in code.range(start, stop):
+            column = (self._staged + (x + left - first_column) * lanes).pinned()
+            cells = [(column + row).load() for row in rows]
+            _store(
+                self._halfway + x * lanes,
+                self._halfway_pitch,
+                combine(code, plan.down.inputs, cells),
+            )
+        for padding in ((0, start), (stop, reach)):
+            for x in code.range(*padding):
+                _store(
+                    self._halfway + x * lanes,
+                    self._halfway_pitch,
+                    [code.zeros()] * plan.down.products,
+                )
+
+    def _inputs_across(self, tiles: Int, target: Pointer) -> None:
+        code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        step = plan.methods[1].stops * plan.problem.width.stride * lanes
+        for nth in code.range(0, plan.down.products):
+            for tile in code.range(0, tiles):
+                source = self._halfway + (nth * self._halfway_pitch + tile * step)
+                products = combine(
+                    code, plan.across.inputs, _load(source, plan.across.cells, lanes)
+                )
+                _store(
+                    target + (nth * (plan.across.products * pitch) + tile * plan.chunk),
+                    pitch,
+                    products,
+                )
+
+    def transform_filters(self, weights: Pointer, block: Int, chunk: Int, target: Pointer) -> None:
+        """A block of the group's filters, for a chunk of its channels."""
+        code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
+        start = chunk * plan.chunk
+        stop = (start + plan.chunk).at_most(problem.channels)
+        # A convolution's weights for neighbouring channels adjoin, and are transposed together.
+        together = 1 if problem.backward else min(lanes, problem.channels)
+        for first in code.range(start, stop, together):
+            staged_from = first.at_most(problem.channels - together)
+            for lane in code.range(0, plan.block, lanes):
+                f = (block * plan.block + lane).at_most((problem.filters - 1) // lanes * lanes)
+                offsets = [
+                    n * problem.filter_step for n in transpose.planes(code, f, problem.filters)
+                ]
+                corner = weights + (staged_from * problem.channel_step + f * problem.filter_step)
+                transpose.gather(code, corner, offsets, together * problem.taps, self._staged)
+                for channel in code.range(first, (first + together).at_most(stop)):
+                    taps = self._staged + (channel - staged_from) * (problem.taps * lanes)
+                    self._transform_filter(taps, target + ((channel - start) * plan.block + lane))
+
+    def _transform_filter(self, taps: Pointer, target: Pointer) -> None:
+        code, plan, lanes, (_, pitch, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        rows, columns = plan.problem.height.axis.window, plan.problem.width.axis.window
+        row_pitch = plan.across.products * pitch
+
+        def down(column: Index) -> list[Vector]:
+            return combine(
+                code, plan.down.filters, _load(taps + column * lanes, rows, columns * lanes)
+            )
+
+        if not plan.keeps_filters and plan.down.products * columns <= plan.unit.registers:
+            for nth, row in enumerate(zip(*map(down, range(columns)), strict=True)):
+                _store(target + nth * row_pitch, pitch, combine(code, plan.across.filters, row))
+            return
+        for column in code.range(0, columns):
+            _store(self._halfway + column * lanes, self._halfway_pitch, down(column))
+        for index in code.range(0, plan.down.products):
+            halfway = _load(self._halfway + index * self._halfway_pitch, columns, lanes)
+            _store(target + index * row_pitch, pitch, combine(code, plan.across.filters, halfway))
+
+    def transform_outputs(self, patch: Patch, block: Int, corner: Pointer, biases: Pointer) -> Flag:
+        """Write a block's results, given the patch's corner for the group's first filter.
+
+        Rounding errors are in proportion to the sums. So the results are in doubt, which the flag
+        says, if they are far smaller than those, or if anything is not finite.
+        """
+        code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
+        height, width = problem.height, problem.width
+        of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
+        down, across = self.tile_counts(patch)
+        left, strip = patch.left * width.spread, plan.columns.outputs * width.spread
+        columns = (width.results - left).at_most(strip)
+        first = block * plan.block
+        for f in code.range(first, (first + plan.block).at_most(problem.filters), lanes):
+            numbers = transpose.planes(code, f, problem.filters)
+            for image in each_image(code, plan, patch):
+                for row in code.range(0, down):
+                    tile = (image * down + row) * across
+                    top = patch.top * height.spread + row * plan.down.results
+                    rows = (height.results - top).at_most(plan.down.results)
+                    self._outputs_across(
+                        self.sums + (tile * plan.block + f - first), across, of_sums
+                    )
+                    self._outputs_down(rows, columns, of_results)
+                    start = corner + (
+                        image * problem.result_cells + row * (plan.down.results * width.results)
+                    )
+                    self._write(
+                        start + f * problem.result_plane, rows, columns, numbers, biases + f
+                    )
+        energy = of_sums.value.total()
+        allowed = Variable(of_results.value.total() * code.constant(plan.most_energy))
+        held = Variable(energy + (energy - energy))  # NaN, which exceeds anything, if infinite
+        with code.when(code.constant(_LEAST_ENERGY[plan.itemsize]).first_exceeds(energy)):
+            # The squares may have underflowed, so only sums that are all zero are beyond doubt.
+            held.value += self._magnified_energy(patch.images * down * across)
+            allowed.value = code.zeros()
+        return held.value.first_exceeds(allowed.value)
+
+    def _magnified_energy(self, tiles: Int) -> Vector:
+        code, plan, energy = self.code, self.plan, Variable(self.code.zeros())
+        for nth in code.range(0, plan.products):
+            for cell in code.range(0, tiles * plan.block, code.lanes):
+                sums = (self.sums + (nth * plan.pitches[2] + cell)).load()
+                magnified = sums * code.constant(1 / _LEAST_ENERGY[plan.itemsize])
+                energy.value = energy.value.plus_product(magnified, magnified)
+        return energy.value.total()
+
+    def _outputs_across(self, sums: Pointer, tiles: Int, energy: Variable[Vector]) -> None:
+        code, plan, lanes, (_, _, pitch) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        for nth in code.range(0, plan.down.products):
+            for tile in code.range(0, tiles):
+                source = sums + (nth * (plan.across.products * pitch) + tile * plan.block)
+                products = _load(source, plan.across.products, pitch)
+                squares = products[0] * products[0]
+                for vector in products[1:]:
+                    squares = squares.plus_product(vector, vector)
+                energy.value += squares
+                target = self._halfway + (
+                    nth * self._halfway_pitch + tile * (plan.across.results * lanes)
+                )
+                _store(target, lanes, combine(code, plan.across.outputs, products))
+
+    def _outputs_down(self, rows: Int, columns: Int, energy: Variable[Vector]) -> None:
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        by_row = [Variable(code.zeros()) for _ in range(plan.down.results)]
+        for x in code.range(0, columns):
+            products = _load(self._halfway + x * lanes, plan.down.products, self._halfway_pitch)
+            results = combine(code, plan.down.outputs, products)
+            _store(self._staged + x * lanes, self._strip * lanes, results)
+            for squares, result in zip(by_row, results, strict=True):
+                squares.value = squares.value.plus_product(result, result)
+        for nth, squares in enumerate(by_row):
+            with code.when(rows > nth):
+                energy.value += squares.value
+
+    @property
+    def _strip(self) -> int:
+        """The results in a row of a whole patch."""
+        width = self.plan.problem.width
+        return min(self.plan.columns.outputs * width.spread, width.results)
+
+    def _write(
+        self, corner: Pointer, rows: Int, columns: Int, numbers: list[Index], biases: Pointer
+    ) -> None:
+        code, plan, problem, strip = self.code, self.plan, self.plan.problem, self._strip
+        if plan.columns.pieces == 1:  # the rows adjoin
+            runs, length = code.integer(1), rows * strip
+            shortest = ((problem.height.results - 1) % plan.down.results + 1) * strip
+        else:
+            runs, length, shortest = rows, columns, (problem.width.results - 1) % strip + 1
+        offsets, by_lane = (
+            [n * problem.result_plane for n in numbers],
+            [biases + n for n in numbers],
+        )
+        for run in code.range(0, runs):
+            source, target = (
+                self._staged + run * (strip * code.lanes),
+                corner + run * problem.width.results,
+            )
+            transpose.scatter(code, source, length, shortest, target, offsets, by_lane)

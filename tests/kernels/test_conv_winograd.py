@@ -1,0 +1,209 @@
+"""Winograd's convolution and data gradient: any plan, the choice of it, and hard data."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from conv_cases import (
+    Case,
+    capped,
+    dtypes,
+    each_type,
+    each_unit,
+    each_way,
+    geometries,
+    needs_guards,
+    run_guarded,
+    shape,
+)
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Axis
+from daphne_kernels.simd import direct, units, winograd_matrices, winograd_plan
+from daphne_kernels.simd.conv_plan import Cut
+from daphne_kernels.simd.conv_problem import Problem, Sweep
+
+BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
+
+
+def supported(geometry):
+    return max(geometry.height.stride, geometry.width.stride) <= 4
+
+
+tileable = geometries(planes=40, dilations=[1]).filter(supported)
+
+
+@pytest.fixture
+def without_direct(monkeypatch):
+    """So that a result cannot be right just because `direct` redid it."""
+    monkeypatch.delattr(direct, "convolve")
+    monkeypatch.delattr(direct, "backward_data")
+
+
+@each_way
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("window", [1, 2, 3, 5, 7, 11, 16])
+def test_the_matrices_give_each_product_once(backward, window, stride):
+    sweep = Sweep.along(Axis("width", 999, window, stride, padding=1), backward)
+    for method in winograd_plan.methods(sweep):
+        inputs, filters, outputs = winograd_matrices.derive(sweep, method)[:3]
+        products = np.einsum("rp,pt,pc->rtc", outputs, filters, inputs)
+        expected = np.zeros_like(products)
+        for result, tap, cell in np.ndindex(products.shape):
+            at = cell - sweep.padding
+            image, output = (result, at) if backward else (at, result)
+            expected[result, tap, cell] = image == output * stride + tap - 1
+        np.testing.assert_allclose(products, expected, atol=1e-11)
+
+
+@each_way
+@each_unit
+@settings(max_examples=4)
+@given(tileable, dtypes, st.booleans())
+def test_random_geometries(unit, backward, geometry, dtype, biased):
+    with capped(unit):
+        Case.random(geometry, backward, dtype, biased=biased).check("winograd")
+
+
+@needs_guards
+@each_way
+@each_unit
+@settings(max_examples=10)
+@given(tileable, dtypes, st.data())
+def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
+    def tiling(sweep):
+        method = data.draw(
+            st.sampled_from(
+                [m for m in winograd_plan.methods(sweep) if m.stops + m.piece < 8][::-1]
+            )
+        )
+        tiles = -(-sweep.out // method.stops)
+        return method, Cut(
+            sweep, method.stops * data.draw(st.just(tiles) | st.integers(1, tiles)), 1
+        )
+
+    case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
+    (high, rows), (wide, columns) = tiling(problem.height), tiling(problem.width)
+    plan = winograd_plan.choose(problem, unit, case.images.itemsize, True, images=3)
+    plan = plan._replace(
+        methods=(high, wide),
+        rows=rows,
+        columns=columns,
+        chunk=plan.lanes * data.draw(st.integers(1, 3)),
+        tile=winograd_plan.Tile(data.draw(st.integers(1, 5)), data.draw(st.integers(1, 3))),
+        abreast=data.draw(st.integers(1, 4)),
+        keeps_filters=problem.groups == 1 and data.draw(st.booleans()),
+    )
+    doubts, result = run_guarded(plan, case, np.zeros(1, np.int64))
+    assume(not doubts.any())  # as when a patch lies wholly in the padding
+    case.assert_right(result)
+
+
+@each_type
+@pytest.mark.parametrize(
+    ("geometry", "backward"),
+    [
+        pytest.param(shape(128, 32, (24, 3, 1, 1), (24, 3, 1, 1)), False, id="3x3"),
+        pytest.param(shape(32, 64, (28, 5, 1, 2), (28, 5, 1, 2)), True, id="5x5"),
+        pytest.param(shape(32, 32, (30, 7, 1, 1), (40, 7, 1, 1)), False, id="7x7"),
+        pytest.param(shape(48, 48, (32, 7, 2, 3), (32, 7, 2, 3)), True, id="7x7 strided"),
+    ],
+)
+@pytest.mark.usefixtures("without_direct")
+def test_large_layers_use_it_and_are_accurate_on_ordinary_data(geometry, backward, dtype):
+    case = Case.random(geometry, backward, dtype)
+    assert case.operation.choose(*case[:4]).name == "winograd_if_faster"
+    case.check()
+    rectified = case._replace(images=np.maximum(case.images, 0))
+    rectified.check()
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        pytest.param(shape(256, 64, (28, 1), (28, 1)), id="pointwise"),
+        pytest.param(shape(256, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=256), id="depthwise"),
+        pytest.param(shape(64, 64, (28, 3, 1, 2, 2), (28, 3, 1, 2, 2)), id="dilated"),
+    ],
+)
+def test_layers_with_nothing_to_gain_stay_direct(geometry):
+    case = Case.random(geometry, backward=False)
+    assert case.operation.choose(*case[:4]).name == "direct"
+
+
+def large_mean(images, filters):
+    images += 1e4
+
+
+def large_mean_that_cancels(images, filters):
+    images += 1e4
+    filters -= filters.mean(axis=(2, 3), keepdims=True)
+
+
+def wide_range(images, filters):
+    for array in (images, filters):
+        array *= 10 ** np.random.default_rng(1).uniform(-8, 8, array.shape)
+
+
+def outlier_under_zero_weights(images, filters):
+    """The corner cell meets four taps only, but the transforms mix it with all nine."""
+    images[:, :, -1, -1] = 1e12
+    filters[:, :, 1:, 1:] = 0
+
+
+def weight_that_meets_only_zeros(images, filters):
+    images[:, :, :-1] = 0
+    filters[:, :, 0] = 1e12
+
+
+def nearly_overflowing(images, filters):
+    images[...] = np.sign(images) * (np.finfo(images.dtype).max / 2)
+    filters *= 1e-4
+
+
+def tiny(images, filters):
+    images *= 1e-25
+
+
+@each_type
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        large_mean,
+        large_mean_that_cancels,
+        wide_range,
+        outlier_under_zero_weights,
+        weight_that_meets_only_zeros,
+        nearly_overflowing,
+        tiny,
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 1e-30], ids=["", "squares underflow"])
+def test_hard_data_stays_accurate(spoil, dtype, scale):
+    case = Case.random(BODY, backward=False, dtype=dtype, biased=False)
+    spoil(case.images.reshape(2, 24, 24, 24), case.filters.reshape(20, 24, 3, 3))
+    case.filters[...] *= 1 if spoil is tiny else scale
+    case.assert_right(case.run("winograd"), terms_cancel=True)
+
+
+@pytest.mark.parametrize(
+    ("geometry", "reason"),
+    [
+        (shape(2, 2, (9, 3, 1, 0, 2), (9, 3)), "no dilation"),
+        (shape(2, 2, (30, 17), (9, 3)), "windows up to 16"),
+        (shape(2, 2, (30, 3, 5), (9, 3)), "strides up to 4"),
+        (shape(1_000_000, 1, (3, 3), (3, 3)), "too many channels"),
+    ],
+)
+def test_a_hint_is_refused_with_the_reason(geometry, reason):
+    with pytest.raises(KernelError, match=reason):
+        Case.random(geometry, backward=False, images=0).run("winograd")
+
+
+def test_one_image_is_cut_into_several_tasks():
+    for geometry in (
+        shape(512, 512, (7, 3, 1, 1), (7, 3, 1, 1)),
+        shape(16, 16, (300, 3), (300, 3)),
+    ):
+        plan = winograd_plan.choose(Problem.of(geometry, False), units.AVX512, 4, True, images=1)
+        assert plan.schedule().tasks >= 16
