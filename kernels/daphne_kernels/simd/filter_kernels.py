@@ -1,0 +1,198 @@
+"""The generated filter gradients: what each takes, and which is best for given operands."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from daphne_kernels import buffers
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.registry import Array
+from daphne_kernels.simd import (
+    conv_launch,
+    filter_direct_plan,
+    filter_sparse_plan,
+    filter_winograd_plan,
+    units,
+)
+from daphne_kernels.simd.filter_direct_plan import Direct
+from daphne_kernels.simd.filter_launch import run
+from daphne_kernels.simd.filter_plan import GRADIENT, INPUT, Plan, Problem, Schedule, cheapest
+from daphne_kernels.simd.filter_sparse_plan import Sparse
+
+_SAMPLES = 512
+_DENSITY_STEPS = 64
+_DENSEST_SKIPPED = 0.65  # with fewer zeros, listing them never pays
+# With fewer products there is little to gain, and `direct` is exact on small integers.
+_FEWEST_PRODUCTS = 1 << 23
+
+Method = Callable[[Problem, int], Iterator[Plan]]
+_DIRECT: Method = filter_direct_plan.candidates
+_WINOGRAD: Method = filter_winograd_plan.candidates
+_SPARSE: list[Method] = [
+    functools.partial(filter_sparse_plan.candidates, listed=listed) for listed in (INPUT, GRADIENT)
+]
+
+
+def declines(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
+    return conv_launch.unsupported(images, geometry)
+
+
+def declines_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
+    if reason := declines(images, gradient, geometry):
+        return reason
+    finite = _finite(images) and _finite(gradient)
+    return None if finite else "the operands hold NaN or infinity"
+
+
+def declines_winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
+    return _untiled(geometry) or declines_sparse(images, gradient, geometry)
+
+
+def direct(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    return _compute(images, gradient, geometry, lambda p: _schedule(_DIRECT, p, len(images)))
+
+
+def winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    if reason := _untiled(geometry):
+        raise KernelError(
+            "kernel-hint", f"conv2d_backward_filter::winograd cannot be used: {reason}"
+        )
+    return _compute(images, gradient, geometry, lambda p: _schedule(_WINOGRAD, p, len(images)))
+
+
+def sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    def best(problem: Problem) -> Schedule:
+        skipping = [*_skipping(problem, images, gradient, _DENSEST_SKIPPED)]
+        return min(skipping or _skipping(problem, images, gradient, densest=1), key=_cost)
+
+    return _compute(images, gradient, geometry, best)
+
+
+def declines_slower_winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
+    if reason := _too_small(images, geometry) or declines(images, gradient, geometry):
+        return reason
+    best = _dense(problem_of(images, gradient, geometry), len(images))
+    return "`direct` is faster" if isinstance(best.plan, Direct) else None
+
+
+def declines_slower_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
+    if reason := _too_small(images, geometry) or declines(images, gradient, geometry):
+        return reason
+    problem = problem_of(images, gradient, geometry)
+    skipping = _skipping(problem, images, gradient, _DENSEST_SKIPPED)
+    faster = any(each.cost < _dense(problem, len(images)).cost for each in skipping)
+    return None if faster else "there are too few zeros"
+
+
+def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> Problem:
+    """Generated code checks nothing, so whatever it takes for granted is checked here."""
+    if reason := declines(images, gradient, geometry):
+        raise KernelError("kernel-hint", f"no generated filter gradient can be used: {reason}")
+    for what, operand, cells in (
+        ("input", images, geometry.input_cells),
+        ("gradient", gradient, geometry.output_cells),
+    ):
+        if operand.shape != (needed := (*images.shape[:1], cells)):
+            message = f"the {what} has the shape {operand.shape}, not {needed}"
+            raise KernelError("shape-mismatch", message)
+    if gradient.dtype != images.dtype:
+        message = f"the gradient is {gradient.dtype}, but the input is {images.dtype}"
+        raise KernelError("bad-argument", message)
+    unit = units.host()
+    assert unit is not None
+    adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
+    return Problem(_flattened(geometry), unit, images.itemsize, adjacent)
+
+
+def _compute(
+    images: Array, gradient: Array, geometry: ConvGeometry, pick: Callable[[Problem], Schedule]
+) -> Array:
+    problem = problem_of(images, gradient, geometry)
+    if not len(images):
+        result = buffers.empty((geometry.filters, geometry.filter_cells), images.dtype)
+        result.fill(0)
+        return result
+    schedule = pick(problem)
+    result = run(schedule, images, gradient)
+    # The other methods misplace NaN and infinity, but never lose them all. Looking for one in
+    # the result is much quicker than looking in the operands, and it catches an overflow too,
+    # and the NaN by which Winograd says that its result may be inaccurate.
+    if isinstance(schedule.plan, Direct) or _finite(result):
+        return result
+    return run(_schedule(_DIRECT, problem, len(images)), images, gradient)
+
+
+def _cost(schedule: Schedule) -> float:
+    return schedule.cost
+
+
+def _finite(cells: Array) -> bool:
+    with np.errstate(invalid="ignore"):
+        return math.isfinite(cells.min(initial=0)) and math.isfinite(cells.max(initial=0))
+
+
+def _too_small(images: Array, geometry: ConvGeometry) -> str | None:
+    products = len(images) * geometry.output_cells * geometry.filter_cells
+    return "there are too few products to save" if products < _FEWEST_PRODUCTS else None
+
+
+def _untiled(geometry: ConvGeometry) -> str | None:
+    axes = geometry.height, geometry.width
+    if any(axis.stride > 1 or axis.dilation > 1 for axis in axes):
+        return "it takes a stride and a dilation of 1"
+    if not 1 < max(axis.window for axis in axes) <= filter_winograd_plan.WIDEST_WINDOW:
+        return f"it takes filters from 2 to {filter_winograd_plan.WIDEST_WINDOW} cells across"
+    return None
+
+
+@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
+def _flattened(geometry: ConvGeometry) -> ConvGeometry:
+    """To a pointwise layer, an image is one long row."""
+    height, width = geometry.height, geometry.width
+    if any((axis.window, axis.stride, axis.padding) != (1, 1, 0) for axis in (height, width)):
+        return geometry
+    row = Axis("width", height.size * width.size, 1)
+    return replace(geometry, height=Axis("height", 1, 1), width=row)
+
+
+@functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
+def _schedule(method: Method, problem: Problem, images: int) -> Schedule:
+    planned = conv_launch.planned_batch(images)
+    return cheapest(method(problem, planned), planned).plan.schedule(images)
+
+
+@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
+def _dense(problem: Problem, images: int) -> Schedule:
+    methods = [_DIRECT] if _untiled(problem.geometry) else [_DIRECT, _WINOGRAD]
+    return min((_schedule(method, problem, images) for method in methods), key=_cost)
+
+
+def _skipping(
+    problem: Problem, images: Array, gradient: Array, densest: float
+) -> Iterator[Schedule]:
+    """A schedule for each operand that has enough zeros, with its cost for that many."""
+    for method, operand in zip(_SPARSE, (images, gradient), strict=True):
+        share = np.count_nonzero(operand[_sample_places(*operand.shape)]) / _SAMPLES
+        if share <= densest:
+            density = math.ceil(share * _DENSITY_STEPS) / _DENSITY_STEPS
+            yield _at_density(method, problem, len(images), density)
+
+
+@functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
+def _at_density(method: Method, problem: Problem, images: int, density: float) -> Schedule:
+    """One plan serves all densities, so nothing is compiled as they drift in training."""
+    plan = _schedule(method, problem, images).plan
+    assert isinstance(plan, Sparse)
+    return replace(plan, density=density).schedule(images)
+
+
+@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
+def _sample_places(rows: int, columns: int) -> tuple[Array, Array]:
+    """Even steps through the rows. The golden ratio keeps the columns out of any pattern."""
+    numbers = np.arange(_SAMPLES)
+    fractions = numbers * (5**0.5 - 1) / 2 % 1
+    return numbers * rows // _SAMPLES, (fractions * columns).astype(np.intp)
