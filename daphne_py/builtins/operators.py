@@ -1,5 +1,6 @@
 """Cell-wise operators: their type rules, broadcasting, and the quick way for two scalars."""
 
+import functools
 import math
 import operator as python
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import cast_scalar, to_truth, wrong_type
 from daphne_py.values.matrix import Matrix, Shape, is_unshared
 from daphne_py.values.types import (
+    F64,
     OF_SCALAR,
     SI64,
     SIZE,
@@ -34,7 +36,7 @@ ScalarFunction = Callable[[Any, Any], Scalar]
 Rule = Literal["arithmetic", "addition", "subtraction", "fraction", "comparison", "logic", "text"]
 
 # Below this, looking for a temporary to overwrite costs more than a new array.
-_REUSE_CELLS = 1 << 14
+SMALL_CELLS = 1 << 14
 
 
 def cell_type(value: Value, what: str) -> ValueType:
@@ -99,6 +101,32 @@ class BinaryOperator:
                 pass
         return self.apply(site, [left, right])
 
+    @functools.cached_property
+    def _closed_types(self) -> frozenset[ValueType]:
+        numeric = (each for each in OF_SCALAR.values() if each is not STR)
+        return frozenset(each for each in numeric if self.types(each, each) == (each, each))
+
+    def on_small(self, left: Any, right: Any) -> Matrix | None:
+        """The result where nothing needs a cast, a broadcast or a choice of kernel; else None.
+
+        On a small matrix, those steps would take longer than the arithmetic.
+        """
+        matrix, other = (left, right) if type(left) is Matrix else (right, left)
+        if type(matrix) is not Matrix or matrix.type not in self._closed_types:
+            return None
+        rows, cols = matrix.shape
+        if not 0 < rows * cols < SMALL_CELLS:
+            return None
+        if type(other) is Matrix and other.type is matrix.type and other.shape == matrix.shape:
+            cells = other.cells
+        elif type(other) is matrix.type.scalar or (type(other) is int and matrix.type is F64):
+            cells = matrix.type.dtype.type(other)
+        else:
+            return None
+        run = self.operation.kernels[-1].run
+        result = run(matrix.cells, cells) if matrix is left else run(cells, matrix.cells)
+        return Matrix(result, matrix.type)
+
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
         """Takes its operands over in a list, so that a temporary's buffer can hold the result."""
         common, result = self.types(cell_type(pair[0], self.what), cell_type(pair[1], self.what))
@@ -112,7 +140,7 @@ class BinaryOperator:
             pair[:] = map(site.placed, pair)
         pair[0], pair[1] = as_operand(pair[0], common), as_operand(pair[1], common)
         spare = None
-        if result is common and shape[0] * shape[1] >= _REUSE_CELLS:
+        if result is common and shape[0] * shape[1] >= SMALL_CELLS:
             for side in (0, 1):
                 if pair[side].shape == shape and site.computes and is_unshared(pair, side):
                     spare = pair[side].array

@@ -115,6 +115,8 @@ class Expressions:
         )
         left, right = self.build(node.left), self.build(node.right)
         shortcuts = {} if kernel_hint(node.hint) else operator.shortcuts
+        context = self.machine.context
+        is_watched = kernel_hint(node.hint) or context.backend or context.on_kernel
         # Scalar loops spend their time here. So a variable on the left and a constant on the right
         # take no call, and the shortcut for the last pair of types is kept at hand.
         slot = self.slots[node.left.name] if isinstance(node.left, nodes.Name) else None
@@ -135,6 +137,8 @@ class Expressions:
                         return shortcut(a, b)
                     except (ValueError, OverflowError):
                         pass
+                elif not (is_watched or context.operations) and (result := operator.on_small(a, b)):
+                    return result
                 pair = [a, b]
                 del a, b
                 return apply(pair)

@@ -1,5 +1,8 @@
 """What the Python API adds to a small function at 100 x 100."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 import daphne_py as dp
@@ -11,7 +14,7 @@ def main() -> None:
     it = dp.Interpreter()
     it.run("def gram(A) { return A @ t(A); } def scaled(A) { return relu(A * 2.0 + 1.0); }")
     it["X"] = x
-    jobs = {
+    jobs: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
         '`it.call("gram", x)`: `A @ t(A)`': (lambda: it.call("gram", x), lambda: x @ x.T),
         '`it.call("scaled", x)`: `relu(A * 2.0 + 1.0)`': (
             lambda: it.call("scaled", x),
