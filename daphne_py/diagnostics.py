@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from daphne_kernels.errors import KernelError
+from daphne_kernels.errors import KernelError, Refusal
 
 _EXCERPT_WIDTH = 120
 _CALLS_SHOWN = 10
@@ -139,6 +139,8 @@ def located(failure: Exception, span: Span) -> DaphneError:
     """One of `FAILURES` as an error with a position."""
     if isinstance(failure, DaphneError):
         return failure.at(span)
+    if isinstance(failure, Refusal):
+        return DaphneError(failure.code, f"`{span.text}` {failure}", span)
     if isinstance(failure, KernelError):
         return DaphneError(failure.code, str(failure), span)
     return DaphneError("too-large", f"out of memory. {failure}".strip(), span)

@@ -58,7 +58,7 @@ def _converted(value: Any, what: str, backend: Backend | None) -> Value:
         return str.__str__(value)
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
         return _from_table(value, what)
-    if hasattr(value, "__dlpack__"):
+    if hasattr(value, "__dlpack__") or hasattr(value, "__dask_graph__"):
         return _from_tensor(value, what, backend)
     if isinstance(value, list) and value and all(hasattr(each, "__dlpack__") for each in value):
         return _from_list(value, what, backend)
@@ -79,9 +79,11 @@ def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Scalar | Ma
     try:
         if backend and (array := backend.borrow(tensor)) is not None:
             held = _in_two_dimensions(array, what)
-            if isinstance(held, Matrix):
+            if isinstance(held, Matrix) and backend.holds(held.cells):
                 return PlacedMatrix(held.cells, held.type, backend, borrowed=True)
             return held
+        if hasattr(tensor, "__dask_graph__"):
+            raise _refuse(what, "is a Dask collection", "a Dask array needs dask=client")
         return _from_array(np.from_dlpack(tensor), what)
     except UnsupportedValue:
         raise
@@ -149,15 +151,15 @@ def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixL
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
     if isinstance(value, Matrix):
-        if backend and type(value) is Matrix and value.type is not STR:
+        if backend and backend.takes_all and type(value) is Matrix and value.type is not STR:
             return backend.from_host(value.cells)
-        return value.copy().array
+        return _exported(value.copy(), backend)
     if isinstance(value, MatrixList):
         return [copied(element, backend) for element in value.elements]
     if isinstance(value, Frame):
         from daphne_py.values.arrow import to_arrow
 
-        columns = [Matrix(copied(column), column.type) for column in value.columns]
+        columns = [Matrix(copied(column.on_host()), column.type) for column in value.columns]
         return to_arrow(Frame(value.labels, columns))
     if isinstance(value, np.generic):
         return value.item()
@@ -170,7 +172,11 @@ def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
     value, holder[slot] = holder[slot], None
     if not alone:
         return copied(value, backend)
-    return (placed(value, backend) if backend else value).array
+    return _exported(placed(value, backend) if backend else value, backend)
+
+
+def _exported(matrix: Matrix, backend: Backend | None) -> Any:
+    return backend.export(matrix.array) if backend and backend.holds(matrix.array) else matrix.array
 
 
 def packed(results: list[Any], backend: Backend | None) -> Any:

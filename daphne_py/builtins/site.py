@@ -18,6 +18,7 @@ from daphne_py.values.placement import (
     operands_on_host,
     placed,
     require_room_in,
+    require_way_home,
 )
 from daphne_py.values.types import STR, Scalar, ValueType
 
@@ -101,7 +102,7 @@ class Site:
         return placed(value, self.backend) if self.backend else value
 
     def require_room(self, shape: Shape, value_type: ValueType) -> None:
-        if self.backend and value_type is not STR:
+        if self.backend and self.backend.takes_all and value_type is not STR:
             require_room_in(self.backend, shape, value_type)
         else:
             require_room(shape, value_type)
@@ -117,9 +118,13 @@ class Site:
 
     def _backend_for(self, operands: tuple[Any, ...]) -> Backend | None:
         """Strings, and operations with a kernel registered from Python, stay on the host."""
-        arrays = (each.array if isinstance(each, Matrix) else each for each in operands)
+        arrays = [each.array if isinstance(each, Matrix) else each for each in operands]
         has_text = any(isinstance(each, np.ndarray) and each.dtype.kind == "O" for each in arrays)
-        return None if has_text or self.operation in self.context.operations else self.backend
+        if has_text or self.operation in self.context.operations:
+            return None
+        assert self.backend is not None
+        assert self.operation is not None
+        return self.backend if self.backend.accepts(self.operation, arrays) else None
 
     def _run_in(self, backend: Backend, operands: tuple[Any, ...], spare: Array | None) -> Any:
         assert self.operation is not None
@@ -143,6 +148,8 @@ class Site:
             require_room_in(backend, shape, value_type)
             array = self._run_in(backend, operands, spare)
             return _as_placed(backend, array, shape, value_type, operands)
+        if backend := self.context.backend:
+            require_way_home(backend, operands)
         if spare is None:
             require_room(shape, value_type)
         return _as_promised(self.run(*operands, spare=spare), shape, value_type)
@@ -161,6 +168,8 @@ class Site:
                 require_room_in(backend, shape, value_type)
             pairs = zip(self._run_in(backend, operands, None), shapes, strict=True)
             return tuple(_as_placed(backend, *pair, value_type, operands) for pair in pairs)
+        if backend := self.context.backend:
+            require_way_home(backend, operands)
         for shape in shapes:
             require_room(shape, value_type)
         results = self.run(*operands)
@@ -190,6 +199,8 @@ def _as_placed(
     backend: Backend, array: Any, shape: Shape, value_type: ValueType, operands: tuple[Any, ...]
 ) -> Matrix:
     array = backend.run(_as_promised, array, shape, value_type).cells
+    if not backend.holds(array):
+        return Matrix(array, value_type)
     borrowed = any(isinstance(each, PlacedMatrix) and each.lends_to(array) for each in operands)
     return PlacedMatrix(array, value_type, backend, borrowed)
 

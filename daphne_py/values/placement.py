@@ -36,13 +36,15 @@ class PlacedMatrix(Matrix):
     def on_host(self) -> Matrix:
         if twin := current_twin(self):
             return twin
-        require_room(self.shape, self.type)
+        self.backend.require_way_home(self.array)
         twin = Matrix(self.backend.to_host(self.array), self.type)
         twin.cells.flags.writeable = False
         self.twin = Twin(twin, self.array, self.backend, self.backend.epoch)
         return twin
 
-    def with_array(self, array: Array) -> "PlacedMatrix":
+    def with_array(self, array: Array) -> Matrix:
+        if not self.backend.holds(array):
+            return Matrix(array, self.type)
         return PlacedMatrix(array, self.type, self.backend, self.lends_to(array))
 
     def lends_to(self, array: Array) -> bool:
@@ -77,7 +79,7 @@ def current_twin(matrix: Matrix) -> Matrix | None:
 
 def placed(value: Any, backend: Backend) -> Any:
     """A numeric matrix as the backend holds it. Any other value is left as it is."""
-    if type(value) is not Matrix or value.type is STR:
+    if type(value) is not Matrix or value.type is STR or not backend.takes_all:
         return value
     if twin := current_twin(value):
         return twin
@@ -90,6 +92,10 @@ def operands_in(backend: Backend, operands: Iterable[Any]) -> list[Any]:
     """Operands as the backend's kernels take them. A single number needs no transfer."""
 
     def moved(operand: Any) -> Any:
+        if not backend.takes_all:
+            if isinstance(operand, Matrix):
+                return operand.array if backend.holds(operand.array) else operand.cells
+            return operand
         if isinstance(operand, Matrix):
             return placed(operand, backend).array
         if isinstance(operand, np.ndarray):
@@ -102,6 +108,13 @@ def operands_in(backend: Backend, operands: Iterable[Any]) -> list[Any]:
 def operands_on_host(backend: Backend | None, operands: Iterable[Any]) -> list[Any]:
     arrays = [each.cells if isinstance(each, Matrix) else each for each in operands]
     return [backend.to_host(each) if backend and backend.holds(each) else each for each in arrays]
+
+
+def require_way_home(backend: Backend, operands: Iterable[Any]) -> None:
+    """Comes before the check of a result's room, which would not say what the trouble is."""
+    for each in operands:
+        if isinstance(each, Matrix) and backend.holds(each.array) and not each.twin:
+            backend.require_way_home(each.array)
 
 
 def require_room_in(backend: Backend, shape: Shape, value_type: ValueType) -> None:

@@ -1,9 +1,10 @@
 """What it takes to hold cells somewhere other than in a NumPy array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from daphne_kernels import memory
 from daphne_kernels.registry import Array, Operation
 
 
@@ -17,6 +18,9 @@ class Backend(ABC):
     name: str
     # For each operation that runs here, its kernels here. The rest run on the host.
     operations: Mapping[Operation, Operation]
+    # If false, a matrix is here only if a kernel here made it or Python lent it. Such kernels take
+    # and give NumPy's arrays too.
+    takes_all = True
 
     def __init__(self) -> None:
         # Told where each array goes ("host" or the backend's name), and its size in bytes.
@@ -36,6 +40,18 @@ class Backend(ABC):
             self.on_transfer("host", array.nbytes)
         result: Array = self.run(self._to_host, array)
         return result
+
+    def accepts(self, operation: Operation, operands: Sequence[Any]) -> bool:
+        """Whether one of `operations` is to run here for these operands, as they lie now."""
+        return True
+
+    def require_way_home(self, array: Array) -> None:
+        """Refuse an array that the host has no room for."""
+        memory.require(array.nbytes, f"a {'x'.join(map(str, array.shape))} matrix")
+
+    def export(self, array: Array) -> Any:
+        """One of the backend's arrays, as Python code gets it."""
+        return array
 
     @abstractmethod
     def _from_host(self, cells: Array) -> Array: ...

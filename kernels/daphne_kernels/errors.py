@@ -1,4 +1,4 @@
-"""The one exception that kernels raise for operands they cannot take."""
+"""The exceptions that kernels raise for operands they cannot take."""
 
 
 class KernelError(Exception):
@@ -7,3 +7,7 @@ class KernelError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Refusal(KernelError):
+    """Its message goes on from the name of the operation, which only the script's text has."""

@@ -1,0 +1,1 @@
+"""Matrices split by rows over the workers of a Dask cluster."""
