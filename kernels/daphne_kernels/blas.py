@@ -3,8 +3,6 @@
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 
@@ -17,7 +15,7 @@ def _libraries() -> list[Any]:
 
 @functools.cache
 def has_own_pool() -> bool:
-    """Whether BLAS keeps threads of its own, which spin when idle and which `limited` can rest."""
+    """Whether BLAS keeps threads of its own, which spin when idle and which a limit can rest."""
     return any(getattr(each, "threading_layer", None) == "pthreads" for each in _libraries())
 
 
@@ -56,12 +54,3 @@ class _Limits:
 limits = _Limits()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=limits.after_fork)
-
-
-@contextmanager
-def limited(count: int) -> Iterator[None]:
-    limits.add(count)
-    try:
-        yield
-    finally:
-        limits.remove(count)

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference import gradients, layers, linear_algebra
+from daphne_kernels.reference import aggregate, gradients, layers, linear_algebra
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.simd import units
 
-FEWEST_CELLS = 1 << 15  # NumPy is done with fewer before generated code has started
+FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
 REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel takes to compile
 _FEWEST_PRODUCTS = 1 << 16  # BLAS's threads sleep through a smaller matrix product
 _LARGEST_SIZE = 1 << 31
 _MOST_WINDOWS_PER_CELL = 64
+_TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 Declines = Callable[..., str | None]
@@ -59,6 +60,13 @@ class _UntilRepaid:
         return "compiling it would not have paid yet" if self.offered < REPAYING_CELLS else None
 
 
+class _ShortColumns(_UntilRepaid):
+    def __call__(self, first: Array, *others: object) -> str | None:
+        if others != (0,) or first.shape[0] > _TALLEST_SUM or first.shape[1] < _NARROWEST_SUM:
+            return "it takes the columns of a short, wide matrix"
+        return super().__call__(first)
+
+
 def _declines_pooling(first: Array, *others: Any) -> str | None:
     axes: tuple[Axis, Axis] = others[-2:]
     channels, (height, width) = others[-3], axes
@@ -94,6 +102,7 @@ def _register(operation: Operation, name: str, module: str, declines: Declines) 
 
 for _each in (layers.relu, layers.bias_add, layers.batch_norm2d, gradients.relu_backward):
     _register(_each, "generated", "simd.channels", _UntilRepaid())
+_register(aggregate.total, "generated", "simd.channels", _ShortColumns())
 for _each in (gradients.batch_norm2d_train, gradients.batch_norm2d_backward):
     _register(_each, "generated", "simd.channels", _unsuited)
 for _each in (layers.max_pool2d, layers.avg_pool2d):

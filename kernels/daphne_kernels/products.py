@@ -3,12 +3,14 @@
 OpenBLAS's threads spin for about 0.1 s after a product, on the cores that our next kernel needs.
 """
 
+import contextvars
 from collections import deque
 from itertools import pairwise, product
 
 import numpy as np
 
 from daphne_kernels import blas, buffers, memory, threads
+from daphne_kernels.reference import linear_algebra
 from daphne_kernels.reference.linear_algebra import _are_transposes
 from daphne_kernels.registry import Array
 
@@ -20,24 +22,41 @@ _INNER_CUT_COST = 4  # each further part of a sum is written, read again and add
 _BLOCK_MULTIPLE = 16
 _HOLDS_THE_GIL = 500  # NumPy's `matmul` does, up to a result of this many cells
 
+_reference = linear_algebra.matmul.kernels[-1].run
+
 
 def declines(left: Array, right: Array) -> str | None:
     if not blas.has_own_pool():
         return "this BLAS has no threads of its own to rest"
     work = _work(left, right)
+    if work < 2 * _WORK_PER_THREAD:
+        return None
     if work > _LONG_WORK * threads.count():
         return "BLAS's own threads are better for so long a product"
-    if (
-        _are_transposes(left, right)
-        and (team := _team(work)) > 1
-        and team * len(left) > 2 * len(right)
-    ):
+    if (_team(work) - 1) * len(left) > 2 * len(right) and _are_transposes(left, right):
         return "a symmetric product is cut only along its sums, and these are short"
     return None
 
 
 def matmul(left: Array, right: Array) -> Array:
-    team = _team(_work(left, right))
+    work = _work(left, right)
+    blas.limits.add(1)
+    try:
+        if work >= 2 * _WORK_PER_THREAD:
+            return _in_blocks(left, right, _team(work))
+        result: Array = left @ right if right.flags.forc else _reference(left, right)
+        return result
+    finally:
+        blas.limits.remove(1)
+
+
+def affine(inputs: Array, weights: Array, bias: Array) -> Array:
+    result = matmul(inputs, weights)
+    result += bias
+    return result
+
+
+def _in_blocks(left: Array, right: Array, team: int) -> Array:
     if _are_transposes(left, right):
         # Each part is then exactly symmetric, being BLAS's syrk of a matrix without gaps.
         right = right if right.flags.forc else right.copy()
@@ -50,28 +69,20 @@ def matmul(left: Array, right: Array) -> Array:
     memory.require((len(inner_blocks) - 1) * parts[0].nbytes, "a product's partial sums")
     parts += [buffers.empty(shape, left.dtype) for _ in inner_blocks[1:]]
     waiting = deque(product(row_blocks, column_blocks, zip(inner_blocks, parts, strict=True)))
-    errors = np.geterr()
+    context = contextvars.copy_context()  # holds NumPy's settings for floating-point errors
 
     def step() -> bool:
         try:
             rows, columns, (inner, part) = waiting.popleft()
         except IndexError:
             return False
-        with np.errstate(**errors):
-            _multiply(left[rows, inner], right[inner, columns], part[rows, columns])
+        context.copy().run(_multiply, left[rows, inner], right[inner, columns], part[rows, columns])
         return bool(waiting)
 
-    with blas.limited(1):
-        threads.share(step, len(waiting))
+    threads.share(step, len(waiting))
     result = parts[0]
     for part in parts[1:]:
         result += part
-    return result
-
-
-def affine(inputs: Array, weights: Array, bias: Array) -> Array:
-    result = matmul(inputs, weights)
-    result += bias
     return result
 
 
@@ -89,7 +100,7 @@ def _work(left: Array, right: Array) -> int:
 
 
 def _team(work: int) -> int:
-    return max(1, min(threads.count(), work // _WORK_PER_THREAD))
+    return min(threads.count(), work // _WORK_PER_THREAD)
 
 
 def _cuts(lengths: list[float], team: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Whole networks from scripts/networks against eager PyTorch, in f32 with random weights.
 
-Name parts to run only those: `python -m benchmarks.networks resnet1 resnet16 lenet alternating`.
+Name parts to run only those: resnet1, resnet16, lenet, alternating or products.
 With `profile` among them, each network's `--profile` table is printed instead.
 """
 
@@ -21,7 +21,7 @@ from daphne_kernels.registry import Array
 
 _NETWORKS = Path(__file__).parents[1] / "networks"
 _TOLERANCE = 1e-4  # the errors of some twenty layers add up
-_WARM_UP_SECONDS = 2.0
+_WARM_UP_SECONDS = 3.0  # some kernels are compiled only once they have work enough
 _RATE = 0.001
 
 Action = Callable[[], Any]
@@ -39,7 +39,7 @@ def main(only: Collection[str] = ()) -> None:
         "resnet16": partial(_resnet, 16),
         "lenet": _lenet,
     }
-    parts = [*networks, "alternating"]
+    parts = [*networks, "alternating", "products"]
     parts = [part for part in parts if part in only] or parts
     chosen = [build for name, build in networks.items() if name in parts]
     if chosen and importlib.util.find_spec("torch") is None:
@@ -53,6 +53,8 @@ def main(only: Collection[str] = ()) -> None:
     if "alternating" in parts:
         header = "Script", "ms", "Its two parts, each on its own, ms", "Ratio"
         timing.print_table(header, _alternating())
+    if "products" in parts:
+        timing.print_table(("Product", "daphpy, ms", "NumPy, ms", "Speed-up"), _products())
 
 
 def _rows(contest: Contest) -> Iterator[tuple[str, ...]]:
@@ -67,7 +69,7 @@ def _rows(contest: Contest) -> Iterator[tuple[str, ...]]:
 
 def _profile(contest: Contest) -> None:
     """Over enough calls that compiling, in the first few, hardly shows."""
-    timing.medians({"ours": contest.ours}, rounds=1, turn=5 * _WARM_UP_SECONDS)
+    timing.medians({"ours": contest.ours}, rounds=1, turn=3 * _WARM_UP_SECONDS)
     print(contest.interpreter.profile_report())
 
 
@@ -242,22 +244,35 @@ def _alternating() -> Iterator[tuple[str, ...]]:
     it = dp.Interpreter()
     for name, shape in (("X", (16, 64 * 28 * 28)), ("W", (64, 64 * 3 * 3)), ("A", (512, 512))):
         it[name] = normal(shape, np.float32)
-    convolution = "Y, P, Q = conv2d(X, W, 16, 64, 28, 28, 3, 3, 1, 1, 1, 1);"
-    cells = it["A"]
+    convolve = partial(it.run, "Y, P, Q = conv2d(X, W, 16, 64, 28, 28, 3, 3, 1, 1, 1, 1);")
+    for name, multiply in (
+        ("`conv2d` and `@` in turn", partial(it.run, "B = A @ A;")),
+        ("The same with NumPy's `@`, on BLAS's threads", partial(np.matmul, it["A"], it["A"])),
+    ):
+        parts: dict[str, Action] = {"convolve": convolve, "multiply": multiply}
+        times = timing.medians({"both": partial(_in_turn, convolve, multiply), **parts}, turn=0.2)
+        both, apart = times["both"], times["convolve"] + times["multiply"]
+        yield name, f"{both * 1e3:.2f}", f"{apart * 1e3:.2f}", f"{both / apart:.2f}x"
 
-    def with_numpy() -> None:
-        it.run(convolution)
-        np.matmul(cells, cells)
 
-    scripts: dict[str, Action] = {
-        "`conv2d` and `@` in turn": partial(it.run, convolution + "B = A @ A;"),
-        "`conv2d` and NumPy's `@`, on BLAS's threads": with_numpy,
-    }
-    parts: dict[str, Action] = {"conv": partial(it.run, convolution), "@": lambda: cells @ cells}
-    times = timing.medians({**scripts, **parts}, turn=0.2)
-    apart = sum(times[part] for part in parts)
-    for name in scripts:
-        yield name, f"{times[name] * 1e3:.2f}", f"{apart * 1e3:.2f}", f"{times[name] / apart:.2f}x"
+def _in_turn(*actions: Action) -> None:
+    for action in actions:
+        action()
+
+
+def _products() -> Iterator[tuple[str, ...]]:
+    """What keeping BLAS's threads asleep costs a script that only multiplies."""
+    normal = np.random.default_rng(5).standard_normal
+    it = dp.Interpreter()
+    for rows, inner, columns in ((1500, 1500, 1500), (256, 256, 256), (1500, 1500, 1)):
+        left, right = it["A"], it["B"] = normal((rows, inner)), normal((inner, columns))
+        peer = partial(np.matmul, left, right)
+        times = timing.medians({"ours": partial(it.eval, "A @ B"), "NumPy": peer})
+        yield (
+            f"{rows}x{inner} `@` {inner}x{columns}, f64",
+            *(f"{seconds * 1e3:.2f}" for seconds in times.values()),
+            f"{times['NumPy'] / times['ours']:.2f}x",
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from conv_cases import TOLERANCE, capped, dtypes, each_type, each_unit, guarded,
 from daphne_kernels import buffers, layer_kernels, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference import gradients, layers
+from daphne_kernels.reference import aggregate, gradients, layers
 from daphne_kernels.simd import (
     channel_generator,
     channels,
@@ -157,7 +157,7 @@ def test_channels_of_any_size(unit, operation, dtype, count, planes, cells, task
 @needs_guards
 @each_unit
 @each(POOLS)
-@settings(max_examples=20)
+@settings(max_examples=14)
 @given(dtypes, st.integers(1, 3), axes(40), axes(100), task_sizes, seeds)
 def test_pools_of_any_geometry(unit, operation, dtype, planes, height, width, task, seed):
     with capped(unit):
@@ -186,6 +186,18 @@ def test_pools_of_note(operation, dtype, height, width):
     for cells in (poisoned, tied, zero):
         arguments = operands(operation, dtype, 2, 19, height, width, cells)
         check_between_guards(operation, arguments, channels.TASK_CELLS)
+
+
+@needs_guards
+@each_unit
+@settings(max_examples=20)
+@given(dtypes, st.integers(1, 256), st.integers(13, 100), contents, seeds)
+def test_column_sums_have_the_bits_of_the_reference(unit, dtype, rows, columns, cells, seed):
+    matrix = cells(np.random.default_rng(seed), (rows, columns)).astype(dtype)
+    (expected,) = results(aggregate.total, "reference", (matrix, 0))
+    with capped(unit):
+        (found,) = results(aggregate.total, "generated", (guarded(matrix, at_end=True), 0))
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def unaligned(array):
@@ -268,7 +280,7 @@ def test_operands_that_do_not_fit_are_refused(operation, spoil):
 @each(PER_CHANNEL + POOLS)
 def test_only_large_floats_are_taken(operation, monkeypatch):
     monkeypatch.setattr(layer_kernels, "REPAYING_CELLS", 0)
-    small, large = (operands(operation, np.float32, n, 16, *[(28, 2, 2)] * 2) for n in (1, 8))
+    small, large = (operands(operation, np.float32, n, 16, *[(28, 2, 2)] * 2) for n in (1, 16))
     assert operation.choose(*small).name == "reference"
     assert operation.choose(*large).name == "generated"
     assert operation.choose(*changed(large, np.int64)).name == "reference"

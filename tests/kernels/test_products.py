@@ -92,5 +92,5 @@ def test_ctrl_c_stops_a_loop_of_products_and_restores_blas(monkeypatch):
     monkeypatch.setattr(products, "_multiply", lambda *_: os.kill(os.getpid(), signal.SIGINT))
     before = blas_threads()
     with pytest.raises(KeyboardInterrupt):
-        dp.run("while (true) Y = X @ X;", {"X": random(100, 100)})
+        dp.run("while (true) Y = X @ X;", {"X": random(300, 300)})
     assert blas_threads() == before

@@ -68,6 +68,13 @@ def batch_norm2d_backward(
     return result, sums[:, :1].copy(), sums[:, 1:].copy()
 
 
+def total(cells: Array, axis: int | None) -> Array:
+    """Column sums, which are a bias's gradient. Rows are added in order, as in the reference."""
+    if axis != 0:
+        raise KernelError("kernel-hint", "the generated sum takes only columns")
+    return _Batch([cells], cells.shape[1]).sums("cells", 1, column_images=max(len(cells), 1)).T
+
+
 class _Batch:
     """Matrices of one shape, an image to a row. Without channels, all their cells are alike."""
 
@@ -89,11 +96,13 @@ class _Batch:
         self._run(formula, vectors, result, ceil_div(first.size, TASK_CELLS), 0, TASK_CELLS)
         return result
 
-    def sums(self, formula: str, terms: int, *vectors: Array) -> Array:
+    def sums(
+        self, formula: str, terms: int, *vectors: Array, column_images: int = _COLUMN_IMAGES
+    ) -> Array:
         """For each channel a row with each term's sum, in f64. Sizes alone fix the order."""
         if self.per_column:
             lanes = self.unit.vector_bytes // self.images[0].itemsize
-            task_images, task_cells = _COLUMN_IMAGES, lanes
+            task_images, task_cells = column_images, lanes
             within_image = ceil_div(self.channels * self.plane, lanes), terms, lanes
         else:
             task_images, task_cells = ceil_div(TASK_CELLS, self.plane), TASK_CELLS
@@ -102,12 +111,11 @@ class _Batch:
         parts = buffers.empty(shape, np.dtype(np.float64))
         count = parts.size // terms // (task_cells if self.per_column else 1)
         self._run(formula, vectors, parts, count, task_images, task_cells)
-        pieces = parts.sum(axis=0)
+        pieces = _added(parts, 0)
         if self.per_column:
             columns = pieces.swapaxes(1, 2).reshape(-1, terms)[: self.channels * self.plane]
             pieces = columns.reshape(self.channels, self.plane, terms)
-        result: Array = pieces.sum(axis=1)
-        return result
+        return _added(pieces, 1)
 
     def _run(
         self,
@@ -121,7 +129,7 @@ class _Batch:
         first, channels, plane = self.images[0], self.channels, self.plane
         vectors = [checked(vector, (channels,), first) for vector in vectors]
         if self.per_column:
-            vectors = [vector.repeat(plane) for vector in vectors]
+            vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane
         function = _load(
             Plan(
@@ -133,6 +141,11 @@ class _Batch:
         )
         moved = len(self.images) * first.nbytes + result.nbytes
         layer_launch.run(function, [*fixed, *self.images, *vectors], count, moved)
+
+
+def _added(parts: Array, axis: int) -> Array:
+    result: Array = parts.squeeze(axis) if parts.shape[axis] == 1 else parts.sum(axis)
+    return result
 
 
 @functools.cache
