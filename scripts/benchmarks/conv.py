@@ -20,7 +20,7 @@ from benchmarks.workloads import LAYERS, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import buffers, threads
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
-from daphne_kernels.simd import compiler, conv_plan, units, winograd_plan
+from daphne_kernels.simd import compiler, conv_plan, units, winograd_search
 from daphne_kernels.simd.conv_problem import Problem
 
 _TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
@@ -132,7 +132,7 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
     operation, unit = conv2d_backward_data if backward else conv2d, units.host()
     assert unit is not None
     name = operation.choose(*operands[:2], None, workload.geometry).name.removesuffix("_if_faster")
-    choose = conv_plan.choose if name == "direct" else winograd_plan.choose
+    choose = conv_plan.choose if name == "direct" else winograd_search.choose
 
     def build() -> None:
         plan = choose(

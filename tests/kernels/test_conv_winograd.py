@@ -19,7 +19,7 @@ from conv_cases import (
 )
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.simd import direct, units, winograd_matrices, winograd_plan
+from daphne_kernels.simd import direct, units, winograd_plan, winograd_search
 from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem, Sweep
 
@@ -45,8 +45,7 @@ def without_direct(monkeypatch):
 @pytest.mark.parametrize("window", [1, 2, 3, 5, 7, 11, 16])
 def test_the_matrices_give_each_product_once(backward, window, stride):
     sweep = Sweep.along(Axis("width", 999, window, stride, padding=1), backward)
-    for method in winograd_plan.methods(sweep):
-        inputs, filters, outputs = winograd_matrices.derive(sweep, method)[:3]
+    for _, inputs, filters, outputs, *_ in winograd_search.tilings(sweep):
         products = np.einsum("rp,pt,pc->rtc", outputs, filters, inputs)
         expected = np.zeros_like(products)
         for result, tap, cell in np.ndindex(products.shape):
@@ -72,21 +71,19 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @given(tileable, dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     def tiling(sweep):
-        method = data.draw(
-            st.sampled_from(
-                [m for m in winograd_plan.methods(sweep) if m.stops + m.piece < 8][::-1]
-            )
-        )
-        tiles = -(-sweep.out // method.stops)
-        return method, Cut(
-            sweep, method.stops * data.draw(st.just(tiles) | st.integers(1, tiles)), 1
+        mild = [matrices for matrices in winograd_search.tilings(sweep) if matrices.noise < 12]
+        matrices = data.draw(st.sampled_from(mild[::-1]))
+        tiles = -(-sweep.out // matrices.stops)
+        return matrices, Cut(
+            sweep, matrices.stops * data.draw(st.just(tiles) | st.integers(1, tiles)), 1
         )
 
     case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
-    (high, rows), (wide, columns) = tiling(problem.height), tiling(problem.width)
-    plan = winograd_plan.choose(problem, unit, case.images.itemsize, True, images=3)
+    (down, rows), (across, columns) = tiling(problem.height), tiling(problem.width)
+    plan = winograd_search.choose(problem, unit, case.images.itemsize, True, images=3)
     plan = plan._replace(
-        methods=(high, wide),
+        down=down,
+        across=across,
         rows=rows,
         columns=columns,
         chunk=plan.lanes * data.draw(st.integers(1, 3)),
@@ -205,5 +202,5 @@ def test_one_image_is_cut_into_several_tasks():
         shape(512, 512, (7, 3, 1, 1), (7, 3, 1, 1)),
         shape(16, 16, (300, 3), (300, 3)),
     ):
-        plan = winograd_plan.choose(Problem.of(geometry, False), units.AVX512, 4, True, images=1)
+        plan = winograd_search.choose(Problem.of(geometry, False), units.AVX512, 4, True, images=1)
         assert plan.schedule().tasks >= 16

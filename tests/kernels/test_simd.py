@@ -10,7 +10,7 @@ import pytest
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units, winograd_plan
+from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units, winograd_search
 from daphne_kernels.simd.builder import Code, Variable
 from daphne_kernels.simd.conv_problem import Problem
 
@@ -36,7 +36,7 @@ def direct_plan(geometry, unit, itemsize=4, backward=False):
 
 
 def tiled_plan(geometry, unit, itemsize=4, backward=False):
-    return winograd_plan.choose(Problem.of(geometry, backward), unit, itemsize, True, images=1)
+    return winograd_search.choose(Problem.of(geometry, backward), unit, itemsize, True, images=1)
 
 
 def compiled(code):

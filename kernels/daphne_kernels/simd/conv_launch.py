@@ -15,8 +15,6 @@ from daphne_kernels.simd import jit, tasks, units
 LOADED_KERNELS = 128
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
-_EXACT_BATCHES = 8
-_LARGEST_BATCH = 256
 
 Number = TypeVar("Number")
 
@@ -88,13 +86,6 @@ def remembered(key: str, plan: Callable[[], Plan | None]) -> Schedule | None:
 
     fields = marshal.loads(jit.cached(key, build))
     return Schedule(*fields) if fields else None
-
-
-def planned_batch(images: int) -> int:
-    """Batches of about one size share a plan."""
-    if images <= _EXACT_BATCHES:
-        return images
-    return min(1 << images.bit_length() - 1, _LARGEST_BATCH)
 
 
 def unsupported(images: Array, geometry: ConvGeometry) -> str | None:

@@ -17,7 +17,9 @@ from daphne_kernels.simd.conv_launch import Prepared
 if TYPE_CHECKING:
     from daphne_kernels.simd import conv_plan
 
-_SMALL_IMAGE_CELLS = 256  # several such images may share a patch
+_SMALL_IMAGE_CELLS = 256
+_EXACT_BATCHES = 8
+_LARGEST_BATCH = 256
 _LARGEST_SPREAD = 64
 _LARGEST_GAP = 64
 
@@ -62,14 +64,20 @@ def backward_data(
     return im2col.backward_data(gradient, filters, bias, geometry)
 
 
+def planned_batch(geometry: ConvGeometry, images: int) -> int:
+    """Only small images share patches, and batches of about one size share a plan."""
+    if geometry.height.out * geometry.width.out > _SMALL_IMAGE_CELLS:
+        return 1
+    return images if images <= _EXACT_BATCHES else min(1 << images.bit_length() - 1, _LARGEST_BATCH)
+
+
 def _run(
     images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, backward: bool
 ) -> Array:
     filters, bias, result = conv_launch.checked(images, filters, bias, geometry, backward)
     if len(images):
         adjacent = images.strides[1] == images.itemsize
-        small = geometry.height.out * geometry.width.out <= _SMALL_IMAGE_CELLS
-        batch = conv_launch.planned_batch(len(images)) if small else 1
+        batch = planned_batch(geometry, len(images))
         kernel, table = _load(geometry, backward, units.host(), images.itemsize, adjacent, batch)
         kernel.run(images, filters, bias, table(), result)
     return result

@@ -1,7 +1,7 @@
 """The vector units that code can be generated for, and which of them this processor has."""
 
 import functools
-import importlib
+import importlib.util
 import os
 import platform
 from typing import NamedTuple
@@ -39,6 +39,8 @@ UNITS = {unit.name: unit for unit in (AVX512, AVX2, SSE2, NEON)}  # widest first
 @functools.cache
 def runnable() -> tuple[VectorUnit, ...]:
     """The units that this processor has, widest first."""
+    if not importlib.util.find_spec("llvmlite"):  # the GPU check runs without it
+        return ()
     machine = platform.machine().lower()
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     # NumPy has asked the processor already; asking LLVM would mean loading it on every start.

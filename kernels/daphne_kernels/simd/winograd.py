@@ -20,6 +20,8 @@ _LARGEST_STRIDE = 4
 # Below this many products there is little to gain, and `direct` is exact on small integers.
 _FEWEST_PRODUCTS = 1 << 23
 _LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
+# Larger batches all share one plan, and so need the same scratch memory.
+_EXACT_BATCHES, _USUAL_BATCH = 4, 16
 
 
 class _Choice:
@@ -38,19 +40,23 @@ class _Choice:
 
     @functools.cached_property
     def _plan(self) -> "winograd_plan.Plan | None":
-        from daphne_kernels.simd import conv_problem, winograd_plan
+        from daphne_kernels.simd import conv_problem, winograd_search
 
-        return winograd_plan.choose(conv_problem.Problem.of(*self._layer), *self._target)
+        return winograd_search.choose(conv_problem.Problem.of(*self._layer), *self._target)
 
     def _plan_if_faster(self) -> "winograd_plan.Plan | None":
         from daphne_kernels.simd import conv_plan
 
-        plan, images = self._plan, self._target[-1]
+        plan, (unit, itemsize, adjacent, images) = self._plan, self._target
         if plan is None:
             return None
-        plain = conv_plan.choose(plan.problem, *self._target)
-        plain_cost = plan.problem.groups * -(-images // plain.abreast) * plain.cost()
-        return plan if plan.cost(images) * _LEAST_GAIN < plain_cost else None
+        geometry, cost = self._layer[0], plan.cost(images) * _LEAST_GAIN
+        if cost * plan.lanes < images * geometry.output_cells * geometry.filter_cells:
+            return plan  # no direct plan can beat its own multiply-adds
+        batch = direct.planned_batch(geometry, images)
+        plain = conv_plan.choose(plan.problem, unit, itemsize, adjacent, batch)
+        rounds = geometry.groups * conv_plan.ceil_div(images, plain.abreast)
+        return plan if cost < rounds * plain.cost() else None
 
     @functools.cached_property
     def if_faster(self) -> Schedule | None:
@@ -76,7 +82,7 @@ _choices = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Choice)
 
 def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
     adjacent = images.strides[-1] == images.itemsize
-    batch = conv_launch.planned_batch(max(len(images), 1))
+    batch = max(len(images), 1) if len(images) <= _EXACT_BATCHES else _USUAL_BATCH
     return _choices(geometry, backward, units.host(), images.itemsize, adjacent, batch)
 
 

@@ -1,16 +1,16 @@
 """Generates Winograd's convolution or data gradient for one plan."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 from daphne_kernels.simd.builder import Int, Pointer, Variable
 from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
 from daphne_kernels.simd.lookahead import Lookahead
+from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.winograd_plan import Plan
 from daphne_kernels.simd.winograd_transforms import Transforms
 
-_UNROLLED_CHANNELS = 2
+_LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
 
 
 def generate(plan: Plan) -> str:
@@ -29,24 +29,28 @@ class _Generator(PatchGenerator[Plan]):
     def function(self) -> str:
         code, plan, transforms = self.code, self.plan, self.transforms
         doubts, transformed_number = code.integers(self.given.table), Variable(code.integer(-1))
-        if plan.keeps_filters:
-            for block in code.range(0, plan.blocks):
-                for chunk in code.range(0, plan.chunks):
-                    target = self._transformed_filters(block, chunk)
-                    transforms.transform_filters(self.weights(0), block, chunk, target)
         for task in code.tasks(self.control):
             with code.when(doubts.add_atomically(0) > 0):
                 code.finish(0)
+            if plan.keeps_filters:
+                with code.when(transformed_number.value < 0):
+                    self._transform_all_filters()
             number, block = divmod(task, plan.blocks)
             patch = self.locate(number)
             with code.when(number.differs(transformed_number.value)):
                 transforms.transform_inputs(patch, partial(self.input_planes, patch))
                 transformed_number.value = number
-            self._sum_block(patch, number, block)
+            self._sum_block(patch, block)
             corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
             with code.when(transforms.transform_outputs(patch, block, corner, biases)):
                 doubts.add_atomically(1)
         return str(code.module)
+
+    def _transform_all_filters(self) -> None:
+        for block in self.code.range(0, self.plan.blocks):
+            for chunk in self.code.range(0, self.plan.chunks):
+                target = self._transformed_filters(block, chunk)
+                self.transforms.transform_filters(self.weights(0), block, chunk, target)
 
     def _transformed_filters(self, block: Int, chunk: Int) -> Pointer:
         plan, start = self.plan, self.transforms.filters
@@ -54,24 +58,17 @@ class _Generator(PatchGenerator[Plan]):
             return start
         return start + (block * plan.chunks + chunk) * (plan.products * plan.pitches[1])
 
-    def _sum_block(self, patch: Patch, number: Int, block: Int) -> None:
+    def _sum_block(self, patch: Patch, block: Int) -> None:
         """For each of a tile's products, a matrix product: tiles x channels x filters."""
         code, plan, transforms = self.code, self.plan, self.transforms
         input_pitch, filter_pitch, sum_pitch = plan.pitches
         down, across = transforms.tile_counts(patch)
-        steps = (
-            plan.products * plan.tiles // plan.tile.tiles * plan.problem.channels // self._unrolled
-        )
-        ahead = [
-            *self.fetch_input(number + 1, block, plan.blocks, steps),
-            self.fetch_output(patch, block * plan.block, plan.block, steps),
-        ]
         for chunk in code.range(0, plan.chunks):
             filters = self._transformed_filters(block, chunk)
-            fetched = ahead
+            ahead = None
             if not plan.keeps_filters:
                 transforms.transform_filters(self.weights(patch.group), block, chunk, filters)
-                fetched = [*ahead, self._fetch_filters(patch, block, chunk, steps // plan.chunks)]
+                ahead = self._fetch_filters(patch, block, chunk)
             for nth in code.range(0, plan.products):
                 inputs = transforms.inputs + (chunk * plan.products + nth) * input_pitch
                 for tile in code.range(0, patch.images * down * across, plan.tile.tiles):
@@ -81,12 +78,15 @@ class _Generator(PatchGenerator[Plan]):
                         filters + nth * filter_pitch,
                         sums,
                         chunk,
-                        fetched,
+                        ahead,
                     )
 
     @property
     def _unrolled(self) -> int:
-        return math.gcd(_UNROLLED_CHANNELS, self.plan.problem.channels)
+        """Channels in one round of the innermost loop."""
+        plan = self.plan
+        lean = plan.keeps_filters and math.prod(plan.tile) >= _LONG_LOOP
+        return 1 if lean or plan.problem.channels % 2 else 2
 
     def _sum_tile(
         self,
@@ -94,7 +94,7 @@ class _Generator(PatchGenerator[Plan]):
         filters: Pointer,
         sums: Pointer,
         chunk: Int,
-        ahead: Sequence[Lookahead],
+        ahead: Lookahead | None,
     ) -> None:
         """One chunk of channels for some tiles x a block of filters, in registers."""
         code, plan, lanes = self.code, self.plan, self.code.lanes
@@ -103,8 +103,12 @@ class _Generator(PatchGenerator[Plan]):
         channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
         for channel in code.range(0, channels, self._unrolled):
             cells, row = (inputs + channel).pinned(), (filters + channel * plan.block).pinned()
-            for lookahead in ahead:
-                lookahead.advance()
+            if ahead:
+                ahead.advance()
+            # The next tiles' inputs follow these, but are read in an order that no prefetcher sees.
+            following = inputs + (channel + plan.chunk) * plan.tile.tiles
+            for nth in range(0, self._unrolled * plan.tile.tiles, LINE_BYTES // plan.itemsize):
+                (following + nth).prefetch()
             totals = {place: held[place].value for place in places}
             for nth in range(self._unrolled):
                 weights = [
@@ -122,9 +126,10 @@ class _Generator(PatchGenerator[Plan]):
             chunk > 0 if plan.chunks > 1 else None,
         )
 
-    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int, steps: int) -> Lookahead:
+    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int) -> Lookahead:
         """The weights that are transformed next."""
         plan, problem = self.plan, self.plan.problem
+        steps = plan.products * plan.tiles // plan.tile.tiles * plan.chunk // self._unrolled
         block, chunk = divmod(block * plan.chunks + chunk + 1, plan.chunks)
         start = self.weights(patch.group) + block * (plan.block * problem.filter_step)
         start += chunk * (plan.chunk * problem.channel_step)

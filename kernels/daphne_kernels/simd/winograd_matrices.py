@@ -31,14 +31,8 @@ _POINTS = {
 MOST_POINTS = max(_POINTS)
 
 
-class Method(NamedTuple):
-    """A tile has `stops` stops of the window, which is cut into pieces of `piece` taps at most."""
-
-    stops: int
-    piece: int
-
-
 class Matrices(NamedTuple):
+    stops: int  # of the window, in one tile
     inputs: Matrix  # products x cells
     filters: Matrix  # products x taps
     outputs: Matrix  # results x products
@@ -59,12 +53,11 @@ class Matrices(NamedTuple):
         return len(self.outputs)
 
 
-@functools.lru_cache(maxsize=256)
-def derive(sweep: Sweep, method: Method) -> Matrices:
-    """A stride or a cut makes several short filters, each of which gets products of its own."""
-    stops, stride, spread = method.stops, sweep.stride, sweep.spread
+def derive(sweep: Sweep, stops: int, longest: int) -> Matrices:
+    """A stride, or a cut after `longest` taps, makes several filters, which are stacked."""
+    stride, spread = sweep.stride, sweep.spread
     inputs, filters, outputs = [], [], []
-    for turn, piece in _pieces(sweep, method.piece):
+    for turn, piece in _pieces(sweep, longest):
         places, taps = zip(*piece, strict=True)
         cells = range(places[0], places[-1] + stops * stride, stride)
         for by_cell, by_tap, by_stop in _toom_cook(stops, len(taps)):
@@ -75,7 +68,9 @@ def derive(sweep: Sweep, method: Method) -> Matrices:
     noise = sum(square * _square(uses) for square, uses in zip(squares, outputs, strict=True))
     plain = stops * sweep.axis.window
     by_result = tuple(zip(*outputs, strict=True))
-    return Matrices(tuple(inputs), tuple(filters), by_result, sum(squares) / plain, noise / plain)
+    return Matrices(
+        stops, tuple(inputs), tuple(filters), by_result, sum(squares) / plain, noise / plain
+    )
 
 
 def _pieces(sweep: Sweep, longest: int) -> list[tuple[int, list[tuple[int, int]]]]:

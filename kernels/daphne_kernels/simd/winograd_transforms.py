@@ -86,7 +86,7 @@ class Transforms:
 
     def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
         """Down and across, in one image."""
-        high, wide = (method.stops for method in self.plan.methods)
+        high, wide = self.plan.down.stops, self.plan.across.stops
         return (patch.rows + (high - 1)) // high, (patch.columns + (wide - 1)) // wide
 
     def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
@@ -116,7 +116,7 @@ class Transforms:
                         code, corner, offsets, length, self._staged + run * (length * lanes)
                     )
                 for row in code.range(0, down):
-                    y = top + row * (plan.methods[0].stops * height.stride)
+                    y = top + row * (plan.down.stops * height.stride)
                     self._inputs_down(y, left, first_row, first_column)
                     self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
             # Tiles that only fill the last registers must not hold leftovers, which may be slow.
@@ -153,7 +153,7 @@ class Transforms:
 
     def _inputs_across(self, tiles: Int, target: Pointer) -> None:
         code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
-        step = plan.methods[1].stops * plan.problem.width.stride * lanes
+        step = plan.across.stops * plan.problem.width.stride * lanes
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
                 source = self._halfway + (nth * self._halfway_pitch + tile * step)
