@@ -114,6 +114,8 @@ def loop_script(chance):
             lambda: f"{name} = as.{types[name]}({value(names)});",
             lambda: f"{name} = as.{types[name]}({value(names)});",
             lambda: f"last = {value(names)};",
+            lambda: f"c = {value(names, 1)} + X[0, 0] * {chance.choice('01')};",
+            lambda: f"c = {value(names, 1)};",
             lambda: f"X[i % 4, {chance.choice(['0', '-1', 'i % 3'])}] = [{value(names, 1)}];",
             lambda: f"if ({value(names, 1)}) {chance.choice(['break', 'continue', 'continue'])};",
         ]
@@ -163,7 +165,9 @@ def outcome(script, **options):
         error = None
     except dp.DaphneError as failure:
         error = str(failure)
+    profile, values = it.profile_report(), {name: it.peek(name) for name in it}
     variables = {
-        name: (type_text(it.peek(name)), repr(np.asarray(it[name]).tolist())) for name in it
+        name: (type_text(value), repr(np.asarray(getattr(value, "cells", value)).tolist()))
+        for name, value in values.items()
     }
-    return (error, output.getvalue(), variables), it.profile_report()
+    return (error, output.getvalue(), variables), profile

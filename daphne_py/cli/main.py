@@ -35,6 +35,9 @@ def command() -> NoReturn:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if sys.stdout is None:
+        print("error[file]: cannot write the output: stdout is closed", file=sys.stderr)
+        return BEFORE_START
     # Scripts are UTF-8, so their output is too, whatever the locale.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -37,7 +37,11 @@ class Parser(argparse.ArgumentParser):
             "--no-jit", dest="jit", action="store_false", help="fuse and compile no script code"
         )
         self.add_argument(
-            "--vec", "--select-matrix-repr", action="store_true", help="accepted and ignored"
+            "--vec",
+            "--select-matrix-repr",
+            "--select-matrix-representations",
+            action="store_true",
+            help="accepted and ignored",
         )
 
 

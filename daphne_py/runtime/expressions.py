@@ -20,7 +20,7 @@ from daphne_py.check.overloads import require_results
 from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.runtime.closures import Env, Evaluate
-from daphne_py.runtime.functions import Home, Overloads
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit.hot import HotMap
 from daphne_py.runtime.jit.trees import Apply, Trees
 from daphne_py.runtime.machine import Machine
@@ -28,9 +28,6 @@ from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix, cast, to_scalar
 from daphne_py.values.types import BY_NAME, OF_SCALAR
 from daphne_py.values.value import Value
-
-# A call from a builtin back into the script passes through C, whose stack is small.
-_CALLBACK_WEIGHT = 50
 
 
 class Expressions:
@@ -244,7 +241,7 @@ class Expressions:
             overloads = self._overloads(node.name, span)
             declared = overloads.routines[0].function.node.result_types
             return ScriptFunction(
-                lambda cell: call(overloads, [cell], (), 1, span, _CALLBACK_WEIGHT)[0],
+                lambda cell: call(overloads, [cell], (), 1, span, CALLBACK_WEIGHT)[0],
                 BY_NAME.get(declared[0].value_type or "") if declared else None,
             )
 

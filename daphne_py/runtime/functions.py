@@ -11,6 +11,8 @@ from daphne_py.runtime.closures import Evaluate, Execute
 from daphne_py.values.conformance import conform, type_key
 
 MAX_CALL_DEPTH = 20_000
+# A call from a builtin back into the script passes through C, whose stack is small.
+CALLBACK_WEIGHT = 50
 
 
 class Home(NamedTuple):
@@ -63,6 +65,7 @@ class CallStack:
 
     def __init__(self) -> None:
         self.depth = 0
+        self.calls = 0  # so far
 
     def call(
         self,
@@ -82,6 +85,7 @@ class CallStack:
         if self.depth > MAX_CALL_DEPTH:
             raise _too_deep(node.name, span)
         self.depth += weight
+        self.calls += 1
         try:
             if steps is not None:
                 _arrange(env, steps, routine, blanks)

@@ -14,7 +14,7 @@ from random_programs import outcome
 
 def test_small_work_is_not_compiled():
     script = "X = fill(1.0, 300, 300); for (i in 1:{}) Y = X * 2 + X;"
-    assert "fused" not in outcome(script.format(3))[1]
+    assert "+::not fused, as too little work" in outcome(script.format(3))[1]
     assert "+::fused" in outcome(script.format(200))[1]
 
 

@@ -20,19 +20,25 @@ def test_only_a_loop_that_has_run_long_enough_is_compiled():
         assert (output, "loop compiled" in profile) == ("20000100000\n", True)
 
 
+def test_a_short_loop_of_long_calls_is_compiled():
+    fib = "def fib(n) { if (n < 2) return n; return fib(n - 1) + fib(n - 2); }"
+    (_, output, _), profile = outcome(fib + "s = 0; for (i in 5:30) s = s + fib(i); print(s);")
+    assert (output, "loop compiled" in profile) == ("2178301\n", True)
+
+
 @pytest.mark.usefixtures("forced")
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
         ("print(i);", "`print` is called on line 1"),
         ("X = X + i;", "a whole matrix is used"),
-        ("X[i, ] = 1;", "more than a single cell"),
-        ("if (i > 1) s = 0.5; t = s + 1;", "`s` is not a number or matrix of one type"),
+        ("X[i, ] = 1;", "a whole row or column"),
+        ("t = text + i;", "`text` is not a number"),
         ("s = as.str(i);", "string"),
     ],
 )
 def test_the_profile_says_why_not(body, reason):
-    script = f"X = fill(0, 3, 2); s = 0; for (i in 0:2) {{ {body} }}"
+    script = f'X = fill(0, 3, 2); text = "a"; for (i in 0:2) {{ {body} }}'
     result, profile = outcome(script)
     assert reason in profile.partition("loop not compiled: ")[2]
     assert result == outcome(script, jit=False)[0]
@@ -43,6 +49,19 @@ def test_the_profile_says_why_not(body, reason):
     "script",
     [
         "def f(X) { for (i in 0:9) if (X[i, 0] > 3) return X[i:, ]; return X; } Y = f(seq(0, 9));",
+        "def g(a, b) -> si64 { r = a; if (b) r = g(b, a % b); return r; }"
+        "y = 0; for (i in 1:9) y = y + g(i, 6);",
+        "def g(a, b) { if (b) return g(b, a % b); return a; }"
+        "y = 0; for (i in 1:9) y = g(i*1.0, 6.0);",
+        "def v(n) { if (n) v(n - 1); x = 1 / (n - 4); } for (i in 1:9) v(i);",
+        "def f(n) { t = 0; for (k in 1:2) t = t + 0.5; if (!n) return t; return f(n - 1) + t; }"
+        "s = 0; for (i in 1:5) s = s + f(i);",
+        "v = seq(1, 4); w = t(v); for (i in 0:3) { v[i, ] = w[, 3 - i] * 2; w[, i] = [0](1, 1); }",
+        "X = [0]; for (i in 1:9) X[0, 0] = X[0, ] + 4.0 / i;",
+        "v = fill(1.5, 4, 3);"
+        "for (i in 0:3) { s = 0; for (j in 0:2) s = s + v[i, j]; v[i, 0] = s; }",
+        "v = seq(0, 9); for (k in 0:9) { lo = 0; hi = nrow(v); while (lo < hi) {"
+        "m = (lo + hi) / 2; if (v[m, ] < k) lo = m + 1; else hi = m; } v[k, ] = hi; }",
         'for (i in 1:9) if (i == 5) stop("at " + i);',
         "def f(x) { if (x == 3) stop(); } def g(x) { f(x); } for (i in 1:9) g(i);",
         "def f(x) { if (x < 3) return x; } y = 0; for (i in 1:9) y = f(i);",

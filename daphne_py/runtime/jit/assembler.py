@@ -19,6 +19,17 @@ class Unsupported(Exception):
     """The code stays with the evaluator, for the reason given."""
 
 
+class Retry(Unsupported):
+    """The translation has learnt something that a new one must know from its start."""
+
+
+class Lessons:
+    def __init__(self) -> None:
+        self.split: set[str] = set()  # the variables that are read with more than one type
+        # The type of each result of a recursive function, and whether it is a 1x1 matrix.
+        self.results: dict[object, list[tuple[ValueType, bool]]] = {}
+
+
 class Number(NamedTuple):
     """A scalar, or a 1x1 matrix if `is_cell`."""
 
@@ -45,7 +56,8 @@ def constant(value: Any, value_type: ValueType = SI64) -> Number:
 
 
 class Assembler:
-    def __init__(self) -> None:
+    def __init__(self, lessons: Lessons) -> None:
+        self.lessons = lessons
         self.instructions: list[Instruction] = []
         self.registers: list[Register] = []
         self.labels = 0  # also numbers the registers
@@ -60,6 +72,11 @@ class Assembler:
     def label(self) -> int:
         self.labels += 1
         return self.labels
+
+    def place(self, label: int) -> None:
+        if self.instructions[-1:] == [("jump", label)]:
+            self.instructions.pop()
+        self.emit("label", label)
 
     def on_fault(self, label: int) -> None:
         self.fault_label = label

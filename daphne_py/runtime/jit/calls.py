@@ -10,15 +10,17 @@ from daphne_py.runtime.jit.assembler import (
     Assembler,
     Grid,
     Number,
+    Retry,
     Traced,
     Unsupported,
     constant,
 )
 from daphne_py.runtime.jit.expressions import Expressions, Held, Names, unsupported
+from daphne_py.runtime.jit.junctions import Junction
 from daphne_py.runtime.jit.statements import Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.conformance import conversion_cost
-from daphne_py.values.types import BOOL, BY_NAME, SI64
+from daphne_py.values.types import BOOL, SI64
 
 STACK_WORDS = 2  # of the state: the depth of calls at the start, and the stack's address
 
@@ -31,7 +33,9 @@ class _Body(Statements):
         self.routine = routine
         self.entry, self.done = self.asm.label(), self.asm.label()
         self.parameters: Names = {}
-        self.results: list[Number] | None = None
+        self.results: list[Number] = []
+        self.is_guessed = False  # whether a recursive call needed the results before any `return`
+        self.returns = False
         self.first_register = 0  # from here on, a recursive call must save them
         self.resumptions: list[int] = []  # the label after each recursive call
 
@@ -42,12 +46,17 @@ class _Body(Statements):
         values = [self.expressions.number(value, names) for value in node.values]
         specs = self.routine.function.node.result_types or [None] * len(values)
         numbers: list[Any] = [self.conformed(*pair) for pair in zip(values, specs, strict=True)]
-        if self.results is None:
-            self.results = [self.asm.variable(each.type, each.is_cell) for each in numbers]
+        kinds = [(number.type, number.is_cell) for number in numbers]
+        self.results = self.results or [self.asm.variable(*kind) for kind in kinds]
+        if kinds != [result[1:] for result in self.results]:
+            reason = unsupported(node, "a function's result changes type")
+            if not self.is_guessed:
+                raise reason
+            self.asm.lessons.results[self.routine.function] = kinds
+            raise Retry(str(reason))
         for result, number in zip(self.results, numbers, strict=True):
-            if result[1:] != number[1:]:
-                raise unsupported(node, "a function's result changes type")
             self.asm.move(result, number)
+        self.returns = True
         self.asm.emit("jump", self.done)
 
     def conformed(self, value: Held, spec: nodes.TypeSpec | None) -> Held:
@@ -115,9 +124,6 @@ class Calls:
     def _inline(self, body: _Body, given: Names) -> list[Number]:
         asm, node = self.asm, body.routine.function.node
         bottom = asm.copy(self.top)
-        specs = node.result_types or ()
-        if specs and all(spec.data_type is None and spec.value_type != "str" for spec in specs):
-            body.results = [asm.variable(BY_NAME[str(spec.value_type)]) for spec in specs]
         body.first_register = len(asm.registers)
         for name, value in given.items():
             body.parameters[name] = value
@@ -125,15 +131,16 @@ class Calls:
                 body.assign(name, value, body.parameters)
         asm.emit("label", body.entry)
         self._active.append(body)
-        if body.statement(node.body, dict(body.parameters)) is not None:
+        body.statement(node.body, dict(body.parameters), end := Junction(asm))
+        for names in end:
             if body.routine.function.result_count:
                 asm.emit("jump", asm.fault_label)
             else:
-                body.leave(nodes.Return(node.span, ()), {})
+                body.leave(nodes.Return(node.span, ()), names)
         self._active.pop()
-        if body.results is None or ("jump", body.done) not in asm.instructions:
+        if not body.returns:
             raise unsupported(node, f"`{node.name}` never returns")
-        asm.emit("label", body.done)
+        asm.place(body.done)
         if body.resumptions:
             self._dispatch(body, bottom)
         return [asm.copy(result) for result in body.results]
@@ -143,8 +150,7 @@ class Calls:
         asm, out = self.asm, self.asm.label()
         asm.branch(asm.compute("not_equal", BOOL, self.top, bottom), out)
         label = asm.load(asm.word(-1, self.top), SI64)
-        # A loop that was translated twice left labels behind that lead nowhere.
-        *others, last = (each for each in body.resumptions if ("label", each) in asm.instructions)
+        *others, last = body.resumptions
         for other in others:
             asm.branch(asm.compute("not_equal", BOOL, label, other), other)
         asm.emit("jump", last)
@@ -155,8 +161,10 @@ class Calls:
         pairs = [(body.parameters[name], value) for name, value in given.items()]
         if any(a != b if isinstance(a, Grid) else a[1:] != b[1:] for a, b in pairs if a and b):
             raise unsupported(node, f"`{node.name}` calls itself with other types or matrices")
-        if body.results is None:
-            raise unsupported(node, f"`{node.name}` calls itself before its result's type is known")
+        if not body.results:
+            guess = [(SI64, False)] * body.routine.function.result_count
+            kinds = asm.lessons.results.get(body.routine.function, guess)
+            body.results, body.is_guessed = [asm.variable(*kind) for kind in kinds], True
         results = {result.operand for result in body.results}
         saved = [each for each in asm.registers[body.first_register :] if each not in results]
         size = len(saved) + 1
@@ -176,9 +184,8 @@ class Calls:
         self._shift(-1, size)
         for position, register in enumerate(saved):
             asm.emit("load", register, asm.word(position, self.top).operand)
-        del asm.registers[
-            scratch:
-        ]  # the addresses above are dead, and no later call need save them
+        # The addresses above are dead, and no later call need save them.
+        del asm.registers[scratch:]
         return [asm.copy(result) for result in body.results]
 
     def _shift(self, calls: int, size: int) -> None:

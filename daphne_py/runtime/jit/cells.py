@@ -2,7 +2,7 @@
 
 from daphne_kernels.simd.scalar_program import Constant
 from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, constant
-from daphne_py.values.types import BOOL, F64, SI64, UI64
+from daphne_py.values.types import BOOL, F64, SI64, UI64, ValueType
 
 GRID_WORDS = 5
 
@@ -16,14 +16,17 @@ def read(asm: Assembler, matrix: Grid | Number, row: Number, column: Number) -> 
 
 
 def write(asm: Assembler, grid: Grid, row: Number, column: Number, value: Number) -> None:
-    address = _address(asm, grid, row, column)
-    fitted = asm.convert(value, grid.type)
-    if not grid.type.is_float and value.type.dtype != grid.type.dtype:
-        # A matrix of integers takes only values that it can hold.
+    asm.store(_address(asm, grid, row, column), fitted(asm, value, grid.type))
+
+
+def fitted(asm: Assembler, value: Number, value_type: ValueType) -> Number:
+    """The value as a cell. A matrix of integers takes only values that it can hold."""
+    cell = asm.convert(value, value_type)
+    if not value_type.is_float and value.type.dtype != value_type.dtype:
         common = F64 if value.type.is_float else value.type
-        asm.require("equal", asm.convert(fitted, common), asm.convert(value, common))
-        asm.require("equal", *(asm.compute("less", BOOL, each, 0) for each in (fitted, value)))
-    asm.store(address, fitted)
+        asm.require("equal", asm.convert(cell, common), asm.convert(value, common))
+        asm.require("equal", *(asm.compute("less", BOOL, each, 0) for each in (cell, value)))
+    return cell._replace(is_cell=True)
 
 
 def _address(asm: Assembler, grid: Grid, row: Number, column: Number) -> Number:
@@ -42,6 +45,8 @@ def _address(asm: Assembler, grid: Grid, row: Number, column: Number) -> Number:
 
 def _position(asm: Assembler, subscript: Number, count: Number) -> Number:
     position = asm.convert(subscript, SI64)
+    if (position.operand, count) == (constant(0).operand, constant(1)):
+        return constant(0)
     is_natural = isinstance(position.operand, Constant) and position.operand.value >= 0
     if not is_natural and subscript.type.dtype.kind in "if":
         is_negative = asm.compute("less", BOOL, position, 0)

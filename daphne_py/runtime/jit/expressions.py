@@ -17,6 +17,7 @@ from daphne_py.runtime.jit.assembler import (
     Assembler,
     Grid,
     Number,
+    Retry,
     Traced,
     TracingSite,
     Unsupported,
@@ -63,9 +64,7 @@ class Expressions:
             raise unsupported(node, "a kernel is hinted at")
         match node:
             case nodes.Name():
-                if (held := names.get(node.name)) is None:
-                    raise unsupported(node, f"`{node.name}` is not a number or matrix of one type")
-                return held
+                return self._variable(node, names)
             case nodes.Literal() | nodes.ScriptArgument():
                 value = self.home.bindings.constants[node]
                 if not isinstance(value, str):
@@ -80,12 +79,15 @@ class Expressions:
                 return self._traced(node, names, elementwise.select, lambda s, v: choose(s, *v))
             case nodes.Cast() if node.target.data_type in (None, "scalar", "matrix"):
                 return self.cast(self.number(node.operand, names), node.target)
-            case nodes.MatrixLiteral(elements=[element], rows=None, columns=None):
+            case nodes.MatrixLiteral(
+                elements=[element],
+                rows=None | nodes.Literal(value=1),
+                columns=None | nodes.Literal(value=1),
+            ):
                 return self.number(element, names)._replace(is_cell=True)
             case nodes.Index():
                 matrix = self.value(node.target, names)
-                if isinstance(matrix, Grid) or matrix.is_cell:
-                    return cells.read(self.asm, matrix, *self.subscripts(node, names))
+                return cells.read(self.asm, matrix, *self.subscripts(node, matrix, names))
             case nodes.Call():
                 if builtin := self.home.bindings.builtins.get(node):
                     return self._builtin(node, builtin, names)
@@ -93,15 +95,34 @@ class Expressions:
                     return results[0]
         raise unsupported(node, f"`{node.span.text[:20]}` is not scalar arithmetic")
 
-    def subscripts(self, node: nodes.Index | nodes.Filter, names: Names) -> tuple[Number, Number]:
-        row, column = node.rows, node.columns
-        if (
-            isinstance(node, nodes.Filter)
-            or isinstance(row, nodes.Range | None)
-            or isinstance(column, nodes.Range | None)
-        ):
-            raise unsupported(node, "more than a single cell is indexed")
-        return self.number(row, names), self.number(column, names)
+    def subscripts(
+        self, node: nodes.Index | nodes.Filter, matrix: Held, names: Names
+    ) -> tuple[Number, Number]:
+        def position(written: nodes.Subscript, count: Number) -> Number:
+            if written is None and count == constant(1) and (node.rows or node.columns):
+                return constant(0)
+            if (
+                written is None
+                or isinstance(written, nodes.Range)
+                or isinstance(node, nodes.Filter)
+            ):
+                raise unsupported(node, "a range, a bit vector or a whole row or column is indexed")
+            return self.number(written, names)
+
+        if isinstance(matrix, Grid):
+            return position(node.rows, matrix.rows), position(node.columns, matrix.cols)
+        if not matrix.is_cell:
+            raise unsupported(node, "a scalar is indexed")
+        return position(node.rows, constant(1)), position(node.columns, constant(1))
+
+    def _variable(self, node: nodes.Name, names: Names) -> Held:
+        if (held := names.get(node.name)) is not None:
+            return held
+        reason = unsupported(node, f"`{node.name}` is not a number or a dense matrix of numbers")
+        if node.name in self.asm.lessons.split:
+            raise reason
+        self.asm.lessons.split.add(node.name)
+        raise Retry(str(reason))
 
     def cast(self, value: Number, target: nodes.TypeSpec) -> Number:
         value_type = BY_NAME.get(target.value_type or "", value.type)

@@ -150,6 +150,9 @@ class Member:
         self.can_fuse = has_kernel and site.operation not in site.context.operations
 
     def apply(self, values: list[Any]) -> Any:
+        if any(isinstance(each, Matrix) and each.is_sparse for each in values):
+            self._compute(values, lambda each: True)
+            return self.plain(values)
         cells = max(each.size for each in values if isinstance(each, Matrix))
         # A vector that is broadcast is computed once, and not again for each row.
         self._compute(values, lambda each: each.size < cells or each.operations >= _MOST_OPERATIONS)
@@ -160,11 +163,19 @@ class Member:
         if self.can_fuse and not drops and (has_work or (is_hot and not self.is_root)):
             try:
                 return self._defer(values)
-            except (_NotFusable, Fault):
+            except _NotFusable:
+                self._note("not fusable")
+            except Fault:
                 pass
+        elif self.is_root and not is_hot:
+            self._note("not fused, as too little work repays no compiling")
         self._compute(values, lambda each: True)
         self.tree.cells_done += cells
         return self.plain(values)
+
+    def _note(self, text: str) -> None:
+        if note := self.site.context.on_kernel:
+            note(self.site.span.text, text)
 
     def _defer(self, values: list[Any]) -> Any:
         """For an aggregate, this is already the result."""

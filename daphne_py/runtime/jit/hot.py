@@ -4,11 +4,12 @@ Work is counted in nodes evaluated and not in seconds, so a script behaves the s
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from daphne_py.diagnostics import FAILURES, located
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
-from daphne_py.runtime.functions import CallStack, Home, Overloads
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, CallStack, Home, Overloads
 from daphne_py.runtime.loops import Pace
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.profiler import Profiler
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
 HOT_NODES = 200_000
 # And in the time of one entry into native code.
 ENTRY_NODES = 150
-FIRST_PASSES = 16  # before the loop is even looked at
+FIRST_PASSES = 4  # before the loop is even looked at
 _MOST_VARIANTS = 16
 _CALL_NODES = 8  # what a call itself costs
-_RECURSIONS = 50  # a guess at the calls that one call to a recursive function makes
+_MOST_TRANSLATIONS = 12
 
 
 def _parts(root: nodes.Statement) -> Iterator[nodes.Statement | nodes.Expression]:
@@ -45,10 +46,7 @@ def _weight(root: nodes.Statement, functions: dict[str, Overloads]) -> int:
 
 
 def _call_weight(overloads: Overloads) -> int:
-    node = overloads.routines[0].function.node
-    parts = list(_parts(node.body))
-    recurs = any(isinstance(part, nodes.Call) and part.name == node.name for part in parts)
-    return (_CALL_NODES + len(parts)) * (_RECURSIONS if recurs else 1)
+    return _CALL_NODES + len(list(_parts(overloads.routines[0].function.node.body)))
 
 
 class HotLoop(Pace):
@@ -68,6 +66,7 @@ class HotLoop(Pace):
         self.patience = FIRST_PASSES
         self._weight = 0
         self._work = 0  # that the evaluator will have done when its patience ends
+        self._first_call = 0
         self._names: list[str] = []
         self._variants: dict[tuple[object, ...], NativeLoop | None] = {}
         self._offer = (
@@ -77,16 +76,18 @@ class HotLoop(Pace):
     def take_over(self, env: Env, counts: range | None) -> Outcome:
         if not self._weight:
             self._weight = _weight(self.node, self.home.functions)
-            self._work = FIRST_PASSES * self._weight
+            self._work, self._first_call = FIRST_PASSES * self._weight, self.machine.stack.calls
             named = {part.name for part in _parts(self.node) if isinstance(part, nodes.Name)}
             self._names = sorted(named & self.slots.keys())
         ahead = length(counts) * self._weight if counts else 0
-        if self._work + ahead < HOT_NODES:
-            self.patience = 1 + (HOT_NODES - self._work) // self._weight
-            self._work = HOT_NODES
+        # The weight does not see how often the functions call themselves or others.
+        called = (self.machine.stack.calls - self._first_call) * _CALL_NODES
+        if self._work + called + ahead < HOT_NODES:
+            self.patience = 1 + min(self._work, HOT_NODES - self._work) // self._weight
+            self._work += self.patience * self._weight
             return None
         self.patience = 1 + ENTRY_NODES // self._weight
-        if counts and ahead < ENTRY_NODES:
+        if counts and ahead < ENTRY_NODES and called < HOT_NODES:
             return None
         outcome: Outcome = self._offer([env, counts])
         return outcome
@@ -119,19 +120,24 @@ class HotLoop(Pace):
         is_new = key not in self._variants and len(self._variants) < _MOST_VARIANTS
         if is_new or (code and not code.is_current()):
             code = _attempt(
-                "loop", lambda: NativeLoop(self.node, self.home, kinds), self.machine.profiler
+                "loop", partial(NativeLoop, self.node, self.home, kinds), self.machine.profiler
             )
             self._variants[key] = code
         return code
 
 
-def _attempt(what: str, build: Callable[[], Any], profiler: Profiler | None) -> Any:
-    from daphne_py.runtime.jit.assembler import Unsupported
+def _attempt(what: str, build: Callable[[Any], Any], profiler: Profiler | None) -> Any:
+    from daphne_py.runtime.jit.assembler import Lessons, Retry, Unsupported
 
-    try:
-        code, note = build(), f"{what} compiled"
-    except Unsupported as reason:
-        code, note = None, f"{what} not compiled: {reason}"
+    lessons, code = Lessons(), None
+    for _ in range(_MOST_TRANSLATIONS):
+        try:
+            code, note = build(lessons), f"{what} compiled"
+            break
+        except Unsupported as reason:
+            note = f"{what} not compiled: {reason}"
+            if not isinstance(reason, Retry):
+                break
     if profiler:
         profiler.note(note)
     return code
@@ -160,7 +166,9 @@ class HotMap:
         from daphne_py.runtime.jit.native import NativeMap
 
         if self._key != (overloads, matrix.type) or (self._code and not self._code.is_current()):
-            self._code = _attempt("map", lambda: NativeMap(overloads, matrix.type), self.profiler)
+            self._code = _attempt("map", partial(NativeMap, overloads, matrix.type), self.profiler)
             self._key = overloads, matrix.type
-        result: Matrix | None = self._code and self._code.run(matrix, self.stack.depth)
+        result: Matrix | None = self._code and self._code.run(
+            matrix, self.stack.depth + CALLBACK_WEIGHT
+        )
         return result

@@ -12,26 +12,29 @@ from daphne_kernels.simd.scalar_program import Program
 from daphne_py.runtime.closures import Env, Jump
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, Unsupported, constant
+from daphne_py.runtime.jit.assembler import Assembler, Grid, Lessons, Number, Unsupported, constant
 from daphne_py.runtime.jit.calls import Calls
 from daphne_py.runtime.jit.expressions import Expressions, Names
+from daphne_py.runtime.jit.junctions import Junction
 from daphne_py.runtime.jit.statements import Counter, Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix
 from daphne_py.values.matrix import Matrix, is_unshared, require_room
+from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, STR, UI64, ValueType
 
 _TYPES = list(BY_NAME.values())
-_SCALAR, _CELL, _GRID = range(3)
+_SCALAR, _CELL, _ROW, _COLUMN, _GRID = range(5)
+_FORMS = {(True, True): _CELL, (True, False): _ROW, (False, True): _COLUMN, (False, False): _GRID}
 # What native code needs to know of a variable; None for what it cannot hold.
 Kind: TypeAlias = tuple[ValueType, int] | None
 
 
 def kind_of(value: Any) -> Kind:
-    if type(value) is Matrix:
-        return (
-            None if value.type is STR else (value.type, _CELL if value.shape == (1, 1) else _GRID)
-        )
+    if type(value) is SparseMatrix:
+        return (value.type, _GRID) if value.may_go_dense() else None
+    if type(value) is Matrix and not value.twin:  # one that has been to a backend stays there
+        return None if value.type is STR else (value.type, _FORMS[value.rows == 1, value.cols == 1])
     value_type = OF_SCALAR.get(type(value))
     return None if value_type in (None, STR) else (value_type, _SCALAR)
 
@@ -39,16 +42,17 @@ def kind_of(value: Any) -> Kind:
 class _Native:
     """The first words of the state serve calls; the rest are the subclass's."""
 
-    def __init__(self) -> None:
-        self.asm = Assembler()
+    def __init__(self, lessons: Lessons) -> None:
+        self.asm = Assembler(lessons)
         self.calls = Calls(self.asm)
         self._stack: Array | None = None
 
-    def _grid(self, value_type: ValueType, name: str | None) -> tuple[int, Grid]:
+    def _grid(self, value_type: ValueType, form: int, name: str | None) -> tuple[int, Grid]:
         first = self.asm.reserve(cells.GRID_WORDS)
         address, rows, cols, row_step, col_step = (
             self.asm.load(self.asm.word(first + i), SI64) for i in range(cells.GRID_WORDS)
         )
+        rows, cols = constant(1) if form == _ROW else rows, constant(1) if form == _COLUMN else cols
         return first, Grid(address, rows, cols, row_step, col_step, value_type, name)
 
     def _compile(self) -> None:
@@ -111,29 +115,29 @@ class NativeLoop(_Native):
     """The rest of a loop, from the start of a pass, for variables of given kinds."""
 
     def __init__(
-        self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind]
+        self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind], lessons: Lessons
     ) -> None:
-        super().__init__()
+        super().__init__(lessons)
         asm = self.asm
         self.body = body = _LoopBody(Expressions(asm, home, self.calls.call))
         self.inputs: dict[str, tuple[int, ValueType, int]] = {}
         names: Names = dict.fromkeys(kinds)
         for name, kind in kinds.items():
-            if kind and kind[1] == _GRID:
-                first, names[name] = self._grid(kind[0], name)
+            if kind and kind[1] > _CELL:
+                first, names[name] = self._grid(*kind, name)
             elif kind:
                 first = asm.reserve(1)
                 body.load(name, asm.load(asm.word(first), kind[0], kind[1] == _CELL), names)
             if kind:
                 self.inputs[name] = first, *kind
-        self.counter = asm.reserve(3)
+        self.counter, after = asm.reserve(3), Junction(asm, visible={})
         if isinstance(node, nodes.For):
             words = zip(range(3), (SI64, SI64, UI64), strict=True)
             counter = Counter(*(asm.load(asm.word(self.counter + i), t) for i, t in words))
-            after = body.counted_loop(node, counter, names)
+            body.counted_loop(node, counter, names, after)
         else:
-            after = body.while_loop(node, names, tests_first=False)
-        if after is not None:
+            body.while_loop(node, names, after, tests_first=False)
+        for _ in after:
             asm.emit("exit", 0)
         for label in body.exits:
             asm.emit("label", label)
@@ -150,7 +154,7 @@ class NativeLoop(_Native):
         state = self._state(depth)
         for name, (first, value_type, form) in self.inputs.items():
             value = env[slots[name]]
-            if form == _GRID:
+            if form > _CELL:
                 _describe(state, first, value.cells)
             else:
                 _word(state, first, value_type)[0] = value.cells[0, 0] if form == _CELL else value
@@ -175,10 +179,10 @@ def _word(state: Array, position: int, value_type: ValueType) -> Array:
 class NativeMap(_Native):
     """`map` with one function, over matrices of one value type."""
 
-    def __init__(self, overloads: Overloads, value_type: ValueType) -> None:
-        super().__init__()
+    def __init__(self, overloads: Overloads, value_type: ValueType, lessons: Lessons) -> None:
+        super().__init__(lessons)
         asm = self.asm
-        self.source, source = self._grid(value_type, None)
+        self.source, source = self._grid(value_type, _GRID, None)
         self.target = asm.reserve(1)
         target = asm.load(asm.word(self.target), SI64)
         row, column = asm.copy(constant(0)), asm.copy(constant(0))

@@ -1,4 +1,4 @@
-"""Translates statements into instructions. A variable must have one type wherever it is read."""
+"""Translates statements into instructions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from daphne_py.builtins import BUILTINS
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Grid, Number, constant
+from daphne_py.runtime.jit.assembler import Number, constant
 from daphne_py.runtime.jit.expressions import Expressions, Names, unsupported
+from daphne_py.runtime.jit.junctions import Junction, LoopHead
 from daphne_py.syntax import nodes
 from daphne_py.values.types import BOOL, SI64, UI64, ValueType
 
@@ -20,33 +21,16 @@ class Counter(NamedTuple):
     passes_after: Number  # unsigned, since a loop over every si64 has 2^64 passes
 
 
-class _Way(NamedTuple):
-    """A place that jumps lead to, and the variables at each of them."""
-
-    label: int
-    arrivals: list[Names]
-
-
-def merged(ways: list[Names]) -> Names | None:
-    if not ways:
-        return None
-    return {
-        name: held if all(way[name] == held for way in ways) else None
-        for name, held in ways[0].items()
-        if all(name in way for way in ways)
-    }
-
-
 class Statements(ABC):
-    """Each method takes the variables before a statement, and gives those after it or None."""
+    """Each method takes the variables before a statement, and the junction that follows it."""
 
     def __init__(self, expressions: Expressions) -> None:
         self.expressions = expressions
         self.asm = expressions.asm
         self.bindings = expressions.home.bindings
         self.written: set[str] = set()  # the matrices that have a cell assigned
+        self.loops: list[tuple[Junction, Junction]] = []  # where `break` and `continue` go
         self._registers: dict[tuple[str, ValueType, bool], Number] = {}
-        self.loops: list[tuple[_Way, _Way]] = []  # where `break` and `continue` go
 
     @abstractmethod
     def begin(self, node: nodes.Statement) -> None:
@@ -64,49 +48,42 @@ class Statements(ABC):
         names[name] = self._registers[key]
 
     def jump_out(self, word: str, names: Names) -> None:
-        self._jump(self.loops[-1][word == "continue"], names)
+        self.loops[-1][word == "continue"].jump(names)
 
-    def statement(self, node: nodes.Statement, names: Names) -> Names | None:
+    def statement(self, node: nodes.Statement, names: Names, onward: Junction) -> None:
         match node:
             case nodes.Block():
-                current: Names | None = names
-                for statement in node.statements:
-                    current = None if current is None else self.statement(statement, current)
-                return current
+                self._block(node, names, onward)
             case nodes.Assignment():
                 self._assignment(node, names)
-                return names
+                onward.jump(names)
             case nodes.ExpressionStatement():
-                return self._expression_statement(node, names)
+                self._expression_statement(node, names, onward)
             case nodes.Return():
                 self.begin(node)
                 self.leave(node, names)
-                return None
             case nodes.If():
-                return self._if(node, names)
+                self._if(node, names, onward)
             case nodes.While():
-                return self.while_loop(node, names, tests_first=not node.body_first)
+                self.while_loop(node, names, onward, tests_first=not node.body_first)
             case nodes.For():
-                return self._for(node, names)
-        raise unsupported(node, "something is defined")
+                self._for(node, names, onward)
+            case _:
+                raise unsupported(node, "something is defined")
 
-    def _jump(self, way: _Way, names: Names | None) -> None:
-        if names is not None:
-            way.arrivals.append(dict(names))
-            self.asm.emit("jump", way.label)
+    def _block(self, node: nodes.Block, names: Names, onward: Junction) -> None:
+        before: Junction | list[Names] = [names]
+        for statement in node.statements:
+            after = Junction(self.asm)
+            for version in before:
+                self.statement(statement, version, after)
+            before = after
+        for version in before:
+            onward.jump(version)
 
-    def _arrive(self, way: _Way) -> Names | None:
-        if way.arrivals:
-            self.asm.emit("label", way.label)
-        return merged(way.arrivals)
-
-    def _way(self) -> _Way:
-        return _Way(self.asm.label(), [])
-
-    def _unless(self, condition: nodes.Expression, names: Names, way: _Way) -> None:
+    def _unless(self, condition: nodes.Expression, names: Names, otherwise: Junction) -> None:
         self.begin(nodes.ExpressionStatement(condition.span, condition))
-        self.asm.branch(self.expressions.number(condition, names), way.label)
-        way.arrivals.append(dict(names))
+        self.asm.branch(self.expressions.number(condition, names), otherwise.label_for(names))
 
     def _assignment(self, node: nodes.Assignment, names: Names) -> None:
         self.begin(node)
@@ -117,112 +94,106 @@ class Statements(ABC):
             if region is None:
                 self.assign(variable.name, value, names)
                 continue
-            grid = self.expressions.value(variable, names)
-            if not (isinstance(grid, Grid) and grid.name and len(results) == 1):
-                raise unsupported(node, f"`{variable.name}` would be copied or written in steps")
-            self.written.add(grid.name)
-            cells.write(self.asm, grid, *self.expressions.subscripts(region, names), value)
+            if len(results) > 1:
+                raise unsupported(node, "one of several results goes into a cell")
+            matrix = self.expressions.value(variable, names)
+            place = self.expressions.subscripts(region, matrix, names)
+            if isinstance(matrix, Number):
+                cells.read(self.asm, matrix, *place)
+                self.assign(variable.name, cells.fitted(self.asm, value, matrix.type), names)
+            elif matrix.name:
+                self.written.add(matrix.name)
+                cells.write(self.asm, matrix, *place, value)
+            else:
+                raise unsupported(node, f"a function writes to its own copy of `{variable.name}`")
 
-    def _expression_statement(self, node: nodes.ExpressionStatement, names: Names) -> Names | None:
+    def _expression_statement(
+        self, node: nodes.ExpressionStatement, names: Names, onward: Junction
+    ) -> None:
         if word := self.bindings.jumps.get(node):
             self.jump_out(word, names)
-            return None
+            return
         self.begin(node)
-        if (
-            isinstance(node.value, nodes.Call)
-            and self.bindings.builtins.get(node.value) is BUILTINS["stop"]
-        ):
+        called = isinstance(node.value, nodes.Call) and self.bindings.builtins.get(node.value)
+        if called is BUILTINS["stop"]:
             self.asm.emit("jump", self.asm.fault_label)
-            return None
-        self.expressions.results(node.value, names)
-        return names
+        else:
+            self.expressions.results(node.value, names)
+            onward.jump(names)
 
-    def _if(self, node: nodes.If, names: Names) -> Names | None:
-        otherwise, after = self._way(), self._way()
+    def _if(self, node: nodes.If, names: Names, onward: Junction) -> None:
+        otherwise = Junction(self.asm) if node.otherwise else onward
         self._unless(node.condition, names, otherwise)
-        self._jump(after, self.statement(node.then, dict(names)))
-        self._arrive(otherwise)
-        self._jump(after, self.statement(node.otherwise, names) if node.otherwise else names)
-        return self._arrive(after)
+        self.statement(node.then, names, onward)
+        if node.otherwise:
+            for version in otherwise:
+                self.statement(node.otherwise, version, onward)
 
-    def while_loop(self, node: nodes.While, names: Names, tests_first: bool) -> Names | None:
-        def test(current: Names, after: _Way) -> None:
-            self._unless(node.condition, current, after)
+    def while_loop(
+        self, node: nodes.While, names: Names, onward: Junction, tests_first: bool
+    ) -> None:
+        def test(current: Names) -> None:
+            self._unless(node.condition, current, onward)
 
-        def nothing(current: Names, after: _Way) -> None:
-            pass
+        self._loop(node.body, names, onward, *((test, None) if tests_first else (None, test)))
 
-        steps = (test, nothing) if tests_first else (nothing, test)
-        return self._loop(node.body, names, self._way(), *steps)
-
-    def _for(self, node: nodes.For, names: Names) -> Names | None:
-        asm, after = self.asm, self._way()
+    def _for(self, node: nodes.For, names: Names, onward: Junction) -> None:
+        asm = self.asm
         self.begin(node)
         bounds = [
             self.expressions.number(n, names) for n in (node.start, node.stop, node.step) if n
         ]
         start, stop, *given = (asm.convert(bound, SI64) for bound in bounds)
-        ascends = asm.compute("less_equal", BOOL, start, stop)
         if given:
             step = asm.copy(given[0])
             asm.require("not_equal", step, 0)
             ascends = asm.compute("greater", BOOL, step, 0)
         else:
+            ascends = asm.compute("less_equal", BOOL, start, stop)
             step = asm.compute("select", SI64, ascends, constant(1), constant(-1))
-        low, high = (
-            asm.compute("select", SI64, ascends, *ends) for ends in ((start, stop), (stop, start))
-        )
-        asm.branch(asm.compute("less_equal", BOOL, low, high), after.label)
-        after.arrivals.append(dict(names))
+        low = asm.compute("select", SI64, ascends, start, stop)
+        high = asm.compute("select", SI64, ascends, stop, start)
         passes = asm.convert(asm.compute("subtract", SI64, high, low), UI64)
         if given:
-            passes = asm.compute(
-                "divide", UI64, passes, asm.convert(asm.compute("abs", SI64, step), UI64)
-            )
-        return self.counted_loop(
-            node, Counter(asm.copy(start), step, asm.copy(passes)), names, after
-        )
+            asm.branch(asm.compute("less_equal", BOOL, low, high), onward.label_for(names))
+            stride = asm.convert(asm.compute("abs", SI64, step), UI64)
+            passes = asm.compute("divide", UI64, passes, stride)
+        self.counted_loop(node, Counter(asm.copy(start), step, asm.copy(passes)), names, onward)
 
     def counted_loop(
-        self, node: nodes.For, counter: Counter, names: Names, after: _Way | None = None
-    ) -> Names | None:
+        self, node: nodes.For, counter: Counter, names: Names, onward: Junction
+    ) -> None:
         asm = self.asm
 
-        def set_variable(current: Names, after: _Way) -> None:
+        def set_variable(current: Names) -> None:
             self.assign(node.variable.name, counter.value._replace(is_cell=False), current)
 
-        def advance(current: Names, after: _Way) -> None:
-            asm.branch(counter.passes_after, after.label)
-            after.arrivals.append(dict(current))
+        def advance(current: Names) -> None:
+            asm.branch(counter.passes_after, onward.label_for(current))
             asm.move(counter.passes_after, asm.compute("subtract", UI64, counter.passes_after, 1))
             asm.move(counter.value, asm.compute("add", SI64, counter.value, counter.step))
 
-        return self._loop(node.body, names, after or self._way(), set_variable, advance)
+        self._loop(node.body, names, onward, set_variable, advance)
 
     def _loop(
         self,
         body: nodes.Statement,
-        head: Names,
-        after: _Way,
-        before_pass: Callable[[Names, _Way], None],
-        after_pass: Callable[[Names, _Way], None],
-    ) -> Names | None:
-        """A pass that changes a variable's type is translated again without that variable."""
-        asm, top = self.asm, self.asm.label()
-        marks = len(asm.instructions), len(after.arrivals)
-        while True:
-            onward, names = self._way(), dict(head)
-            self.loops.append((after, onward))
-            asm.emit("label", top)
-            before_pass(names, after)
-            self._jump(onward, self.statement(body, names))
+        names: Names,
+        onward: Junction,
+        before_pass: Callable[[Names], None] | None,
+        after_pass: Callable[[Names], None] | None,
+    ) -> None:
+        head = LoopHead(self.asm, visible=names)
+        head.jump(names)
+        for start in head:
+            ends = Junction(self.asm)
+            self.loops.append((onward, ends))
+            if before_pass:
+                before_pass(start)
+            self.statement(body, start, ends)
             self.loops.pop()
-            if (end := self._arrive(onward)) is not None:
-                after_pass(end, after)
-                asm.emit("poll")
-                asm.emit("jump", top)
-            stable = head if end is None else merged([head, end])
-            if stable is None or stable == head:
-                return self._arrive(after)
-            head = stable
-            del asm.instructions[marks[0] :], after.arrivals[marks[1] :]
+            for end in ends:
+                if after_pass:
+                    after_pass(end)
+                self.asm.emit("poll")
+                head.jump(end)

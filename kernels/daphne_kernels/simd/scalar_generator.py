@@ -1,6 +1,7 @@
 """Emits the IR of a scalar program."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 from llvmlite import ir
@@ -21,26 +22,48 @@ from daphne_kernels.simd.scalar_program import (
 from daphne_kernels.simd.units import VectorUnit
 
 _ROUNDS_BETWEEN_POLLS = 1 << 20
+_JUMPS = ("jump", "branch", "on_fault")
 
 
 def generate(instructions: list[Instruction], unit: VectorUnit) -> str:
     generator = _Generator(Code(jit.ENTRY, 3, unit, FLOAT64.itemsize), instructions)
-    for instruction in instructions:
+    for instruction in _joined(instructions):
         generator.instruction(instruction)
     return str(generator.code.module)
+
+
+def _varying(instructions: list[Instruction]) -> dict[Register, None]:
+    """The registers that need a slot. Any other is set once, above its uses, and is its value."""
+    seen: set[Register] = {STATE}
+    varying: dict[Register, None] = {}
+    for kind, *parts in instructions:
+        target = parts.pop(0) if kind in ("compute", "load") else None
+        varying |= {part: None for part in parts if isinstance(part, Register) and part not in seen}
+        if target in seen:
+            varying[target] = None
+        elif target:
+            seen.add(target)
+    return varying
+
+
+def _joined(instructions: list[Instruction]) -> list[Instruction]:
+    """Without the labels that nothing jumps to, each of which would cost a block."""
+    jumps = (
+        each[2:] if each[0] == "branch" else each[1:] for each in instructions if each[0] in _JUMPS
+    )
+    targets = {label for labels in jumps for label in labels}
+    return [
+        each
+        for before, each in pairwise([("start",), *instructions])
+        if each[0] != "label" or each[1] in targets or before[0] in ("jump", "branch", "exit")
+    ]
 
 
 class _Generator(LlvmTarget):
     def __init__(self, code: Code, instructions: list[Instruction]) -> None:
         super().__init__(code, lanes=None)
         state, self.poll_address, self.library = code.arguments
-        # A register that is set once is its value; any other gets a stack slot for LLVM to promote.
-        writes = Counter(each[1] for each in instructions if each[0] in ("compute", "load"))
-        self.slots = {
-            register: code.reserve(self.type_of(register.dtype))
-            for register, count in writes.items()
-            if count > 1
-        }
+        self.slots = {r: code.reserve(self.type_of(r.dtype)) for r in _varying(instructions)}
         self.values: dict[Register, Any] = {STATE: state.ir}
         self.blocks: dict[int, Any] = defaultdict(self.emit.append_basic_block)
         self.fault_label = 0

@@ -1,0 +1,62 @@
+"""Places where ways through the code meet, and what is known of the variables there.
+
+A variable whose type depends on the way taken is unusable from there on. If it turns out to be
+read, it is `split`: what follows is translated once for each of its types.
+"""
+
+from collections.abc import Iterator
+
+from daphne_py.runtime.jit.assembler import Assembler
+from daphne_py.runtime.jit.expressions import Names
+
+
+def _merged(first: Names, second: Names) -> Names:
+    return {n: held if held == second[n] else None for n, held in first.items() if n in second}
+
+
+class Junction:
+    """A place that is reached only from code above it."""
+
+    def __init__(self, asm: Assembler, visible: Names | None = None) -> None:
+        """Only the variables in `visible`, if that is given, live on here."""
+        self.asm = asm
+        self.visible = None if visible is None else set(visible)
+        self.versions: list[tuple[int, Names]] = []
+
+    def _alike(self, names: Names) -> tuple[Names, list[int]]:
+        """The variables as they arrive, and the versions that have their split ones' types."""
+        names = {n: held for n, held in names.items() if self.visible is None or n in self.visible}
+        split = self.asm.lessons.split
+        versions = enumerate(self.versions)
+        return names, [i for i, (_, v) in versions if all(v.get(n) == names.get(n) for n in split)]
+
+    def label_for(self, names: Names) -> int:
+        names, alike = self._alike(names)
+        if not alike:
+            self.versions.append((self.asm.label(), names))
+            return self.versions[-1][0]
+        label, known = self.versions[alike[0]]
+        self.versions[alike[0]] = label, _merged(known, names)
+        return label
+
+    def jump(self, names: Names) -> None:
+        self.asm.emit("jump", self.label_for(names))
+
+    def __iter__(self) -> Iterator[Names]:
+        """Starts the code of each version in turn, also of those added meanwhile."""
+        for label, names in self.versions:
+            self.asm.place(label)
+            yield dict(names)
+
+
+class LoopHead(Junction):
+    """Its code may be there already, so a way with other types gets a further version."""
+
+    def label_for(self, names: Names) -> int:
+        names, alike = self._alike(names)
+        for label, known in (self.versions[i] for i in alike):
+            if _merged(known, names) == known:
+                return label
+        widened = _merged(self.versions[alike[-1]][1], names) if alike else names
+        self.versions.append((self.asm.label(), widened))
+        return self.versions[-1][0]
