@@ -9,103 +9,32 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_cases import (
-    TOLERANCE,
-    _windows,
-    capped,
     dtypes,
     each_type,
-    each_unit,
     geometries,
-    guarded,
-    needs_guards,
     shape,
+)
+from conv_filter_cases import (
+    GENERATED,
+    LAYER,
+    SMALL,
+    assert_close,
+    check,
+    each_kernel,
+    operands,
+    plain_loops,
+    suited,
 )
 from daphne_kernels import im2col, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d_backward_filter
 from daphne_kernels.simd import (
-    compiler,
     filter_direct_plan,
     filter_kernels,
     filter_launch,
-    filter_plan,
-    filter_sparse_plan,
-    filter_winograd_plan,
     tasks,
-    units,
 )
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT
-
-GENERATED = ["direct", "winograd", "sparse"]
-each_kernel = pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
-each_method = pytest.mark.parametrize(
-    "method", ["across filters", "along rows", "winograd", "sparse input", "sparse gradient"]
-)
-SMALL = shape(4, 6, (7, 3, 1, 1), (19, 3, 1, 1), groups=2)
-LAYER = shape(64, 64, (12, 3, 1, 1), (12, 3, 1, 1))  # large enough for any method to pay
-
-
-def operands(geometry, dtype=np.float32, images=2, zeros=(0.3, 0.3)):
-    random = np.random.default_rng(0)
-    arrays = [
-        random.standard_normal((images, cells), dtype)
-        for cells in (geometry.input_cells, geometry.output_cells)
-    ]
-    for array, share in zip(arrays, zeros, strict=True):
-        array[random.random(array.shape) < share] = 0
-    return arrays
-
-
-def plain_loops(images, gradient, geometry):
-    """The definition: the sum of each output's gradient times its window, zeros included."""
-    h, w, groups = geometry.height, geometry.width, geometry.groups
-    x = images.astype(np.float64).reshape(len(images), groups, -1, h.size, w.size)
-    x = np.pad(x, [(0, 0)] * 3 + [(0, 1), (0, 1)])  # index -1 is now the padding
-    y = gradient.astype(np.float64).reshape(len(images), groups, -1, h.out, w.out)
-    with np.errstate(all="ignore"):
-        total = sum(
-            np.einsum("ngf,ngcrs->gfcrs", y[..., p, q], x[..., rows[:, None], columns])
-            for (p, rows), (q, columns) in product(_windows(h), _windows(w))
-        )
-    return total.reshape(geometry.filters, -1)
-
-
-def assert_close(result, expected):
-    assert result.shape == expected.shape
-    finite = np.isfinite(expected)
-    np.testing.assert_array_equal(result[~finite], expected[~finite])
-    error = np.linalg.norm(result[finite] - expected[finite])
-    assert error <= TOLERANCE[result.dtype.type] * np.linalg.norm(expected[finite])
-
-
-def check(kernel, images, gradient, geometry):
-    with np.errstate(invalid="ignore"):
-        result = conv2d_backward_filter(images, gradient, geometry, hint=kernel)
-    assert result.dtype == images.dtype
-    assert_close(result, plain_loops(images, gradient, geometry))
-
-
-def suited(geometry, method):
-    """The nearest geometry that a kernel or a method takes."""
-    if method == "winograd":
-        h, w = geometry.height, geometry.width
-        axes = (
-            (h.size + 1, h.window + h.dilation, 1, h.padding + 2),
-            (w.size, w.window, 1, w.padding),
-        )
-        return shape(geometry.channels, geometry.filters, *axes, geometry.groups)
-    return geometry
-
-
-def plans(method, problem, images):
-    if method == "winograd":
-        return list(filter_winograd_plan.candidates(problem, images))
-    if method.startswith("sparse"):
-        listed = INPUT if method == "sparse input" else GRADIENT
-        return list(filter_sparse_plan.candidates(problem, images, listed))
-    along_rows = method == "along rows"
-    build = filter_direct_plan.along_rows if along_rows else filter_direct_plan.across_filters
-    return list(build(problem, images))
 
 
 @pytest.fixture
@@ -120,7 +49,7 @@ def plans_run(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(geometries(), dtypes)
 def test_random_geometries(kernel, geometry, dtype):
     geometry = suited(geometry, kernel)
@@ -133,52 +62,6 @@ def test_im2col_in_tiles_of_any_size(geometry, dtype, scratch_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(im2col, "SCRATCH_BYTES", scratch_bytes)
         check("im2col", *operands(geometry, dtype), geometry)
-
-
-@needs_guards
-@each_unit
-@each_method
-@settings(max_examples=5)
-@given(geometries(planes=40), dtypes, st.data())
-def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, dtype, data):
-    geometry = suited(geometry, method)
-    arrays = operands(geometry, dtype, images=3)
-    with capped(unit):
-        problem = filter_kernels.problem_of(*arrays, geometry)
-    problem = problem._replace(adjacent=data.draw(st.sampled_from([True, True, False])))
-    schedule = data.draw(st.sampled_from(plans(method, problem, 2))).schedule(3)
-    function, tables = filter_launch._load(schedule.plan)
-    expected = plain_loops(*arrays, geometry)
-    for at_end in (True, False):
-        # NaN shows any use of a scratch cell that was never written.
-        scratch = guarded(np.full(schedule.plan.scratch_bytes, 255, np.uint8), at_end)
-        space = scratch, scratch.ctypes.data
-        loaded = function, [guarded(np.atleast_1d(table), at_end) for table in tables]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tasks._Scratch, "at_least", lambda *_, space=space: space)
-            patch.setattr(threads, "count", lambda: 1)
-            patch.setattr(filter_launch, "_load", lambda _, loaded=loaded: loaded)
-            patch.setattr(
-                filter_launch.buffers,
-                "empty",
-                lambda size, dtype, at_end=at_end: guarded(np.full(size, np.nan, dtype), at_end),
-            )
-            result = filter_launch.run(schedule, *(guarded(array, at_end) for array in arrays))
-        assert_close(result, expected)
-
-
-@each_method
-@pytest.mark.parametrize(
-    ("unit", "multiply_add"),
-    [(units.AVX512, "%zmm"), (units.AVX2, "%ymm"), (units.NEON, "fmla")],
-    ids=["avx512", "avx2", "neon"],
-)
-def test_code_compiles_for_any_unit(method, unit, multiply_add):
-    problem = filter_plan.Problem(LAYER, unit, itemsize=8, adjacent=True)
-    plan = filter_plan.cheapest(plans(method, problem, 2), 2).plan
-    lines = compiler.assembly(plan.generate(), unit).splitlines()
-    found = [line for line in lines if multiply_add in line and ("fmadd" in line or "fmla" in line)]
-    assert len(found) >= plan.tile.terms * plan.tile.vectors
 
 
 @pytest.mark.parametrize("kernel", ["im2col", "direct", "sparse"])

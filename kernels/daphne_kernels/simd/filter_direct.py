@@ -3,7 +3,6 @@
 from typing import TypeVar
 
 from daphne_kernels.simd.builder import Flag, Index, Int, Pointer, Vector
-from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_direct_plan import AcrossFilters, AlongRows, Direct
 from daphne_kernels.simd.filter_moves import pack_plane, reader
 from daphne_kernels.simd.filter_task import Block, Generator, Patch
@@ -46,15 +45,13 @@ class AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
         inputs, panel = self.inputs(block, patch), self.regions[1]
         pixels = code.integers(self.given.pixels)
         tiles = plan.filters // plan.panel * plan.sum_terms // tile.terms
-        ahead = self.lookaheads(block, following, tiles * plan.steps)
+        steps = self.stepper(block, following, tiles)
         for f in self.loop(block.filters.number, plan.panel):
             self._transpose_gradient(block, patch, f)
             for term in self.loop(block.channels.number * self.problem.taps, tile.terms):
                 under, held = self.under_terms(block, inputs, term), self.zeroed_tile(*tile)
-                for step in code.range(0, patch.steps):
+                for step in steps(patch.steps):
                     pixel = (pixels + step).integer()
-                    for lookahead in ahead:
-                        lookahead.advance()
                     gradient = self.load_panel(panel + step * plan.panel)
                     self.multiply(held, gradient, ((cell + pixel).broadcast() for cell in under))
                 self.keep(held, self.sums + (f * plan.sum_terms + term * plan.panel), begun)
@@ -82,8 +79,7 @@ class AlongRowsGenerator(_DirectGenerator[AlongRows]):
         code, plan, tile, lanes = self.code, self.plan, self.plan.tile, self.code.lanes
         inputs, (_, image_pitch, row_pitch) = self.inputs(block, patch), plan.pitches
         tiles = plan.filters // tile.vectors * plan.sum_terms // tile.terms
-        vectors = plan.patch.images * plan.patch.rows * ceil_div(plan.patch.columns, lanes)
-        ahead = self.lookaheads(block, following, tiles * vectors)
+        prefetch = self.prefetcher(block, following, tiles * plan.patch.images * plan.patch.rows)
         columns = code.integer(patch.columns)
         whole = columns // lanes * lanes
         # Lanes past the end of a row are zero on both sides, or an infinity there would spread.
@@ -98,6 +94,7 @@ class AlongRowsGenerator(_DirectGenerator[AlongRows]):
                 for image in self.each_image(patch):
                     planes = self._gradient_planes(block, patch, image, f)
                     for row in code.range(0, patch.rows):
+                        prefetch()
                         seen = image * image_pitch + row * plan.views[0][0].step * row_pitch
                         own = row * self.problem.geometry.width.out
                         for start, stop, read in (
@@ -105,8 +102,6 @@ class AlongRowsGenerator(_DirectGenerator[AlongRows]):
                             (whole, columns, read_rest),
                         ):
                             for x in code.range(start, stop, lanes):
-                                for lookahead in ahead:
-                                    lookahead.advance()
                                 gradient = [read(plane + (own + x)) for plane in planes]
                                 cells = (read(cell + (seen + x)) for cell in under)
                                 self.multiply(held, gradient, cells)

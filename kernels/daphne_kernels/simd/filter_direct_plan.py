@@ -14,15 +14,18 @@ from daphne_kernels.simd.filter_plan import (
     TRANSPOSED_VECTOR,
     Plan,
     Problem,
-    Tile,
     View,
     Views,
+    grid,
+)
+from daphne_kernels.simd.filter_sizes import (
+    Tile,
     block_sizes,
     extents,
-    grid,
     outer_tile,
     panel_widths,
     round_up,
+    widest_tile,
 )
 
 
@@ -184,5 +187,5 @@ def along_rows(problem: Problem, images: int) -> Iterator[Plan]:
 def _tiles(problem: Problem, terms: tuple[int, ...], per_vector: int) -> Iterator[tuple[int, Tile]]:
     """Blocks of channels with about so many terms, and tiles with `per_vector` filters a vector."""
     for channels in block_sizes(problem.channels, (most // problem.taps for most in terms)):
-        for vectors in panel_widths(problem.filters, per_vector, 4):
+        for vectors in panel_widths(problem.filters, per_vector, widest_tile(problem.unit)):
             yield channels, outer_tile(problem.unit, vectors, channels * problem.taps)

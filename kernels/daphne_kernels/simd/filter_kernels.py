@@ -1,11 +1,8 @@
 """The generated filter gradients: what each takes, and which is best for given operands."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-
-import numpy as np
 
 from daphne_kernels import buffers
 from daphne_kernels.errors import KernelError
@@ -17,17 +14,18 @@ from daphne_kernels.simd import (
     filter_sparse_plan,
     filter_winograd_plan,
     units,
+    zeros,
 )
 from daphne_kernels.simd.filter_direct_plan import Direct
 from daphne_kernels.simd.filter_launch import run
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT, Plan, Problem, Schedule, cheapest
 from daphne_kernels.simd.filter_sparse_plan import Sparse
 
-_SAMPLES = 512
-_DENSITY_STEPS = 64
-_DENSEST_SKIPPED = 0.65  # with fewer zeros, listing them never pays
+_DENSEST_SKIPPED = 0.65  # with fewer zeros, listing the other cells never pays
 # With fewer products there is little to gain, and `direct` is exact on small integers.
 _FEWEST_PRODUCTS = 1 << 23
+# Larger batches all share one plan, and so the same code and scratch memory.
+_EXACT_BATCHES, _USUAL_BATCH = 4, 16
 
 Method = Callable[[Problem, int], Iterator[Plan]]
 _DIRECT: Method = filter_direct_plan.candidates
@@ -44,7 +42,7 @@ def declines(images: Array, gradient: Array, geometry: ConvGeometry) -> str | No
 def declines_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
     if reason := declines(images, gradient, geometry):
         return reason
-    finite = _finite(images) and _finite(gradient)
+    finite = zeros.all_finite(images) and zeros.all_finite(gradient)
     return None if finite else "the operands hold NaN or infinity"
 
 
@@ -116,23 +114,16 @@ def _compute(
         result = buffers.empty((geometry.filters, geometry.filter_cells), images.dtype)
         result.fill(0)
         return result
-    schedule = pick(problem)
-    result = run(schedule, images, gradient)
-    # The other methods misplace NaN and infinity, but never lose them all. Looking for one in
-    # the result is much quicker than looking in the operands, and it catches an overflow too,
-    # and the NaN by which Winograd says that its result may be inaccurate.
-    if isinstance(schedule.plan, Direct) or _finite(result):
-        return result
-    return run(_schedule(_DIRECT, problem, len(images)), images, gradient)
+    # The code itself notices NaN and infinity, which spares a pass over the operands.
+    computed = run(pick(problem), images, gradient)
+    if computed is None:
+        computed = run(_schedule(_DIRECT, problem, len(images)), images, gradient)
+    assert computed is not None
+    return computed
 
 
 def _cost(schedule: Schedule) -> float:
     return schedule.cost
-
-
-def _finite(cells: Array) -> bool:
-    with np.errstate(invalid="ignore"):
-        return math.isfinite(cells.min(initial=0)) and math.isfinite(cells.max(initial=0))
 
 
 def _too_small(images: Array, geometry: ConvGeometry) -> str | None:
@@ -161,7 +152,7 @@ def _flattened(geometry: ConvGeometry) -> ConvGeometry:
 
 @functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
 def _schedule(method: Method, problem: Problem, images: int) -> Schedule:
-    planned = conv_launch.planned_batch(images)
+    planned = images if images <= _EXACT_BATCHES else _USUAL_BATCH
     return cheapest(method(problem, planned), planned).plan.schedule(images)
 
 
@@ -176,23 +167,12 @@ def _skipping(
 ) -> Iterator[Schedule]:
     """A schedule for each operand that has enough zeros, with its cost for that many."""
     for method, operand in zip(_SPARSE, (images, gradient), strict=True):
-        share = np.count_nonzero(operand[_sample_places(*operand.shape)]) / _SAMPLES
-        if share <= densest:
-            density = math.ceil(share * _DENSITY_STEPS) / _DENSITY_STEPS
+        if (density := zeros.density(operand)) <= densest:
             yield _at_density(method, problem, len(images), density)
 
 
 @functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
 def _at_density(method: Method, problem: Problem, images: int, density: float) -> Schedule:
-    """One plan serves all densities, so nothing is compiled as they drift in training."""
     plan = _schedule(method, problem, images).plan
     assert isinstance(plan, Sparse)
     return replace(plan, density=density).schedule(images)
-
-
-@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
-def _sample_places(rows: int, columns: int) -> tuple[Array, Array]:
-    """Even steps through the rows. The golden ratio keeps the columns out of any pattern."""
-    numbers = np.arange(_SAMPLES)
-    fractions = numbers * (5**0.5 - 1) / 2 % 1
-    return numbers * rows // _SAMPLES, (fractions * columns).astype(np.intp)

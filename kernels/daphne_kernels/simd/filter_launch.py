@@ -10,11 +10,15 @@ from daphne_kernels.simd import conv_launch, jit, tasks
 from daphne_kernels.simd.filter_plan import Arguments, Plan, Schedule
 
 
-def run(schedule: Schedule, images: Array, gradient: Array) -> Array:
-    """The operands must fit the plan, and hold at least one patch for each slice."""
+def run(schedule: Schedule, images: Array, gradient: Array) -> Array | None:
+    """The result, or None if the method cannot vouch for it on this data.
+
+    The operands must fit the plan, and hold at least one patch for each slice.
+    """
     plan, slices = schedule.plan, schedule.slices
     function, (terms, pixels) = _load(plan)
     shape = plan.problem.geometry.filters, plan.problem.geometry.filter_cells
+    doubts = np.zeros(1, np.int64)
 
     def sum_slices(first: int) -> Array:
         count = min(plan.slices_at_once, slices - first)
@@ -31,6 +35,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> Array:
             slices=slices,
             terms=terms,
             pixels=pixels,
+            doubts=doubts,
             result=sums,
         )
         tasks.run(
@@ -49,7 +54,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> Array:
             for first in range(plan.slices_at_once, slices, plan.slices_at_once):
                 total += sum_slices(first)
             result[...] = total
-    return result
+    return None if doubts[0] else result
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)

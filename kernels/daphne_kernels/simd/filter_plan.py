@@ -16,6 +16,7 @@ import numpy as np
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.conv_plan import ceil_div
+from daphne_kernels.simd.filter_sizes import Extent, Tile, round_up
 from daphne_kernels.simd.tasks import LINE_BYTES, WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 
@@ -50,6 +51,7 @@ class Arguments(NamedTuple, Generic[Number]):
     slices: Number  # in the whole batch
     terms: Number  # the plan's tables
     pixels: Number
+    doubts: Number  # a count of the reasons not to use the result
     result: Number  # one for each slice from the first on
 
 
@@ -134,27 +136,6 @@ class View(NamedTuple):
 
 
 Views = tuple[View, View]  # of the rows and the columns
-
-
-class Extent(NamedTuple):
-    """Of a patch. It has several images only if they are whole, and several rows likewise."""
-
-    images: int
-    rows: int
-    columns: int
-
-
-class Tile(NamedTuple):
-    """The sums that are held in registers."""
-
-    terms: int
-    vectors: int
-
-    @property
-    def cost(self) -> float:
-        """Of one step: the multiply-adds, their latency or the loads, whichever takes longest."""
-        loads = self.terms + self.vectors
-        return max(self.terms * self.vectors, 8, loads) + loads / 8
 
 
 @dataclass(frozen=True)
@@ -296,47 +277,6 @@ def cheapest(plans: Iterable[Plan], images: int) -> Schedule:
         return max(schedule.plan.scratch_bytes, MAX_SCRATCH_BYTES), schedule.cost
 
     return min((plan.schedule(images) for plan in plans), key=rank)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
-def evenly(total: int, most: int, multiple: int = 1) -> int:
-    """The size of the fewest equal parts of about `most` at most, rounded up to a multiple."""
-    return round_up(ceil_div(total, ceil_div(total, max(most, multiple))), multiple)
-
-
-def block_sizes(total: int, limits: Iterable[int], multiple: int = 1) -> list[int]:
-    return sorted({evenly(total, most, multiple) for most in limits})
-
-
-def extents(domain: tuple[int, int], images: int, limits: Iterable[int]) -> list[Extent]:
-    """For each limit, the largest patch with no more steps than that."""
-    rows, columns = domain
-
-    def largest(most: int) -> Extent:
-        if most < columns:
-            return Extent(1, 1, evenly(columns, most))
-        if most < rows * columns:
-            return Extent(1, evenly(rows, most // columns), columns)
-        return Extent(evenly(images, most // (rows * columns)), rows, columns)
-
-    return sorted(set(map(largest, limits)))
-
-
-def panel_widths(count: int, lanes: int, most: int) -> list[int]:
-    """The numbers of vectors in a tile that cover `count` lanes with the least waste."""
-    vectors = ceil_div(count, lanes)
-    widths = range(min(most, vectors), min(1, vectors - 1), -1)
-    return sorted(widths, key=lambda width: round_up(vectors, width))[:2]
-
-
-def outer_tile(unit: VectorUnit, vectors: int, terms: int) -> Tile:
-    """The largest tile that leaves registers for its operands, and that divides `terms` well."""
-    most = min((unit.registers - vectors - 1) // vectors, 10)
-    sizes = range(min(most, terms), 0, -1)
-    return min((Tile(n, vectors) for n in sizes), key=lambda t: ceil_div(terms, t.terms) * t.cost)
 
 
 def grid(counts: tuple[int, ...], steps: tuple[int, ...]) -> Array:

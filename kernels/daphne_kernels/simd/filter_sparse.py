@@ -2,37 +2,35 @@
 
 from itertools import product
 
-from llvmlite import ir
-
 from daphne_kernels.simd.builder import Flag, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.filter_moves import pack_across, runs
 from daphne_kernels.simd.filter_plan import INPUT
-from daphne_kernels.simd.filter_sparse_plan import OFFSET_BYTES, Sparse
+from daphne_kernels.simd.filter_sparse_plan import Sparse
 from daphne_kernels.simd.filter_task import Block, Generator, Patch
-
-_OFFSET, _I64 = ir.IntType(8 * OFFSET_BYTES), ir.IntType(64)
+from daphne_kernels.simd.nonzeros import Lists
 
 
 class SparseGenerator(Generator[Sparse]):
     def __init__(self, plan: Sparse) -> None:
         super().__init__(plan)
-        self.panel, self.values, offsets, ends = self.regions
-        self.offsets = Pointer(self.code, offsets.ir, OFFSET_BYTES)
-        self.ends = Pointer(self.code, ends.ir, 8)
+        self.panel, *lists = self.regions
+        self.lists = Lists(self.problem.unit, *lists)
         self.own_views, self.other_views = plan.views[plan.listed], plan.views[1 - plan.listed]
 
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, taps = self.code, self.plan, self.problem.taps
         own, other = block[:2][plan.listed], block[:2][1 - plan.listed]
-        self._list(block, patch)
-        # A skipped zero would hide a NaN or an infinity in the other operand. This does not.
-        poison = Variable(code.zeros())
+        poison = Variable(code.zeros())  # every cell times zero: NaN unless all are finite
+        self._list(block, patch, poison)
+        turns = plan.counts[0] * plan.counts[1] // plan.panel
+        prefetch = self.prefetcher(block, following, turns)
         for first in self.loop(other.number, plan.panel):
             self._transpose(block, patch, first, poison)
             for plane in self.loop(own.number):
                 sums = self.sums + (first * (plan.counts[0] * taps) + plane * (taps * plan.panel))
+                prefetch()
                 self._add_plane(plane, sums, begun)
-        self.sums.store(self.sums.load() + poison.value)
+        self.doubt(poison.value.total().first_exceeds(code.zeros()))
 
     def write(self, block: Block) -> None:
         plan, taps = self.plan, self.problem.taps
@@ -63,13 +61,11 @@ class SparseGenerator(Generator[Sparse]):
         for r in self.loop(height.window, held_rows):
             for s in self.loop(width.window, held_columns):
                 number = plane * own_rows.runs + r * int(own_rows.apart)
-                bounds = self.ends + (number * own_columns.runs + s * int(own_columns.apart))
+                number = number * own_columns.runs + s * int(own_columns.apart)
                 held, zero = self.zeroed_tile(*plan.tile), code.integer(0)
                 corner = self.panel + (seen(r, s) - seen(zero, zero))
-                for entry in code.range(bounds.integer(), (bounds + 1).integer()):
-                    value = (self.values + entry).broadcast()
-                    offset = code.emit.load((self.offsets + entry).ir, typ=_OFFSET)
-                    cell = corner + Int(code, code.emit.zext(offset, _I64))
+                for value, offset in self.lists.entries(number):
+                    cell = corner + offset
                     for term, (down, along) in enumerate(held_taps):
                         vectors = self.load_panel(cell + seen(zero + down, zero + along))
                         for v, vector in enumerate(vectors):
@@ -92,12 +88,12 @@ class SparseGenerator(Generator[Sparse]):
                     planes.vector(first + lane), self.other_views, patch.top, patch.left, put
                 )
 
-    def _list(self, block: Block, patch: Patch) -> None:
+    def _list(self, block: Block, patch: Patch, poison: Variable[Vector]) -> None:
         """List the cells that are not zero, each with the offset in the panel that it meets."""
         code, plan = self.code, self.plan
         (rows, columns), (other_rows, other_columns) = self.own_views, self.other_views
-        count, number = Variable(code.integer(0)), Variable(code.integer(0))
-        code.emit.store(count.value.ir, self.ends.ir)
+        self.lists.clear()
+        step = other_columns.step * plan.panel
         for plane in self.loop(block[:2][plan.listed].number):
             for _, down in runs(code, rows, patch.top):
                 for _, along in runs(code, columns, patch.left):
@@ -111,27 +107,6 @@ class SparseGenerator(Generator[Sparse]):
                                 for x in code.unrolled(0, columns.length, code.lanes, most=2):
                                     cells = along.reader(x)(source)
                                     cell = met * other_columns.cells + x * other_columns.step
-                                    self._append(cells, cell * plan.panel, count)
-                    number.value += 1
-                    code.emit.store(count.value.ir, (self.ends + number.value).ir)
-
-    def _append(self, cells: Vector, first_offset: Int, count: Variable[Int]) -> None:
-        """Add the lanes that are not zero to the list, without a branch. NaN is not zero."""
-        code, emit, lanes = self.code, self.code.emit, self.code.lanes
-        step, kind = self.other_views[1].step * self.plan.panel, ir.VectorType(_OFFSET, lanes)
-        steps = ir.Constant(kind, [lane * step % 2**31 for lane in range(lanes)])
-        offsets = emit.add(code.repeat(emit.trunc(first_offset.ir, _OFFSET), lanes), steps)
-        kept = emit.fcmp_unordered("!=", cells.ir, code.zeros().ir)
-        lists = (self.values, cells.ir), (self.offsets, offsets)
-        if self.problem.unit.name == "avx512":
-            for target, items in lists:
-                name = f"llvm.x86.avx512.mask.compress.v{lanes}{items.type.element.intrinsic_name}"
-                packed = code.call(name, items.type, items, items, kept)
-                emit.store(packed, (target + count.value).ir, align=1)
-            bits = emit.zext(emit.bitcast(kept, ir.IntType(lanes)), _I64)
-            count.value += Int(code, emit.ctpop(bits))
-            return
-        for lane in map(_I64, range(lanes)):
-            for target, items in lists:
-                emit.store(emit.extract_element(items, lane), (target + count.value).ir, align=1)
-            count.value += Int(code, emit.zext(emit.extract_element(kept, lane), _I64))
+                                    self.lists.append(cells, cell * plan.panel, step)
+                                    poison.value = poison.value.plus_product(cells, code.zeros())
+                    self.lists.end_list()

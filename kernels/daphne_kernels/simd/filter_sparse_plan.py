@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import product
 
 from daphne_kernels.geometry import Axis
+from daphne_kernels.simd import zeros
 from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_plan import (
     GRADIENT,
@@ -20,15 +21,16 @@ from daphne_kernels.simd.filter_plan import (
     TRANSPOSED_VECTOR,
     Plan,
     Problem,
-    Tile,
     View,
     Views,
+)
+from daphne_kernels.simd.filter_sizes import (
+    Tile,
     block_sizes,
     extents,
     panel_widths,
 )
 
-OFFSET_BYTES = 4
 _NEAREST_CACHE_BYTES = 26 << 10  # what is left of it beside the lists and sums that stream through
 _WIDEST_HELD_REACH = 32
 
@@ -40,7 +42,7 @@ class Sparse(Plan):
     listed: int  # which operand
     holds: tuple[bool, bool]  # for each axis, all its taps rather than one
     # The share of cells that are not zero. It changes the cost, but not the code.
-    density: float = field(default=0.15, repr=False, compare=False)
+    density: float = field(default=zeros.PLANNED_DENSITY, repr=False, compare=False)
 
     @cached_property
     def domain(self) -> tuple[int, int]:
@@ -78,13 +80,10 @@ class Sparse(Plan):
         """The sums, one transposed panel, the lists' values and offsets, and their ends."""
         problem, (listed, across) = self.problem, self.counts
         rows, columns = self.views[1 - self.listed]
-        entries = self.lists * self.steps + problem.lanes
         return (
             listed * problem.taps * across + problem.lanes * self.panel,
             self.patch.images * rows.cells * columns.cells * self.panel,
-            entries,
-            ceil_div(entries * OFFSET_BYTES, problem.itemsize),
-            (self.lists + 1) * 8 // problem.itemsize,
+            *zeros.list_regions(self.lists, self.steps, problem.unit, problem.itemsize),
         )
 
     def patch_cost(self) -> float:
@@ -94,7 +93,7 @@ class Sparse(Plan):
         passes = panels * self.counts[0] * problem.taps // self.tile.terms
         missed = max(0, 1 - _NEAREST_CACHE_BYTES / (self.regions[1] * problem.itemsize))
         entry = max(held, 8) * (1.1 + 1.3 * math.sqrt(missed)) + 2
-        vector = 9 if problem.unit.name == "avx512" else 3 * lanes
+        vector = zeros.listing_cost(problem.unit, problem.itemsize)
         stride = min(self.views[self.listed][1].source_step, lanes)
         return (
             passes * (self.density * self.steps * entry + 3 * held + TILE_START)

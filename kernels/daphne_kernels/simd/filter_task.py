@@ -1,15 +1,20 @@
 """The loop nest that all generated filter gradients share."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_moves import Planes, write_across
 from daphne_kernels.simd.filter_plan import Arguments, Plan
 from daphne_kernels.simd.jit import ENTRY
 from daphne_kernels.simd.lookahead import Lookahead
 from daphne_kernels.simd.tasks import Control
+
+_STEPS_PER_TURN = 16
+_MOST_PREFETCHES = 16  # at once, for each operand
 
 Planned = TypeVar("Planned", bound=Plan)
 Held = Mapping[tuple[int, int], Variable[Vector]]  # a tile, by term and vector
@@ -75,6 +80,11 @@ class Generator(ABC, Generic[Planned]):
             self.write(block)
         return str(code.module)
 
+    def doubt(self, condition: Flag) -> None:
+        """Say that the result is not to be used, if the condition holds."""
+        with self.code.when(condition):
+            self.code.integers(self.given.doubts).add_atomically(1)
+
     def planes(self, block: Block, image: Int) -> tuple[Planes, Planes]:
         """The block's planes in an image, and in its gradient."""
         given, (height, width) = self.given, self.problem.axes
@@ -98,11 +108,9 @@ class Generator(ABC, Generic[Planned]):
             return self.code.unrolled(0, stop, step, most=1)
         return self.code.range(0, stop, step)
 
-    def lookaheads(self, block: Block, patch: Patch, steps: int) -> list[Lookahead]:
-        """Prefetch the operands under a patch's first image, in the course of `steps` steps."""
-        if not self.problem.adjacent:
-            return []
-        found, counts = [], (self.plan.channels, self.plan.filters)
+    def prefetcher(self, block: Block, patch: Patch, turns: int) -> Callable[[], None]:
+        """Prefetches the operands under a patch's first image, if run `turns` times."""
+        lookaheads, counts = [], (self.plan.channels, self.plan.filters)
         for planes, count, (rows, columns) in zip(
             self.planes(block, patch.image), counts, self.plan.views, strict=True
         ):
@@ -110,9 +118,34 @@ class Generator(ABC, Generic[Planned]):
             left = (patch.left * columns.stride - columns.padding).at_least(0)
             length = (min(rows.reach, rows.size) - 1) * columns.size
             length += min(columns.reach, columns.size)
-            start = planes.start + (top * columns.size + left)
-            found.append(Lookahead(start, count, length, planes.cells, max(steps, 1)))
-        return found
+            each = math.ceil(count * (self.plan.lines(length) + 1) / turns)
+            if self.problem.adjacent and each <= _MOST_PREFETCHES:
+                start = planes.start + (top * columns.size + left)
+                lookaheads += [Lookahead(start, count, length, planes.cells, each * turns)] * each
+
+        def prefetch() -> None:
+            for lookahead in lookaheads:
+                lookahead.advance()
+
+        return prefetch
+
+    def stepper(self, block: Block, following: Patch, tiles: int) -> Callable[[Int], Iterator[Int]]:
+        """Loops over steps, for each of `tiles` tiles, while the following patch is prefetched.
+
+        A prefetch in the innermost loop would make LLVM spill the tile's registers.
+        """
+        turns = ceil_div(self.plan.steps, _STEPS_PER_TURN)
+        prefetch, stride = (
+            self.prefetcher(block, following, tiles * turns),
+            ceil_div(self.plan.steps, turns),
+        )
+
+        def steps(count: Int) -> Iterator[Int]:
+            for first in self.code.range(0, count, stride):
+                prefetch()
+                yield from self.code.range(first, (first + stride).at_most(count))
+
+        return steps
 
     def zeroed_tile(self, terms: int, vectors: int) -> Held:
         places = ((term, v) for term in range(terms) for v in range(vectors))

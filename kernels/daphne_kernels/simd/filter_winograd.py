@@ -31,7 +31,7 @@ class WinogradGenerator(Generator[Winograd]):
         self._multiply_points(block, patch, following, begun)
 
     def write(self, block: Block) -> None:
-        """Rounding errors grow with the sums. If the results are far smaller, one is made NaN."""
+        """Rounding errors grow with the sums. Results that are far smaller are in doubt."""
         code, folds = self.code, self.plan.folds
         of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
         for f in self.loop(block.filters.number, code.lanes):
@@ -40,8 +40,9 @@ class WinogradGenerator(Generator[Winograd]):
                     self._transform_back(f, part, c, of_sums, of_results)
             self.write_vector(block, f, self.regions[2], code.lanes)
         most = code.constant(_MOST_CANCELLATION * math.prod(f.matrices.energy for f in folds))
-        with code.when(of_sums.value.total().first_exceeds(of_results.value.total() * most)):
-            block.result.store(code.constant(math.nan).pick([0]))
+        squares = of_sums.value.total()
+        # Infinity less itself is NaN, which exceeds anything.
+        self.doubt((squares + (squares - squares)).first_exceeds(of_results.value.total() * most))
 
     def _stage(self, operand: int, block: Block, patch: Patch, image: Int, first: Int) -> None:
         """Transpose a vector of an operand's planes."""
@@ -108,7 +109,7 @@ class WinogradGenerator(Generator[Winograd]):
         tiles = (
             plan.points * plan.parts * plan.filters // plan.panel * plan.sum_channels // tile.terms
         )
-        ahead = self.lookaheads(block, following, tiles * plan.steps)
+        steps = self.stepper(block, following, tiles)
         for point in self.loop(plan.points):
             sums, inputs, gradient = (
                 region + point * pitch
@@ -123,10 +124,8 @@ class WinogradGenerator(Generator[Winograd]):
                     shifted = inputs + (down * plan.views[0][1].steps + along) * plan.input_pitch
                     for c in self.loop(block.channels.number, tile.terms):
                         held, totals = self.zeroed_tile(*tile), sums + self._place(f, part, c)
-                        for step in code.range(0, patch.steps):
+                        for step in steps(patch.steps):
                             cells = shifted + c + (pixels + step).integer()
-                            for lookahead in ahead:
-                                lookahead.advance()
                             terms = ((cells + nth).broadcast() for nth in range(tile.terms))
                             self.multiply(held, self.load_panel(panel + step * plan.panel), terms)
                         self.keep(held, totals, begun)

@@ -19,15 +19,18 @@ from daphne_kernels.simd.filter_plan import (
     Problem,
     View,
     Views,
+    grid,
+)
+from daphne_kernels.simd.filter_sizes import (
     block_sizes,
     extents,
-    grid,
     outer_tile,
     panel_widths,
     round_up,
+    widest_tile,
 )
 from daphne_kernels.simd.tasks import LINE_BYTES
-from daphne_kernels.simd.winograd_matrices import Matrices, Method, derive
+from daphne_kernels.simd.winograd_matrices import Matrices, derive
 
 WIDEST_WINDOW = 16
 # By the size of a cell. Rounding errors grow quickly with the points, and with the sums' length.
@@ -53,7 +56,7 @@ class Fold(NamedTuple):
     def matrices(self) -> Matrices:
         """Those of a convolution whose filter is the tile, and whose results are the taps."""
         sweep = Sweep.along(Axis("tile", self.points, self.outputs), backward=False)
-        return derive(sweep, Method(self.taps, self.outputs))
+        return derive(sweep, self.taps, self.outputs)
 
     @property
     def products(self) -> float:
@@ -162,7 +165,7 @@ def candidates(problem: Problem, images: int) -> Iterator[Plan]:
         if problem.axes[0].window == problem.axes[1].window and folds[0] != folds[1]:
             continue
         patches = list(extents(_domain(problem, (folds[0], folds[1])), images, _PATCH_TILES))
-        for vectors in panel_widths(problem.filters, lanes, problem.unit.registers // 8)[:1]:
+        for vectors in panel_widths(problem.filters, lanes, widest_tile(problem.unit))[:1]:
             filter_counts = block_sizes(problem.filters, (1, 64, 128), vectors * lanes)
             for channels in sorted(channel_counts):
                 tile = outer_tile(problem.unit, vectors, channels)

@@ -1,0 +1,96 @@
+"""The generated filter gradients, on every plan and vector unit."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from conv_cases import (
+    capped,
+    dtypes,
+    each_unit,
+    geometries,
+    guarded,
+    needs_guards,
+)
+from conv_filter_cases import (
+    LAYER,
+    assert_close,
+    operands,
+    plain_loops,
+    suited,
+)
+from daphne_kernels import threads
+from daphne_kernels.simd import (
+    compiler,
+    filter_direct_plan,
+    filter_kernels,
+    filter_launch,
+    filter_plan,
+    filter_sparse_plan,
+    filter_winograd_plan,
+    tasks,
+    units,
+)
+from daphne_kernels.simd.filter_plan import GRADIENT, INPUT
+
+each_method = pytest.mark.parametrize(
+    "method", ["across filters", "along rows", "winograd", "sparse input", "sparse gradient"]
+)
+
+
+def plans(method, problem, images):
+    if method == "winograd":
+        return list(filter_winograd_plan.candidates(problem, images))
+    if method.startswith("sparse"):
+        listed = INPUT if method == "sparse input" else GRADIENT
+        return list(filter_sparse_plan.candidates(problem, images, listed))
+    along_rows = method == "along rows"
+    build = filter_direct_plan.along_rows if along_rows else filter_direct_plan.across_filters
+    return list(build(problem, images))
+
+
+@needs_guards
+@each_unit
+@each_method
+@settings(max_examples=4)
+@given(geometries(planes=40), dtypes, st.data())
+def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, dtype, data):
+    geometry = suited(geometry, method)
+    arrays = operands(geometry, dtype, images=3)
+    with capped(unit):
+        problem = filter_kernels.problem_of(*arrays, geometry)
+    problem = problem._replace(adjacent=data.draw(st.sampled_from([True, True, False])))
+    schedule = data.draw(st.sampled_from(plans(method, problem, 2))).schedule(3)
+    function, tables = filter_launch._load(schedule.plan)
+    expected = plain_loops(*arrays, geometry)
+    for at_end in (True, False):
+        # NaN shows any use of a scratch cell that was never written.
+        scratch = guarded(np.full(schedule.plan.scratch_bytes, 255, np.uint8), at_end)
+        space = scratch, scratch.ctypes.data
+        loaded = function, [guarded(np.atleast_1d(table), at_end) for table in tables]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tasks._Scratch, "at_least", lambda *_, space=space: space)
+            patch.setattr(threads, "count", lambda: 1)
+            patch.setattr(filter_launch, "_load", lambda _, loaded=loaded: loaded)
+            patch.setattr(
+                filter_launch.buffers,
+                "empty",
+                lambda size, dtype, at_end=at_end: guarded(np.full(size, np.nan, dtype), at_end),
+            )
+            result = filter_launch.run(schedule, *(guarded(array, at_end) for array in arrays))
+        assert_close(result, expected)
+
+
+@each_method
+@pytest.mark.parametrize(
+    ("unit", "multiply_add"),
+    [(units.AVX512, "%zmm"), (units.AVX2, "%ymm"), (units.NEON, "fmla")],
+    ids=["avx512", "avx2", "neon"],
+)
+def test_code_compiles_for_any_unit(method, unit, multiply_add):
+    problem = filter_plan.Problem(LAYER, unit, itemsize=8, adjacent=True)
+    plan = filter_plan.cheapest(plans(method, problem, 2), 2).plan
+    lines = compiler.assembly(plan.generate(), unit).splitlines()
+    found = [line for line in lines if multiply_add in line and ("fmadd" in line or "fmla" in line)]
+    assert len(found) >= plan.tile.terms * plan.tile.vectors
