@@ -1,6 +1,9 @@
 """`readMatrix` on a tall and a wide CSV file, against NumPy's and Arrow's readers."""
 
+import json
 import multiprocessing
+import resource
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,10 +13,10 @@ import psutil
 
 import daphne_py
 from benchmarks import timing
-from benchmarks.memory import _peak_bytes
 from daphne_kernels.registry import Array
 
 SHAPES = ((1_000_000, 50), (500, 10_240))
+COPIES = 10  # of a random block, which is quicker to write than a whole file
 
 
 def main() -> None:
@@ -24,30 +27,41 @@ def main() -> None:
 
 def _rows(shape: tuple[int, int]) -> Iterator[tuple[str, ...]]:
     with tempfile.TemporaryDirectory() as folder:
-        described, bare = Path(folder, "described.csv"), Path(folder, "bare.csv")
-        cells = np.random.default_rng(0).standard_normal(shape).round(6)
-        daphne_py.run("write(X, $path);", inputs={"X": cells}, args={"path": str(described)})
+        short, described, bare = (Path(folder, f"{name}.csv") for name in "abc")
+        block = np.random.default_rng(0).standard_normal((shape[0] // COPIES, shape[1])).round(6)
+        daphne_py.run("write(X, $path);", inputs={"X": block}, args={"path": str(short)})
+        for read in (_ours, _loadtxt, _arrow):
+            np.testing.assert_array_equal(read(short), block, strict=True)
+        described.write_bytes(short.read_bytes() * COPIES)
+        fields = {"numRows": shape[0], "numCols": shape[1], "valueType": "f64"}
+        Path(f"{described}.meta").write_text(json.dumps(fields))
         bare.hardlink_to(described)
+        extra = {}
+        for meta, path in (("yes", described), ("no", bare)):
+            # A spawned process would count its parent's peak as its own.
+            with multiprocessing.get_context("forkserver").Pool(1) as fresh:
+                extra[meta], is_right = fresh.apply(_extra_memory, (path, short))
+            assert is_right
         contenders: dict[str, Callable[[], Array]] = {
             "yes": lambda: _ours(described),
             "no": lambda: _ours(bare),
-            "loadtxt": lambda: np.loadtxt(bare, delimiter=","),
+            "loadtxt": lambda: _loadtxt(bare),
             "arrow": lambda: _arrow(bare),
         }
-        for read in contenders.values():
-            np.testing.assert_array_equal(read(), cells, strict=True)
         times = timing.medians(contenders, rounds=3)
         peers = times["loadtxt"], times["arrow"]
-        for meta, path in (("yes", described), ("no", bare)):
-            with multiprocessing.get_context("spawn").Pool(1) as fresh:
-                extra = fresh.apply(_extra_bytes, (path,))
-            figures = (times[meta], *peers, times[meta] / min(peers), extra / cells.nbytes)
+        for meta in extra:
+            figures = (times[meta], *peers, times[meta] / min(peers), extra[meta])
             yield f"{shape[0]:,} x {shape[1]:,}", meta, *(f"{each:.2f}" for each in figures)
 
 
 def _ours(path: Path) -> Array:
     cells: Array = daphne_py.run("X = readMatrix($path);", args={"path": str(path)})["X"]
     return cells
+
+
+def _loadtxt(path: Path) -> Array:
+    return np.loadtxt(path, delimiter=",")
 
 
 def _arrow(path: Path) -> Array:
@@ -59,12 +73,15 @@ def _arrow(path: Path) -> Array:
     return np.concatenate([np.asarray(batch.to_tensor()) for batch in batches])
 
 
-def _extra_bytes(path: Path) -> int:
-    """The peak beyond an idle interpreter, which includes loading Arrow."""
+def _extra_memory(path: Path, short: Path) -> tuple[float, bool]:
+    """The peak beyond an idle interpreter, over the result; and whether the result is right."""
     daphne_py.Interpreter().run("x = 1;")
     idle = psutil.Process().memory_info().rss
-    _ours(path)
-    return _peak_bytes() - idle
+    cells = _ours(path)
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    block = _ours(short)
+    return (peak - idle) / cells.nbytes, bool((cells.reshape(COPIES, *block.shape) == block).all())
 
 
 if __name__ == "__main__":
