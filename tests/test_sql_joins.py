@@ -3,14 +3,16 @@
 import io
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daphne_py.builtins import relational
 from daphne_py.builtins.site import Context, Site
+from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import F64, SI64, STR
+from daphne_py.values.types import F32, F64, SI64, STR, UI64
 
 KEYS = {SI64: [-2, 0, 1, 2, 2**40], F64: [-0.5, 0.0, 2.0, np.nan], STR: ["a", "B", "ab", "é"]}
 
@@ -92,6 +94,24 @@ def test_builtins(case):
     sums, positions = relational.group_join(None, lhs, rhs, "k", "j", "w")
     totals = [(left[at][0], sum(w for j, w in right if j == left[at][0])) for at in firsts]
     assert (rows_of(sums), list(positions.flat())) == (totals, firsts)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "right_type"),
+    [(2**24 + 1, 2**24, F32), (2**53 + 1, 2**53, F64), (-1, 2, UI64)],
+)
+def test_promotion_changes_no_key(left, right, right_type):
+    lhs, rhs = frame([(left, 0)], SI64, "kv"), frame([(right, 0)], right_type, "jw")
+    assert relational.inner_join(None, lhs, rhs, "k", "j").rows == 0
+    assert rows_of(relational.merge(None, lhs, rhs)) == sorted([(left, 0), (right, 0)])
+
+
+def test_what_would_be_rounded_is_refused():
+    lhs, rhs = frame([(1, 0), (-1, 0)], SI64, "kv"), frame([(1, 2**53 + 1)], SI64, "jw")
+    with pytest.raises(DaphneError, match="would round 9007199254740993"):
+        relational.left_outer_join(None, lhs, rhs, 0, 0)
+    with pytest.raises(DaphneError, match="no type holds both"):
+        relational.merge(None, lhs, frame([(2**64 - 1, 0)], UI64, "jw"))
 
 
 QUERIES = {

@@ -8,6 +8,7 @@ import numpy as np
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.exactness import cast_with_changes
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import BOOL, F64, SI64, STR, promote
@@ -56,10 +57,20 @@ def stacked(lhs: Frame, rhs: Frame, positions: Sequence[tuple[int, int]]) -> lis
                 f"cannot compare the {left.type} column `{lhs.labels[left_at]}` "
                 f"with the {right.type} column `{rhs.labels[right_at]}`",
             )
-        common = promote(left.type, right.type)
-        cells = np.concatenate([left.astype(common).cells, right.astype(common).cells])
-        columns.append(Matrix(cells, common))
+        columns.append(_stacked(left, right, lhs.labels[left_at]))
     return columns
+
+
+def _stacked(left: Matrix, right: Matrix, label: str) -> Matrix:
+    """Promotion may round or wrap, which would make different keys equal, so it can go further."""
+    if left.type is right.type:
+        return Matrix(np.concatenate([left.cells, right.cells]), left.type)
+    for common in (promote(left.type, right.type), SI64, F64):
+        parts = [cast_with_changes(each.cells, common) for each in (left, right)]
+        if not any(changed.any() for _, changed in parts):
+            return Matrix(np.concatenate([cells for cells, _ in parts]), common)
+    message = f"no type holds both the {left.type} column `{label}` and its {right.type} partner"
+    raise DaphneError("domain", message, hint="cast one of them")
 
 
 class Matches(NamedTuple):
@@ -109,7 +120,11 @@ def rows_of(column: Matrix, positions: Array) -> Matrix:
         return Matrix(column.flat()[positions].reshape(-1, 1), column.type)
     result_type = column.type if column.type is STR or column.type.is_float else F64
     cells = np.full(positions.size, "" if result_type is STR else np.nan, result_type.dtype)
-    cells[present] = column.flat()[positions[present]]
+    found = column.flat()[positions[present]]
+    if result_type is not column.type and (changed := cast_with_changes(found, F64)[1]).any():
+        message = f"a missing partner makes a column f64, which would round {found[changed][0]}"
+        raise DaphneError("domain", message, hint="cast the column to str or f64 first")
+    cells[present] = found
     return Matrix(cells.reshape(-1, 1), result_type)
 
 

@@ -15,8 +15,8 @@ from pyarrow import csv
 
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
-from daphne_py.formats import columns
 from daphne_py.formats.csv_layout import Layout, open_bytes
+from daphne_py.values.arrow import arrow_type
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import F64, SI64, ValueType
 
@@ -94,7 +94,7 @@ class _Reader:
             block, width = self._as_one_column(block), 1
         if not block:
             return np.empty((0, self.layout.width), self.type.dtype)
-        table = self._table(block, width, columns.arrow_type(self.type))
+        table = self._table(block, width, arrow_type(self.type))
         if not table.num_rows:
             return np.empty((0, self.layout.width), self.type.dtype)
         gaps = [column.null_count for column in table.columns]
@@ -116,14 +116,14 @@ class _Reader:
             raise _Declined
         return b"\n".join([*lines, b""]).replace(delimiter, b"\n")
 
-    def _table(self, block: bytes, width: int, arrow_type: Any) -> Any:
+    def _table(self, block: bytes, width: int, cell_type: Any) -> Any:
         names, notation = list(map(str, range(width))), self.layout.notation
         return csv.read_csv(
             pa.BufferReader(block),
             csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
             csv.ParseOptions(delimiter=self.layout.delimiter, ignore_empty_lines=width > 1),
             csv.ConvertOptions(
-                column_types=dict.fromkeys(names, arrow_type),
+                column_types=dict.fromkeys(names, cell_type),
                 null_values=notation.missing,
                 decimal_point=notation.decimal,
             ),

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daphne_kernels.registry import Array
-from daphne_py.formats.columns import arrow_type, from_numpy, text_scalar, to_numpy
 from daphne_py.formats.csv_notation import (
     ANY_NUMBER,
     FINITE,
@@ -20,6 +19,7 @@ from daphne_py.formats.csv_notation import (
     is_numeric,
 )
 from daphne_py.formats.problems import option, quoted
+from daphne_py.values.arrow import arrow_type, from_numpy, text_scalar, to_numpy
 from daphne_py.values.types import BOOL, F64, SI64, STR, UI8, UI64, ValueType
 
 _PIECE = 1 << 14

@@ -58,6 +58,8 @@ def count_titles(rows: list[list[str]], notation: Notation, declared: Types | No
     found = tuple(None if at in valued else STR for at in range(len(table[0])))
     if has_word_for_number(table[0], notation, declared or found):
         return count
+    if 0 in valued and count > 1 and rows[0][0].strip() and not "".join(rows[count - 1]).strip():
+        return count  # as a spreadsheet pads it: a word above numbers, then an empty row
     if len(rows[count - 1]) == width:  # a header such as `# x,y`, or data with empty cells
         count -= 1
     titles = rows[:count]

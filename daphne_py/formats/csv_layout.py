@@ -19,7 +19,7 @@ from daphne_py.formats.csv_notation import Notation, is_numeric, notation_of
 from daphne_py.formats.meta import Meta
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option
-from daphne_py.values.types import STR, ValueType
+from daphne_py.values.types import STR
 
 _SAMPLE_CHARACTERS = 1 << 16
 _FEWEST_LINES, _MOST_LINES = 4, 500
@@ -82,7 +82,8 @@ def _records(
 
 
 def _is_blank(record: Record) -> bool:
-    return len(record.cells) < 2 and not "".join(record.cells).strip()
+    """A line of `""` is not: that is how pandas and others write a lone empty cell."""
+    return not record.cells or (len(record.cells) == 1 and record.cells[0].isspace())
 
 
 def find(
@@ -116,7 +117,8 @@ def find(
         if rivals := [mark for mark in marks if mark != usual]:
             delimiter = max(usual, *rivals, key=lambda mark: _fit(split(mark), mark, usual, meta))
     records = split(delimiter)
-    notation = notation_of((record.cells for record in records), options, _numeric(declared))
+    numeric = [each is not STR for each in declared]
+    notation = notation_of((record.cells for record in records), delimiter, options, numeric)
     if options.skip_rows is None and not verbatim:
         rows = [record.cells for record in records]
         records = records[csv_header.count_titles(rows, notation, declared if meta else None) :]
@@ -131,7 +133,7 @@ def find(
         has_header = has_room and csv_header.has_word_for_number(rows[0], notation, declared)
     elif has_header is None and rows:
         has_header = csv_header.has_header(rows, notation, warn, as_matrix)
-    header = rows[0] if has_header and rows else None
+    header = list(map(_label, rows[0])) if has_header and rows else None
     before = len(lines) if not records else records[0].end if header else records[0].start
     if records and not header and len(rows[0]) == 1 and not "".join(lines[skipped:before]).strip():
         before = skipped  # in one column, blank lines may be rows
@@ -142,13 +144,14 @@ def find(
     return Layout(path, delimiter, notation, width, header, before, size, longest, is_small)
 
 
+def _label(cell: str) -> str:
+    """Quotes that follow a space are still there."""
+    return re.sub('^ +"([^"]*)"$', r"\1", cell).strip()
+
+
 def _is_aligned(cell: str) -> bool:
     parts = cell.split()
     return len(parts) > 1 and cell != " ".join(parts) and all(map(is_numeric, parts))
-
-
-def _numeric(declared: tuple[ValueType | None, ...]) -> list[bool]:
-    return [each is not STR for each in declared]
 
 
 def _sample(path: Path, skipped: int) -> tuple[list[str], bool]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from daphne_py.formats.options import Options
+from daphne_py.formats.problems import malformed, option, quoted
 
 INTEGER = r"[-+]?[0-9]+"
 FINITE = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -36,7 +37,9 @@ def is_numeric(cell: str) -> bool:
     return _ANY_NUMBER.fullmatch(cell.strip().replace("\u2212", "-")) is not None
 
 
-def notation_of(rows: Iterable[list[str]], options: Options, numeric: list[bool]) -> Notation:
+def notation_of(
+    rows: Iterable[list[str]], delimiter: str, options: Options, numeric: list[bool]
+) -> Notation:
     """The decimal mark is a comma only if some number must have it so, and none has a point.
 
     `numeric` tells, where that is declared, whether all columns or each may hold numbers.
@@ -48,11 +51,18 @@ def notation_of(rows: Iterable[list[str]], options: Options, numeric: list[bool]
     cells = (
         cell for row in rows for cell in itertools.compress(row, itertools.cycle(numeric or [1]))
     )
-    decimal = "."
+    decimal, doubtful = ".", None
     for cell in itertools.islice(cells, _CELLS_SEEN):
         if number := _DECIMAL.fullmatch(cell.strip()):
-            if number[1] == ".":
+            may_be_thousands = _MAY_BE_THOUSANDS.fullmatch(number[0])
+            if number[1] == ",":
+                decimal = decimal if may_be_thousands else ","
+            elif may_be_thousands and delimiter == ";" and not options.thousands:
+                # Spreadsheets write semicolons in countries where a point marks thousands.
+                doubtful = doubtful or number[0]
+            else:
                 return Notation(".", options.thousands, missing)
-            if not _MAY_BE_THOUSANDS.fullmatch(number[0]):
-                decimal = ","
+    if doubtful:
+        hint = f"pass {option('decimal', '.')} or {option('thousands', '.')}"
+        raise malformed(f"the point in {quoted(doubtful)} may mark a fraction or thousands", hint)
     return Notation(decimal, options.thousands, missing)

@@ -14,11 +14,13 @@ from pyarrow import csv
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.formats import columns, csv_blocks, csv_layout, tables
+from daphne_py.formats import csv_blocks, csv_layout, tables
+from daphne_py.formats.arrow_pool import arrow_threads
 from daphne_py.formats.csv_layout import Layout
 from daphne_py.formats.meta import Meta, disagreement, with_defaults
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option, quoted
+from daphne_py.values.arrow import from_numpy, to_numpy
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
@@ -43,6 +45,8 @@ def read(
             typed = (tables.zeros((0, 1), each) for each in meta.types)
             return Frame(meta.labels, typed, empty.rows)
         layout = layout._replace(width=1, lines_before=0, bytes_before=0)
+    if meta and layout.header:
+        meta.require_order(layout.header)
     if meta and meta.non_zeros and layout.width == 2 != meta.shape[1]:
         return _read_coordinates(layout, meta, warn)
     return _Reader(layout, meta, options, warn).read(as_matrix)
@@ -102,16 +106,16 @@ class _Reader:
         if self.meta and self.meta.labels:
             return list(self.meta.labels)
         header = self.header or [""] * count
-        return with_defaults([label.strip() for label in header[:count]])
+        return with_defaults(header[:count])
 
     def _split(self) -> Any:
         """Every cell as text."""
         layout = self.layout
         memory.require(layout.path.stat().st_size, "its text")
         if layout.is_small and not self._require_even_rows():
-            nothing = columns.from_numpy(np.empty(0, object))
+            nothing = from_numpy(np.empty(0, object))
             return pa.Table.from_arrays([nothing] * layout.width, default_labels(layout.width))
-        with contextlib.suppress(pa.ArrowInvalid), columns.arrow_threads() as parallel:
+        with contextlib.suppress(pa.ArrowInvalid), arrow_threads() as parallel:
             table = _parse(layout, parallel, max(_BLOCK_BYTES, 8 * layout.longest_line))
             # Arrow lets a stray quote swallow the rows that follow it.
             if layout.is_small or not any(map(_spans_lines, table.columns)):
@@ -154,7 +158,7 @@ class _Reader:
             labels = tuple(column[first].as_py().strip() for column in table.columns)
             kept[first] = labels != meta.labels or self.options.has_header is False
         if not kept.all():
-            self.kept, table = np.flatnonzero(kept), table.filter(columns.from_numpy(kept))
+            self.kept, table = np.flatnonzero(kept), table.filter(from_numpy(kept))
         if meta:
             meta.require_shape(table.shape, self._shape_hint(table.shape[0], meta))
         return table
@@ -172,7 +176,7 @@ class _Reader:
     def _ends_in_delimiters(self, table: Any) -> bool:
         if self.meta and table.num_columns != self.meta.shape[1] + 1:
             return False
-        if (self.header and self.header[-1].strip()) or not _is_empty(table.columns[-1]).all():
+        if (self.header and self.header[-1]) or not _is_empty(table.columns[-1]).all():
             return False
         if self.meta or self.header:
             return True
@@ -190,6 +194,9 @@ class _Reader:
                 return ~empty
         if self.options.keep_empty_rows is not None:
             return np.ones_like(empty) if self.options.keep_empty_rows else ~empty
+        if self.layout.width == 1:  # a quoted empty cell is no blank line
+            records = self.layout.data_records(keep_blank=True)
+            empty[[at for at, record in enumerate(records) if record.cells == [""]]] = False
         if self.meta:
             rows = self.meta.shape[0]
             if np.count_nonzero(~empty) >= rows:
@@ -198,7 +205,9 @@ class _Reader:
             return ~empty
         doubtful = empty.copy()
         if self.layout.width == 1 and (filled := np.flatnonzero(~empty)).size:
-            doubtful[: filled[0]] = doubtful[filled[-1] :] = False  # blank lines around the column
+            doubtful[filled[-1] :] = False  # blank lines around the column
+            if not self.header:
+                doubtful[: filled[0]] = False
         if doubtful.any():
             hint = (
                 f"pass {option('keepEmptyRows', 'true')} for missing values, "
@@ -260,14 +269,16 @@ def _without_padding(table: Any) -> Any:
     first, *others = table.columns
     if not others or not all(pc.all(pc.starts_with(each, " ")).as_py() for each in others):
         return table
-    trimmed = [pc.utf8_slice_codeunits(each, 1) for each in others]
-    return pa.Table.from_arrays([first, *trimmed], table.column_names)
+    trimmed = (pc.utf8_slice_codeunits(each, 1) for each in others)
+    # Arrow knows a quote only at the very start of a cell.
+    unquoted = (pc.replace_substring_regex(each, '^"([^"]*)"$', r"\1") for each in trimmed)
+    return pa.Table.from_arrays([first, *unquoted], table.column_names)
 
 
 def _is_empty(texts: Any) -> Array:
     import pyarrow.compute as pc
 
-    return ~columns.to_numpy(pc.binary_length(pc.utf8_trim_whitespace(texts))).astype(bool)
+    return ~to_numpy(pc.binary_length(pc.utf8_trim_whitespace(texts))).astype(bool)
 
 
 def _spans_lines(texts: Any) -> bool:

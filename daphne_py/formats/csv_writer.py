@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daphne_kernels.registry import Array
-from daphne_py.formats.columns import from_numpy, text_scalar
+from daphne_py.values.arrow import from_numpy, text_scalar
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 

@@ -48,6 +48,7 @@ def _read(
         table = _module(extension).read(path, described)
         if described:
             described.require_shape(table.shape)
+            described.require_order(table.labels if isinstance(table, Frame) else ())
     if atomic.version(path) != version:
         raise DaphneError("file", "it changed while it was being read")
     return table, described

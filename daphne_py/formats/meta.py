@@ -1,12 +1,13 @@
 """DAPHNE's `.meta` files: a table's shape, value types and labels, as JSON."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats import atomic
-from daphne_py.formats.problems import malformed
+from daphne_py.formats.problems import malformed, quoted
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import BOOL, BY_DTYPE, UI8, ValueType
@@ -28,6 +29,14 @@ class Meta(NamedTuple):
         if shape != self.shape:
             said = f"{counted(self.shape[0], 'row')} and {counted(self.shape[1], 'column')}"
             raise disagreement(said, f"is {shape[0]}x{shape[1]}", hint)
+
+    def require_order(self, labels: Sequence[str]) -> None:
+        """The .meta file may rename the data's own labels, but not move one to another column."""
+        places = {label: at for at, label in enumerate(self.labels or ())}
+        for at, (own, mine) in enumerate(zip(labels, self.labels or (), strict=False)):
+            if own and own != mine and own in places:
+                said = f"{quoted(own)} is column {places[own] + 1}"
+                raise disagreement(said, f"has it as column {at + 1}")
 
 
 def disagreement(said: str, found: str, hint: str | None = None) -> DaphneError:

@@ -6,6 +6,7 @@ from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.meta import Meta, disagreement
 from daphne_py.formats.problems import malformed, quoted, unfit
+from daphne_py.values.exactness import cast_with_changes
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.types import BY_DTYPE, F32, F64, SI64, STR, UI64, ValueType, promote
@@ -70,16 +71,9 @@ def converted(
         raise disagreement(value_type.name, f"in column {first_column + 1} is {matrix.type}")
     require_room(matrix.shape, value_type)
     old = matrix.cells
-    with np.errstate(all="ignore"):
-        new = old.astype(value_type.dtype)
-        if value_type.is_float and (may_round or matrix.type.is_float):
-            changed = np.isinf(new) & ~np.isinf(old)
-        else:
-            changed = (new.astype(old.dtype) != old) | ((new < 0) != (old < 0))
-            # A cast that saturates takes the largest integer to the next power of two and back.
-            floats, whole = (new, old) if value_type.is_float else (old, new)
-            if floats.dtype.kind == "f" and whole.dtype.kind in "iu":
-                changed |= floats >= float(np.iinfo(whole.dtype).max + 1)
+    new, changed = cast_with_changes(old, value_type)
+    if value_type.is_float and (may_round or matrix.type.is_float):
+        changed &= np.isinf(new)
     if changed.any():
         row, column = np.argwhere(changed)[0]
         place = f"row {row + 1}, column {first_column + column + 1}"

@@ -13,6 +13,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from daphne_py.diagnostics import DaphneError
 
+QUOTES_HINT = "double quotes make a string; a name goes in backticks"
+
 _DEEPEST = 100  # parentheses; the parser's time grows fast with their depth
 _OPENERS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.L_PAREN)
 _ENGINE_STATE = ("current_setting", "getvariable", "getenv", "nextval", "setseed", "write_log")
@@ -37,12 +39,12 @@ class DaphneSql(DuckDB):
 
     NORMALIZATION_STRATEGY = NormalizationStrategy.CASE_SENSITIVE
     TABLES_REFERENCEABLE_AS_COLUMNS = False
-    UNESCAPED_SEQUENCES = {"\\a": "\\a", "\\v": "\\v"}  # noqa: RUF012
+    UNESCAPED_SEQUENCES = {"\\a": "\\a", "\\v": "\\v", "\\'": "'", '\\"': '"'}  # noqa: RUF012
 
     class Tokenizer(DuckDB.Tokenizer):
         QUOTES: ClassVar = ["'", '"']
         IDENTIFIERS: ClassVar = ["`"]
-        STRING_ESCAPES: ClassVar = ["\\", "'"]
+        STRING_ESCAPES: ClassVar = ["\\", "'", '"']
         # Other escapes, such as a pattern's `\d` and `\1`, stay as they are.
         DROP_UNKNOWN_ESCAPES = False
         NUMERIC_ESCAPES: ClassVar = {}
@@ -108,6 +110,10 @@ def _check_tokens(tokens: list[Token]) -> None:
         raise DaphneError("sql", f"the query nests more than {_DEEPEST} parentheses")
 
 
+def _is_key(node: exp.Expr) -> bool:
+    return isinstance(node.parent, exp.Group | exp.Ordered) or node.arg_key == "partition_by"
+
+
 def _check_node(node: exp.Expr) -> None:
     if isinstance(node, exp.Table) and (node.db or not isinstance(node.this, exp.Identifier)):
         name = ".".join(part.sql("duckdb") for part in node.parts) or node.sql("duckdb")
@@ -116,5 +122,8 @@ def _check_node(node: exp.Expr) -> None:
         raise DaphneError("sql", f"a query reads registered views only, and not `{node.name}`")
     if isinstance(node, exp.Select) and not node.expressions:
         raise DaphneError("sql", "the query selects no columns")
+    if isinstance(node, exp.Literal) and node.is_string and _is_key(node):
+        message = f"the query groups or sorts by the string `{node.name}`"
+        raise DaphneError("sql", message, hint=QUOTES_HINT)
     if feature := "BY NAME" if node.args.get("by_name") else _UNSUPPORTED.get(type(node)):
         raise DaphneError("sql", f"{feature} is not supported in a query")

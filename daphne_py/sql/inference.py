@@ -28,6 +28,7 @@ SQL_TYPES = {
 _OF_SQL_TYPE = {sql_type: value_type for value_type, sql_type in SQL_TYPES.items()}
 _AS_OPERAND = (
     *(exp.Alias, exp.Paren, exp.Neg, exp.Abs, exp.Round, exp.Nullif, exp.Window, exp.Filter),
+    *(exp.Floor, exp.Ceil, exp.Sign),
     *(exp.Min, exp.Max, exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.AnyValue),
 )
 _WHOLE = (exp.Count, exp.RowNumber, exp.Rank, exp.DenseRank, exp.Ntile, exp.Length)

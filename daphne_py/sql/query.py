@@ -12,7 +12,7 @@ from sqlglot.errors import SqlglotError
 from daphne_kernels import memory, threads
 from daphne_py.diagnostics import DaphneError
 from daphne_py.sql import dialect, engine, inference, names, ordering, parallel, semantics
-from daphne_py.sql.columns import to_array, to_column
+from daphne_py.values.arrow import from_arrow, from_numpy
 from daphne_py.values.frame import Frame
 
 
@@ -24,7 +24,7 @@ def run_query(text: str, frames: Mapping[str, Frame]) -> Frame:
         cause = f": {str(error).splitlines()[0]}" if isinstance(error, SqlglotError) else ""
         raise DaphneError("sql", f"the query is not valid{cause}") from error
     result = engine.run(statement, tables, threads.count() if is_parallel else 1)
-    return Frame(labels, map(to_column, result.columns[: len(labels)], labels))
+    return from_arrow(result.select(range(len(labels))).rename_columns(labels))
 
 
 def _translate(
@@ -88,6 +88,8 @@ def _table(view: names.View, used: set[str], spelling: _Spelling) -> Any:
     cells = {name: column.flat() for name, column in view.columns.items() if name in used}
     if ordering.ROW in used or not cells:
         cells[ordering.ROW] = np.arange(view.rows)
-    return pa.Table.from_arrays(
-        [*map(to_array, cells.values())], [spelling[name] for name in cells]
-    )
+    try:
+        arrays = [*map(from_numpy, cells.values())]
+    except UnicodeEncodeError:
+        raise DaphneError("encoding", "a view has a string that is not Unicode text") from None
+    return pa.Table.from_arrays(arrays, [spelling[name] for name in cells])

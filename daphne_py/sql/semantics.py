@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from daphne_py.diagnostics import DaphneError
+from daphne_py.sql.dialect import QUOTES_HINT
 from daphne_py.sql.inference import ARITHMETIC, COMPARISONS, SQL_TYPES, type_of
 from daphne_py.sql.ordering import whole_call
 from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
@@ -20,8 +21,9 @@ def rewrite(query: exp.Query) -> None:
     for node in reversed(list(query.walk())):  # operands come before what uses them
         if isinstance(node, exp.Sum | exp.Avg) and type_of(node.this) is STR:
             raise DaphneError("type-mismatch", f"`{node.key}` needs numbers, but got strings")
-        if isinstance(node, exp.Max) and _is_float(node.this) and not node.find(exp.Distinct):
-            node.set("this", exp.Nullif(this=node.this, expression=_number("nan", F64)))
+        if isinstance(node, exp.Max) and _is_float(node.this):
+            value = node.this.expressions[0] if isinstance(node.this, exp.Distinct) else node.this
+            node.set("this", exp.Nullif(this=value, expression=_number("nan", F64)))
         target = _call_with_window(node) if isinstance(node, exp.Sum) else node
         parent, key, index = target.parent, target.arg_key, target.index
         value_type, is_value = type_of(node), _is_value(node)
@@ -74,6 +76,14 @@ def _rewritten(node: exp.Expr, call: exp.Expr, value_type: ValueType, is_value: 
         return _arithmetic(node, value_type)
     if isinstance(node, COMPARISONS):
         return _comparison(node)
+    if isinstance(node, exp.In):
+        for choice in node.expressions or filter(None, [node.args.get("query")]):
+            _require_comparable(node.this, choice)
+        return _without_nan(node, node.this)
+    if isinstance(node, exp.Floor | exp.Ceil) and value_type.is_integer:
+        return exp.Paren(this=node.this)  # DuckDB would go through f64
+    if isinstance(node, exp.Sign):
+        return cast(node, value_type)
     if isinstance(node, exp.Between):
         return _between(node)
     if isinstance(node, exp.Sum):
@@ -115,15 +125,20 @@ def _copy(node: exp.Expr) -> exp.Expr:
     return node.copy()
 
 
-def _comparison(node: exp.Expr) -> exp.Expr:
-    """NaN is unequal to everything, and neither smaller nor larger."""
-    sides = type_of(node.this), type_of(node.expression)
+def _require_comparable(left: exp.Expr, right: exp.Expr) -> None:
+    sides = type_of(left), type_of(right)
     if STR in sides and None not in sides and sides[0] is not sides[1]:
-        numbers = next(each for each in sides if each is not STR)
-        message = f"the query compares a string with a {'bool' if numbers is BOOL else 'number'}"
-        hint = "double quotes make a string; a name goes in backticks"
-        raise DaphneError("type-mismatch", message, hint=hint)
-    side = node.args[_NAN_SIDE.get(type(node), "this")]
+        message = f"the query compares a string with a {'bool' if BOOL in sides else 'number'}"
+        raise DaphneError("type-mismatch", message, hint=QUOTES_HINT)
+
+
+def _comparison(node: exp.Expr) -> exp.Expr:
+    _require_comparable(node.this, node.expression)
+    return _without_nan(node, node.args[_NAN_SIDE.get(type(node), "this")])
+
+
+def _without_nan(node: exp.Expr, side: exp.Expr) -> exp.Expr:
+    """NaN is unequal to everything, and neither smaller nor larger."""
     is_constant = not side.find(exp.Column)
     if not _is_float(side) or is_constant:
         return node

@@ -59,8 +59,23 @@ def matrix(rng):
     return rng.choice([literal, literal, literal, f"t({literal})"])
 
 
+def frame(rng):
+    """Labelled from `TEXTS`, so that a text argument often names a column."""
+    rows = rng.choice([0, 1, 3, 3])
+
+    def column():
+        pool = rng.choice([SMALL, SMALL, EXTREMES, TEXTS])
+        literal = f"[{', '.join(rng.choices(pool, k=3))}]"
+        typed = f"as.{rng.choice(TYPES)}({literal})" if pool is SMALL else literal
+        return f"{typed}[0:{rows}, ]"
+
+    labels = rng.sample(TEXTS, rng.choice([0, 1, 2, 2, 4, 4]))
+    literal = "{" + ", ".join(f"{label}: {column()}" for label in labels) + "}"
+    return rng.choice([literal, literal, f'setColLabelsPrefix({literal}, "p")'])
+
+
 def anything(rng):
-    return rng.choice([number, number, matrix, matrix, matrix, text, matrix_list])(rng)
+    return rng.choice([number, number, matrix, matrix, matrix, text, matrix_list, frame])(rng)
 
 
 def text(rng):
@@ -74,6 +89,7 @@ def matrix_list(rng):
 FITTING = {
     **dict.fromkeys(["number", "size", "integer", "bool", "scalar"], number),
     "matrix": matrix,
+    "frame": frame,
     "str": text,
     "list": matrix_list,
     "function": lambda rng: rng.choice(["same", "text", "twice"]),
@@ -110,7 +126,9 @@ def assert_well_formed(value):
         assert (value.cells.shape, value.cells.dtype) == (value.shape, value.type.dtype)
         assert value.type is not STR or all(type(cell) is str for cell in value.cells.flat)
     elif isinstance(value, Frame):
+        assert len(set(value.labels)) == value.cols
         for column in value.columns:
+            assert column.shape == (value.rows, 1)
             assert_well_formed(column)
     elif (scalar_type := OF_SCALAR[type(value)]).is_integer:
         limits = np.iinfo(scalar_type.dtype)

@@ -50,6 +50,7 @@ def either_way(request, monkeypatch):
         "\n1.5, 2.5\n\n  \n+3,\u22124\n\n",
         "Sales, by region, 2024\n\nx;y\n1,5;2,5\n3;-4\n",
         "Sales,\n,\nx,y\n1.5,2.5\n3,-4\n",
+        "Sales,\n,\n1.5,2.5\n3,-4\n",
         "sep=|\n1.5|2.5\n3|-4\n",
         "# made by hand\n1.5,2.5\n3,-4\n",
         "# x,y\n1.5,2.5\n3,-4\n",
@@ -68,6 +69,11 @@ def test_spellings_of_one_matrix(text, shape):
         ("0,1,2\n3,4,5\n", {}, [[0, 1, 2], [3, 4, 5]]),
         ("1,2\n3,\nNA,4\n", {}, [[1, 2], [3, NAN], [NAN, 4]]),
         ("x\n1\n2\n\n", {}, [1, 2]),
+        ('""\n1\n""\n2\n""\n\n', {}, [NAN, 1, NAN, 2, NAN]),
+        ('x\n""\n1\n', {}, [NAN, 1]),
+        ("1.234;0.567\n", {}, [[1.234, 0.567]]),
+        ("1;6.000\n", {"decimal": "."}, [[1.0, 6]]),
+        ("1;6.000\n", {"thousands": "."}, [[1, 6000]]),
         ("9007199254740993,007\n", {}, [[2**53 + 1, 7]]),
         ("18446744073709551615\n1\n", {}, np.array([2**64 - 1, 1], np.uint64)),
         ("1e300,inf\n", {}, [[1e300, np.inf]]),
@@ -106,6 +112,9 @@ def test_matrices_without_meta(text, options, expected):
         ("1 234\n2 345\n", (), ["thousands"]),
         (" 1  20\n30   4\n", (), ["runs of spaces"]),
         ("1\n\n2\n", (), ["row 2", "keepEmptyRows"]),
+        ("x\n\n1\n2\n", (), ["row 1 (line 2)", "keepEmptyRows"]),
+        ("1;2\n3;6.000\n", (), ["`6.000`", "thousands"]),
+        ("1;2\n3;6.000\n", [(2, 2), "si64"], ["`6.000`", "thousands"]),
         ("1,2\n,\n3,4\n", (), ["row 2", "keepEmptyRows"]),
         ('1,2\n3,"4\n5,6\n', (), ["line 2: a quote"]),
         ("1,2\n3,0x10\n", (), ["`0x10`"]),
@@ -143,6 +152,7 @@ def test_refusals(text, meta, causes):
         ),
         ("n,tags\n1,a;b;c\n2,d;e;f\n", {"n": [1, 2], "tags": ["a;b;c", "d;e;f"]}),
         ("n, who\n1, Ada\n", {"n": [1], "who": ["Ada"]}),
+        ('n, "who"\n1, "Ada"\n', {"n": [1], "who": ["Ada"]}),
         ("a,b\n", {"a": np.zeros(0), "b": np.zeros(0)}),
     ],
 )
@@ -171,6 +181,14 @@ def test_the_meta_file_decides():
     assert exact(read(Matrix, saved("1\n\n2\n", (2, 1)))) == exact(matrix([1.0, 2]))
     pairs = saved("0,2\n1,0\n", (2, 3), "si64", numNonZeros=2)
     assert exact(read(Matrix, pairs)) == exact(matrix([[0, 0, 1], [1, 0, 0]]))
+
+
+@pytest.mark.parametrize("kind", [Matrix, Frame])
+def test_a_meta_file_renames_columns_but_moves_none(kind):
+    schema = [{"label": "a"}, {"label": "b"}]
+    assert read(kind, saved("A,price\n1,2\n", (1, 2), schema=schema)).shape == (1, 2)
+    swapped = saved("b,a\n1,2\n", (1, 2), schema=schema)
+    assert "`b` is column 2, but the data has it as column 1" in refusal(read, kind, swapped)
 
 
 @pytest.mark.parametrize("kind", [Matrix, Frame])

@@ -3,9 +3,11 @@
 import gzip
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -134,6 +136,27 @@ def test_parquet_of_others():
     assert "column 3 (`s`) holds strings" in refusal(read, Matrix, "x.parquet")
     pq.write_table(pa.table({"x": [0.5], "big": [2**53 + 1]}), "x.parquet")
     assert "row 1, column 2" in refusal(read, Matrix, "x.parquet")
+
+
+def test_parquet_decimals_lose_nothing():
+    prices = [Decimal(cents) / 100 for cents in range(2000)]
+    pq.write_table(pa.table({"price": prices, "id": [Decimal(2**53 + 1)] * 2000}), "x.parquet")
+    expected = frame(price=list(map(float, prices)), id=[2**53 + 1] * 2000)
+    assert exact(read(Frame, "x.parquet")) == exact(expected)
+
+
+def test_a_pandas_index_is_data_only_with_a_name():
+    table = pd.DataFrame({"a": [1.5, 2.5, 3.5]}, index=[0, 1, 7])
+    table.to_parquet("x.parquet")
+    assert exact(read(Matrix, "x.parquet")) == exact(matrix([1.5, 2.5, 3.5]))
+    table.rename_axis("id").to_parquet("x.parquet")
+    assert read(Frame, "x.parquet").labels == ("a", "id")
+
+
+def test_a_meta_file_left_from_another_column_order():
+    write(frame(a=[1], b=[2]), "x.parquet")
+    pq.write_table(pa.table({"b": [2], "a": [1]}), "x.parquet")
+    assert "`b` is column 2" in refusal(read, Frame, "x.parquet")
 
 
 def test_npy_of_others():
