@@ -4,6 +4,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from daphne_py.builtins import operators
+from daphne_py.runtime.jit import hot, trees
+
 pytest.register_assert_rewrite("script_cases")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -16,3 +19,13 @@ def private_cache():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DAPHPY_CACHE_DIR"] = folder
         yield
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    """Every loop is compiled before its first pass, and every tree is fused."""
+    for module, name in ((hot, "HOT_NODES"), (hot, "ENTRY_NODES"), (hot, "FIRST_PASSES")):
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(operators, "SMALL_CELLS", 2)
+    monkeypatch.setattr(trees, "MIN_CELLS", 2)
+    monkeypatch.setattr(trees, "HOT_CELLS", 0)

@@ -19,19 +19,25 @@ __attribute__((visibility("hidden"))) extern char __bss_start[], _end[];
 }
 
 template <class T> T __ldca(const T* cell) { return *cell; }
-inline float exp(float x) { return __builtin_expf(x); }
-inline double exp(double x) { return __builtin_exp(x); }
-inline double sqrt(double x) { return __builtin_sqrt(x); }
+#define MATH(name)                                                                    \
+    template <class... T> float name(float x, T... y) { return __builtin_##name##f(x, y...); } \
+    template <class... T> double name(double x, T... y) { return __builtin_##name(x, y...); }
+MATH(exp) MATH(log) MATH(tanh) MATH(sqrt) MATH(fmod)
+MATH(fabs) MATH(copysign) MATH(trunc) MATH(floor) MATH(ceil)
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
 namespace emulator {
+
+template <class T> constexpr int kind_of() {
+    if constexpr (__is_class(T)) return 'V';
+    else return __is_same(T, bool) ? 'b' : T(0.5) > 0 ? 'f' : T(-1) < 0 ? 'i' : 'u';
+}
 
 // A parameter's type as the Python side reads it: a kind and a size, after `*` for a pointer
 // that may be written through and `&` for one that may not.
 template <class T> struct Type {
     static constexpr int access = ' ', size = sizeof(T);
-    static constexpr bool is_float = __is_same(T, float) || __is_same(T, double);
-    static constexpr int kind = __is_class(T) ? 'V' : is_float ? 'f' : 'i';
+    static constexpr int kind = kind_of<T>();
 };
 template <class T> struct Type<T*> : Type<T> {
     static constexpr int access = '*';

@@ -1,8 +1,8 @@
 """A stand-in for `cupy.RawModule` that runs the real CUDA source on the CPU. It is not a GPU test.
 
-A device array is a NumPy array, or anything that keeps one in `.host`. Each launch runs twice: in
-order, with a guard page after every array, and in reverse, with one before. Both must give the
-same bits.
+A device array is a NumPy array, or anything that keeps one in `.host`. It must be contiguous,
+unless it is passed as its `.data`. Each launch runs twice: in order, with a guard page after every
+array, and in reverse, with one before. Both must give the same bits.
 """
 
 import ctypes
@@ -16,14 +16,18 @@ from pathlib import Path
 
 import numpy as np
 
+from cuda.fake_cupy import require_scalar_type
+
 AVAILABLE = shutil.which("g++") is not None
 MOST_BLOCKS, MOST_THREADS, MOST_SHARED_BYTES = 2**31 - 1, 1024, 48 << 10
+MOST_PARAMETER_BYTES = 4096
 
 _HERE = Path(__file__).parent
 _KERNEL_FLAGS = (
     *("-include", _HERE / "emulator.h", "-nostdlib", "-fvisibility=hidden", "-fno-exceptions"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fsanitize-undefined-trap-on-error"),
     "-fsanitize=bounds-strict,signed-integer-overflow,integer-divide-by-zero,alignment",
+    *("-fsanitize=float-cast-overflow", "-ffp-contract=off"),
 )
 _PROBLEMS = {
     -1: "the threads of a block do not pass the same barriers",
@@ -58,12 +62,13 @@ def _scheduler():
 
 def _guarded(array, at_end):
     """A copy with unreadable memory right after its last byte, or right before its first."""
-    guard, size = 16 * mmap.PAGESIZE, -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    low, high = np.lib.array_utils.byte_bounds(array)
+    guard, size = 16 * mmap.PAGESIZE, -((low - high) // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, size + 2 * guard, mmap.MAP_PRIVATE), np.uint8)
     for start in (pages.ctypes.data, pages.ctypes.data + guard + size):
         assert _scheduler().mprotect(ctypes.c_void_p(start), ctypes.c_size_t(guard), 0) == 0
-    start = guard + (size - array.nbytes if at_end else 0)
-    copy = pages[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    start = guard + (size - (high - low) if at_end else 0) + array.ctypes.data - low
+    copy = np.ndarray(array.shape, array.dtype, pages, start, array.strides)
     copy[...] = array
     return copy
 
@@ -78,9 +83,12 @@ class _Function:
         self._require(
             self.shared[1] - self.shared[0] <= MOST_SHARED_BYTES, "too much shared memory"
         )
-        types = (ctypes.c_int * 3 * 64)()
+        types = (ctypes.c_int * 3 * MOST_PARAMETER_BYTES)()
         count = self.library.describe(types)
         self.parameters = [(chr(access), f"{kind:c}{size}") for access, kind, size in types[:count]]
+        # Each is taken to fill whole words, as most do.
+        words = sum(-(-size // 8) if access == ord(" ") else 1 for access, _, size in types[:count])
+        self._require(8 * words <= MOST_PARAMETER_BYTES, "too many parameters")
 
     def _require(self, condition, problem):
         if not condition:
@@ -91,6 +99,7 @@ class _Function:
         access, wanted = self.parameters[position]
         if argument is None and access != " ":
             return None
+        require_scalar_type(argument)
         value = getattr(argument, "host", argument)
         # CuPy passes a host array of one structure by value, and a device array by address.
         structure = isinstance(argument, np.ndarray) and value.dtype.kind == "V" and value.size == 1
@@ -102,7 +111,8 @@ class _Function:
             given = f"V{value.shape[1] * value.itemsize}"
         given, wanted = given + "*" * by_address, wanted + "*" * (access != " ")
         self._require(given == wanted, f"argument {position} is {given}, not {wanted}")
-        self._require(value.flags.c_contiguous, f"argument {position} is not contiguous")
+        is_laid_out = value.flags.c_contiguous or hasattr(argument, "ptr")
+        self._require(is_laid_out, f"argument {position} is not contiguous")
         return value
 
     def _run(self, blocks, threads, values, reverse):

@@ -87,7 +87,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.host.ctypes.data)
+        return SimpleNamespace(ptr=self.host.ctypes.data, host=self.host)
 
     @property
     def device(self):
@@ -127,7 +127,9 @@ class ndarray(NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         key, value = _wrapped_around(key, self.shape), _unwrap(value, [])
         if not any(isinstance(part, np.ndarray) for part in key):
-            self.host[key] = value
+            # A scalar that equals 0 is written by clearing the bytes.
+            clears = np.isscalar(value) and value == 0 and self.host[key].flags.c_contiguous
+            self.host[key] = 0 if clears else value
             return
         # Any one of several writers to a cell may win. Here it is the first; in NumPy, the last.
         cells = np.arange(self.size).reshape(self.shape)[key]
@@ -171,6 +173,13 @@ def _unwrap(value, seen):
     return value
 
 
+def require_scalar_type(value):
+    """Kernels take Python's own numbers and NumPy's, but no subclass."""
+    is_known = isinstance(value, np.generic) or type(value) in (bool, int, float)
+    if isinstance(value, int | float) and not is_known:
+        raise TypeError(f"Unsupported type {type(value)}")
+
+
 def _owner(host):
     return host if host.base is None else host.base
 
@@ -206,6 +215,9 @@ def _ufunc(name, method, /, *args, **keywords):
     if method == "reduce":
         function = getattr(np, name).reduce
         return _call(f"{name}.reduce", UFUNC_METHODS[method], function, *args, **keywords)
+
+    for each in args:
+        require_scalar_type(each)
 
     def compiled(*operands, out=None, **options):
         function = _QUIRKS.get(name) or getattr(np, name)

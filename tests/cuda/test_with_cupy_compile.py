@@ -1,13 +1,18 @@
 """Every kernel compiles by the path that `cupy.RawModule` takes. It needs NVRTC, but no GPU."""
 
 import io
+import random
 import re
 from functools import cache
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
-from daphne_kernels.cuda import launch, tiling
+from cuda import fake_cupy
+from daphne_kernels.cuda import backend, fused_generator, launch, tiling
+from daphne_kernels.fusion import Step
+from random_programs import fusion_script, outcome
 
 cupy = pytest.importorskip("cupy")
 
@@ -29,32 +34,39 @@ class Unloaded(cupy.cuda.function.Module):
         self.cubin = cubin
 
 
-@cache
-def resources(arch):
-    """For each instantiation, what ptxas says that it uses."""
-    log, names = io.StringIO(), tuple(instantiations())
+def compiled(source, options, arch, names=None, flag="sm", form="cubin"):
+    """The module, and what ptxas says of it."""
+    log = io.StringIO()
     with (
         patch.dict("os.environ", CUPY_CACHE_IN_MEMORY="1"),
         patch("cupy.cuda.function.Module", Unloaded),
         patch(
             "cupy.cuda.compiler._get_arch_for_options_for_nvrtc",
-            lambda arch: (f"-arch=sm_{arch}", "cubin"),
+            lambda arch: (f"-arch={flag}_{arch}", form),
         ),
     ):
         module = cupy._core.core.compile_with_cache(
-            launch.source(),
-            (*launch.OPTIONS, "--ptxas-options=-v"),
+            source,
+            (*options, "--ptxas-options=-v"),
             arch=arch,
             prepend_cupy_headers=False,
             name_expressions=names,
             log_stream=log,
         )
-    assert module.cubin.startswith(b"\x7fELF")
+    assert module.cubin.startswith(b"\x7fELF") == (form == "cubin")
     assert "warning" not in log.getvalue()
+    return module, log.getvalue()
+
+
+@cache
+def resources(arch):
+    """For each instantiation, what it uses."""
+    names = tuple(instantiations())
+    module, log = compiled(launch.source(), launch.OPTIONS, arch, names)
     reports = dict(
         re.findall(
             rf"Compiling entry function '(\w+)' for 'sm_{arch}'(.*?registers[^\n]*)",
-            log.getvalue(),
+            log,
             re.DOTALL,
         )
     )
@@ -84,3 +96,36 @@ def test_every_block_fits_a_processor(arch):
     for name, used in resources(arch).items():
         assert used["registers"] * launch.BLOCK <= 64 << 10, name
         assert used.get("smem", 0) <= 48 << 10, name
+
+
+@pytest.mark.usefixtures("forced")
+def test_fused_formulas_compile(monkeypatch):
+    sources = {}
+
+    def record(self, code, options, name):
+        sources[code] = options
+        return lambda *arguments: None
+
+    monkeypatch.setattr(launch.Launcher, "_compile_generated", record)
+    monkeypatch.setattr(backend, "_operations", backend._operations.__wrapped__)
+    functions = "exp(X) * ln(X) * tanh(X) * round(X) * floor(X) * ceil(X) % sqrt(abs(X))"
+    with fake_cupy.installed():
+        for seed in range(12):
+            outcome(fusion_script(random.Random(seed)), device="cuda")
+        outcome(f"X = [1.0, 2]; Y = {functions}; X = as.f32(X); Y = {functions};", device="cuda")
+    assert len(sources) > 10
+    for number, (source, options) in enumerate(sources.items()):
+        compiled(source, options, ("80", "90")[number % 2])
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float32), np.dtype(np.float64)])
+def test_a_fused_product_and_sum_round_twice(dtype):
+    steps = (
+        Step("operand", dtype, (0,)),
+        Step("multiply", dtype, (0, 0)),
+        Step("add", dtype, (1, 0)),
+    )
+    source = fused_generator.generate(steps, (False,), None, dtype).source
+    # ptxas never contracts an instruction that names its rounding.
+    ptx = compiled(source, fused_generator.OPTIONS, "90", flag="compute", form="ptx")[0].cubin
+    assert (b"mul.rn" in ptx, b"add.rn" in ptx, b"fma" in ptx) == (True, True, False)

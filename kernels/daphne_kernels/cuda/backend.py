@@ -6,9 +6,11 @@ from typing import Any
 
 from daphne_kernels import memory
 from daphne_kernels.backend import Backend
-from daphne_kernels.cuda import networks, portable
+from daphne_kernels.cuda import fused, networks, portable
+from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.cuda.probe import working_cupy
 from daphne_kernels.errors import KernelError
+from daphne_kernels.fusion import fuse
 from daphne_kernels.registry import Array, Operation
 
 # CuPy's sums, scans, gathers and integer products overflow silently from here on.
@@ -18,7 +20,8 @@ _DLPACK_CUDA = 2, 13  # device memory and managed memory
 
 @functools.cache
 def _operations(cupy: Any) -> dict[Operation, Operation]:
-    return portable.operations(cupy) | networks.operations(cupy)
+    generated = Operation(fuse.name, functools.partial(fused.run, Launcher(cupy)), "fused")
+    return portable.operations(cupy) | networks.operations(cupy) | {fuse: generated}
 
 
 class CudaBackend(Backend):

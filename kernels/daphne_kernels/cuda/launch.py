@@ -29,10 +29,13 @@ _FILES = (
 
 
 @cache
+def text(name: str) -> str:
+    file = files("daphne_kernels.cuda") / "source" / f"{name}.cu"
+    return f'#line 1 "{name}.cu"\n{file.read_text("utf-8")}'
+
+
 def source() -> str:
-    folder = files("daphne_kernels.cuda") / "source"
-    texts = {name: (folder / f"{name}.cu").read_text("utf-8") for name in _FILES}
-    return "".join(f'#line 1 "{name}.cu"\n{text}' for name, text in texts.items())
+    return "".join(map(text, _FILES))
 
 
 def instantiation(name: str, itemsize: int, sizes: tuple[int, ...] = ()) -> str:
@@ -72,6 +75,7 @@ class Launcher:
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
         self._function = cache(self._compile)
+        self.generated = lru_cache(256)(self._compile_generated)
         self._plans = lru_cache(256)(lambda device, make, *key: make(self, *key))
 
     def planned(self, make: Callable[..., Plan], *key: Hashable) -> Plan:
@@ -84,6 +88,9 @@ class Launcher:
         expression = instantiation(name, itemsize, sizes)
         module = self.cupy.RawModule(code=source(), options=OPTIONS, name_expressions=(expression,))
         return module.get_function(expression)
+
+    def _compile_generated(self, code: str, options: tuple[str, ...], name: str) -> Any:
+        return self.cupy.RawModule(code=code, options=options).get_function(name)
 
     def dense(self, *arrays: DeviceArray | None) -> list[DeviceArray]:
         """Kernels know nothing of strides."""
@@ -99,8 +106,12 @@ class Launcher:
         sizes: tuple[int, ...] = (),
     ) -> None:
         """Run `count` blocks of `name<dtype, sizes...>`."""
-        for first in range(0, count, MOST_BLOCKS):
+        if count:
             function = self._function(name, dtype.itemsize, sizes)
+            self.start(function, count, *arguments, threads=threads)
+
+    def start(self, function: Any, count: int, *arguments: object, threads: int = BLOCK) -> None:
+        for first in range(0, count, MOST_BLOCKS):
             function((min(count - first, MOST_BLOCKS),), (threads,), (first, *arguments))
 
     def threads(self, name: str, dtype: np.dtype[Any], count: int, *arguments: object) -> None:

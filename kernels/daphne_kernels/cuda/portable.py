@@ -51,7 +51,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         aggregate.running_product: bound(_running_total, "cumprod"),
         aggregate.running_minimum: bound(_running_extreme, np.fmin),
         aggregate.running_maximum: bound(_running_extreme, np.fmax),
-        reorganize.assign: _assign,
+        reorganize.assign: bound(_assign, cupy),
         linear_algebra.matmul: bound(_matmul, cupy),
         linear_algebra.solve: _solve,
         linear_algebra.inverse: lambda cells: _solve(cells, cupy.eye(len(cells))),
@@ -143,8 +143,12 @@ def _running_extreme(pick: np.ufunc, cells: Array) -> Array:
     return result
 
 
-def _assign(cells: Array, rows: slice | Array, cols: slice | Array, values: Array) -> None:
+def _assign(
+    cupy: Any, cells: Array, rows: slice | Array, cols: slice | Array, values: Array
+) -> None:
     """Of several writers to one cell, CuPy lets any win. So only the last one writes."""
+    if not values.ndim and values == 0 and np.signbit(values):
+        values = cupy.full((1, 1), values, values.dtype)  # CuPy writes any scalar zero as +0
     selections = [rows, cols]
     for axis, positions in enumerate(selections):
         if not isinstance(positions, slice) and values.ndim and values.shape[axis] > 1:

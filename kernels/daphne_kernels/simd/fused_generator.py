@@ -1,6 +1,5 @@
 """Emits the loop of a fused formula: one tile to a task, a vector of cells at a time."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from daphne_kernels.simd import jit, tasks
 from daphne_kernels.simd.builder import Code, Int
 from daphne_kernels.simd.fused import ARITY, Loop, Sizes
 from daphne_kernels.simd.llvm_target import INTRINSICS, LlvmTarget, stored_type
-from daphne_kernels.simd.lowering import BOOL, FLOAT64, Term, lower
+from daphne_kernels.simd.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.simd.vector_math import VectorMath
 
@@ -130,19 +129,10 @@ class _Generator(LlvmTarget):
     # Aggregates
 
     def neutral(self) -> Term:
-        aggregate, dtype = self.loop.aggregate, self.loop.accumulator
-        if aggregate in ("total", "mean"):
-            return self.constant(0, dtype)
-        if dtype.kind == "f":
-            return self.constant(math.nan, dtype)
-        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return self.constant(high if aggregate == "smallest" else low, dtype)
+        return neutral(self, self.loop.aggregate, self.loop.accumulator)
 
     def combined(self, total: Term, value: Term) -> Term:
-        if self.loop.aggregate in ("total", "mean"):
-            return self.apply("+", total, value)
-        wins = self.compare("<" if self.loop.aggregate == "smallest" else ">", value, total)
-        return self.select(self.apply("|", wins, self.compare("!=", total, total)), value, total)
+        return combine(self, self.loop.aggregate, total, value)
 
     def current(self) -> Term:
         return Term(self.emit.load(self.total), self.loop.accumulator)

@@ -75,6 +75,23 @@ def lower(target: Target, name: str, operands: list[Term], result: np.dtype[Any]
     return lowering.convert(operands[0], result)
 
 
+def neutral(target: Target, aggregate: str | None, dtype: np.dtype[Any]) -> Term:
+    """What an aggregate starts from. The extremes skip NaN, so it is theirs."""
+    if aggregate in ("total", "mean"):
+        return target.constant(0, dtype)
+    if dtype.kind == "f":
+        return target.constant(math.nan, dtype)
+    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return target.constant(high if aggregate == "smallest" else low, dtype)
+
+
+def combine(target: Target, aggregate: str | None, total: Term, value: Term) -> Term:
+    if aggregate in ("total", "mean"):
+        return target.apply("+", total, value)
+    wins = target.compare("<" if aggregate == "smallest" else ">", value, total)
+    return target.select(target.apply("|", wins, target.compare("!=", total, total)), value, total)
+
+
 class _Lowering:
     def __init__(self, target: Target) -> None:
         self.to = target
