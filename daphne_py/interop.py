@@ -1,17 +1,20 @@
 """Python values into scripts and back. Inputs are borrowed, and results are the caller's."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from daphne_kernels.backend import Backend
+from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList, is_unshared
+from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
 from daphne_py.values.placement import PlacedMatrix, placed
-from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar
+from daphne_py.values.sparse import SparseMatrix, held
+from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
 from daphne_py.values.value import Value
 
 
@@ -37,6 +40,8 @@ def adopt(holder: list[Any], slot: int, what: str, backend: Backend | None = Non
     holder[slot] = _converted(holder[slot], what, backend)
     if isinstance(holder[slot], PlacedMatrix):
         holder[slot] = holder[slot].copy()
+    elif isinstance(holder[slot], SparseMatrix):
+        holder[slot] = holder[slot].detached()
     elif type(holder[slot]) not in OF_SCALAR:
         holder[slot] = _converted(taken(holder, slot), what, backend)
 
@@ -56,6 +61,8 @@ def _converted(value: Any, what: str, backend: Backend | None) -> Value:
         return float(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if (scipy_sparse := sys.modules.get("scipy.sparse")) and scipy_sparse.issparse(value):
+        return _from_scipy(value, what, backend)
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
         return _from_table(value, what)
     if hasattr(value, "__dlpack__") or hasattr(value, "__dask_graph__"):
@@ -78,20 +85,37 @@ def _type_name(value: object) -> str:
 def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Scalar | Matrix:
     try:
         if backend and (array := backend.borrow(tensor)) is not None:
-            held = _in_two_dimensions(array, what)
-            if isinstance(held, Matrix) and backend.holds(held.cells):
-                return PlacedMatrix(held.cells, held.type, backend, borrowed=True)
-            return held
+            there = _in_two_dimensions(array, what)
+            if isinstance(there, Matrix) and backend.holds(there.cells):
+                return PlacedMatrix(there.cells, there.type, backend, borrowed=True)
+            return there
         if hasattr(tensor, "__dask_graph__"):
             raise _refuse(what, "is a Dask collection", "a Dask array needs dask=client")
         return _from_array(np.from_dlpack(tensor), what)
     except UnsupportedValue:
         raise
+    except KernelError as error:
+        raise DaphneError(error.code, f"{what}: {error}") from None
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         on_gpu = not backend and hasattr(tensor, "__cuda_array_interface__")
         hint = 'an array on a GPU needs device="cuda"' if on_gpu else None
         complaint = f"is a {_type_name(tensor)} that cannot be shared: {error}"
         raise _refuse(what, complaint, hint) from error
+
+
+def _from_scipy(matrix: Any, what: str, backend: Backend | None) -> Matrix:
+    from daphne_kernels.sparse.construct import borrow
+
+    value_type = _value_type(matrix.dtype, what)
+    if matrix.ndim > 2:
+        raise _refuse(what, f"has {matrix.ndim} dimensions", "a sparse matrix has 1 or 2")
+    try:
+        result = held(borrow(matrix), value_type, for_scipy=True)
+        return result.copy() if backend and backend.takes_all and result.is_sparse else result
+    except KernelError as error:
+        raise DaphneError(error.code, f"{what}: {error}") from None
+    except ValueError as error:
+        raise _refuse(what, f"is a damaged {_type_name(matrix)}: {error}") from error
 
 
 def _from_array(array: Array, what: str) -> Scalar | Matrix:
@@ -106,11 +130,16 @@ def _from_array(array: Array, what: str) -> Scalar | Matrix:
     return _in_two_dimensions(array, what)
 
 
-def _in_two_dimensions(array: Array, what: str) -> Scalar | Matrix:
-    value_type = BY_DTYPE.get(array.dtype)
+def _value_type(dtype: np.dtype[Any], what: str) -> ValueType:
+    value_type = BY_DTYPE.get(dtype)
     if value_type is None:
         hint = "convert it with astype(), for example to float64 or int64"
-        raise _refuse(what, f"has the unsupported type {array.dtype}", hint)
+        raise _refuse(what, f"has the unsupported type {dtype}", hint)
+    return value_type
+
+
+def _in_two_dimensions(array: Array, what: str) -> Scalar | Matrix:
+    value_type = _value_type(array.dtype, what)
     if value_type is STR and (others := set(map(type, array.flat)) - {str, np.str_}):
         raise _refuse(what, f"has the unsupported type object, holding {others.pop().__name__}")
     if array.ndim == 0:
@@ -150,6 +179,10 @@ def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixL
 
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
+    if isinstance(value, SparseMatrix) and (value.for_scipy or not _fits(value)):
+        result = value.sparse.stored.tocsr(copy=True)
+        result.eliminate_zeros()
+        return result
     if isinstance(value, Matrix):
         if backend and backend.takes_all and type(value) is Matrix and value.type is not STR:
             return backend.from_host(value.cells)
@@ -166,6 +199,14 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
+def _fits(matrix: Matrix) -> bool:
+    try:
+        require_room(matrix.shape, matrix.type)
+    except KernelError:
+        return False
+    return True
+
+
 def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
     """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
     alone = isinstance(holder[slot], Matrix) and is_unshared(holder, slot)
@@ -176,7 +217,12 @@ def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
 
 
 def _exported(matrix: Matrix, backend: Backend | None) -> Any:
-    return backend.export(matrix.array) if backend and backend.holds(matrix.array) else matrix.array
+    if not (backend and isinstance(matrix, PlacedMatrix)):
+        return matrix.array
+    try:
+        return backend.export(matrix.array)
+    except KernelError as error:
+        raise DaphneError(error.code, str(error)) from None
 
 
 def packed(results: list[Any], backend: Backend | None) -> Any:

@@ -12,6 +12,7 @@ from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Operation
 from daphne_py import interop
+from daphne_py.backends import backend_of, with_kernels_of
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.declaration import Builtin
 from daphne_py.builtins.operators import BINARY
@@ -69,23 +70,21 @@ class Interpreter(MutableMapping[str, Any]):
         profile: bool = False,
         progress: bool = False,
         jit: bool = True,
+        dask: Any = None,
     ) -> None:
-        self._backend = backend = _backend_of(device or os.environ.get("DAPHPY_DEVICE") or "cpu")
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
-            raise DaphneError("option", message)
+        self._backend = backend = backend_of(device, dask)
+        require_threads(threads)
         context = Context(stdout, stderr, backend)
         self._profiler = Profiler(backend.synchronize if backend else None) if profile else None
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
             if backend:
                 backend.on_transfer = self._profiler.note_transfer
-        jit = jit and not backend  # generated code reads and writes the host's memory
         meter = _progress_meter(context) if progress and context.stderr.isatty() else None
         self._session = Session(Machine(context, CallStack(), self._profiler, meter, jit), threads)
         self._builtins = ChainMap({}, BUILTINS)
         self._operations = context.operations
-        self._hintable = ChainMap(self._operations, _with_kernels_of(backend) if backend else {})
+        self._hintable = ChainMap(self._operations, with_kernels_of(backend) if backend else {})
         self._import_paths = import_paths or {}
 
     # A mapping would compare and hash by its variables.
@@ -248,26 +247,10 @@ def _progress_meter(context: Context) -> Progress:
     return meter
 
 
-def _backend_of(device: str) -> Backend | None:
-    if device == "cpu":
-        return None
-    if device != "cuda":
-        raise DaphneError("option", f"unknown device `{device}`; use cpu or cuda")
-    from daphne_kernels.cuda.backend import CudaBackend
-
-    try:
-        return CudaBackend()
-    except KernelError as error:
-        raise DaphneError(error.code, str(error)) from None
-
-
-def _with_kernels_of(backend: Backend) -> dict[Operation, Operation]:
-    """For the check of hints, which may name a kernel of the host or of the backend."""
-    merged = {}
-    for shared, there in backend.operations.items():
-        merged[shared] = copy.copy(shared)
-        merged[shared].kernels = list({k.name: k for k in shared.kernels + there.kernels}.values())
-    return merged
+def require_threads(threads: int | None) -> None:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
+        raise DaphneError("option", message)
 
 
 def _argument(name: str, value: Any, backend: Backend | None) -> Scalar | ArgumentText:

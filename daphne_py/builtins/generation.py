@@ -76,7 +76,9 @@ def rand(
     if not 0 <= sparsity <= 1:
         raise DaphneError("bad-argument", f"`sparsity` of rand must be from 0 to 1, not {sparsity}")
     shape = num_rows, num_cols
-    return site.matrix(shape, value_type, *shape, low, high, sparsity, _seed(seed))
+    # From a half on, the stream picks the zeros and not the others.
+    entries = num_rows * num_cols if sparsity >= 0.5 else math.ceil(sparsity * num_rows * num_cols)
+    return site.scattered(shape, value_type, entries, *shape, low, high, sparsity, _seed(seed))
 
 
 @builtin("randNormal", random.normal)
@@ -146,4 +148,4 @@ def diag_matrix(site: Site, arg: Numbers) -> Matrix:
     """A square matrix with the column `arg` on its diagonal and zeros elsewhere."""
     if arg.cols != 1:
         raise DaphneError("shape-mismatch", f"diagMatrix takes one column, not a {arg} matrix")
-    return site.matrix((arg.rows, arg.rows), arg.type, arg)
+    return site.scattered((arg.rows, arg.rows), arg.type, arg.rows, arg)

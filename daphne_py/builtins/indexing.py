@@ -8,6 +8,7 @@ import numpy as np
 from daphne_kernels.backend import Backend
 from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Array
+from daphne_py.builtins import sparse_indexing
 from daphne_py.builtins.kinds import to_numeric_matrix
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
@@ -15,6 +16,7 @@ from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
 from daphne_py.values.placement import PlacedMatrix, operands_in, operands_on_host, placed
+from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
 
@@ -113,6 +115,10 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
         if 0 <= rows < height and 0 <= columns < width:
             return Matrix(matrix.cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
     down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
+    if type(matrix) is SparseMatrix:
+        matrix = sparse_indexing.source(matrix, down, across)
+        if cell := sparse_indexing.read_cell(matrix, down, across):
+            return cell
     return site.matrix((extent(down), extent(across)), matrix.type, matrix, down, across)
 
 
@@ -163,7 +169,12 @@ def _fitted(value: Matrix, matrix: Matrix) -> Matrix:
         message = f"cannot assign {value.type} values to {describe(matrix)}"
         raise DaphneError("type-mismatch", message, hint=f"cast them with as.{matrix.type}()")
     converted = value.astype(matrix.type)
-    if not matrix.type.is_float and (converted.array != value.array).any():
+    if matrix.type.is_float:
+        return converted
+    if isinstance(value, SparseMatrix):
+        value = Matrix(value.sparse.csr.data[None], value.type)  # a zero fits every type
+        _fitted(value, matrix)
+    elif (converted.array != value.array).any():
         changed = converted.cells != value.cells
         raise DaphneError(
             "type-mismatch",
@@ -189,6 +200,10 @@ def write(
         variables[slot] = value
         return
     down, across, fitted = plan_write(variables[slot], rows, columns, value)
+    if type(variables[slot]) is SparseMatrix and sparse_indexing.write(
+        variables, slot, down, across, fitted, extent(down) * extent(across)
+    ):
+        return
     backend = _backend_of(variables[slot], rows, columns, fitted)
     if backend:
         variables[slot] = placed(variables[slot], backend)

@@ -43,7 +43,7 @@ def ctable(
         shape.append(size if size >= 0 else int(cells.max(initial=-1)) + 1)
     value_type = OF_SCALAR[type(weight)]
     cell = as_cell(weight, value_type)
-    return site.matrix((shape[0], shape[1]), value_type, *positions, cell, *shape)
+    return site.scattered((shape[0], shape[1]), value_type, lhs.rows, *positions, cell, *shape)
 
 
 @builtin("oneHot", encode.one_hot)
@@ -61,7 +61,8 @@ def one_hot(site: Site, arg: Matrix, info: Numbers) -> Matrix:
         message = "`info` of oneHot takes -1, 0 or a number of categories, and not only zeros"
         raise DaphneError("bad-argument", message)
     shape = arg.rows, sum(map(abs, widths))
-    return site.matrix(shape, SI64 if arg.type is STR else arg.type, arg, widths)
+    entries = arg.rows * sum(map(bool, widths))
+    return site.scattered(shape, SI64 if arg.type is STR else arg.type, entries, arg, widths)
 
 
 @builtin("recode", encode.recode)

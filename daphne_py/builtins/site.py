@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from daphne_kernels.backend import Backend
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, Kernel, Operation
 from daphne_py.diagnostics import DaphneError, Span
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
@@ -20,6 +20,7 @@ from daphne_py.values.placement import (
     require_room_in,
     require_way_home,
 )
+from daphne_py.values.sparse import SparseMatrix, held, pays
 from daphne_py.values.types import STR, Scalar, ValueType
 
 
@@ -34,6 +35,7 @@ class Context:
     ) -> None:
         self._stdout, self._stderr = stdout, stderr
         self.backend = backend  # holds the numeric matrices, unless NumPy does
+        self.holds_sparse = not (backend and backend.takes_all)
         # Told the name of each operation and of the kernel that computes it.
         self.on_kernel: Callable[[str, str], None] | None = None
         # Told any text before it is written, and whether it goes to stderr.
@@ -134,16 +136,66 @@ class Site:
     def _compute(self, operation: Operation, arrays: list[Any], spare: Array | None) -> Any:
         kernel = operation.choose(*arrays, hint=self.hint)
         if self.context.on_kernel:
-            written = self.span.text  # as a hint would name it, except for `X[...]`
-            self.context.on_kernel(operation.name if "[" in written else written, kernel.name)
+            self._report(kernel)
         if spare is not None and kernel is operation.kernels[-1]:
             return kernel.run(*arrays, out=spare)
         return kernel.run(*arrays)
+
+    def _report(self, kernel: Kernel) -> None:
+        if self.context.on_kernel and self.operation:
+            written = self.span.text  # as a hint would name it, except for `X[...]`
+            self.context.on_kernel(self.operation.name if "[" in written else written, kernel.name)
+
+    def _may_be_sparse(self) -> bool:
+        """A hinted kernel, and one that is registered from Python, take dense operands."""
+        return self.hint is None and self.operation not in self.context.operations
+
+    def _run_sparse(self, operands: tuple[Any, ...]) -> Any:
+        """None if there is no sparse kernel, or it declines."""
+        from daphne_kernels.sparse import KERNELS
+
+        kernel = KERNELS.get(self.operation) if self.operation and self._may_be_sparse() else None
+        if kernel is None or any(isinstance(e, Matrix) and e.type is STR for e in operands):
+            return None
+        arrays = (each.sparse if type(each) is SparseMatrix else each for each in operands)
+        result = kernel.run(*operands_on_host(self.context.backend, arrays))
+        if result is not None:
+            self._report(kernel)
+        return result
+
+    def _from_sparse(
+        self, shape: Shape, value_type: ValueType, operands: tuple[Any, ...]
+    ) -> Matrix | None:
+        if value_type is STR or not 0 < shape[0] * shape[1] < 2**63:
+            return None
+        if (result := self._run_sparse(operands)) is None:
+            return None
+        if isinstance(result, np.ndarray):
+            return _as_promised(result, shape, value_type)
+        return held(result, value_type, any(getattr(e, "for_scipy", False) for e in operands))
+
+    def scattered(
+        self, shape: Shape, value_type: ValueType, entries: int, *operands: object
+    ) -> Matrix:
+        """As `matrix`, for a result that has at most `entries` cells other than zero."""
+        is_free = self.computes and self.context.holds_sparse and self._may_be_sparse()
+        if not (is_free and self.operation and pays(shape, entries)):
+            return self.matrix(shape, value_type, *operands)
+        from daphne_kernels.sparse import MAKERS, array
+
+        array.require_entries(shape, entries)
+        self._report(kernel := MAKERS[self.operation])
+        return held(kernel.run(*operands_on_host(self.context.backend, operands)), value_type)
 
     def matrix(
         self, shape: Shape, value_type: ValueType, *operands: object, spare: Array | None = None
     ) -> Matrix:
         """The kernel's result, as a matrix whose shape and type are known beforehand."""
+        for each in operands:
+            if type(each) is SparseMatrix:
+                if result := self._from_sparse(shape, value_type, operands):
+                    return result
+                break
         if self.backend and (backend := self._backend_for(operands)):
             require_room_in(backend, shape, value_type)
             array = self._run_in(backend, operands, spare)
@@ -156,7 +208,7 @@ class Site:
 
     def view(self, shape: Shape, value_type: ValueType, *operands: object) -> Matrix:
         """As `matrix`, for a result that usually shares its operand's cells and needs no room."""
-        if self.backend and self._backend_for(operands):
+        if type(operands[0]) is SparseMatrix or (self.backend and self._backend_for(operands)):
             return self.matrix(shape, value_type, *operands)
         return _as_promised(self.run(*operands), shape, value_type)
 
@@ -177,6 +229,8 @@ class Site:
 
     def scalar(self, value_type: ValueType, *operands: object) -> Scalar:
         """The kernel's result, which is a number or an array of one cell."""
+        if type(operands[0]) is SparseMatrix and (result := self._run_sparse(operands)) is not None:
+            return value_type.scalar(_item(result))
         backend = self.backend and self._backend_for(operands)
         if backend and any(isinstance(each, Matrix) for each in operands):
             return value_type.scalar(backend.run(_item, self._run_in(backend, operands, None)))

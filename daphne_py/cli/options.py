@@ -1,15 +1,20 @@
 """Command-line options that several commands share, DAPHNE's own spellings among them."""
 
 import argparse
+import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from daphne_kernels.errors import KernelError
+from daphne_py.backends import require_dask
 from daphne_py.check.arguments import ArgumentText
 from daphne_py.check.imports import ImportPaths
 from daphne_py.diagnostics import DaphneError, Source, Span
+from daphne_py.interpreter import require_threads
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,6 +39,9 @@ class Parser(argparse.ArgumentParser):
             "--threads", "--num-threads", type=int, metavar="N", help="default: one for each core"
         )
         self.add_argument(
+            "--dask", metavar="local|ADDRESS", help="split large matrices over Dask workers"
+        )
+        self.add_argument(
             "--no-jit", dest="jit", action="store_false", help="fuse and compile no script code"
         )
         self.add_argument(
@@ -45,14 +53,27 @@ class Parser(argparse.ArgumentParser):
         )
 
 
-def interpreter_options(options: argparse.Namespace) -> dict[str, Any]:
-    paths = import_paths(options.config)
-    return {
+@contextlib.contextmanager
+def interpreter_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """The keywords of `Interpreter`. Any Dask workers last until the block ends."""
+    chosen = {
         "device": options.device,
         "threads": options.threads,
-        "import_paths": paths,
+        "import_paths": import_paths(options.config),
         "jit": options.jit,
     }
+    if options.dask is None:
+        yield chosen
+        return
+    require_dask()
+    require_threads(options.threads)
+    from daphne_kernels.distributed.connection import connected
+
+    try:
+        with connected(options.dask, options.threads) as client:
+            yield chosen | {"dask": client}
+    except KernelError as error:
+        raise DaphneError(error.code, str(error)) from None
 
 
 def read_script(name: str) -> Source:

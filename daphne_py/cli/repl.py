@@ -14,14 +14,14 @@ def main(arguments: list[str]) -> int:
     parser = Parser("repl", "Type DaphneDSL statements and see their values.")
     parser.add_machine_options()
     parser.add_argument("--config", metavar="FILE", help="a DAPHNE JSON file with import paths")
-    options = interpreter_options(parser.parse_args(arguments))
     typed = sys.stdin is not None and sys.stdin.isatty()
-    shell = Shell(functools.partial(Interpreter, **options, progress=typed))
-    if not typed:
-        return _run_piped(shell)
-    from daphne_py.cli.repl_terminal import converse
+    with interpreter_options(parser.parse_args(arguments)) as options:
+        shell = Shell(functools.partial(Interpreter, **options, progress=typed))
+        if not typed:
+            return _run_piped(shell)
+        from daphne_py.cli.repl_terminal import converse
 
-    converse(shell)
+        converse(shell)
     return 0
 
 

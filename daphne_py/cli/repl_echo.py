@@ -77,7 +77,7 @@ def _column(value: Matrix | Frame, at: int) -> list[str]:
         column, label = value.columns[at], _cell(value.labels[at]).replace('"', "")
         return [label, str(column.type), *_column(column, 0)]
     return [
-        _GAP if row is None else _cell(value.type.scalar(value.cells[row, at]))
+        _GAP if row is None else _cell(value.type.scalar(value.cell(row, at % value.cols)))
         for row in _shown(value.rows, _MOST_ROWS)
     ]
 

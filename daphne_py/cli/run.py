@@ -3,8 +3,8 @@
 import sys
 
 from daphne_py.cli.options import Parser, interpreter_options, read_script, script_arguments
-from daphne_py.diagnostics import DaphneError
-from daphne_py.interpreter import Interpreter
+from daphne_py.diagnostics import DaphneError, Source
+from daphne_py.interpreter import Arguments, Interpreter
 
 
 def main(arguments: list[str]) -> int:
@@ -20,18 +20,22 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
     args = script_arguments(options.pairs, options.args)
-    interpreter = Interpreter(
-        **interpreter_options(options), profile=options.profile, progress=True
-    )
+    source = read_script(options.script)
+    with interpreter_options(options) as chosen:
+        interpreter = Interpreter(**chosen, profile=options.profile, progress=True)
+        _run(interpreter, source, args, options.profile)
+    return 0
+
+
+def _run(interpreter: Interpreter, source: Source, args: Arguments, profile: bool) -> None:
     started = True
     try:
-        interpreter.run(read_script(options.script), args)
+        interpreter.run(source, args)
     except DaphneError as error:
         started = error.at_run_time
         raise
     finally:
         # Also after an error or Ctrl-C: a run that takes too long is the one to profile.
-        if options.profile and started:
+        if profile and started:
             sys.stdout.flush()
             sys.stderr.write(interpreter.profile_report())
-    return 0

@@ -28,6 +28,7 @@ class Matrix:
     """A two-dimensional array with its value type. Its cells change only while it is unshared."""
 
     __slots__ = ("cells", "shape", "twin", "type")
+    is_sparse = False
 
     def __init__(self, cells: Array, value_type: ValueType) -> None:
         self.cells = cells
@@ -55,6 +56,9 @@ class Matrix:
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def cell(self, row: int, col: int) -> Any:
+        return self.cells[row, col]
 
     def astype(self, value_type: ValueType) -> "Matrix":
         if value_type is self.type:
@@ -115,11 +119,19 @@ def _references(holder: list[Any], slot: int) -> tuple[int, int, int]:
 _ALONE = _references([Matrix(np.zeros(1).reshape(1, 1), F64)], 0)
 
 
+def has_one_holder(holder: list[Any], slot: int) -> bool:
+    """Whether nothing but `holder[slot]` refers to that matrix, whatever shares its cells."""
+    matrix = holder[slot]
+    return sys.getrefcount(matrix) == _ALONE[0]
+
+
 def is_unshared(holder: list[Any], slot: int) -> bool:
     """Whether nothing but `holder[slot]` can see that matrix's cells, so they may be written.
 
     A view counts as a reference to the array it came from, and a borrowed array is read-only.
     """
+    if holder[slot].is_sparse:
+        return False
     of_matrix, of_cells, of_base = _references(holder, slot)
     if of_matrix != _ALONE[0] or of_cells != _ALONE[1]:
         return False

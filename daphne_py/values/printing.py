@@ -35,9 +35,9 @@ def lines(value: Value, newline: bool = True) -> Iterator[str]:
         for element in value.elements:
             yield from lines(element)
     elif isinstance(value, Matrix):
+        cells, cell_format = value.cells, _cell_format(value.type)
         yield type_text(value) + "\n"
-        cell_format = _cell_format(value.type)
-        for row in value.cells:
+        for row in cells:
             yield " ".join([cell_format] * value.cols) % tuple(row.tolist()) + "\n"
     elif isinstance(value, Frame):
         yield type_text(value) + "\n"

@@ -1,6 +1,7 @@
 """Counting, coding and binning: the steps that prepare data for a model."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,14 +11,22 @@ from daphne_kernels.reference.elementwise import round_half_away
 from daphne_kernels.registry import Array, operation
 
 
+def counted_pairs(
+    at_rows: Array, at_cols: Array, weight: Array, rows: int, cols: int
+) -> tuple[Array, Array]:
+    """The cells of the table that are hit, counted row by row, and their values."""
+    inside = (at_rows < rows) & (at_cols < cols)
+    # Counting first keeps an f32 table exact past 2^24 equal pairs.
+    cells, counts = np.unique(at_rows[inside] * cols + at_cols[inside], return_counts=True)
+    return cells, counts.astype(weight.dtype) * weight
+
+
 @operation
 def contingency_table(at_rows: Array, at_cols: Array, weight: Array, rows: int, cols: int) -> Array:
     """Positions are columns of non-negative int64. Those outside the table are left out."""
-    inside = (at_rows < rows) & (at_cols < cols)
     table = np.zeros(rows * cols, weight.dtype)
-    # Counting first keeps an f32 table exact past 2^24 equal pairs.
-    cells, counts = np.unique(at_rows[inside] * cols + at_cols[inside], return_counts=True)
-    table[cells] = counts.astype(weight.dtype) * weight
+    cells, values = counted_pairs(at_rows, at_cols, weight, rows, cols)
+    table[cells] = values
     return table.reshape(rows, cols)
 
 
@@ -43,13 +52,20 @@ def one_hot(cells: Array, widths: list[int]) -> Array:
     """A column's width is -1 to keep it, 0 to drop it, or its number of categories."""
     is_text = cells.dtype.kind == "O"
     result = np.zeros((len(cells), sum(map(abs, widths))), np.int64 if is_text else cells.dtype)
+    for columns, values in hot_entries(cells, widths):
+        result[np.arange(len(cells)), columns] = values
+    return result
+
+
+def hot_entries(cells: Array, widths: list[int]) -> Iterator[tuple[Array | int, Array | int]]:
+    """For each column that is not dropped, where in each row it puts a value, and which."""
     start = 0
     for position, width in enumerate(widths):
         column = cells[:, position]
-        if is_text:
+        if cells.dtype.kind == "O":
             column = recode(column, False)[0].ravel()
         if width < 0:
-            result[:, start] = column
+            yield start, column
         elif width:
             if not (valid := (column >= 0) & (column < width)).all():
                 row = int(valid.argmin())
@@ -58,9 +74,8 @@ def one_hot(cells: Array, widths: list[int]) -> Array:
                     f"column {position} has {width} categories, 0 to {width - 1}, "
                     f"but row {row} is in category {column[row]:g}",
                 )
-            result[np.arange(len(cells)), start + column.astype(np.int64)] = 1
+            yield start + column.astype(np.int64), 1
         start += abs(width)
-    return result
 
 
 @operation

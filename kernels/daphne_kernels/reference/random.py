@@ -87,11 +87,12 @@ def _distinct(count: int, dtype: np.dtype[Any], draw: Callable[[int], Array]) ->
     raise KernelError("bad-argument", f"the range is too narrow for {count} different values")
 
 
-def _picked_cells(stream: _Stream, cells: int, wanted: int) -> Iterator[Array]:
+def _picked_cells(
+    stream: _Stream, cells: int, wanted: int, start: int, stop: int
+) -> Iterator[Array]:
     """Knuth's selection sampling: cell i is picked if its draw is below the number still wanted."""
-    start = 0
-    while wanted and start < cells:
-        draws = stream.integers(min(cells - start, _CHUNK // 8), cells).astype(np.int64)
+    while wanted and start < stop:
+        draws = stream.integers(min(stop - start, _CHUNK // 8), cells).astype(np.int64)
         draws %= cells - start - np.arange(len(draws))
         # Most draws are so low or so high that the picks before them make no difference.
         picked = draws < wanted - len(draws)
@@ -108,29 +109,76 @@ def _picked_cells(stream: _Stream, cells: int, wanted: int) -> Iterator[Array]:
         start += len(draws)
 
 
+def _drawn_cells(stream: _Stream, cells: int, wanted: int) -> Array:
+    """The first `wanted` different cells that are drawn, sorted."""
+    chosen = np.empty(0, np.int64)
+    while missing := wanted - len(chosen):
+        drawn = _fill(missing, chosen.dtype, lambda count: stream.integers(count, cells))
+        drawn.sort()
+        if len(chosen):
+            drawn = np.insert(chosen, chosen.searchsorted(drawn), drawn)
+        chosen = drawn[np.append(True, drawn[1:] != drawn[:-1])]
+    return chosen
+
+
+def has_own_stream(cells: int, sparsity: float) -> bool:
+    return cells > _OWN_STREAM_CELLS and sparsity < _OWN_STREAM_SPARSITY
+
+
+def scattered(
+    rows: int, cols: int, low: Array, high: Array, sparsity: float, seed: int
+) -> Iterator[tuple[Array, Array]]:
+    """The non-zeros of `uniform` below a sparsity of 0.5, in parts: rising positions and values."""
+    cells, wanted = rows * cols, _round(sparsity * cols * rows)
+    values, choices = _Stream(seed), _Stream(3 * seed)
+    picks = _picked_cells(choices, cells, wanted, 0, cells)
+    if has_own_stream(cells, sparsity):
+        picks = iter([_drawn_cells(choices, cells, wanted)])
+    for at in picks:
+        yield at, _non_zeros(values, len(at), low, high)
+
+
+def _non_zeros(stream: _Stream, count: int, low: Array, high: Array) -> Array:
+    def draw(count: int) -> Array:
+        drawn = stream.between(count, low, high)
+        return drawn if drawn.all() else drawn[drawn != 0]
+
+    return _fill(count, low.dtype, draw)
+
+
+class UniformCells:
+    """The cells of `uniform` in DAPHNE's stream, some at a time. A copy goes on where it was."""
+
+    def __init__(
+        self, rows: int, cols: int, low: Array, high: Array, sparsity: float, seed: int
+    ) -> None:
+        self._cells, self._range, self._done = rows * cols, (low, high), 0
+        self._values, self._choices = _Stream(seed), _Stream(3 * seed)
+        self._picks_zeros = sparsity >= 0.5
+        self._wanted = _round((1 - sparsity if self._picks_zeros else sparsity) * cols * rows)
+
+    def take(self, count: int) -> Array:
+        start, self._done = self._done, self._done + count
+        if self._picks_zeros:
+            result = _non_zeros(self._values, count, *self._range)
+        else:
+            result = np.zeros(count, self._range[0].dtype)
+        for at in _picked_cells(self._choices, self._cells, self._wanted, start, self._done):
+            picked = 0 if self._picks_zeros else _non_zeros(self._values, len(at), *self._range)
+            result[at - start] = picked
+            self._wanted -= len(at)
+        return result
+
+
 @operation
 def uniform(rows: int, cols: int, low: Array, high: Array, sparsity: float, seed: int) -> Array:
     """`low` and `high` have no dimensions and the result's type. Zeros are drawn again."""
-    cells, dtype = rows * cols, low.dtype
-    values, choices = _Stream(seed), _Stream(3 * seed)
-
-    def non_zero(count: int) -> Array:
-        drawn = values.between(count, low, high)
-        return drawn if drawn.all() else drawn[drawn != 0]
-
-    if sparsity >= 0.5:
-        result = _fill(cells, dtype, non_zero)
-        for at in _picked_cells(choices, cells, _round((1 - sparsity) * cols * rows)):
-            result[at] = 0
-        return result.reshape(rows, cols)
-    result = np.zeros(cells, dtype)
-    wanted = _round(sparsity * cols * rows)
-    picks = _picked_cells(choices, cells, wanted)
-    if cells > _OWN_STREAM_CELLS and sparsity < _OWN_STREAM_SPARSITY:
-        chosen = _distinct(wanted, np.dtype(np.int64), lambda n: choices.integers(n, cells))
-        picks = iter([np.sort(chosen)])
-    for at in picks:
-        result[at] = _fill(len(at), dtype, non_zero)
+    cells = rows * cols
+    if not has_own_stream(cells, sparsity):
+        return UniformCells(rows, cols, low, high, sparsity, seed).take(cells).reshape(rows, cols)
+    result = np.zeros(cells, low.dtype)
+    for at, values in scattered(rows, cols, low, high, sparsity, seed):
+        result[at] = values
     return result.reshape(rows, cols)
 
 
@@ -138,11 +186,20 @@ def _round(count: float) -> int:
     return math.floor(count + 0.5)
 
 
+class NormalCells:
+    """As `UniformCells`, for `normal`."""
+
+    def __init__(self, mean: Array, deviation: Array, seed: int) -> None:
+        self._state, self._moments = _Stream(seed).state, (mean, deviation)
+
+    def take(self, count: int) -> Array:
+        mean, deviation = self._moments
+        return _fill(count, mean.dtype, lambda some: self._state.normal(mean, deviation, some))
+
+
 @operation
 def normal(rows: int, cols: int, mean: Array, deviation: Array, seed: int) -> Array:
-    state = _Stream(seed).state
-    result = _fill(rows * cols, mean.dtype, lambda count: state.normal(mean, deviation, count))
-    return result.reshape(rows, cols)
+    return NormalCells(mean, deviation, seed).take(rows * cols).reshape(rows, cols)
 
 
 @operation

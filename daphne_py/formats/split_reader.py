@@ -1,0 +1,200 @@
+"""Reads a large CSV or Parquet file of numbers on Dask's workers, each of which takes some rows.
+
+They use the host's readers. Whatever those refuse in a part is left to the host, which reads the
+whole file and so can say where the fault is.
+"""
+
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels.distributed.backend import DaskBackend
+from daphne_kernels.distributed.blocks import Blocks, Call, Part, even_cuts
+from daphne_kernels.distributed.engine import Engine
+from daphne_kernels.distributed.split import Split
+from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
+from daphne_py.formats import atomic, csv_blocks, csv_layout, files, meta, parquet, tables
+from daphne_py.formats.csv_layout import Layout
+from daphne_py.formats.meta import Meta
+from daphne_py.formats.options import Options, parse
+from daphne_py.formats.problems import Warn, naming
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.placement import PlacedMatrix
+from daphne_py.values.types import BOOL, BY_DTYPE, F64, SI64, STR, ValueType
+
+
+class _Declined(Exception):
+    """Its message says why the host has to read the file."""
+
+
+def read_matrix(
+    backend: DaskBackend, filename: str, options: Frame | None, warn: Warn
+) -> Matrix | None:
+    """None leaves the file to the host."""
+    engine = backend.engine
+    with naming("read", filename):
+        extension, path, chosen = files.extension_of(filename), Path(filename), parse(options)
+        if not path.is_file():
+            return None
+        path, described = path.absolute(), meta.read(path)
+        try:
+            if described and described.non_zeros is not None:
+                return None  # it may be sparse
+            if extension == ".parquet" and chosen == Options():
+                split = _read_parquet(engine, path, described)
+            elif max(path.stat().st_size, _size(described)) < engine.threshold:
+                return None
+            elif extension in (".csv", ".tsv"):
+                usual = files.DELIMITERS[extension]
+                layout = csv_layout.find(path, usual, described, chosen, warn, True)
+                split = _read_text(engine, layout, described, chosen)
+            else:
+                raise _Declined(f"a {extension} file is not read in parts")
+        except _Declined as reason:
+            hint = "Dask's workers read .csv, .tsv and .parquet files of plain numbers"
+            warn(f"it is read on this machine, because {reason}", hint)
+            return None
+    return None if split is None else _as_matrix(split, backend)
+
+
+def _as_matrix(split: Any, backend: DaskBackend) -> Matrix:
+    return PlacedMatrix(split, BY_DTYPE[split.dtype], backend)
+
+
+def _size(described: Meta | None) -> int:
+    if not (described and described.types):
+        return 0
+    return described.shape[0] * described.shape[1] * described.types[0].dtype.itemsize
+
+
+def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: Options) -> Split:
+    declared, *others = set(options.value_types or (described.types if described else [None]))
+    miscounted = len(options.value_types or ()) not in (0, 1, layout.width)
+    if others or miscounted or declared in (STR, BOOL) or not csv_blocks.suits(layout):
+        raise _Declined("its cells are not plain numbers of one type")
+    if described and layout.header:
+        described.require_order([label.strip() for label in layout.header])
+    # About as much text as makes one block of cells.
+    step = engine.block_bytes * min(layout.longest_line / (8 * layout.width), 3)
+    starts = range(layout.bytes_before, layout.path.stat().st_size, max(int(step), 1))
+    for attempt in [declared] if declared else [SI64, F64]:
+        jobs = [(layout, attempt, declared is not None, at, at + starts.step) for at in starts]
+        split, summaries = _read_parts(engine, layout.path, _text_rows, jobs)
+        if split is not None:
+            if described and split.shape != described.shape:
+                raise _Declined("its shape is not that of its .meta file")
+            if not described and all(each and each.ends_in_nan for each in summaries):
+                raise _Declined("its last column is empty")
+            return split
+    raise _Declined("it holds more than plain numbers")
+
+
+def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split | None:
+    shape, labels = parquet.outline(path)
+    row_bytes = shape[1] * F64.dtype.itemsize
+    if shape[0] * row_bytes < engine.threshold:
+        return None
+    if described:
+        described.require_shape(shape)
+        described.require_order(labels)
+    cuts = even_cuts(0, shape[0], row_bytes, engine.block_bytes)
+    # A null makes integers f64, in every part if in one.
+    for widened in (False, True):
+        jobs = [(path, described, widened, *cuts[at : at + 2]) for at in range(len(cuts) - 1)]
+        split, summaries = _read_parts(engine, path, _parquet_rows, jobs)
+        if split is not None:
+            return split
+        if None in summaries:
+            break
+    raise _Declined("it holds more than plain numbers")
+
+
+class _Summary(NamedTuple):
+    rows: int
+    cols: int
+    dtype: np.dtype[Any]
+    ends_in_nan: bool
+
+
+def _read_parts(
+    engine: Engine, path: Path, read: Callable[..., Array | None], jobs: list[tuple[Any, ...]]
+) -> tuple[Split | None, list[_Summary | None]]:
+    """No matrix if a part was declined, or the parts differ in type."""
+
+    def for_each_job(name: str, call: Callable[[int], Call], *inputs: Blocks) -> Blocks:
+        # How many rows a part has is known only afterwards.
+        return Blocks(name, tuple(range(len(jobs) + 1)), 0, F64.dtype, call, inputs)
+
+    if not jobs:
+        return None, [None]
+    version = atomic.version(path)
+    parts = for_each_job("read", lambda at: Call(_unchanged, (path, version, read, *jobs[at])))
+    engine.store([parts])
+    summary = for_each_job("summary", lambda at: Call(_summary, (Part(parts, at),)), parts)
+    summaries = engine.reduce(summary, _chained)
+    if None in summaries or len({(each.cols, each.dtype) for each in summaries}) > 1:
+        return None, summaries
+    filled = [pair for pair in zip(summaries, parts.futures, strict=True) if pair[0].rows]
+    if not filled:
+        return None, [None]
+    cuts = tuple(np.cumsum([0, *(each.rows for each, _ in filled)]).tolist())
+    blocks = Blocks("read", cuts, summaries[0].cols, summaries[0].dtype, None)
+    blocks.hold([future for _, future in filled], parts.history)
+    return Split(engine, blocks), summaries
+
+
+def _summary(cells: Array | None) -> list[_Summary | None]:
+    if cells is None:
+        return [None]
+    return [_Summary(len(cells), cells.shape[1], cells.dtype, np.isnan(cells[:, -1]).all().item())]
+
+
+def _chained(*lists: list[Any]) -> list[Any]:
+    return [item for each in lists for item in each]
+
+
+def _unchanged(path: Path, version: str, read: Callable[..., Array | None], *job: Any) -> Any:
+    """A part is read again if its worker dies, by when the script may have replaced the file."""
+    with files.on_worker(path):
+        rows = read(*job) if atomic.version(path) == version else None
+        if atomic.version(path) != version:
+            raise OSError("it has changed, or is another file than on the script's machine")
+    return rows
+
+
+def _text_rows(
+    layout: Layout, value_type: ValueType, declared: bool, start: int, stop: int
+) -> Array | None:
+    """The lines that begin from byte `start` and before byte `stop`."""
+    parts = [np.empty((0, layout.width), value_type.dtype)]
+    with layout.path.open("rb") as file:
+        file.seek(start - (start > layout.bytes_before))
+        if start > layout.bytes_before:
+            file.readline()
+        for text in _whole_lines(file, stop):
+            if (rows := csv_blocks.rows_of(text, layout, value_type, declared)) is None:
+                return None
+            parts.append(rows)
+    return np.concatenate(parts)
+
+
+def _whole_lines(file: io.BufferedReader, stop: int) -> Iterator[bytes]:
+    while text := file.read(max(min(csv_blocks.BLOCK_BYTES, stop - file.tell()), 0)):
+        yield text if text.endswith(b"\n") else text + file.readline()
+
+
+def _parquet_rows(
+    path: Path, described: Meta | None, widened: bool, start: int, stop: int
+) -> Array | None:
+    try:
+        matrix = tables.as_matrix(parquet.read_rows(path, start, stop), described)
+        if matrix.type is STR:
+            return None
+        return (tables.converted(matrix, F64, may_round=False) if widened else matrix).cells
+    except DaphneError:
+        return None

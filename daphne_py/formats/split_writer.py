@@ -1,0 +1,69 @@
+"""Writes a matrix from Dask's workers: each block to a part, which one worker then joins."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from dask.task_spec import Task
+
+from daphne_kernels.distributed.blocks import Blocks, Call, Part
+from daphne_kernels.distributed.cluster import new_name
+from daphne_kernels.distributed.split import Split
+from daphne_kernels.registry import Array
+from daphne_py.formats import atomic, files, meta, parquet, tables
+from daphne_py.formats.problems import naming
+from daphne_py.values.matrix import Matrix
+
+
+def write(matrix: Matrix, filename: str) -> bool:
+    """False leaves the matrix to the host, which gathers it."""
+    split: object = matrix.array
+    if not isinstance(split, Split) or split.is_transposed or split.nbytes < split.engine.threshold:
+        return False
+    with naming("write", filename):
+        extension = files.extension_of(filename)
+        if extension not in (*files.DELIMITERS, ".parquet"):
+            return False
+        with atomic.replacing(Path(filename), (meta.SUFFIX, meta.encode(matrix))) as file:
+            draft = Path(file.name)
+            with tempfile.TemporaryDirectory(
+                prefix=".daphpy-", dir=draft.parent, ignore_cleanup_errors=True
+            ) as folder:
+                _write_through(split, Path(folder), draft, extension)
+    return True
+
+
+def _write_through(split: Split, folder: Path, draft: Path, extension: str) -> None:
+    source, cluster = split.blocks, split.engine.cluster
+    parts = [folder / str(number) for number in range(len(source))]
+
+    def recipe(number: int) -> Call:
+        return Call(_write_part, (Part(source, number), parts[number], extension))
+
+    split.engine.store([Blocks("write", source.cuts, 0, source.dtype, recipe, [source])])
+    key = new_name("join")
+    cluster.wait(cluster.submit({key: Task(key, _join, parts, draft, extension)}, [key]))
+
+
+def _write_part(cells: Array, path: Path, extension: str) -> None:
+    with files.on_worker(path.parent.parent), path.open("wb") as file:
+        if extension == ".parquet":
+            np.save(file, cells)
+        else:
+            files.writer(extension)(tables.of_cells(cells), file)
+
+
+def _join(parts: list[Path], draft: Path, extension: str) -> None:
+    """It starts from nothing, since it runs again if its worker dies."""
+    with files.on_worker(draft.parent), draft.open("r+b") as file:
+        file.truncate()
+        if extension == ".parquet":
+            parquet.write_parts((tables.of_cells(np.load(part)) for part in parts), file)
+        else:
+            for part in parts:  # gzip streams may follow one another too
+                with part.open("rb") as source:
+                    shutil.copyfileobj(source, file)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,129 @@
+"""Matrices that are held without their zeros. A script cannot tell them from the others."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daphne_kernels import memory
+from daphne_kernels.registry import Array
+from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.types import STR, ValueType
+
+if TYPE_CHECKING:
+    from daphne_kernels.sparse.array import Sparse
+
+MIN_CELLS = 1 << 22  # a smaller matrix is quicker to compute with than SciPy is to import
+# Up to this many cells, a dense copy is a fair price for speed.
+MODEST_CELLS = 1 << 28
+_CELLS_PER_ENTRY, _CELLS_PER_ENTRY_IF_HUGE = 32, 4
+# What indexing costs, counted in the cells of a dense copy that could be made in that time.
+CELL_COST, REGION_COST, ENTRY_COST = 2_000, 100_000, 50
+
+
+def pays(shape: Shape, entries: int) -> bool:
+    """Whether a matrix with that many non-zeros is better held sparse. A row costs an entry too."""
+    cells = shape[0] * shape[1]
+    ratio = _CELLS_PER_ENTRY if cells <= MODEST_CELLS else _CELLS_PER_ENTRY_IF_HUGE
+    return MIN_CELLS <= cells < 2**63 and (entries + shape[0]) * ratio <= cells
+
+
+class SparseMatrix(Matrix):
+    """`cells` is a read-only dense copy, made when it is read, or refused if it cannot fit."""
+
+    __slots__ = ("_dense", "_edits", "_sparse", "_spent", "for_scipy")
+    is_sparse = True
+
+    def __init__(self, sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> None:
+        self.type = value_type
+        self.shape = sparse.shape
+        self.twin = None
+        self.for_scipy = for_scipy  # it stems from a SciPy argument, and goes back as one
+        self._sparse = sparse
+        self._dense: Array | None = None
+        self._edits: dict[Shape, Any] = {}  # single cells, merged only when the whole is needed
+        self._spent = 0
+
+    @property
+    def sparse(self) -> "Sparse":
+        if self._edits:
+            from daphne_kernels.sparse.reorganize import with_cells
+
+            rows, cols = np.array(list(self._edits)).T
+            values = np.array(list(self._edits.values()), self.type.dtype)
+            self.replace(with_cells(self._sparse, rows, cols, values))
+        return self._sparse
+
+    @property
+    def cells(self) -> Array:  # type: ignore[override]
+        if self._dense is None or self.borrowed:
+            self._dense = None
+            self._dense = self.copy().cells
+            self._dense.flags.writeable = False
+        return self._dense
+
+    @property
+    def borrowed(self) -> bool:
+        return self._sparse.borrowed
+
+    def cell(self, row: int, col: int) -> Any:
+        edited = self._edits.get((row, col))
+        return self._sparse.cell(row, col) if edited is None else edited
+
+    def set_cell(self, row: int, col: int, value: Any) -> None:
+        """Only for a matrix that nothing else can see, as is `replace`."""
+        self._edits[row, col] = value
+        self._dense = None
+
+    def replace(self, sparse: "Sparse") -> None:
+        self._spent += REGION_COST + ENTRY_COST * len(sparse.values)
+        self._sparse, self._dense, self._edits = sparse, None, {}
+
+    def detached(self) -> "SparseMatrix":
+        """An equal matrix that may be written."""
+        sparse = self.sparse
+        if sparse.borrowed:
+            sparse = sparse.with_values(sparse.values.copy(), sparse.signs)
+        other = SparseMatrix(sparse, self.type, self.for_scipy)
+        other._spent = self._spent
+        return other
+
+    def may_go_dense(self) -> bool:
+        """Whether a dense copy is modest, and would stay true."""
+        if self.size > MODEST_CELLS or self.borrowed:
+            return False
+        size = self.size * self.type.dtype.itemsize
+        is_small = self._dense is not None or size <= memory.UNCHECKED_BYTES
+        return is_small or 2 * size <= memory.available_bytes()
+
+    def wears_out(self, cost: int) -> bool:
+        """Counts the cost of indexing. True once a dense copy would have been cheaper."""
+        self._spent += cost
+        if self._spent < self.size:
+            return False
+        if self.may_go_dense():
+            return True
+        self._spent = 0
+        return False
+
+    def astype(self, value_type: ValueType) -> Matrix:
+        if value_type is self.type or value_type is STR:
+            return super().astype(value_type)
+        return SparseMatrix(self.sparse.astype(value_type.dtype), value_type, self.for_scipy)
+
+    def on_host(self) -> Matrix:
+        return Matrix(self.cells, self.type)
+
+    def copy(self) -> Matrix:
+        """A dense one."""
+        require_room(self.shape, self.type)
+        return Matrix(self.sparse.dense(), self.type)
+
+    def transposed(self) -> Matrix:
+        return SparseMatrix(self.sparse.T, self.type, self.for_scipy)
+
+
+def held(sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> Matrix:
+    """As a matrix, which is dense unless it is large and mostly zeros."""
+    matrix = SparseMatrix(sparse.astype(value_type.dtype), value_type, for_scipy)
+    lines = sparse.shape if sparse.by_rows else sparse.shape[::-1]
+    return matrix if pays(lines, len(sparse.values)) else matrix.copy()

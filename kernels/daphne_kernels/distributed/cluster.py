@@ -1,0 +1,96 @@
+"""Hands tasks to a Dask client, waits for them, and puts their failures into a script's terms."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask.config
+from distributed import Future, KilledWorker
+
+from daphne_kernels.errors import KernelError
+
+_PREFIX = "daphpy-"
+_LOOK_AFTER_SECONDS = 1.0
+
+
+def new_name(label: str) -> str:
+    return f"{_PREFIX}{label}-{uuid.uuid4().hex}"
+
+
+class Cluster:
+    def __init__(self, client: Any, patience: float) -> None:
+        self.client = client
+        self.patience = patience  # seconds for which no worker may be able to take our tasks
+
+    def submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future]:
+        # Operands from the host travel in the graph, since Dask cannot remake scattered data.
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1 EB"}
+        with self.reachable(), dask.config.set(quiet):
+            futures: list[Future] = self.client.get(graph, keys, sync=False)
+        return futures
+
+    def wait(self, futures: Sequence[Future]) -> None:
+        """Raises the first failure in their order, which is the one a single machine would meet."""
+        for future in futures:
+            with self.reachable():
+                failure = self._outcome(future)
+            if failure is not None:
+                raise _explained(failure)
+
+    def gather(self, futures: list[Future]) -> list[Any]:
+        self.wait(futures)
+        with self.reachable():
+            return list(self.client.gather(futures))
+
+    def _outcome(self, future: Any) -> BaseException | None:
+        could_run = time.monotonic()
+        while future.status != "finished":
+            if future.status == "cancelled":
+                raise CancelledError
+            try:
+                if failure := future.exception(_LOOK_AFTER_SECONDS):
+                    assert isinstance(failure, BaseException)
+                    return failure
+            except TimeoutError:
+                if not self.client.run_on_scheduler(_is_stalled):
+                    could_run = time.monotonic()
+                elif time.monotonic() - could_run > self.patience:
+                    message = (
+                        f"no Dask worker could take the work for {self.patience:g} s: "
+                        "they have stopped, or are out of memory or disk"
+                    )
+                    raise KernelError("cluster", message) from None
+        return None
+
+    @contextlib.contextmanager
+    def reachable(self) -> Iterator[None]:
+        """Around calls to the client, which has many ways to say that it is cut off."""
+        try:
+            if self.client.status != "running":
+                raise CancelledError
+            yield
+        except Exception as error:
+            if isinstance(error, CancelledError | OSError) or self.client.status != "running":
+                message = "the Dask cluster was closed or restarted, or can no longer be reached"
+                raise KernelError("cluster", message) from None
+            raise
+
+
+def _is_stalled(dask_scheduler: Any) -> bool:
+    """Dask would wait for ever. `running` leaves out the workers that lack of memory has paused."""
+    stranded = (task.group.name.startswith(_PREFIX) for task in dask_scheduler.unrunnable)
+    return not dask_scheduler.running or any(stranded)
+
+
+def _explained(failure: BaseException) -> KernelError:
+    if isinstance(failure, KernelError):
+        return KernelError(failure.code, str(failure))
+    if isinstance(failure, KilledWorker):
+        message = "each Dask worker that tried this step died, most likely for lack of memory"
+        return KernelError("cluster", message)
+    if isinstance(failure, MemoryError):
+        return KernelError("too-large", f"a Dask worker is out of memory. {failure}".strip())
+    return KernelError("cluster", f"a Dask worker raised {type(failure).__name__}: {failure}")

@@ -1,0 +1,127 @@
+"""A client for the length of a command: to workers of its own, or to the user's scheduler."""
+
+import contextlib
+import importlib.metadata
+import logging
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask.config
+import distributed
+from distributed.comm.addressing import parse_address, parse_host_port
+
+from daphne_kernels import threads
+from daphne_kernels.distributed import checkpoint
+from daphne_kernels.errors import KernelError
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 5
+_USUAL_PORT = 8786
+_distributed: Any = distributed  # mostly without annotations
+
+
+@contextlib.contextmanager
+def connected(address: str, workers: int | None = None) -> Iterator[Any]:
+    """`address` may be "local", for a worker on each core, but no more than `workers`."""
+    with contextlib.ExitStack() as stack:
+        # Whatever matters to the script is raised as its error. Dask would also log it.
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
+        if address == "local":
+            yield _start(stack, min(workers or threads.count(), threads.count()))
+        else:
+            yield _join(stack, address)
+
+
+def _start(stack: contextlib.ExitStack, workers: int) -> Any:
+    parent = dask.config.get("temporary-directory", None)
+    settings = {
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+        "logging": {"distributed": "critical"},  # for the workers, which inherit the settings
+    }
+    try:
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="daphpy-", dir=parent, ignore_cleanup_errors=True)
+        )
+        stack.enter_context(dask.config.set({**settings, "temporary-directory": folder}))
+        with _interrupts_held():
+            cluster = _distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host=_LOOPBACK,
+                dashboard_address=None,
+                # Dask opens a port for HTTP even with no dashboard, and would ask for 8787.
+                scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+                silence_logs=logging.CRITICAL + 1,
+            )
+            stack.callback(cluster.close)
+            client = _distributed.Client(cluster, set_as_default=False)
+            stack.callback(client.close)
+    except (OSError, RuntimeError) as error:
+        raise KernelError("cluster", f"cannot start Dask workers: {error}") from None
+    return client
+
+
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Threads and processes that start in here never see Ctrl-C, so we can stop them in order."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would unblock the signal
+    held: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if held:
+        signal.raise_signal(signal.SIGINT)
+
+
+def _join(stack: contextlib.ExitStack, address: str) -> Any:
+    try:
+        scheme, place = parse_address(address)
+        host, port = parse_host_port(place, _USUAL_PORT)
+        if not (host and 0 < port < 2**16 and scheme in ("tcp", "tls")):
+            raise ValueError(address)
+    except ValueError:
+        message = f"--dask takes `local` or an address such as tcp://host:8786, not `{address}`"
+        raise KernelError("option", message) from None
+    try:
+        # Dask keeps trying a closed port until its time is up.
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+        address = address if place.endswith(f":{port}") else f"{address}:{port}"
+        client = _distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # what listens there may answer anything
+        reason = getattr(error, "strerror", None) or error
+        raise KernelError("cluster", f"no Dask scheduler answers at {address}: {reason}") from None
+    stack.callback(client.close)
+    _require_same_version(client)
+    stack.callback(checkpoint.discard_all, client)
+    return client
+
+
+def _require_same_version(client: Any) -> None:
+    """Tasks name our functions, which the scheduler and the workers both import."""
+    version = importlib.metadata.version
+    found = client.run(version, "daphpy", on_error="return")
+    try:
+        found["the scheduler"] = client.run_on_scheduler(version, "daphpy")
+    except ImportError as error:
+        found["the scheduler"] = error
+    for where, theirs in found.items():
+        if theirs != version("daphpy"):
+            has = theirs if isinstance(theirs, str) else "none"
+            message = f"the cluster needs daphpy {version('daphpy')}, but {where} has {has}"
+            raise KernelError("cluster", message)

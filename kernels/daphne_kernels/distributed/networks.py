@@ -1,0 +1,66 @@
+"""The layers whose result depends on the whole batch. All others work image by image."""
+
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.distributed.engine import Engine
+from daphne_kernels.distributed.reductions import Moments, added, pooled
+from daphne_kernels.distributed.rowwise import blockwise, by_rows
+from daphne_kernels.distributed.split import Split
+from daphne_kernels.distributed.tasks import Remote
+from daphne_kernels.reference import layers
+from daphne_kernels.reference.layers import by_channel
+from daphne_kernels.registry import Array
+
+
+def filter_gradient(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+    return engine.reduce(blockwise(engine, kernel, operands, [0, 1]), added)
+
+
+def _channel_moments(images: Array, channels: int) -> Moments:
+    planes, count = by_channel(images, channels), images.size // channels
+    total = planes.sum((0, 2), np.float64)
+    squares = np.zeros(channels)
+    for image in planes:  # one at a time, so that the f64 temporary stays in cache
+        distances = image - (total / count)[:, None]
+        squares += np.vecdot(distances, distances)
+    return Moments(count, total, squares)
+
+
+def batch_norm_train(engine: Engine, kernel: Remote, images: Split, *others: Any) -> Any:
+    gamma, beta, running_mean, running_variance, eps, momentum = others
+    partials = blockwise(engine, _channel_moments, [images, gamma.size], [0])
+    count, total, squares = engine.reduce(partials, pooled)
+    mean, variance = (total / count).astype(images.dtype), squares / count
+    operands = images, gamma, beta, mean, variance.astype(images.dtype), eps
+    vectors = (
+        (1 - momentum) * running_mean + momentum * mean,
+        (1 - momentum) * running_variance + momentum * variance,
+        mean,
+        1 / np.sqrt(variance + eps),
+    )
+    output = by_rows(engine, Remote(layers.batch_norm2d.name), operands, [0])
+    return output, *(each[:, None] for each in vectors)
+
+
+def _parameter_gradients(kernel: Remote, *operands: Array) -> Array:
+    return np.array(kernel(*operands)[1:], np.float64)
+
+
+def _input_gradient(images: Array, gradient: Array, *vectors: Array) -> Array:
+    mean, inverse_deviation, gamma, gamma_share, beta_share = (each[:, None] for each in vectors)
+    result: Array = by_channel(gradient, mean.size) - beta_share
+    result -= (by_channel(images, mean.size) - mean) * inverse_deviation * gamma_share
+    result *= gamma * inverse_deviation
+    return result.reshape(images.shape)
+
+
+def batch_norm_backward(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+    images, channels = operands[0], operands[-1].size
+    partials = blockwise(engine, _parameter_gradients, [kernel, *operands], [1, 2])
+    of_parameters = engine.reduce(partials, added)
+    shares = (of_parameters[..., 0] / (images.size // channels)).astype(images.dtype)
+    operands = *operands, *shares
+    of_input = blockwise(engine, _input_gradient, operands, [0, 1], images.shape[1], images.dtype)
+    return Split(engine, engine.put_off(of_input)), *of_parameters

@@ -1,0 +1,126 @@
+"""Which operations run on the workers, and for which operands. The rest gather theirs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from daphne_kernels.distributed import generation, networks, reductions, regions, rowwise
+from daphne_kernels.distributed.engine import Engine
+from daphne_kernels.distributed.split import Split, is_by_rows
+from daphne_kernels.distributed.tasks import Remote
+from daphne_kernels.reference import (
+    aggregate,
+    construct,
+    convolution,
+    elementwise,
+    gradients,
+    layers,
+    linear_algebra,
+    random,
+    reorganize,
+)
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.registry import Array, Kernel, Operation
+
+# Once computed, a matrix this many times below the threshold is not worth a round trip.
+_TINY = 16
+
+
+class Plan(NamedTuple):
+    run: Callable[..., Any]  # takes the engine, the `Remote` operation and the operands
+    suits: Callable[..., bool]  # takes the engine and the operands
+
+
+def _has_split(engine: Engine, *operands: Any) -> bool:
+    if any(getattr(each, "ndim", 0) == 2 and not all(each.shape) for each in operands):
+        return False
+    return any(
+        not each.blocks.futures or _TINY * each.nbytes > engine.threshold
+        for each in operands
+        if isinstance(each, Split)
+    )
+
+
+def _has_leader(engine: Engine, *operands: Any) -> bool:
+    return _has_split(engine, *operands) and rowwise.leader(operands) is not None
+
+
+def _on_batches(count: int, run: Callable[..., Any] | None = None) -> Plan:
+    """For an operation whose first `count` operands have one image to a row."""
+
+    def suits(engine: Engine, *operands: Any) -> bool:
+        return _has_split(engine, *operands) and any(map(is_by_rows, operands[:count]))
+
+    def by_image(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+        return rowwise.by_rows(engine, kernel, operands, range(count))
+
+    return Plan(run or by_image, suits)
+
+
+def _is_large(engine: Engine, rows: int, cols: int, cell: Array, *others: object) -> bool:
+    return rows * cols * cell.itemsize >= engine.threshold
+
+
+def _is_large_stream(engine: Engine, *operands: Any) -> bool:
+    rows, cols, _, _, sparsity, _ = operands
+    return _is_large(engine, *operands) and not random.has_own_stream(rows * cols, sparsity)
+
+
+_CELLWISE = (
+    *(
+        each
+        for each in vars(elementwise).values()
+        if isinstance(each, Operation) and each is not convert
+    ),
+    layers.relu,
+    gradients.relu_backward,
+)
+_AGGREGATES = (
+    *(aggregate.total, aggregate.mean, aggregate.variance, aggregate.standard_deviation),
+    *(aggregate.smallest, aggregate.position_of_smallest),
+    *(aggregate.largest, aggregate.position_of_largest),
+)
+_BY_IMAGE = (
+    *(convolution.conv2d, convolution.conv2d_backward_data, gradients.avg_pool2d_backward),
+    *(layers.bias_add, layers.batch_norm2d, layers.affine, layers.softmax),
+    *(layers.max_pool2d, layers.avg_pool2d),
+)
+PLANS: dict[Operation, Plan] = {
+    **dict.fromkeys(_CELLWISE, Plan(rowwise.cellwise, _has_leader)),
+    **dict.fromkeys(_AGGREGATES, Plan(reductions.aggregated, _has_split)),
+    **dict.fromkeys(_BY_IMAGE, _on_batches(1)),
+    gradients.max_pool2d_backward: _on_batches(2),
+    gradients.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
+    gradients.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
+    convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),
+    aggregate.share_non_zero: Plan(reductions.share_non_zero, _has_split),
+    linear_algebra.norm: Plan(reductions.norm, _has_split),
+    linear_algebra.matmul: Plan(reductions.product, _has_split),
+    convert: Plan(lambda engine, kernel, cells, dtype: cells.astype(dtype), _has_split),
+    reorganize.transpose: Plan(lambda engine, kernel, cells: cells.T, _has_split),
+    reorganize.extract: Plan(regions.extract, _has_split),
+    reorganize.assign: Plan(regions.assign, _has_split),
+    reorganize.bind_rows: Plan(regions.bind, _has_split),
+    reorganize.bind_columns: Plan(regions.bind, _has_split),
+    construct.fill: Plan(
+        generation.fill, lambda engine, value, rows, cols: _is_large(engine, rows, cols, value)
+    ),
+    random.uniform: Plan(generation.uniform, _is_large_stream),
+    random.normal: Plan(generation.normal, _is_large),
+}
+
+
+def operations(engine: Engine) -> dict[Operation, Operation]:
+    """Each has the kernel "dask". The host's kernels follow, for hints that workers then obey."""
+
+    def run(plan: Plan, kernel: Remote, *operands: Any, out: object = None) -> Any:
+        return plan.run(engine, kernel, *operands)
+
+    found = {}
+    for shared, plan in PLANS.items():
+        there = Operation(shared.name, functools.partial(run, plan, Remote(shared.name)), "dask")
+        for name, *_ in shared.kernels:
+            hinted = functools.partial(run, plan, Remote(shared.name, name))
+            there.kernels.append(Kernel(name, hinted))
+        found[shared] = there
+    return found

@@ -1,0 +1,91 @@
+"""What runs on a worker: all the steps for one block, through the host's own kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels import buffers, threads
+from daphne_kernels.reference import (
+    aggregate,
+    convert,
+    convolution,
+    elementwise,
+    gradients,
+    layers,
+    linear_algebra,
+    reorganize,
+)
+from daphne_kernels.registry import Array, Operation
+
+_MODULES = (
+    *(aggregate, convert, convolution, elementwise),
+    *(gradients, layers, linear_algebra, reorganize),
+)
+_OPERATIONS = {
+    each.name: each
+    for module in _MODULES
+    for each in vars(module).values()
+    if isinstance(each, Operation)
+}
+
+
+class Remote(NamedTuple):
+    """An operation that travels by name, so that each worker chooses a kernel for its processor."""
+
+    name: str
+    hint: str | None = None
+
+    @property
+    def operation(self) -> Operation:
+        return _OPERATIONS[self.name]
+
+    def __call__(self, *operands: object) -> Any:
+        return self.operation(*operands, hint=self.hint)
+
+
+class Slot(NamedTuple):
+    """An input of the task if negative, counted from -1 down; else the result of that step."""
+
+    number: int
+
+
+Step = tuple[Callable[..., Any], list[Any]]
+
+
+def run_steps(steps: Sequence[Step], *inputs: Any) -> Any:
+    """The last step's result. Each other one is freed after its last use."""
+    values = {Slot(-1 - number): _aligned(each) for number, each in enumerate(inputs)}
+    last_use = {
+        each: number
+        for number, (_, arguments) in enumerate(steps)
+        for each in arguments
+        if isinstance(each, Slot)
+    }
+    outer_limit = threads.limit.set(1)  # Dask runs a task on each of its threads
+    try:
+        with np.errstate(all="ignore"):
+            for number, (function, arguments) in enumerate(steps):
+                values[Slot(number)] = function(
+                    *(values[each] if isinstance(each, Slot) else each for each in arguments)
+                )
+                for slot in [each for each in values if last_use.get(each) == number]:
+                    del values[slot]
+        return values[Slot(len(steps) - 1)]
+    finally:
+        threads.limit.reset(outer_limit)
+        buffers.release()  # Dask can neither count nor spill what the pool keeps
+
+
+def _aligned(value: Any) -> Any:
+    """An array from the network or the disk starts wherever its message had room."""
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+
+
+def joined(skipped: int, count: int, *blocks: Array) -> Array:
+    """`count` rows of some adjacent blocks. They are a copy, which pins no block in memory."""
+    pieces = []
+    for block in blocks:
+        pieces.append(block[skipped : skipped + count])
+        skipped, count = 0, count - len(pieces[-1])
+    return np.concatenate(pieces)

@@ -1,0 +1,21 @@
+"""Kernels for matrices that are mostly zeros, on SciPy's CSR. Importing this imports SciPy.
+
+Each takes the operands of its reference kernel, with a `Sparse` in place of any array. It gives a
+`Sparse`, what the reference gives, or None to decline: that depends on the cells, and is known
+only once part of the work is done.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from daphne_kernels.registry import Kernel, Operation
+from daphne_kernels.sparse import aggregate, construct, elementwise, products, reorganize
+
+
+def _kernels(runs: dict[Operation, Callable[..., Any]]) -> dict[Operation, Kernel]:
+    return {operation: Kernel("sparse", run) for operation, run in runs.items()}
+
+
+KERNELS = _kernels(aggregate.RUNS | elementwise.RUNS | products.RUNS | reorganize.RUNS)
+# These make a sparse matrix from dense operands.
+MAKERS = _kernels(construct.RUNS)

@@ -1,0 +1,146 @@
+"""Cell-wise operations: the reference kernel runs on the entries, and once on the zeros.
+
+No operation counts as keeping zeros by its name: 0 * x is not zero for an infinite x.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels import memory
+from daphne_kernels.errors import KernelError
+from daphne_kernels.reference import elementwise, layers
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.registry import Array, Operation
+from daphne_kernels.sparse.array import (
+    PLUS,
+    Shape,
+    Signs,
+    Sparse,
+    pruned,
+    require_entries,
+    rows_of,
+)
+
+Run = Callable[..., Array]
+
+
+def cell_wise(run: Run, *operands: Any) -> Sparse | None:
+    shape = max(each.shape for each in operands if each.shape)
+    operands = tuple(_spreadable(each, shape) for each in operands)
+    sparse = [each for each in operands if isinstance(each, Sparse)]
+    # A column against a row is an outer operation, whose shape neither has.
+    if not sparse or any(each.shape and each.shape[1] > shape[1] for each in operands):
+        return None
+    signs = _zeros_after(run, operands)
+    if signs is None:
+        return None
+    if not any(each.by_rows for each in sparse):
+        try:
+            return _on_entries(run, _transposed(operands), signs.T).T
+        except KernelError:
+            pass  # the message is to name the first bad value by rows
+    return _on_entries(run, operands, signs)
+
+
+def _transposed(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(each.T for each in operands)
+
+
+def _spreadable(operand: Any, shape: Shape) -> Any:
+    if isinstance(operand, Sparse) and operand.shape != shape:
+        memory.require(operand.size * operand.dtype.itemsize, "a vector to broadcast")
+        return operand.dense()
+    return operand
+
+
+def _zeros_after(run: Run, operands: tuple[Any, ...]) -> Signs | None:
+    """The signs of the cells that no operand stores, if they stay zeros in such a pattern."""
+    dense = [each for each in operands if not isinstance(each, Sparse) and each.ndim]
+    if any(each.shape[0] > each.shape[1] == 1 for each in dense):
+        signs = _zeros_after(run, _transposed(operands))
+        return signs and signs.T
+
+    def outcome(rows: Any) -> Array:
+        return run(*(_zeros_in(each, rows) for each in operands))
+
+    kinds: Any = slice(None)
+    if any(len(each) > 1 for each in dense):
+        # One row usually tells, and spares a pass over the dense operand.
+        zeros = outcome(slice(1))
+        zeros = zeros if zeros.any() else outcome(slice(None))
+    else:
+        # Rows differ only in their flags, so one of each kind is enough.
+        sparse = (each for each in operands if isinstance(each, Sparse))
+        flags = sum(each.signs.rows * np.uint8(1 << at) for at, each in enumerate(sparse))
+        _, examples, kinds = np.unique(flags, return_index=True, return_inverse=True)
+        zeros = outcome(examples)
+    if zeros.any():
+        return None
+    if zeros.dtype.kind != "f" or not (minus := np.signbit(zeros)).any():
+        return PLUS
+    flipped = minus != minus[0]
+    return Signs.of(flipped[kinds, 0], minus[0]) if (flipped == flipped[:, :1]).all() else None
+
+
+def _zeros_in(operand: Any, rows: Any) -> Any:
+    if isinstance(operand, Sparse):
+        return np.atleast_2d(operand.signs.zeros((rows, None), slice(None), operand.dtype))
+    return operand[rows] if operand.ndim and len(operand) > 1 else operand
+
+
+def _on_entries(run: Run, operands: tuple[Any, ...], signs: Signs) -> Sparse:
+    forms = {id(each): each.csr for each in operands if isinstance(each, Sparse)}
+    first, *others = forms.values()
+    is_one_pattern = all(_same_pattern(first, other) for other in others)
+    require_entries(first.shape, sum(each.nnz for each in forms.values()))
+    pattern = first if is_one_pattern else _union(list(forms.values()))
+
+    def values_of(operand: Any) -> Any:
+        if not isinstance(operand, Sparse):
+            return _gathered(operand, pattern)
+        if is_one_pattern:
+            return forms[id(operand)].data
+        values = np.zeros(pattern.nnz, operand.dtype)
+        if operand.signs is not PLUS:
+            values[:] = operand.signs.zeros(rows_of(pattern), pattern.indices, operand.dtype)
+        values[(pattern.data & 1 << list(forms).index(id(operand))) != 0] = forms[id(operand)].data
+        return values
+
+    result = Sparse(pattern).with_values(run(*map(values_of, operands)), signs)
+    return result if is_one_pattern else pruned(result)
+
+
+def _same_pattern(first: Any, second: Any) -> bool:
+    return np.array_equal(first.indptr, second.indptr) and np.array_equal(
+        first.indices, second.indices
+    )
+
+
+def _union(forms: list[Any]) -> Any:
+    """Every stored position, with a bit for each of the arrays that store it."""
+    tags = (
+        Sparse(form).with_values(np.full(form.nnz, 1 << at, np.uint8)).csr
+        for at, form in enumerate(forms)
+    )
+    return functools.reduce(operator.add, tags)
+
+
+def _gathered(cells: Array, pattern: Any) -> Any:
+    if cells.size == 1:
+        return cells.reshape(())
+    if len(cells) == 1:
+        return cells[0][pattern.indices]
+    if cells.shape[1] == 1:
+        return np.repeat(cells[:, 0], np.diff(pattern.indptr))
+    return cells[rows_of(pattern), pattern.indices]
+
+
+_OPERATIONS = {each for each in vars(elementwise).values() if isinstance(each, Operation)}
+RUNS: dict[Operation, Callable[..., Any]] = {
+    each: functools.partial(cell_wise, each.kernels[-1].run)
+    for each in _OPERATIONS - {convert} | {layers.relu}
+}

@@ -1,0 +1,66 @@
+"""Matrix products. SciPy skips the zeros, though each makes a NaN of an infinite factor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels import memory
+from daphne_kernels.interruptible import interruptible
+from daphne_kernels.reference import linear_algebra
+from daphne_kernels.registry import Array, Operation
+from daphne_kernels.sparse.array import Sparse, require_entries
+
+_STEPS_PER_TERM = 100  # of BLAS's multiply-adds, in the time of one of SciPy's
+
+
+def matmul(left: Any, right: Any) -> Sparse | Array | None:
+    if left.dtype == np.float32:
+        # SciPy adds first to last, and so long a sum would drift in f32.
+        left, right = left.astype(np.dtype(np.float64)), right.astype(np.dtype(np.float64))
+    if not isinstance(right, Sparse):
+        return _by_dense(left, right)
+    if not isinstance(left, Sparse):
+        return _by_dense(right.T, left.T).T
+    if not (np.isfinite(left.values).all() and np.isfinite(right.values).all()):
+        return None  # whole rows or columns are NaN
+    first, second = left.csr, right.csr
+    shape = left.shape[0], right.shape[1]
+    terms = int(np.diff(second.indptr)[first.indices].sum())
+
+    require_entries(shape, min(terms, shape[0] * shape[1]))
+    # SciPy keeps a running sum for every column.
+    memory.require(16 * shape[1], f"a sparse product of {shape[1]} columns")
+    return _by_sparse(first, second, terms)
+
+
+@interruptible(lambda first, second, terms: _STEPS_PER_TERM * terms)
+def _by_sparse(first: Any, second: Any, terms: int) -> Sparse:
+    product = first @ second
+    product.sort_indices()
+    return Sparse(product)
+
+
+@interruptible(lambda left, right: _STEPS_PER_TERM * len(left.values) * right.shape[1])
+def _by_dense(left: Sparse, right: Array) -> Array:
+    rows, cols = left.shape[0], right.shape[1]
+    what = f"a product of {rows * cols} cells"
+    memory.require((rows * cols + right.size * (not right.flags.c_contiguous)) * 8, what)
+    result: Array = left.stored @ right
+    if right.dtype.kind == "f" and not np.isfinite(right).all():
+        memory.require((rows * cols + right.size) * 9, what)
+        special = ~np.isfinite(right)
+        met = left.with_values(np.ones(len(left.values))).stored @ special.astype(np.float64)
+        result[met < special.sum(0)] = np.nan
+    return result
+
+
+def is_symmetric(cells: Sparse) -> bool:
+    rows, cols = (cells.csr != cells.T.csr).nonzero()
+    return bool((rows == cols).all())  # the diagonal may hold NaN
+
+
+RUNS: dict[Operation, Callable[..., Any]] = {
+    linear_algebra.matmul: matmul,
+    linear_algebra.is_symmetric: is_symmetric,
+}
