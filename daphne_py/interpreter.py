@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from daphne_kernels.backend import Backend
-from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Operation
 from daphne_py import interop
 from daphne_py.backends import backend_of, with_kernels_of
 from daphne_py.builtins import BUILTINS

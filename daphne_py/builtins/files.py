@@ -10,6 +10,7 @@ from daphne_py.builtins.declaration import builtin
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.placement import PlacedMatrix
 
 
 def _warner(site: Site, filename: str) -> Callable[[str, str], None]:
@@ -21,7 +22,13 @@ def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matr
     """The matrix in a file. Its `.meta` file, if there is one, gives the shape and value type."""
     from daphne_py.formats import files
 
-    return files.read_matrix(filename, options, _warner(site, filename))
+    backend, warn = site.context.backend, _warner(site, filename)
+    if backend and backend.name == "dask":
+        from daphne_py.formats import split_reader
+
+        if matrix := split_reader.read_matrix(backend, filename, options, warn):
+            return matrix
+    return files.read_matrix(filename, options, warn)
 
 
 @builtin("readFrame", pure=False)
@@ -37,6 +44,11 @@ def write(site: Site, arg: Matrix | Frame, filename: str) -> None:
     """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
     from daphne_py.formats import files
 
+    if isinstance(arg, PlacedMatrix) and arg.backend.name == "dask":
+        from daphne_py.formats import split_writer
+
+        if split_writer.write(arg, filename):
+            return
     files.write(arg, filename)
 
 

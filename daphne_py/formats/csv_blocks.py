@@ -29,8 +29,17 @@ class _Declined(Exception):
     pass
 
 
+def suits(layout: Layout) -> bool:
+    return not layout.notation.thousands and layout.notation.decimal != layout.delimiter
+
+
+def rows_of(lines: bytes, layout: Layout, value_type: ValueType, declared: bool) -> Array | None:
+    """None unless the lines hold plain numbers of that type."""
+    return _Reader(layout, value_type, declared).try_rows(lines)
+
+
 def read(layout: Layout, value_type: ValueType | None) -> Matrix | None:
-    if layout.notation.thousands or layout.notation.decimal == layout.delimiter:
+    if not suits(layout):
         return None
     for attempt in (value_type,) if value_type else (SI64, F64):
         try:
@@ -71,14 +80,14 @@ class _Reader:
             file.seek(self.layout.bytes_before)
             while (block := file.read(BLOCK_BYTES) + file.readline()) or pending:
                 if block:
-                    pending.append((len(block), pool.submit(self._try_rows, block)))
+                    pending.append((len(block), pool.submit(self.try_rows, block)))
                 if len(pending) > count or not block:
                     size, future = pending.popleft()
                     if (rows := future.result()) is None:
                         raise _Declined
                     yield size, rows
 
-    def _try_rows(self, block: bytes) -> Array | None:
+    def try_rows(self, block: bytes) -> Array | None:
         # An error kept in a future forms a cycle that holds the result, which is then copied.
         try:
             return self._rows(block)

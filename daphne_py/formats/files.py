@@ -3,8 +3,9 @@
 import functools
 import importlib
 import stat
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.formats import atomic, meta, tables
@@ -13,7 +14,7 @@ from daphne_py.formats.problems import Warn, naming
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
-_TEXT = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 # Modules with `read(path, meta)` and `write(table, file)`, imported on first use.
 _OTHERS = {".dbdf": "dbdf", ".mtx": "matrix_market", ".npy": "npy", ".parquet": "parquet"}
 
@@ -32,15 +33,15 @@ def _read(
     filename: str, options: Options, warn: Warn, as_matrix: bool
 ) -> tuple[Matrix | Frame, meta.Meta | None]:
     """The file's content, and what is still to be applied to it."""
-    extension, path = _extension(filename), Path(filename)
+    extension, path = extension_of(filename), Path(filename)
     if not stat.S_ISREG(path.stat().st_mode):
         raise DaphneError("file", "it is not a regular file")
     version = atomic.version(path)
     described = meta.read(path)
-    if extension in _TEXT:
+    if extension in DELIMITERS:
         from daphne_py.formats import csv_reader
 
-        table = csv_reader.read(path, _TEXT[extension], described, options, warn, as_matrix)
+        table = csv_reader.read(path, DELIMITERS[extension], described, options, warn, as_matrix)
         described = None
     elif options != Options():
         raise DaphneError("bad-argument", f"options are for CSV files, and {extension} takes none")
@@ -56,28 +57,32 @@ def _read(
 
 def write(table: Matrix | Frame, filename: str) -> None:
     with naming("write", filename):
-        extension, path = _extension(filename), Path(filename)
-        if extension in _TEXT:
-            from daphne_py.formats import csv_writer
-
-            compress = extension.endswith(".gz")
-            put = functools.partial(csv_writer.write, delimiter=_TEXT[extension], compress=compress)
-        else:
-            put = _module(extension).write
+        extension, path = extension_of(filename), Path(filename)
+        put = writer(extension)
         # DAPHNE needs a .meta file for all that it reads. A .npy file describes itself.
         alone = extension == ".npy" and not (path.exists() and atomic.find_sidecar(path, ".meta"))
         with atomic.replacing(path, None if alone else (meta.SUFFIX, meta.encode(table))) as file:
             put(table, file)
 
 
+def writer(extension: str) -> Callable[[Matrix | Frame, BinaryIO], None]:
+    if extension not in DELIMITERS:
+        put: Callable[[Matrix | Frame, BinaryIO], None] = _module(extension).write
+        return put
+    from daphne_py.formats import csv_writer
+
+    delimiter, compress = DELIMITERS[extension], extension.endswith(".gz")
+    return functools.partial(csv_writer.write, delimiter=delimiter, compress=compress)
+
+
 def _module(extension: str) -> Any:
     return importlib.import_module(f"daphne_py.formats.{_OTHERS[extension]}")
 
 
-def _extension(filename: str) -> str:
+def extension_of(filename: str) -> str:
     if "\0" in filename:
         raise DaphneError("file", "a file's name cannot hold a zero byte")
-    known = [*_TEXT, *_OTHERS]
+    known = [*DELIMITERS, *_OTHERS]
     for extension in known:
         if filename.lower().endswith(extension):
             return extension

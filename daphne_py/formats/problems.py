@@ -3,6 +3,7 @@
 import contextlib
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeAlias
 
 from daphne_kernels.errors import KernelError
@@ -29,6 +30,16 @@ def option(name: str, value: str) -> str:
 def quoted(text: str) -> str:
     shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:40])
     return f"`{shown}{'...' * (len(text) > 40)}`"
+
+
+@contextlib.contextmanager
+def on_worker(path: Path) -> Iterator[None]:
+    """Around a Dask worker's use of a file or folder, which its machine may not have."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"a Dask worker cannot use {path}: {error.strerror or error}"
+        raise KernelError("file", problem) from None
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daphne_kernels.backend import Backend
 from daphne_kernels.distributed.backend import DaskBackend
 from daphne_kernels.distributed.blocks import Blocks, Call, Part, even_cuts
 from daphne_kernels.distributed.engine import Engine
@@ -21,7 +22,7 @@ from daphne_py.formats import atomic, csv_blocks, csv_layout, files, meta, parqu
 from daphne_py.formats.csv_layout import Layout
 from daphne_py.formats.meta import Meta
 from daphne_py.formats.options import Options, parse
-from daphne_py.formats.problems import Warn, naming
+from daphne_py.formats.problems import Warn, naming, on_worker
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.placement import PlacedMatrix
@@ -33,9 +34,10 @@ class _Declined(Exception):
 
 
 def read_matrix(
-    backend: DaskBackend, filename: str, options: Frame | None, warn: Warn
+    backend: Backend, filename: str, options: Frame | None, warn: Warn
 ) -> Matrix | None:
     """None leaves the file to the host."""
+    assert isinstance(backend, DaskBackend)
     engine = backend.engine
     with naming("read", filename):
         extension, path, chosen = files.extension_of(filename), Path(filename), parse(options)
@@ -160,7 +162,7 @@ def _chained(*lists: list[Any]) -> list[Any]:
 
 def _unchanged(path: Path, version: str, read: Callable[..., Array | None], *job: Any) -> Any:
     """A part is read again if its worker dies, by when the script may have replaced the file."""
-    with files.on_worker(path):
+    with on_worker(path):
         rows = read(*job) if atomic.version(path) == version else None
         if atomic.version(path) != version:
             raise OSError("it has changed, or is another file than on the script's machine")

@@ -13,11 +13,11 @@ from daphne_kernels.distributed.cluster import new_name
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.registry import Array
 from daphne_py.formats import atomic, files, meta, parquet, tables
-from daphne_py.formats.problems import naming
-from daphne_py.values.matrix import Matrix
+from daphne_py.formats.problems import naming, on_worker
+from daphne_py.values.placement import PlacedMatrix
 
 
-def write(matrix: Matrix, filename: str) -> bool:
+def write(matrix: PlacedMatrix, filename: str) -> bool:
     """False leaves the matrix to the host, which gathers it."""
     split: object = matrix.array
     if not isinstance(split, Split) or split.is_transposed or split.nbytes < split.engine.threshold:
@@ -48,7 +48,7 @@ def _write_through(split: Split, folder: Path, draft: Path, extension: str) -> N
 
 
 def _write_part(cells: Array, path: Path, extension: str) -> None:
-    with files.on_worker(path.parent.parent), path.open("wb") as file:
+    with on_worker(path.parent.parent), path.open("wb") as file:
         if extension == ".parquet":
             np.save(file, cells)
         else:
@@ -57,7 +57,7 @@ def _write_part(cells: Array, path: Path, extension: str) -> None:
 
 def _join(parts: list[Path], draft: Path, extension: str) -> None:
     """It starts from nothing, since it runs again if its worker dies."""
-    with files.on_worker(draft.parent), draft.open("r+b") as file:
+    with on_worker(draft.parent), draft.open("r+b") as file:
         file.truncate()
         if extension == ".parquet":
             parquet.write_parts((tables.of_cells(np.load(part)) for part in parts), file)

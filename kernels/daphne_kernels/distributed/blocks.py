@@ -49,7 +49,7 @@ class Blocks:
         self.dtype = dtype
         self.recipe = recipe
         self.inputs = tuple(each for each in inputs if isinstance(each, Blocks))
-        self.futures: list[Future] = []
+        self.futures: list[Future[Any]] = []
         self.was_computed = False
         # One item for each generation of tasks that Dask remembers in order to remake the blocks.
         self.history: frozenset[object] = frozenset()
@@ -61,7 +61,7 @@ class Blocks:
     def nbytes(self) -> int:
         return self.cuts[-1] * self.cols * self.dtype.itemsize
 
-    def hold(self, futures: list[Future], history: Iterable[object]) -> None:
+    def hold(self, futures: list[Future[Any]], history: Iterable[object]) -> None:
         self.futures, self.history = futures, frozenset(history)
         self.recipe, self.inputs = None, ()
 

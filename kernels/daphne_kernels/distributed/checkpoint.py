@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Future, get_worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 from daphne_kernels.distributed.blocks import Blocks
 from daphne_kernels.distributed.cluster import Cluster, new_name
@@ -63,10 +63,12 @@ def discard_all(client: Any) -> None:
             client.run(_remove, client.id, on_error="ignore")
 
 
-def _submit(cluster: Cluster, hosts: list[str] | None, function: Any, *arguments: Any) -> Future:
+def _submit(
+    cluster: Cluster, hosts: list[str] | None, function: Any, *arguments: Any
+) -> Future[Any]:
     with cluster.reachable():
         key = new_name(function.__name__.strip("_"))
-        future: Future = cluster.client.submit(function, *arguments, key=key, workers=hosts)
+        future: Future[Any] = cluster.client.submit(function, *arguments, key=key, workers=hosts)
     return future
 
 

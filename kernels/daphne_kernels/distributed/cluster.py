@@ -25,14 +25,14 @@ class Cluster:
         self.client = client
         self.patience = patience  # seconds for which no worker may be able to take our tasks
 
-    def submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future]:
+    def submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future[Any]]:
         # Operands from the host travel in the graph, since Dask cannot remake scattered data.
         quiet = {"distributed.admin.large-graph-warning-threshold": "1 EB"}
         with self.reachable(), dask.config.set(quiet):
-            futures: list[Future] = self.client.get(graph, keys, sync=False)
+            futures: list[Future[Any]] = self.client.get(graph, keys, sync=False)
         return futures
 
-    def wait(self, futures: Sequence[Future]) -> None:
+    def wait(self, futures: Sequence[Future[Any]]) -> None:
         """Raises the first failure in their order, which is the one a single machine would meet."""
         for future in futures:
             with self.reachable():
@@ -40,7 +40,7 @@ class Cluster:
             if failure is not None:
                 raise _explained(failure)
 
-    def gather(self, futures: list[Future]) -> list[Any]:
+    def gather(self, futures: list[Future[Any]]) -> list[Any]:
         self.wait(futures)
         with self.reachable():
             return list(self.client.gather(futures))

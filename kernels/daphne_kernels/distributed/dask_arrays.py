@@ -6,7 +6,6 @@ from typing import Any
 
 import dask.array
 import numpy as np
-from distributed import futures_of
 
 from daphne_kernels.distributed.blocks import Blocks, finer_cuts
 from daphne_kernels.distributed.cluster import new_name
@@ -39,7 +38,7 @@ def borrowed(engine: Engine, array: Any) -> Any:
     # A block may have another type than its array claims, and generated code trusts ours.
     rows = rows.rechunk((heights, cols)).map_blocks(np.asarray, array.dtype, dtype=array.dtype)
     with cluster.reachable():
-        futures = futures_of(cluster.client.persist(rows))
+        futures: list[Any] = cluster.client.futures_of(cluster.client.persist(rows))
     blocks = Blocks("array", cuts, cols, array.dtype, None)
     # Its past is the caller's, who may well have built it from an earlier result of ours.
     blocks.hold(sorted(futures, key=lambda future: future.key[1]), [object()])

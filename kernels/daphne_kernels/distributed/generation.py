@@ -48,7 +48,9 @@ def _drawn(engine: Engine, source: Source, rows: int, cols: int, dtype: np.dtype
     starts = [source]
     if tasks:
         starts += engine.cluster.gather(engine.cluster.submit(tasks, list(tasks)))
-    blocks = Blocks("rand", cuts, cols, dtype, lambda n: Call(_block, (starts[n], heights[n], cols)))
+    blocks = Blocks(
+        "rand", cuts, cols, dtype, lambda n: Call(_block, (starts[n], heights[n], cols))
+    )
     engine.store([blocks])
     return Split(engine, blocks)
 

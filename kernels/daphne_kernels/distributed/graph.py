@@ -29,7 +29,7 @@ def shared(operand: Any) -> Any:
 
 class Graph:
     def __init__(self, staged: Sequence[Blocks]) -> None:
-        """The blocks of `staged` get tasks. Any other recipe is a step of the task that needs it."""
+        """The blocks of `staged` get tasks. Other recipes become steps of those tasks."""
         self.tasks: dict[Any, Any] = {}
         self.keys: dict[Blocks, list[Any]] = {}
         self._shared: dict[Shared, str] = {}

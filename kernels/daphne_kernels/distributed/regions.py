@@ -52,7 +52,12 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
     picks = [(Part(source, number), some) for number, some in enumerate(local) if _extent(some)]
     cuts = 0, *accumulate(_extent(some) for _, some in picks)
     part = Blocks(
-        kernel.name, cuts, shape[1], cells.dtype, lambda n: Call(_picked, (*picks[n], cols)), [source]
+        kernel.name,
+        cuts,
+        shape[1],
+        cells.dtype,
+        lambda n: Call(_picked, (*picks[n], cols)),
+        [source],
     )
     if order is not None:
         return engine.gather(part)[order]
@@ -87,9 +92,10 @@ def assign(
         local, places = _within(rows, *source.cuts[number : number + 2])
         if is_single or not _extent(local):
             some = values if is_single else None
+        elif isinstance(places, slice):
+            some = rows_of(values, places.start, places.stop)
         else:
-            is_range = isinstance(places, slice)
-            some = rows_of(values, places.start, places.stop) if is_range else values[places]
+            some = values[places]
         return Call(_assigned, (Part(source, number), local, cols, some))
 
     blocks = Blocks(kernel.name, source.cuts, source.cols, source.dtype, recipe, [source, values])

@@ -65,7 +65,9 @@ def _common_cuts(engine: Engine, sources: list[Any], row_bytes: int) -> Cuts:
     return cuts
 
 
-def by_rows(engine: Engine, kernel: Remote, operands: Sequence[Any], by_row: Collection[int]) -> Any:
+def by_rows(
+    engine: Engine, kernel: Remote, operands: Sequence[Any], by_row: Collection[int]
+) -> Any:
     operands = [each if at in by_row else on_host(each) for at, each in enumerate(operands)]
     # The reference kernel tells the width and type of its result when it is given no rows.
     without_rows = [

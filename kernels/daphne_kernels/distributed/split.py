@@ -12,7 +12,7 @@ from daphne_kernels.registry import Array
 
 
 class Split:
-    """Blocks of rows, or their transpose. What NumPy does beyond this is done to a gathered copy."""
+    """Blocks of rows, or their transpose. The rest of NumPy works on a gathered copy."""
 
     base = None
     ndim = 2
@@ -92,5 +92,3 @@ def frozen(operand: Any) -> Any:
     Python may write to one that it has lent, which is read-only here."""
     is_lent = isinstance(operand, np.ndarray) and not operand.flags.writeable
     return operand.copy() if is_lent else operand
-
-

@@ -1,6 +1,7 @@
 """What runs on a worker: all the steps for one block, through the host's own kernels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ _OPERATIONS = {
 }
 
 
-class Remote(NamedTuple):
+@dataclass(frozen=True)
+class Remote:
     """An operation that travels by name, so that each worker chooses a kernel for its processor."""
 
     name: str
