@@ -70,7 +70,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def owns_memory(array: object) -> bool:
     """Whether only this array and its views can reach the memory."""
-    return type(array) is np.ndarray and (array.flags.owndata or type(array.base) is _Lease)
+    return type(array) is np.ndarray and (array.flags.owndata or isinstance(array.base, _Lease))
 
 
 def release() -> None:

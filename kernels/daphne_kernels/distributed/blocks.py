@@ -51,11 +51,15 @@ class Blocks:
         self.inputs = tuple(each for each in inputs if isinstance(each, Blocks))
         self.futures: list[Future[Any]] = []
         self.was_computed = False
+        self.is_foreign = False  # made by tasks that are not ours, so not to be trusted
         # One item for each generation of tasks that Dask remembers in order to remake the blocks.
         self.history: frozenset[object] = frozenset()
 
     def __len__(self) -> int:
         return len(self.cuts) - 1
+
+    def shape_of(self, number: int) -> tuple[int, int]:
+        return self.cuts[number + 1] - self.cuts[number], self.cols
 
     @property
     def nbytes(self) -> int:

@@ -1,9 +1,10 @@
 """Hands tasks to a Dask client, waits for them, and puts their failures into a script's terms."""
 
+import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -27,43 +28,55 @@ class Cluster:
 
     def submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future[Any]]:
         # Operands from the host travel in the graph, since Dask cannot remake scattered data.
-        quiet = {"distributed.admin.large-graph-warning-threshold": "1 EB"}
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
         with self.reachable(), dask.config.set(quiet):
             futures: list[Future[Any]] = self.client.get(graph, keys, sync=False)
         return futures
 
-    def wait(self, futures: Sequence[Future[Any]]) -> None:
+    def wait(self, futures: Sequence[Any]) -> None:
         """Raises the first failure in their order, which is the one a single machine would meet."""
         for future in futures:
             with self.reachable():
-                failure = self._outcome(future)
-            if failure is not None:
+                while future.status not in ("finished", "error"):
+                    if future.status == "cancelled":
+                        raise CancelledError
+                    self._patiently(future.exception)
+                failure = future.status == "error" and future.exception()
+            if failure:
                 raise _explained(failure)
 
     def gather(self, futures: list[Future[Any]]) -> list[Any]:
-        self.wait(futures)
-        with self.reachable():
-            return list(self.client.gather(futures))
+        async def fetch() -> Any:
+            return await self.client.gather(futures, asynchronous=True)
 
-    def _outcome(self, future: Any) -> BaseException | None:
-        could_run = time.monotonic()
-        while future.status != "finished":
-            if future.status == "cancelled":
-                raise CancelledError
+        self.wait(futures)
+        # A worker may still die now, and its results then have to be made again.
+        with self.reachable():
+            fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
             try:
-                if failure := future.exception(_LOOK_AFTER_SECONDS):
-                    assert isinstance(failure, BaseException)
-                    return failure
+                if self._patiently(fetching.exception):
+                    self.wait(futures)
+                return list(fetching.result())
+            finally:
+                fetching.cancel()
+
+    def _patiently(self, outcome: Callable[[float], BaseException | None]) -> BaseException | None:
+        """`outcome` takes a timeout. It may take any time for as long as the workers can go on."""
+        could_run = time.monotonic()
+        while True:
+            try:
+                return outcome(_LOOK_AFTER_SECONDS)
             except TimeoutError:
-                if not self.client.run_on_scheduler(_is_stalled):
-                    could_run = time.monotonic()
-                elif time.monotonic() - could_run > self.patience:
-                    message = (
-                        f"no Dask worker could take the work for {self.patience:g} s: "
-                        "they have stopped, or are out of memory or disk"
-                    )
-                    raise KernelError("cluster", message) from None
-        return None
+                if self.client.status != "running":
+                    raise
+            if not self.client.run_on_scheduler(_is_stalled):
+                could_run = time.monotonic()
+            elif time.monotonic() - could_run > self.patience:
+                message = (
+                    f"no Dask worker could take the work for {self.patience:g} s: "
+                    "they have stopped, or are out of memory or disk"
+                )
+                raise KernelError("cluster", message)
 
     @contextlib.contextmanager
     def reachable(self) -> Iterator[None]:

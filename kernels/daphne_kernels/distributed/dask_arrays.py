@@ -35,13 +35,15 @@ def borrowed(engine: Engine, array: Any) -> Any:
     cuts = finer_cuts(cuts, cols * array.itemsize, engine.block_bytes)
     heights = _heights(cuts)
     rows = array.rechunk((heights, *array.shape[1:])).reshape(len(array), cols)
-    # A block may have another type than its array claims, and generated code trusts ours.
-    rows = rows.rechunk((heights, cols)).map_blocks(np.asarray, array.dtype, dtype=array.dtype)
     with cluster.reachable():
-        futures: list[Any] = cluster.client.futures_of(cluster.client.persist(rows))
+        rows = cluster.client.persist(rows.rechunk((heights, cols)))
+        by_key = {future.key: future for future in cluster.client.futures_of(rows)}
+    futures = [by_key[key] for (key,) in rows.__dask_keys__()]
+    cluster.wait(futures)
     blocks = Blocks("array", cuts, cols, array.dtype, None)
+    blocks.is_foreign = True
     # Its past is the caller's, who may well have built it from an earlier result of ours.
-    blocks.hold(sorted(futures, key=lambda future: future.key[1]), [object()])
+    blocks.hold(futures, [object()])
     return Split(engine, blocks)
 
 

@@ -17,6 +17,7 @@ from daphne_kernels.distributed.blocks import Blocks, upstream
 from daphne_kernels.distributed.checkpoint import cut_history
 from daphne_kernels.distributed.cluster import Cluster
 from daphne_kernels.distributed.graph import Graph
+from daphne_kernels.distributed.tasks import as_claimed
 from daphne_kernels.errors import KernelError, Refusal
 from daphne_kernels.registry import Array
 
@@ -82,6 +83,7 @@ class Engine:
         for first in range(0, len(blocks), step):
             some = self.cluster.gather(blocks.futures[first : first + step])
             for number, block in enumerate(some, first):
+                block = as_claimed(block, blocks.shape_of(number), blocks.dtype)
                 cells[cuts[number] : cuts[number + 1]] = block
         return cells
 

@@ -8,7 +8,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from daphne_kernels.distributed.blocks import Blocks, Call, Part
 from daphne_kernels.distributed.cluster import new_name
-from daphne_kernels.distributed.tasks import Slot, Step, run_steps
+from daphne_kernels.distributed.tasks import Slot, Step, as_claimed, run_steps
 from daphne_kernels.registry import Array
 
 _FAN_IN = 16
@@ -84,9 +84,15 @@ class _Body:
         if argument not in self._slots:
             if (reference := self.graph.reference(argument)) is not None:
                 self.inputs.append(reference)
-                self._slots[argument] = Slot(-len(self.inputs))
+                self._slots[argument] = self._checked(argument, Slot(-len(self.inputs)))
             else:
                 assert isinstance(argument, Part)
                 assert argument.blocks.recipe is not None
                 self._slots[argument] = self.slot(argument.blocks.recipe(argument.number))
         return self._slots[argument]
+
+    def _checked(self, argument: Part | Shared, slot: Slot) -> Any:
+        if isinstance(argument, Shared) or not argument.blocks.is_foreign:
+            return slot
+        blocks, number = argument
+        return self.slot(Call(as_claimed, (slot, blocks.shape_of(number), blocks.dtype)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels import buffers, threads
+from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import (
     aggregate,
     convert,
@@ -82,6 +83,15 @@ def run_steps(steps: Sequence[Step], *inputs: Any) -> Any:
 def _aligned(value: Any) -> Any:
     """An array from the network or the disk starts wherever its message had room."""
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+
+
+def as_claimed(block: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> Array:
+    """A block may differ from what its Dask array claims, and generated code checks nothing."""
+    cells = np.asarray(block, dtype)
+    if cells.shape != shape:
+        message = f"a block of a Dask array has the shape {cells.shape}, but its chunks say {shape}"
+        raise KernelError("shape-mismatch", message)
+    return cells
 
 
 def joined(skipped: int, count: int, *blocks: Array) -> Array:
