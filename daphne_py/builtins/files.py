@@ -28,7 +28,7 @@ def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matr
 
         if matrix := split_reader.read_matrix(backend, filename, options, warn):
             return matrix
-    return files.read_matrix(filename, options, warn)
+    return site.admitted(files.read_matrix(filename, options, warn))
 
 
 @builtin("readFrame", pure=False)

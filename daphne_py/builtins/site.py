@@ -103,6 +103,10 @@ class Site:
         """The value where the site's kernels are, so that a cast before them happens there too."""
         return placed(value, self.backend) if self.backend else value
 
+    def admitted(self, matrix: Matrix) -> Matrix:
+        """A matrix from outside, made dense if the interpreter's backend knows no other kind."""
+        return matrix.copy() if matrix.is_sparse and not self.context.holds_sparse else matrix
+
     def require_room(self, shape: Shape, value_type: ValueType) -> None:
         if self.backend and self.backend.takes_all and value_type is not STR:
             require_room_in(self.backend, shape, value_type)

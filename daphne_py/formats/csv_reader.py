@@ -14,10 +14,10 @@ from pyarrow import csv
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.formats import csv_blocks, csv_layout, tables
+from daphne_py.formats import csv_blocks, csv_layout, entries, tables
 from daphne_py.formats.arrow_pool import arrow_threads
 from daphne_py.formats.csv_layout import Layout
-from daphne_py.formats.meta import Meta, disagreement, with_defaults
+from daphne_py.formats.meta import Meta, with_defaults
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option, quoted
 from daphne_py.values.arrow import from_numpy, to_numpy
@@ -36,6 +36,8 @@ def read(
     if not layout.width:
         if meta is None:
             raise malformed("it holds no rows")
+        if all(meta.shape) and entries.lists_positions((0, 2), meta):
+            return entries.ones_at(tables.zeros((0, 2), SI64), meta)
         if all(meta.shape) and meta.shape[1] > 1:
             meta.require_shape((0, 0))
         if not all(meta.shape):
@@ -58,14 +60,7 @@ def _read_coordinates(layout: Layout, meta: Meta, warn: Warn) -> Matrix:
     pairs = tables.as_matrix(_Reader(layout, None, options, warn).read(as_matrix=True))
     if pairs.rows != meta.non_zeros:
         meta.require_shape(pairs.shape)
-    if (outside := ((pairs.cells < 0) | (pairs.cells >= meta.shape)).any(axis=1)).any():
-        rows, cols = meta.shape
-        raise disagreement(
-            f"{rows}x{cols}", f"has a position outside in row {outside.argmax() + 1}"
-        )
-    matrix = tables.zeros(meta.shape, F64 if STR in meta.types else meta.types[0])
-    matrix.cells[tuple(pairs.cells.T)] = 1
-    return matrix
+    return entries.ones_at(pairs, meta)
 
 
 class _Reader:

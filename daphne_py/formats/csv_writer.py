@@ -30,7 +30,7 @@ def _write_rows(table: Matrix | Frame, file: BinaryIO | gzip.GzipFile, delimiter
     between = text_scalar(delimiter)
     step = max(1, _CELLS_AT_ONCE // (table.cols or 1))
     for start in range(0, table.rows if table.cols else 0, step):
-        texts = [_texts(part.cells[start : start + step], table.cols == 1) for part in parts]
+        texts = [_texts(part.row_cells(start, start + step), table.cols == 1) for part in parts]
         if isinstance(table, Frame):
             lines = pc.binary_join_element_wise(*texts, between)
         else:

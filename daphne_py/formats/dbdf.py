@@ -7,17 +7,21 @@ sparse block. Files come from the serializer, so it is followed here.
 import os
 import struct
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_py.formats import tables
+from daphne_py.formats import entries, tables
 from daphne_py.formats.meta import Meta, disagreement
 from daphne_py.formats.problems import malformed, unfit
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.sparse import SparseMatrix, pays
 from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, UI64, ValueType
+
+if TYPE_CHECKING:
+    from daphne_kernels.sparse.array import Sparse
 
 _VERSION = 1
 _DENSE_MATRIX, _CSR_MATRIX, _FRAME = 1, 2, 3
@@ -66,7 +70,7 @@ class _Block(NamedTuple):
     shape: Shape
     kind: int
     type: ValueType
-    non_zeros: int
+    non_zeros: int  # at most
     position: int  # of what follows the block's header
 
 
@@ -115,14 +119,29 @@ def _read_matrix(source: _Input, shape: Shape) -> Matrix:
     while source.left:
         blocks.append(_survey(source, value_type))
     _require_tiling(blocks, shape)
-    require_room(shape, value_type)
+    count = sum(block.non_zeros for block in blocks)
+    entries.require_room_for(shape, value_type, count)
     if len(blocks) == 1:
         return _read_block(source.file, blocks[0], value_type)
+    blocks = [block for block in blocks if all(block.shape)]
+    if pays(shape, count):
+        parts = (_placed_entries(source.file, block, value_type) for block in blocks)
+        return entries.matrix_of(shape, *map(np.concatenate, zip(*parts, strict=True)))
     matrix = tables.zeros(shape, value_type)
-    for block in (block for block in blocks if all(block.shape)):
+    for block in blocks:
         cells = _read_block(source.file, block, value_type).cells
         matrix.cells[block.top :, block.left :][: block.shape[0], : block.shape[1]] = cells
     return matrix
+
+
+def _placed_entries(file: BinaryIO, block: _Block, value_type: ValueType) -> tuple[Array, ...]:
+    """The rows, columns and values of a block's entries within the whole matrix."""
+    from daphne_kernels.sparse.array import from_dense
+
+    part = _read_block(file, block, value_type)
+    sparse = part.sparse if isinstance(part, SparseMatrix) else from_dense(part.cells)
+    rows, cols, values = sparse.entries()
+    return rows.astype(np.int64) + block.top, cols.astype(np.int64) + block.left, values
 
 
 def _survey(source: _Input, value_type: ValueType) -> _Block:
@@ -139,6 +158,7 @@ def _survey(source: _Input, value_type: ValueType) -> _Block:
         _CSR: 8 * (rows + 1) + count * (8 + width),
         _COO: count * ((4 if cols == 1 else 8) + width),
     }[kind]
+    count = rows * cols if kind == _DENSE else count
     return _Block(top, left, (rows, cols), kind, value_type, count, source.skip(size))
 
 
@@ -158,7 +178,8 @@ def _read_block(file: BinaryIO, block: _Block, value_type: ValueType) -> Matrix:
     stored = block.type.dtype.newbyteorder("<")
     file.seek(block.position)
     if block.kind == _EMPTY:
-        return tables.zeros(block.shape, value_type)
+        nowhere = np.empty(0, np.int64)
+        return entries.matrix_of(block.shape, nowhere, nowhere, np.empty(0, value_type.dtype))
     if block.kind == _DENSE:
         require_room(block.shape, block.type)
         cells = np.fromfile(file, stored, rows * cols).astype(block.type.dtype, copy=False)
@@ -171,13 +192,13 @@ def _read_block(file: BinaryIO, block: _Block, value_type: ValueType) -> Matrix:
         at_rows = np.repeat(np.arange(rows), np.diff(offsets).astype(np.int64))
         at_cols, values = np.fromfile(file, "<u8", count), np.fromfile(file, stored, count)
     else:
-        entries = np.fromfile(file, [("at", "<u4", (min(cols, 2) or 2,)), ("value", stored)], count)
-        at_rows, values = entries["at"][:, 0], entries["value"]
-        at_cols = np.zeros(count, np.uint64) if cols == 1 else entries["at"][:, 1]
+        listed = np.fromfile(file, [("at", "<u4", (min(cols, 2) or 2,)), ("value", stored)], count)
+        at_rows, values = listed["at"][:, 0], listed["value"]
+        at_cols = np.zeros(count, np.uint64) if cols == 1 else listed["at"][:, 1]
     if count and (at_rows.max() >= rows or at_cols.max() >= cols):
         raise malformed("a sparse block has an entry outside its shape")
-    sparse = tables.zeros(block.shape, block.type)
-    sparse.cells[at_rows, at_cols] = values
+    values = values.astype(block.type.dtype, copy=False)
+    sparse = entries.matrix_of(block.shape, at_rows, at_cols, values)
     return tables.converted(sparse, value_type, may_round=False)
 
 
@@ -205,10 +226,23 @@ def write(table: Matrix | Frame, file: BinaryIO) -> None:
         file.write(struct.pack("<QQ", 0, 0))
     elif max(table.shape) >= 2**32:
         raise unfit(f"a .dbdf block cannot hold a {table} matrix")
+    elif listed := entries.to_list(table):
+        _write_csr(listed, types[0], file)
+        return
     else:
         file.write(struct.pack(_HEADER, _VERSION, _DENSE_MATRIX, *table.shape) + codes)
         file.write(struct.pack(_BLOCK, 0, 0, *table.shape, _DENSE) + codes)
     step = max(1, _BYTES_AT_ONCE // (8 * table.cols or 1))
     for start in range(0, table.rows if table.cols else 0, step):
-        pieces = [part.cells[start : start + step] for part in parts]
+        pieces = [part.row_cells(start, start + step) for part in parts]
         file.write(np.rec.fromarrays(pieces, _record(types)).tobytes())
+
+
+def _write_csr(sparse: "Sparse", stored: ValueType, file: BinaryIO) -> None:
+    csr, code = sparse.csr, bytes([_TYPES.index(stored)])
+    file.write(struct.pack(_HEADER, _VERSION, _CSR_MATRIX, *sparse.shape) + code)
+    file.write(struct.pack(_BLOCK, 0, 0, *sparse.shape, _CSR) + code + struct.pack("<Q", csr.nnz))
+    step = _BYTES_AT_ONCE // 8
+    for part, dtype in ((csr.indptr, UI64), (csr.indices, UI64), (csr.data, stored)):
+        for start in range(0, len(part), step):
+            file.write(part[start : start + step].astype(dtype.dtype.newbyteorder("<")).tobytes())

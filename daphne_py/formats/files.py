@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
-from daphne_py.formats import atomic, meta, tables
+from daphne_py.formats import atomic, entries, meta, tables
 from daphne_py.formats.options import Options, parse
 from daphne_py.formats.problems import Warn, naming
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.sparse import compacted
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 # Modules with `read(path, meta)` and `write(table, file)`, imported on first use.
 _OTHERS = {".dbdf": "dbdf", ".mtx": "matrix_market", ".npy": "npy", ".parquet": "parquet"}
+_SPARSE = (".dbdf", ".mtx")  # these can leave out zeros
 
 
 def read_matrix(filename: str, options: Frame | None, warn: Warn) -> Matrix:
@@ -38,6 +40,7 @@ def _read(
         raise DaphneError("file", "it is not a regular file")
     version = atomic.version(path)
     described = meta.read(path)
+    may_be_sparse = extension in _SPARSE or (described and described.non_zeros is not None)
     if extension in DELIMITERS:
         from daphne_py.formats import csv_reader
 
@@ -48,10 +51,14 @@ def _read(
     else:
         table = _module(extension).read(path, described)
         if described:
+            if extension == ".parquet" and entries.lists_positions(table.shape, described):
+                table = entries.ones_at(table, described)
             described.require_shape(table.shape)
             described.require_order(table.labels if isinstance(table, Frame) else ())
     if atomic.version(path) != version:
         raise DaphneError("file", "it changed while it was being read")
+    if as_matrix and may_be_sparse:
+        return compacted(tables.as_matrix(table, described)), None
     return table, described
 
 
@@ -59,9 +66,13 @@ def write(table: Matrix | Frame, filename: str) -> None:
     with naming("write", filename):
         extension, path = extension_of(filename), Path(filename)
         put = writer(extension)
+        if extension in DELIMITERS:
+            entries.require_disk_for_text(table, path.parent)
+        listed = entries.to_list(table) if extension in _SPARSE else None
+        description = meta.encode(table, len(listed.values) if listed else None)
         # DAPHNE needs a .meta file for all that it reads. A .npy file describes itself.
         alone = extension == ".npy" and not (path.exists() and atomic.find_sidecar(path, ".meta"))
-        with atomic.replacing(path, None if alone else (meta.SUFFIX, meta.encode(table))) as file:
+        with atomic.replacing(path, None if alone else (meta.SUFFIX, description)) as file:
             put(table, file)
 
 

@@ -99,9 +99,11 @@ def _value_type(fields: dict[str, Any]) -> ValueType:
     return BOOL if TYPES[name] is UI8 and fields.get("isBool") is True else TYPES[name]
 
 
-def encode(table: Matrix | Frame) -> bytes:
+def encode(table: Matrix | Frame, non_zeros: int | None = None) -> bytes:
     """Compact and with sorted keys, byte for byte as DAPHNE writes it."""
     fields: dict[str, Any] = {"numRows": table.rows, "numCols": table.cols}
+    if non_zeros is not None:
+        fields["numNonZeros"] = non_zeros
     if isinstance(table, Matrix):
         fields |= _type_fields(table.type)
     else:

@@ -9,6 +9,7 @@ from daphne_py.formats.problems import malformed, quoted, unfit
 from daphne_py.values.exactness import cast_with_changes
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import BY_DTYPE, F32, F64, SI64, STR, UI64, ValueType, promote
 
 # Each column is an object, so a few bytes of a file could otherwise ask for billions.
@@ -69,16 +70,20 @@ def converted(
         return matrix
     if STR in (matrix.type, value_type):
         raise disagreement(value_type.name, f"in column {first_column + 1} is {matrix.type}")
-    require_room(matrix.shape, value_type)
-    old = matrix.cells
+    csr = matrix.sparse.csr if isinstance(matrix, SparseMatrix) else None
+    old = matrix.cells if csr is None else csr.data[None]
+    require_room(old.shape, value_type)
     new, changed = cast_with_changes(old, value_type)
     if value_type.is_float and (may_round or matrix.type.is_float):
         changed &= np.isinf(new)
     if changed.any():
         row, column = np.argwhere(changed)[0]
-        place = f"row {row + 1}, column {first_column + column + 1}"
-        raise malformed(f"{place}: {value_type} cannot hold {old[row, column]} exactly")
-    return Matrix(new, value_type)
+        value = old[row, column]
+        if csr is not None:
+            row, column = csr.indptr.searchsorted(column, "right") - 1, csr.indices[column]
+        place = f"row {row + 1}, column {first_column + int(column) + 1}"
+        raise malformed(f"{place}: {value_type} cannot hold {value} exactly")
+    return Matrix(new, value_type) if csr is None else matrix.astype(value_type)
 
 
 def of_cells(cells: Array) -> Matrix:

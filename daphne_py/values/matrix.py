@@ -60,6 +60,10 @@ class Matrix:
     def cell(self, row: int, col: int) -> Any:
         return self.cells[row, col]
 
+    def row_cells(self, start: int, stop: int) -> Array:
+        """`cells[start:stop]`, for which a sparse matrix need not be dense as a whole."""
+        return self.cells[start:stop]
+
     def astype(self, value_type: ValueType) -> "Matrix":
         if value_type is self.type:
             return self

@@ -69,6 +69,13 @@ class SparseMatrix(Matrix):
         edited = self._edits.get((row, col))
         return self._sparse.cell(row, col) if edited is None else edited
 
+    def row_cells(self, start: int, stop: int) -> Array:
+        from daphne_kernels.sparse.reorganize import dense_rows
+
+        stop = min(stop, self.rows)
+        require_room((stop - start, self.cols), self.type)
+        return dense_rows(self.sparse, start, stop)
+
     def set_cell(self, row: int, col: int, value: Any) -> None:
         """Only for a matrix that nothing else can see, as is `replace`."""
         self._edits[row, col] = value
@@ -115,11 +122,24 @@ class SparseMatrix(Matrix):
 
     def copy(self) -> Matrix:
         """A dense one."""
-        require_room(self.shape, self.type)
+        what = f"a dense copy of a sparse {self} matrix of {self.type}"
+        memory.require(self.size * self.type.dtype.itemsize, what)
         return Matrix(self.sparse.dense(), self.type)
 
     def transposed(self) -> Matrix:
         return SparseMatrix(self.sparse.T, self.type, self.for_scipy)
+
+
+def compacted(matrix: Matrix) -> Matrix:
+    """A dense matrix as a sparse one, if it is large and mostly zeros."""
+    if matrix.is_sparse or matrix.type is STR or matrix.size < MIN_CELLS:
+        return matrix
+    bits = matrix.cells.view(f"u{matrix.type.dtype.itemsize}")  # -0 needs an entry too
+    if not pays(matrix.shape, int(np.count_nonzero(bits))):
+        return matrix
+    from daphne_kernels.sparse.array import from_dense
+
+    return SparseMatrix(from_dense(matrix.cells), matrix.type)
 
 
 def held(sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> Matrix:

@@ -57,7 +57,7 @@ def test_written_bytes():
         (header(1, 2**31, 2**31) + block(1, 2**31, 2**31) + bytes([F64]), "cut short"),
         (header(1, 2**40, 2) + DENSE[19:], "do not make up"),
         (header(1, 2, 2) + block(0, 1, 2) + block(0, 1, 2), "do not make up"),
-        (header(2, 2**24, 2**24) + block(0, 2**24, 2**24), "GiB"),
+        (header(2, 2**32 - 1, 2**32 - 1) + block(0, 2**32 - 1, 2**32 - 1), "overflows"),
         (header(3, 1, 2**40), "too short"),
         (DENSE + b"\0", "damaged"),
     ],

@@ -184,7 +184,7 @@ def test_npy_of_others():
         ("coordinate real general\n1 1 99999999999\n1 1 1\n", "but has 1"),
         ("coordinate real general\n1 1 1\n2 1 1\n", "out of bounds"),
         ("coordinate real general\n1 1 2\n1 1 1\n1 1 2\n", "more than one entry"),
-        ("coordinate real general\n9999999 9999999 0\n", "GiB"),
+        ("coordinate real general\n99999999999999 9999 0\n", "GiB"),
         ("array complex general\n1 1\n1 1\n", "complex"),
     ],
 )

@@ -4,7 +4,7 @@ import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
@@ -166,14 +166,22 @@ def require_entries(shape: Shape, count: int) -> None:
     memory.require(count * _BYTES_PER_ENTRY + shape[0] * _BYTES_PER_ROW, _described(shape, count))
 
 
+def _index_type(shape: Shape, count: int) -> type[np.integer[Any]]:
+    return np.int32 if max(*shape, count) < 2**31 else np.int64
+
+
 def from_sorted(
     shape: Shape, rows: Array, cols: Array, values: Array, signs: Signs = PLUS
 ) -> Sparse:
     """From distinct entries, row by row."""
     memory.require(shape[0] * _BYTES_PER_ROW, _described(shape, len(values)))
-    index = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
-    starts = np.zeros(shape[0] + 1, index)
-    np.cumsum(np.bincount(rows, minlength=shape[0]), out=starts[1:])
+    index = _index_type(shape, len(values))
+    if len(values) < shape[0]:  # one pass over the rows, most of which are empty
+        gaps = np.diff(rows.astype(np.int64), prepend=-1, append=shape[0])
+        starts = np.repeat(np.arange(len(gaps), dtype=index), gaps)
+    else:
+        starts = np.zeros(shape[0] + 1, index)
+        np.cumsum(np.bincount(rows, minlength=shape[0]), out=starts[1:])
     return Sparse(csr_array((values, cols.astype(index, copy=False), starts), shape), signs)
 
 
@@ -191,6 +199,16 @@ def from_places(shape: Shape, places: Array, values: Array, signs: Signs = PLUS)
         last = np.append(places[1:] != places[:-1], True)
         places, values = places[last], values[order[last]]
     return from_sorted(shape, *np.divmod(places, shape[1]), values, signs)
+
+
+def from_entries(shape: Shape, rows: Array, cols: Array, values: Array) -> Sparse:
+    """As `from_places`, from rows and columns that lie inside the shape."""
+    index = _index_type(shape, len(values))
+    # SciPy's counting sort is the quicker one, but it adds the values of a repeated place.
+    csr = coo_array((values, (rows.astype(index), cols.astype(index))), shape).tocsr()
+    if csr.nnz == len(values):
+        return Sparse(csr)
+    return from_places(shape, places_of(shape, rows, cols), values)
 
 
 def from_dense(cells: Array, signs: Signs = PLUS) -> Sparse:

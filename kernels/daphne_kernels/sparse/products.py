@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels import memory
-from daphne_kernels.interruptible import interruptible
+from daphne_kernels.interruptible import LONG_STEPS, interruptible
 from daphne_kernels.reference import linear_algebra
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
+from daphne_kernels.sparse.reorganize import dense_rows
 
 _STEPS_PER_TERM = 100  # of BLAS's multiply-adds, in the time of one of SciPy's
+# From this share of non-zeros and this many lines on both sides, BLAS wins with zeros and all.
+_BLAS_DENSITY, _BLAS_LINES = 1 / 16, 64
+_BLOCK_CELLS = 1 << 22
 
 
 def matmul(left: Any, right: Any) -> Sparse | Array | None:
@@ -27,8 +31,11 @@ def matmul(left: Any, right: Any) -> Sparse | Array | None:
     first, second = left.csr, right.csr
     shape = left.shape[0], right.shape[1]
     terms = int(np.diff(second.indptr)[first.indices].sum())
-
-    require_entries(shape, min(terms, shape[0] * shape[1]))
+    cells = shape[0] * shape[1]
+    is_dense_quicker = _STEPS_PER_TERM * terms > max(cells * left.shape[1], LONG_STEPS)
+    if is_dense_quicker and cells >= max(left.size, right.size):
+        return None  # the result has few zeros, so dense operands take no more room than it does
+    require_entries(shape, min(terms, cells))
     # SciPy keeps a running sum for every column.
     memory.require(16 * shape[1], f"a sparse product of {shape[1]} columns")
     return _by_sparse(first, second, terms)
@@ -46,12 +53,30 @@ def _by_dense(left: Sparse, right: Array) -> Array:
     rows, cols = left.shape[0], right.shape[1]
     what = f"a product of {rows * cols} cells"
     memory.require((rows * cols + right.size * (not right.flags.c_contiguous)) * 8, what)
+    is_crowded = len(left.values) >= _BLAS_DENSITY * left.size
+    lines_in_block = _BLOCK_CELLS // left.shape[left.by_rows]
+    if is_crowded and min(cols, lines_in_block) >= _BLAS_LINES and right.dtype.kind == "f":
+        return _in_dense_blocks(left, right)
     result: Array = left.stored @ right
     if right.dtype.kind == "f" and not np.isfinite(right).all():
         memory.require((rows * cols + right.size) * 9, what)
         special = ~np.isfinite(right)
         met = left.with_values(np.ones(len(left.values))).stored @ special.astype(np.float64)
         result[met < special.sum(0)] = np.nan
+    return result
+
+
+def _in_dense_blocks(left: Sparse, right: Array) -> Array:
+    """Takes `left` a few of its stored lines at a time."""
+    lines = left if left.by_rows else left.T
+    result = np.zeros((left.shape[0], right.shape[1]), right.dtype)
+    step = _BLOCK_CELLS // lines.shape[1]
+    for start in range(0, lines.shape[0], step):
+        block = dense_rows(lines, start, stop := min(start + step, lines.shape[0]))
+        if left.by_rows:
+            result[start:stop] = block @ right
+        else:
+            result += block.T @ right[start:stop]
     return result
 
 

@@ -60,6 +60,10 @@ def _extract(cells: Sparse, rows: Selection, cols: Selection) -> Sparse:
     return Sparse(part, Signs.of(*cells.signs.at(rows, cols)))
 
 
+def dense_rows(cells: Sparse, start: int, stop: int) -> Array:
+    return _extract(cells, slice(start, stop), slice(0, cells.shape[1])).dense()
+
+
 def with_cells(cells: Sparse, rows: Array, cols: Array, values: Array) -> Sparse:
     """A copy with these values at these positions."""
     return _merged(cells, cells.entries(), (rows, cols, values))
@@ -78,14 +82,31 @@ def with_region(cells: Sparse, rows: Selection, cols: Selection, values: Sparse 
         return cells
     down, down_sources = _targets(rows, cells.shape[0])
     across, across_sources = _targets(cols, cells.shape[1])
-    new = _region(values, shape, cells.signs is PLUS)
+    signs = _plus_in(cells, down, across)
+    new = _region(values, shape, signs is not None)
     if not (isinstance(rows, slice) and isinstance(cols, slice)):
         new = _extract(new, down_sources, across_sources)
     at_rows, at_cols, written = new.entries()
     old = cells.entries()
     kept = ~(np.isin(old[0], down) & np.isin(old[1], across))
     remaining = tuple(each[kept] for each in old)
-    return _merged(cells, remaining, (down[at_rows], across[at_cols], written))
+    like = Sparse(cells.csr, signs or cells.signs)
+    return _merged(like, remaining, (down[at_rows], across[at_cols], written))
+
+
+def _plus_in(cells: Sparse, down: Array, across: Array) -> Signs | None:
+    """Signs that are plus in a region and unchanged outside it, if flags can say that."""
+    signs = cells.signs
+    if signs is PLUS:
+        return PLUS
+    if len(across) == cells.shape[1] and len(signs.cols) == 1:
+        flags = np.broadcast_to(signs.rows, cells.shape[0]).copy()
+        flags[down] = signs.cols
+        return Signs.of(flags, signs.cols)
+    if len(down) == cells.shape[0] and len(signs.rows) == 1:
+        turned = _plus_in(cells.T, across, down)
+        return turned and turned.T
+    return None
 
 
 def _targets(selection: Selection, count: int) -> tuple[Array, Selection]:
