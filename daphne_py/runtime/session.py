@@ -1,8 +1,7 @@
 """The variables and functions that outlive a run, and the way from parsed text to its effects."""
 
+import functools
 from collections.abc import Callable
-from itertools import compress, repeat
-from operator import is_not
 from typing import Any, TypeVar
 
 from daphne_py.builtins.declaration import Builtin
@@ -10,7 +9,7 @@ from daphne_py.builtins.kinds import FUNCTION
 from daphne_py.builtins.site import Site
 from daphne_py.check.checker import check
 from daphne_py.check.expressions import Surroundings
-from daphne_py.check.program import Functions
+from daphne_py.check.program import Bindings, Functions, Module
 from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.runtime.closures import Env, result_list
@@ -27,6 +26,19 @@ _Prepared = tuple[Callable[[Env], list[Any]], list[int]]
 _SCRIPTS_KEPT = 64
 
 
+@functools.lru_cache(maxsize=_SCRIPTS_KEPT)
+def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
+    """The names that a script's top level reads or sets."""
+    names: set[str] = set()
+    pending: list[nodes.Statement | nodes.Expression] = list(statements)
+    while pending:
+        if isinstance(node := pending.pop(), nodes.Name):
+            names.add(node.name)
+        else:
+            pending += nodes.children(node)
+    return frozenset(names)
+
+
 class Session:
     def __init__(self, machine: Machine, threads: int | None) -> None:
         self.machine = machine
@@ -37,8 +49,7 @@ class Session:
         self.prepared: dict[tuple[object, ...], _Prepared] = {}
 
     def variables(self) -> list[str]:
-        # Slots are numbered in order. The REPL asks on every line, so this avoids a Python loop.
-        return list(compress(self.slots, map(is_not, self.env, repeat(None))))
+        return [name for name, slot in self.slots.items() if self.env[slot] is not None]
 
     def signatures(self) -> Functions:
         return {
@@ -70,21 +81,34 @@ class Session:
         self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
     ) -> _Prepared:
         """Checks and builds a script, unless that was done with the same names in sight."""
-        variables = self.variables()
+        # Only the names in the script count, so that a line costs no more in a long session.
+        slots, env, names = self.slots, self.env, _mentioned(statements)
+        variables = [name for name in names if name in slots and env[slots[name]] is not None]
         key = statements, repr(surroundings.arguments), *variables, *self.functions.values()
         if prepared := self.prepared.get(key):
             return prepared
-        module, bindings = check(statements, self.scope(), surroundings)
-        self.env += [None] * (len(module.slots) - len(self.env))
-        self.slots.update(module.slots)
+        module, bindings = self._check(statements, variables, surroundings)
         builder = Statements(self.machine, bindings, self.slots, self.functions)
-        block_variables = module.slots.keys() - module.variables - set(variables)
-        prepared = builder.script(statements), [self.slots[name] for name in block_variables]
+        block_variables = names - module.variables - set(variables)
+        prepared = builder.script(statements), [slots[n] for n in block_variables if n in slots]
         if not bindings.imports:  # a file may change
             if len(self.prepared) >= _SCRIPTS_KEPT:
                 del self.prepared[next(iter(self.prepared))]
             self.prepared[key] = prepared
         return prepared
+
+    def _check(
+        self, statements: tuple[nodes.Statement, ...], variables: list[str], given: Surroundings
+    ) -> tuple[Module, Bindings]:
+        try:
+            return check(statements, Scope(self.slots, variables, self.signatures()), given)
+        except DaphneError:
+            pass
+        finally:
+            self.env += [None] * (len(self.slots) - len(self.env))
+        # It fails again, now with all the variables to choose spelling hints from.
+        check(statements, self.scope(), given)
+        raise AssertionError("a name that the script lacks decided its check")
 
     def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         stack, overloads = self.machine.stack, self.functions[name]

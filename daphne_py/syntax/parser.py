@@ -87,7 +87,9 @@ def _parse(source: Source, final_semicolon: bool) -> tuple[nodes.Statement, ...]
                 if len(opened) > MAX_BRACKET_DEPTH:
                     message = f"brackets are nested more than {MAX_BRACKET_DEPTH} deep"
                     raise DaphneError("too-deep", message, span_of(token))
-        if not final_semicolon and last is not None and "SEMICOLON" in parser.accepts():
+        # Asking the parser what it accepts takes longer than parsing a line.
+        is_open = not final_semicolon and last is not None and last.type != "SEMICOLON"
+        if is_open and "SEMICOLON" in parser.accepts():
             parser.feed_token(lark.Token("SEMICOLON", ";"))
         statements: tuple[nodes.Statement, ...] = parser.feed_eof(last)
     except UnexpectedCharacters as error:
