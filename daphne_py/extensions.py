@@ -1,7 +1,8 @@
 """Python code that scripts can call: functions, and kernels for existing builtins."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,38 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.value import Value
 
-_ANY_ARGUMENTS = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **keywords: None)
+
+# Python code may run scripts in turn. Each round takes C stack, which the raised recursion limit
+# no longer protects.
+MAX_NESTED_CALLS = 100
+_nested_calls = ContextVar("nested_calls", default=0)
 
 
 def _blamed(what: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    if (depth := _nested_calls.get()) >= MAX_NESTED_CALLS:
+        hint = f"the limit is {MAX_NESTED_CALLS} calls into Python; does the recursion ever end?"
+        raise DaphneError("too-deep", f"calls to {what} are nested too deeply", hint=hint)
+    outer = _nested_calls.set(depth + 1)
     try:
         return function(*args, **keywords)
     except Exception as error:
+        if isinstance(error, DaphneError) and error.code == "too-deep":
+            raise  # wrapped at every level, it would bury its own message
         cause = error.message if isinstance(error, DaphneError) else error
         raise DaphneError("python", f"{what} raised {type(error).__name__}: {cause}") from error
+    finally:
+        _nested_calls.reset(outer)
 
 
 class PythonFunction(Builtin):
     """A builtin whose parameters are a Python function's, and which gives a list of results."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], latest: Mapping[str, Builtin]
+    ) -> None:
         super().__init__(name, function, pure=False)
+        self._latest = latest  # so that user functions see a later registration of the name
         try:
             declared = inspect.signature(function)
         except ValueError:  # many functions written in C do not tell
@@ -40,9 +57,18 @@ class PythonFunction(Builtin):
             for each in declared.parameters.values()
             if each.kind is not each.VAR_KEYWORD
         )
+        self._takes_any_keyword = len(self.parameters) < len(declared.parameters)
+
+    def bound(self, count: int, keywords: Sequence[str]) -> list[tuple[Parameter, int | None]]:
+        if not self._takes_any_keyword:
+            return super().bound(count, keywords)
+        if repeated := [name for name in keywords if keywords.count(name) > 1]:
+            raise DaphneError("arguments", f"`{self.name}` is given `{repeated[0]}` twice")
+        declared = [name for name in keywords if name in self.signature.names]
+        return super().bound(count - len(keywords) + len(declared), declared)
 
     def caller(self, site: Site, count: int, keywords: Sequence[str]) -> Callable[[list[Any]], Any]:
-        self.signature.bind(count, keywords)
+        self.bound(count, keywords)
         unnamed, backend = count - len(keywords), site.context.backend
 
         def run(values: list[Any]) -> Any:
@@ -50,7 +76,8 @@ class PythonFunction(Builtin):
             named = dict(zip(keywords, given[unnamed:], strict=True))
             if backend:
                 backend.epoch += 1
-            return _blamed(f"`{self.name}`", self.function, *given[:unnamed], **named)
+            function = self._latest[self.name].function
+            return _blamed(f"`{self.name}`", function, *given[:unnamed], **named)
 
         def call(values: list[Any]) -> list[Any]:
             results = _listed(run(values))

@@ -21,6 +21,7 @@ from daphne_py.check.imports import ImportPaths
 from daphne_py.check.program import Functions
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.extensions import PythonFunction, guarded_kernel
+from daphne_py.results import Results
 from daphne_py.runtime.functions import CallStack
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
@@ -83,7 +84,7 @@ class Interpreter(MutableMapping[str, Any]):
         self._builtins = ChainMap({}, BUILTINS)
         self._operations = context.operations
         self._hintable = ChainMap(self._operations, with_kernels_of(backend) if backend else {})
-        self._import_paths = import_paths or {}
+        self._import_paths = _folder_lists(import_paths or {})
 
     # A mapping would compare and hash by its variables.
     __eq__ = object.__eq__
@@ -91,10 +92,10 @@ class Interpreter(MutableMapping[str, Any]):
 
     def run(self, source: str | Source, args: Arguments | None = None) -> None:
         """Run a script. `args` gives the values of its `$name` arguments."""
-        if isinstance(source, str):
-            statements = _parsed(source, "<script>", None)
-        else:
+        if isinstance(source, Source):
             statements = _parsed(source.text, source.name, source.path)
+        else:
+            statements = _parsed(_text(source), "<script>", None)
         self._session.run(statements, self._surroundings(args))
 
     def run_file(self, path: StrPath, args: Arguments | None = None) -> None:
@@ -102,7 +103,8 @@ class Interpreter(MutableMapping[str, Any]):
 
     def eval(self, expression: str, args: Arguments | None = None) -> Any:
         """The value of one expression; a tuple if it is a call with several results."""
-        results = self._session.run(_parsed_expression(expression), self._surroundings(args))
+        statements = _parsed_expression(_text(expression))
+        results = self._session.run(statements, self._surroundings(args))
         return interop.packed(results, self._backend)
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
@@ -126,7 +128,7 @@ class Interpreter(MutableMapping[str, Any]):
         _require_name(name)
         self._session.functions.pop(name, None)
         self._session.prepared.clear()
-        self._builtins[name] = PythonFunction(name, function)
+        self._builtins[name] = PythonFunction(name, function, self._builtins)
 
     def register_kernel(
         self,
@@ -155,7 +157,7 @@ class Interpreter(MutableMapping[str, Any]):
         from daphne_py.analysis.findings import findings
 
         surroundings = self._surroundings(args)._replace(may_lack_arguments=True)
-        source = Source(source, "<script>") if isinstance(source, str) else source
+        source = source if isinstance(source, Source) else Source(_text(source), "<script>")
         with script_settings(None):
             return findings(source, self._session.scope(), surroundings)
 
@@ -229,8 +231,24 @@ class Interpreter(MutableMapping[str, Any]):
         return interop.taken(self._session.env, self._slot(name), self._backend)
 
 
+def _text(source: object) -> str:
+    if not isinstance(source, str):
+        hint = "`run_file` takes a path" if isinstance(source, os.PathLike) else None
+        message = f"a script must be a str, not {type(source).__name__}"
+        raise interop.UnsupportedValue("unsupported-value", message, hint=hint)
+    return source
+
+
+def _folder_lists(paths: ImportPaths) -> ImportPaths:
+    if not isinstance(paths, Mapping) or any(
+        isinstance(folders, str | os.PathLike) for folders in paths.values()
+    ):
+        raise DaphneError("option", 'the form of `import_paths` is {"default_dirs": ["a/folder"]}')
+    return paths
+
+
 def _require_name(name: str) -> None:
-    if not is_name(name):
+    if not (isinstance(name, str) and is_name(name)):
         raise DaphneError("syntax", f"{name!r} cannot be a name in a script")
 
 
@@ -246,8 +264,8 @@ def _progress_meter(context: Context) -> Progress:
 
 
 def require_threads(threads: int | None) -> None:
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+        message = f"the number of threads must be from 1 to {MAX_THREADS}, not {threads!r}"
         raise DaphneError("option", message)
 
 
@@ -271,9 +289,8 @@ def run(
     env, slots = interpreter._session.env, interpreter._session.slots
     borrowed = {name: env[slot] for name, slot in slots.items()}
     interpreter.run(source, args)
-    # An input that the script left alone is copied only if someone asks for it.
-    changed = [name for name in interpreter if env[slots[name]] is not borrowed.get(name)]
-    return ChainMap({name: interpreter.take(name) for name in changed}, interpreter)
+    untouched = {name for name, value in borrowed.items() if env[slots[name]] is value}
+    return Results(list(interpreter), interpreter.take, untouched)
 
 
 def run_file(

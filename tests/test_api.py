@@ -4,6 +4,7 @@ import pickle
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import threadpoolctl
 
 import daphne_py as dp
 from daphne_py import interpreter
+from daphne_py.runtime import session
 
 
 @pytest.fixture
@@ -286,3 +288,64 @@ def test_an_error_can_cross_between_processes():
     with pytest.raises(dp.DaphneError) as caught:
         dp.run("x = (;")
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_results_keep_changes_and_can_cross_between_processes():
+    x = np.ones((1, 1))
+    out = dp.run("k = 2;", {"X": x})
+    out["X"][0, 0] = 5
+    assert pickle.loads(pickle.dumps(out)) == {"X": [[5]], "k": 2}
+    assert (x.item(), repr(out), out.get("Y")) == (1, "{'X': array([[5.]]), 'k': 2}", None)
+
+
+def test_endless_recursion_through_python_is_an_error(it):
+    it.register("back", lambda n: it.call("down", n))
+    it.run("def down(n) { if (n == 0) return 0; return 1 + back(n - 1); }")
+    with pytest.raises(dp.DaphneError) as caught:
+        it.call("down", -1)
+    assert caught.value.message == "calls to `back` are nested too deeply"
+    assert it.call("down", 100) == 100
+
+
+def test_a_registered_function_may_take_any_keyword(it):
+    it.register("show", lambda first, scale=1, **rest: str((first, scale, rest)))
+    assert it.eval("show(1, b=2, scale=3, c=4)") == "(1, 3, {'b': 2, 'c': 4})"
+    for wrong in ("show(b=2)", "show(1, b=2, b=3)"):
+        assert [error.code for error in it.check(wrong + ";")] == ["arguments"]
+
+
+def test_user_functions_see_a_later_registration(it):
+    it.register("source", lambda: 1)
+    it.run("def f() { return source(); }")
+    for number in (2, 3):
+        it.register("source", lambda number=number: number)
+        assert it.call("f") == number
+
+
+@pytest.mark.parametrize(
+    ("misuse", "complaint"),
+    [
+        (lambda: dp.run(Path("s.daph")), "`run_file` takes a path"),
+        (lambda: dp.Interpreter().eval(b"1"), "must be a str, not bytes"),
+        (lambda: dp.Interpreter().check(None), "must be a str, not NoneType"),
+        (lambda: dp.run("", {3: 1}), "3 cannot be a name"),
+        (lambda: dp.run("", threads=1.5), "not 1.5"),
+        (lambda: dp.run("", threads="2"), "not '2'"),
+        (lambda: dp.run("", import_paths=["lib"]), "form of `import_paths`"),
+        (lambda: dp.run("", import_paths={"default_dirs": "lib"}), "form of `import_paths`"),
+    ],
+)
+def test_an_argument_of_the_wrong_type(misuse, complaint):
+    with pytest.raises(dp.DaphneError, match=complaint):
+        misuse()
+
+
+def test_a_run_looks_only_at_the_variables_it_names(it, monkeypatch):
+    it.update({f"other{number}": number for number in range(100)}, weight=1)
+    assert it.check("y = wieght;")[0].hint == "did you mean `weight`?"
+    with pytest.raises(dp.DaphneError, match="did you mean `weight`"):
+        it.run("y = wieght;")
+    seen, check = [], session.check
+    monkeypatch.setattr(session, "check", lambda *a: seen.append(set(a[1].visible)) or check(*a))
+    it.run("for (i in 1:2) { inner = i; weight = weight + inner; }")
+    assert (seen, it["weight"], len(it)) == ([{"weight"}], 4, 101)
