@@ -2,8 +2,6 @@
 
 import io
 import math
-import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,14 +15,13 @@ from daphne_py.builtins.kinds import Count, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats.atomic import replacing
+from daphne_py.formats.library_warnings import caught_warnings
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import F64, UI8
 
 # A `$` in a title is a dollar sign.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_IN_LEGEND, _MOST_MARKED = 10, 50
-# matplotlib shares its fonts between figures.
-_drawing = threading.Lock()
 
 
 @builtin("plot", pure=False)
@@ -45,6 +42,8 @@ def plot(
     if x is not None and x.shape not in ((arg.rows, 1), (1, arg.rows)):
         message = f"`x` of plot must have a value for each of {counted(arg.rows, 'row')}"
         raise DaphneError("shape-mismatch", f"{message}, but is a {x} matrix")
+    if not site.computes:
+        return
     with _axes(site, filename, title) as axes:
         axes.set_xlabel(x_label, **_PLAIN)
         axes.set_ylabel(y_label, **_PLAIN)
@@ -83,6 +82,8 @@ def imshow(
         planes = _floats(arg)[np.newaxis]
     else:
         raise DaphneError("bad-argument", "imshow needs `height` and `width` to draw one row")
+    if not site.computes:
+        return
     with _axes(site, filename, title) as axes:
         if planes.size and channels == 3:
             axes.imshow(_colours(planes / 255 if arg.type is UI8 else planes))
@@ -143,7 +144,8 @@ def _axes(site: Site, filename: str, title: str) -> Iterator[Any]:
         hint = "run `pip install matplotlib`, or `pip install '.[plot]'` in the clone of daphpy"
         raise DaphneError("missing-library", "drawing needs matplotlib", hint=hint) from None
     content = io.BytesIO()
-    with _drawing, warnings.catch_warnings(record=True, action="always") as complaints:
+    # Threads also have to take turns because matplotlib shares its fonts between figures.
+    with caught_warnings() as complaints:
         try:
             figure = Figure(layout="constrained", dpi=150)
             axes = figure.add_subplot()

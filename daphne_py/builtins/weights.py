@@ -87,10 +87,14 @@ def read_tkdnn(
     from daphne_py.formats import tkdnn
 
     _require_positive("readTkdnn", numRows=num_rows, numCols=num_cols, numChannels=num_channels)
-    with naming("read", filename):
-        path = _existing(filename)
-        arrays = tkdnn.read(path, num_rows, num_cols, num_channels, extra_bias, batch_norm)
-    filters, bias, gamma, beta, mean, variance = (Matrix(cells, F32) for cells in arrays)
+    if site.computes:
+        with naming("read", filename):
+            path = _existing(filename)
+            arrays = tkdnn.read(path, num_rows, num_cols, num_channels, extra_bias, batch_norm)
+        results = tuple(Matrix(cells, F32) for cells in arrays)
+    else:
+        results = site.matrices(((num_rows, num_cols), *[(num_channels, 1)] * 5), F32)
+    filters, bias, gamma, beta, mean, variance = results
     return filters, bias, gamma, beta, mean, variance
 
 
@@ -101,9 +105,15 @@ def read_image(site: Site, filename: str, height: Count, width: Count) -> Matrix
     It is turned upright, scaled to cover the size and cropped around its centre. Grey fills all
     three channels, and transparent parts are white.
     """
+    _require_positive("readImage", height=height, width=width)
+    if not site.computes:
+        return site.matrix((1, 3 * height * width), F32)
     from daphne_py.formats import pictures
 
-    _require_positive("readImage", height=height, width=width)
     memory.require(40 * height * width, f"a {height}x{width} picture")  # with Pillow's copies
+
+    def warn(message: str, hint: str) -> None:
+        site.warn("file-format", f"{filename}: {message}", hint)
+
     with naming("read", filename):
-        return Matrix(pictures.read(_existing(filename), height, width).reshape(1, -1), F32)
+        return Matrix(pictures.read(_existing(filename), height, width, warn).reshape(1, -1), F32)

@@ -1,7 +1,6 @@
 """NumPy's .npy files. Pickles are never loaded."""
 
 import tokenize
-import warnings
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +9,7 @@ import numpy as np
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.formats import tables
+from daphne_py.formats.library_warnings import caught_warnings
 from daphne_py.formats.meta import Meta
 from daphne_py.formats.problems import malformed, unfit
 from daphne_py.values.frame import Frame
@@ -22,7 +22,7 @@ _WIDER = {"i2": SI32, "u2": UI32, "f2": F32}
 def read(path: Path, meta: Meta | None) -> Matrix | Frame:
     try:
         # Mapping compares the header with the file's size, and allocates nothing.
-        with warnings.catch_warnings(action="ignore"):
+        with caught_warnings():
             stored = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         if "Python objects" in str(error):

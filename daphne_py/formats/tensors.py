@@ -51,10 +51,22 @@ def read(path: Path, name: str) -> Matrix:
             cells = _bfloat16(path, name) if stored == "BF16" else file.get_tensor(name)
             cells = cells.reshape(shape)
     except (safetensors.SafetensorError, ValueError) as error:
-        raise malformed(f"it is damaged, or not a safetensors file ({error})") from None
+        problem = f"it is damaged, or not a safetensors file ({error})"
+        raise malformed(problem, _what_else(path)) from None
     if value_type is BOOL:
         cells = cells.view(np.uint8)  # the file may hold bytes other than 0 and 1
     return Matrix(cells.astype(value_type.dtype, copy=False), value_type)
+
+
+def _what_else(path: Path) -> str | None:
+    """The two files that are most often taken for published weights."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer; `git lfs pull` fetches the weights"
+    if start.startswith(b"PK\x03\x04"):
+        return "it is a ZIP archive, as `torch.save` writes; use `safetensors.torch.save_file`"
+    return None
 
 
 def _unknown(name: str, names: Sequence[str]) -> DaphneError:

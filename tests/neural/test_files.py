@@ -6,6 +6,9 @@ import os
 import random
 import subprocess
 import sys
+import warnings
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -221,6 +224,35 @@ def test_a_picture_is_turned_upright(name):
 def test_picture_modes(mode, colour, extension, options, expected):
     found = seen(Image.new(mode, (5, 3), colour), 2, 2, f"picture.{extension}", **options)
     np.testing.assert_allclose(found.T, np.broadcast_to(expected, (2, 2, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("mode", "value"), [("F", 128.0), ("F", np.nan), ("I", -5), ("I", 10**6)])
+def test_clipping_is_not_silent(mode, value, capsys):
+    picture = Image.new(mode, (2, 2))
+    seen(picture, 2, 2, "picture.tiff")
+    assert capsys.readouterr().err == ""
+    picture.putpixel((0, 0), value)
+    seen(picture, 2, 2, "picture.tiff")
+    assert "picture.tiff: 1 of its 4 pixels are not from 0 to" in capsys.readouterr().err
+
+
+def test_reading_in_threads_leaves_the_warning_filters_alone():
+    Image.effect_noise((300, 300), 30).save("picture.png")
+    np.save("cells.npy", np.eye(2))
+    script = 'X = readImage("picture.png", 9, 9); Y = readMatrix("cells.npy");'
+    dp.run(script)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(dp.run, [script] * 40))
+    assert warnings.filters == before
+
+
+def test_files_mistaken_for_weights_are_named():
+    Path("pointer").write_text("version https://git-lfs.github.com/spec/v1\nsize 46807446\n")
+    with zipfile.ZipFile("model.pth", "w") as archive:
+        archive.writestr("model/data.pkl", "")
+    assert "git lfs pull" in refusal("readTensor", "pointer", "a").hint
+    assert "`torch.save`" in refusal("readTensor", "model.pth", "a").hint
 
 
 def test_refused_pictures(monkeypatch):
