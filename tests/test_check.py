@@ -13,6 +13,7 @@ from daphne_py.diagnostics import Source
 ROOT = Path(__file__).parents[1]
 BAD = "B = fill(1, 2, 3) @ fill(1, 2, 3);"
 UNKNOWN = "now() > 0"
+CONV = 'import "nn/layers/conv2d.daph";'
 
 
 def found(script, **args):
@@ -55,6 +56,23 @@ def test_all_findings_come_in_one_go_and_nothing_runs(capsys):
         ("def f(A, n: si64) { return fill(0, n, 1) + A; } Y = f([1, 2], 3.5);", "error"),
         ("def f(A: matrix) {} f(1);", "error"),
         (f"if ({UNKNOWN}) X = [1, 2]; else X = [3, 4]; Y = X @ X;", "error"),
+        ("X = fill(0, 100, 1); for (i in 1:nrow(X)) X[i, 0] = 1;", "error"),
+        (f'X = [1, 2]; if ({UNKNOWN}) {{ X = [1]; stop("no"); }} Y = X @ X;', "error"),
+        ("X = readImage($file, 8, 8); Y = X @ X;", "error"),
+        ("W, b, g, e, m, v = readTkdnn($file, 2, 3, 4, false, true); Y = W + b;", "error"),
+        ("plot([1, 2], $file, x=[1, 2, 3]);", "error"),
+        ('imshow(fill(0, 2, 8), "a.png", 3, 3);', "error"),
+        ('writeMatrix("a.csv", [1]);', "error"),
+        ('X = fill(0, $n, "a");', "error"),
+        (f"{CONV} W, b = conv2d.init(3, 8, 3, 3, groups=2);", "error"),
+        (f"{CONV} if ({UNKNOWN}) W, b = conv2d.init(3, 8, 3, 3, groups=2);", "warning"),
+        (f"if ({UNKNOWN}) for (i in 0:9) x = seq(1, 9)[i, ];", "warning"),
+        (f"for (i in 0:9) {{ if ({UNKNOWN}) continue; x = seq(1, 9)[i, ]; }}", "warning"),
+        (f"for (i in 0:9) {{ if ({UNKNOWN}) break; x = seq(1, 9)[i, ]; }}", None),
+        ("for (i in 0:9) if (i < 9) x = seq(1, 9)[i, ];", None),
+        ("X = [1]; for (i in 1:9) { X = rbind(X, [i]); x = X[i, ]; }", None),
+        (f'def fail() {{ stop("no"); }} if (true) if ({UNKNOWN}) fail();', None),
+        ('if (false) stop("no"); if ($n) stop("no");', None),
         (f"if ({UNKNOWN}) {BAD}", "warning"),
         (f"if (false) {BAD}", "warning"),
         (f"while ({UNKNOWN}) {BAD}", "warning"),
@@ -78,6 +96,20 @@ def test_all_findings_come_in_one_go_and_nothing_runs(capsys):
 )
 def test_an_error_only_where_the_code_is_certain_to_run(script, severity):
     assert [finding[0] for finding in found(script)] == ([severity] if severity else [])
+
+
+def test_each_wrong_call_into_a_library_is_a_finding():
+    script = """import "nn/layers/affine.daph";
+    A = affine.forward([1, 2], [1, 2], [0]);
+    for (i in 1:9) B = affine.forward([1], [1, 2, 3], [0]);"""
+    assert [f.calls[-1][1].line for f in dp.Interpreter().check(script)] == [2, 3]
+
+
+def test_checking_touches_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = """plot([1], "a.png"); imshow([1], "b.png"); X = readImage("absent.png", 2, 2);
+    W, b, g, e, m, v = readTkdnn("absent.bin", 2, 3, 4, false, true);"""
+    assert (found(script), list(tmp_path.iterdir())) == ([], [])
 
 
 def test_given_arguments_are_constants():

@@ -33,9 +33,10 @@ class Inference:
     ) -> None:
         self.bindings = bindings
         self.call_user = call_user
-        self.found: dict[tuple[Span | None, str], DaphneError] = {}
+        self.found: dict[tuple[object, ...], DaphneError] = {}
         self.certain = True  # whether every run that gets this far runs the code at hand
         self.dead = False  # whether constants show that it never runs
+        self.chosen = False  # whether it is in a branch of an `if` that constants choose
         self.calls: list[tuple[str, Span]] = []
         self.steps = 0
 
@@ -49,12 +50,18 @@ class Inference:
         # there to keep bad values from its branch.
         if error.code == "too-large" or (self.dead and error.code not in operations.OUTLINE_ERRORS):
             return
+        # A `stop` is a finding only as a guard that constants set off, like a layer's size check.
+        if error.code == "stop" and not self.chosen:
+            return
         if not self.certain:
             error.severity = "warning"
         error.calls = self.calls[::-1]
-        earlier = self.found.get((error.span, error.code))
+        # Each call into another file is a mistake of its own, though they fail on one line there.
+        source = error.span and error.span.source
+        key = error.span, error.code, *(at for _, at in self.calls if at.source is not source)
+        earlier = self.found.get(key)
         if earlier is None or (earlier.severity, error.severity) == ("warning", "error"):
-            self.found[error.span, error.code] = error
+            self.found[key] = error
 
     def attempt(self, span: Span, work: Callable[[], Any]) -> Any:
         """What `work` gives, or None if that is not known or it fails."""

@@ -7,6 +7,7 @@ from typing import Any
 from daphne_py.analysis import operations
 from daphne_py.analysis.expressions import Inference, Variables, subscripts
 from daphne_py.analysis.sketches import Known, SomeScalar, Undecided, blurred, either, stand_in
+from daphne_py.builtins import BUILTINS
 from daphne_py.check.checker import exported
 from daphne_py.check.overloads import choose_overload, fitting_overloads
 from daphne_py.check.program import Bindings, Functions, UserFunction
@@ -72,6 +73,9 @@ class Flow:
                     )
                     return None
                 self.inference.results(node.value, variables)
+                # What follows a certain `stop` at the top level is still worth checking.
+                if self._is_stop(node.value) and (self.active or not self.inference.certain):
+                    return None
             case nodes.Block():
                 return self.sequence(node.statements, variables)
             case nodes.If():
@@ -89,6 +93,15 @@ class Flow:
                 self._import(node, variables)
         return variables
 
+    def _is_stop(self, node: nodes.Expression) -> bool:
+        return isinstance(node, nodes.Call) and self.bindings.builtins.get(node) is BUILTINS["stop"]
+
+    @contextmanager
+    def _chosen(self, by_constants: bool) -> Iterator[None]:
+        outer, self.inference.chosen = self.inference.chosen, by_constants
+        yield
+        self.inference.chosen = outer
+
     @contextmanager
     def _doubtful(self, dead: bool = False) -> Iterator[None]:
         """Code that may not run. If it can leave early, what follows it may not run either."""
@@ -97,7 +110,8 @@ class Flow:
         inference.certain, inference.dead = False, inference.dead or dead
         if dead:
             self.exits = _Exits(exits.function)
-        yield
+        with self._chosen(False):
+            yield
         self.exits = exits
         inference.certain, inference.dead = before[0] and exits.count() == count, before[1]
 
@@ -153,7 +167,8 @@ class Flow:
                 return self._merged(then, branch(node.otherwise, variables))
         taken, skipped = (node.then, node.otherwise) if truth else (node.otherwise, node.then)
         self._never(skipped, variables)
-        return branch(taken, variables)
+        with self._chosen(True):
+            return branch(taken, variables)
 
     def _never(self, statement: nodes.Statement | None, variables: Variables) -> None:
         if statement:
@@ -185,15 +200,20 @@ class Flow:
                 before[name] = counts[passes]
             return bool(counts[passes:])
 
-        return self._loop(node.body, variables, goes_on)
+        last: Variables | None = {name: counts[-1]} if counts and counts[_EXACT_PASSES:] else None
+        return self._loop(node.body, variables, goes_on, last)
 
     def _loop(
         self,
         body: nodes.Statement,
         variables: Variables,
         goes_on: Callable[[int | None, Variables], bool | None],
+        last: Variables | None = None,
     ) -> Variables | None:
-        """`goes_on` takes the number of passes made, or None for any, and prepares the next."""
+        """`goes_on` takes the number of passes made, or None for any, and prepares the next.
+
+        `last` is the loop's variable in its last pass, where an index that is off by one shows.
+        """
         outer, certain = self.exits, self.inference.certain
         self.exits = exits = _Exits(outer.function)
 
@@ -226,6 +246,9 @@ class Flow:
             ):
                 break
             current = widened
+        if last and current is not None and not exits.count():
+            self.inference.certain = certain
+            one_pass(self._copy(current) | last)
         self.exits = outer
         outer.returns += exits.returns
         self.inference.certain = certain and not exits.returns
@@ -302,7 +325,8 @@ class Flow:
                 variables[variable.name] = self._conformed(
                     variables[variable.name], spec, what, variable
                 )
-        self.statement(function.node.body, variables)
+        with self._chosen(False):
+            self.statement(function.node.body, variables)
         results, *others = self.exits.returns or [[None]]
         for other in others:
             results = [either(a, b) for a, b in zip(results, other, strict=False)]

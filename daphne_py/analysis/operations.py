@@ -1,6 +1,8 @@
 """Operators, casts, indexing and builtins on values that may be only partly known."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from daphne_py.analysis.sketches import (
     either,
     stand_in,
 )
-from daphne_py.builtins import indexing
-from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins import BUILTINS, indexing
+from daphne_py.builtins.declaration import Builtin, Parameter
 from daphne_py.builtins.kinds import PLAIN_KINDS
 from daphne_py.builtins.literals import literal_shape, matrix_literal
 from daphne_py.builtins.operators import choose
@@ -30,6 +32,8 @@ _MOST_POSITIONS = 10**7
 OUTLINE_ERRORS = ("shape-mismatch", "type-mismatch")
 # Parameters that give cells their values, and never a result its size.
 _CELL_KINDS = (PLAIN_KINDS[Value], PLAIN_KINDS[Scalar])
+# Not pure, but they check sizes first, and touch no file unless their site computes.
+_HARMLESS = [BUILTINS[name] for name in ("readImage", "readTkdnn", "plot", "imshow", "stop")]
 
 
 def on_outlines(operation: Callable[..., Any], *operands: Known) -> Any:
@@ -91,16 +95,27 @@ def check_write(target: Known, value: Known, rows: Any, columns: Any) -> None:
 
 
 def call(site: SketchSite, builtin: Builtin, values: list[Known], keywords: list[str]) -> Any:
-    # A string of unknown text may be a label.
-    if not builtin.pure or any(isinstance(v, SomeScalar) and v.type is STR for v in values):
+    given = [(each, at) for each, at in builtin.bound(len(values), keywords) if at is not None]
+    # An argument of the wrong kind is wrong whatever the others are.
+    for parameter, at in given:
+        with suppress(Undecided):
+            on_outlines(partial(_accepted, builtin, parameter), values[at])
+    if not (builtin.pure or builtin in _HARMLESS):
         raise Undecided
     values = list(values)
-    for parameter, at in builtin.bound(len(values), keywords):
-        if at is None or not (values[at] is None or isinstance(values[at], SomeScalar)):
+    for parameter, at in given:
+        if (value := values[at]) is not None and not isinstance(value, SomeScalar):
             continue
         if parameter.name == "seed" or parameter.kind is PLAIN_KINDS[float]:
-            values[at] = values[at] or SomeScalar(F64)
-        elif parameter.kind not in _CELL_KINDS or values[at] is None:
+            values[at] = value or SomeScalar(F64)
+        elif parameter.name in ("filename", "title"):
+            values[at] = ""
+        # A string of unknown text may be a label.
+        elif parameter.kind not in _CELL_KINDS or value is None or value.type is STR:
             raise Undecided
     run = builtin.caller(site, len(values), keywords)
     return on_outlines(lambda *arguments: run(list(arguments)), *values)
+
+
+def _accepted(builtin: Builtin, parameter: Parameter, value: Value) -> Any:
+    return parameter.kind.accept(value, f"`{parameter.name}` of {builtin.name}")
