@@ -140,6 +140,9 @@ def test_a_gradient_of_the_wrong_shape_gets_both_sizes(library, name):
         ("conv2d_transpose.init(5, 4, 3, 3, 2)", "5 channels do not divide into 2 groups"),
         ('tkdnn.readDeconv("f", 4, 5, 3, 3, 2)', "5 filters do not divide into 2 groups"),
         ("global_avg_pool2d.forward([1, 2], 2, 3, 3)", "2x1 matrix, but must be 2x18"),
+        ("global_avg_pool2d.backward([1], [1], 1, 2, 3)", "`X` is a 1x1 matrix, but must be 1x6"),
+        ("affine.backward([1], [1], [1, 2])", "`W` is a 2x1 matrix, but must be 1x1"),
+        ("conv2d.backwardParameters([1], [1], t([1, 2]), 1, 1, 1, 1, 1)", "`W` is a 1x2 matrix"),
         ("softmax_cross_entropy.forward(fill(0, 2, 3), [1, 2])", "2x1 matrix, but must be 2x3"),
         ("softmax_cross_entropy.backward(fill(0, 2, 3), [1, 2])", "2x1 matrix, but must be 2x3"),
         ("squared_error.forward([1, 2], [1])", "1x1 matrix, but must be 2x1"),
@@ -192,3 +195,48 @@ def test_memory_is_flat_over_a_thousand_training_steps():
     assert objects < 100
     assert resident < 200_000
     assert readings[-1][1] - before[1] < 2**24
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "affine.init(2, 2, seed=1, like=X)",
+        "affine.backward(X, X, X)",
+        "batch_norm2d.init(2, like=X)",
+        "conv2d.backward(X, X, X[0, 0], 1, 1, 2, 1, 1)",
+        "conv2d_transpose.backward(X, X, X[0, 0], 1, 1, 2, 1, 1)",
+        "dropout.forward(X, 0.3, 1)",
+        "global_avg_pool2d.forward(X, 1, 1, 2)",
+        "global_avg_pool2d.backward(X[, 0], X, 1, 1, 2)",
+        "leaky_relu.forward(X)",
+        "leaky_relu.backward(X, X)",
+        "sigmoid.forward(X)",
+        "sigmoid.backward(X, X)",
+        "softmax.backward(X, X)",
+        "tanh.backward(X, X)",
+        "softmax_cross_entropy.forward(X, [1, 0, 0, 1](2, 2))",
+        "squared_error.forward(X, X * 0.3)",
+        "squared_error.backward(X, X * 0.3)",
+        "sgd.update(X, X, 0.1)",
+        "nesterov.update(X, X, X, 0.1)",
+        "adam.update(X, X, X, abs(X), 1)",
+    ],
+)
+def test_integer_matrices_count_as_f64(library, use, dtype):
+    """Pixels come from files as integers, in which sums wrap and a rate is 0."""
+    library["X"] = cells = np.array([[1, 200], [250, 0 if dtype is np.uint8 else -3]], dtype)
+    found = as_tuple(library.eval(use))
+    library["X"] = cells.astype(float)
+    for each, expected in zip(found, as_tuple(library.eval(use)), strict=True):
+        np.testing.assert_array_equal(each, expected, strict=True)
+
+
+def test_f32_parameters_stay_f32_on_f64_data(library):
+    library.run("""W = createList([1.0f, 2.0f]); dW = createList([0.5, 0.25]);
+        A = sgd.update(W, dW, 0.1);
+        B, V = nesterov.update(W, dW, nesterov.init(W), 0.1);
+        M, V = adam.init(W);
+        C, M, V = adam.update(W, dW, M, V, 1, 0.1);""")
+    for name, expected in {"A": [0.95, 1.975], "B": [0.905, 1.9525], "C": [0.9, 1.9]}.items():
+        np.testing.assert_allclose(library[name][0][:, 0], np.float32(expected), 1e-6, strict=True)
