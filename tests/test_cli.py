@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import daphne_py as dp
-from command import COMMAND, daphpy
+from command import COMMAND, LONG_KERNELS, daphpy, wait_until_busy
 from daphne_py.cli.main import main
 
 
@@ -158,6 +158,22 @@ def test_an_endless_script_ends_quietly(tmp_path, ending, status):
             process.stdout.read()
         process.stdout.close()
         assert (process.stderr.read(), process.wait(60)) == (b"", status)
+
+
+@pytest.mark.parametrize("kernel", LONG_KERNELS)
+def test_an_interrupt_in_a_long_kernel_ends_the_run(tmp_path, kernel):
+    (tmp_path / "s.daph").write_text(f'print("kept"); {LONG_KERNELS[kernel]} print("never");')
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [*COMMAND, "run", "--threads=1", tmp_path / "s.daph"], **pipes
+    ) as process:
+        try:
+            assert process.stderr.readline() == b"started\n"
+            wait_until_busy(process.pid)
+            process.send_signal(signal.SIGINT)
+            assert (*process.communicate(timeout=60), process.returncode) == (b"kept\n", b"", 130)
+        finally:
+            process.kill()
 
 
 def test_heavy_libraries_load_only_when_used():

@@ -14,7 +14,7 @@ from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
 import daphne_py as dp
-from command import COMMAND
+from command import COMMAND, LONG_KERNELS, wait_until_busy
 from daphne_py.cli import repl_input
 from daphne_py.cli.main import main
 from daphne_py.cli.repl_completion import ShellCompleter, signature_hint
@@ -227,14 +227,15 @@ def test_history_that_cannot_be_written_lasts_the_session(tmp_path, monkeypatch)
 class Terminal:
     """`daphpy` on a pseudo-terminal, with what its screen would show."""
 
-    def __init__(self, history):
+    def __init__(self, history, *options):
         import pexpect
         import pyte
 
         environment = os.environ | {"TERM": "xterm", "DAPHPY_HISTORY": str(history)}
         for name in ("NO_COLOR", "COLUMNS", "PROMPT_TOOLKIT_COLOR_DEPTH"):
             environment.pop(name, None)
-        self.child = pexpect.spawn(COMMAND[0], COMMAND[1:], env=environment, dimensions=(60, 80))
+        program, *arguments = *COMMAND, *options
+        self.child = pexpect.spawn(program, arguments, env=environment, dimensions=(60, 80))
         self.child.delaybeforesend = None
         self.screen = pyte.Screen(80, 60)
         self.screen.write_process_input = self.child.send  # answers where the cursor is
@@ -263,7 +264,7 @@ class Terminal:
 
 @pytest.fixture
 def terminal(tmp_path):
-    terminal = Terminal(tmp_path / "data/history")
+    terminal = Terminal(tmp_path / "data/history", "--threads=1")
     yield terminal
     terminal.child.close(force=True)
 
@@ -290,6 +291,18 @@ def test_variables_outlive_an_error_and_an_interrupt(terminal):
     terminal.type("print(x); while (true) {}\r", "\n41")
     terminal.type("\x03", "interrupted\ndaph>")
     terminal.type("x + 1\r", "\n42\ndaph>")
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("kernel", "ending"), [("product", "may wait for it"), ("convolution", "interrupted")]
+)
+def test_an_interrupt_in_a_long_kernel_returns_to_the_prompt(terminal, kernel, ending):
+    terminal.type(LONG_KERNELS[kernel] + "\r", "\nstarted")
+    wait_until_busy(terminal.child.pid)
+    terminal.type("\x03", ending + "\ndaph>")
+    terminal.type("sum(A[0, 0:7])\r", "\n7\ndaph>")
+    assert terminal.leave("\x04") == 0
 
 
 @posix_only

@@ -65,6 +65,8 @@ def _dispatch(arguments: list[str]) -> int:
     if name in ("-h", "--help"):
         print(_USAGE, end="")
         return 0
+    if name.startswith("-"):  # `daphpy --threads 2` is the REPL too
+        name, rest = "repl", arguments
     if name not in COMMANDS:
         hint = f"; to run a script: daphpy run {name}" if "." in name else ""
         print(f"daphpy: unknown command `{name}`{hint}\n\n{_USAGE}", end="", file=sys.stderr)

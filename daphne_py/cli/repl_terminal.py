@@ -20,6 +20,7 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.utils import is_dumb_terminal
 
 import daphne_py
+from daphne_kernels import interruptible
 from daphne_py.cli.repl_completion import ShellCompleter, signature_hint
 from daphne_py.cli.repl_history import PrivateHistory
 from daphne_py.cli.repl_input import Entry, entries, is_unfinished, may_take_else, scan
@@ -27,6 +28,7 @@ from daphne_py.cli.repl_shell import Shell, tell
 from daphne_py.highlighting import DaphneLexer
 
 _PROMPT, _CONTINUATION, _INDENT = "daph> ", " ...> ", "    "
+_BUSY = "; the kernel finishes in the background, and the next may wait for it"
 # The terminal's own colours, which suit its background.
 _STYLE = {
     "prompt": "ansigreen bold",
@@ -68,7 +70,7 @@ def _run(shell: Shell, text: str, name: str) -> None:
             if shell.execute(entry, name) or shell.has_quit:
                 return
     except KeyboardInterrupt:
-        tell("\ninterrupted")
+        tell(f"\ninterrupted{_BUSY * interruptible.still_running()}")
 
 
 def _entries(text: str) -> list[Entry]:
