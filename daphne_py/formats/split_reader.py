@@ -26,6 +26,7 @@ from daphne_py.formats.problems import Warn, naming, on_worker
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.placement import PlacedMatrix
+from daphne_py.values.sparse import pays
 from daphne_py.values.types import BOOL, BY_DTYPE, F64, SI64, STR, ValueType
 
 
@@ -45,8 +46,8 @@ def read_matrix(
             return None
         path, described = path.absolute(), meta.read(path)
         try:
-            if described and described.non_zeros is not None:
-                return None  # it may be sparse
+            if described and _may_be_sparse(described):
+                return None
             if extension == ".parquet" and chosen == Options():
                 split = _read_parquet(engine, path, described)
             elif max(path.stat().st_size, _size(described)) < engine.threshold:
@@ -68,6 +69,10 @@ def _as_matrix(split: Any, backend: DaskBackend) -> Matrix:
     return PlacedMatrix(split, BY_DTYPE[split.dtype], backend)
 
 
+def _may_be_sparse(described: Meta) -> bool:
+    return described.non_zeros is not None and pays(described.shape, described.non_zeros)
+
+
 def _size(described: Meta | None) -> int:
     if not (described and described.types):
         return 0
@@ -77,10 +82,17 @@ def _size(described: Meta | None) -> int:
 def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: Options) -> Split:
     declared, *others = set(options.value_types or (described.types if described else [None]))
     miscounted = len(options.value_types or ()) not in (0, 1, layout.width)
+    if not layout.width:
+        raise _Declined("it starts with no row")
     if others or miscounted or declared in (STR, BOOL) or not csv_blocks.suits(layout):
         raise _Declined("its cells are not plain numbers of one type")
+    with layout.path.open("rb") as file:
+        file.seek(layout.bytes_before)
+        # UTF-8 takes up to four bytes for a character.
+        if b"\n" not in file.read(4 * layout.longest_line):
+            raise _Declined("its lines do not end in a line feed")
     if described and layout.header:
-        described.require_order([label.strip() for label in layout.header])
+        described.require_order(layout.header)
     # About as much text as makes one block of cells.
     step = engine.block_bytes * min(layout.longest_line / (8 * layout.width), 3)
     starts = range(layout.bytes_before, layout.path.stat().st_size, max(int(step), 1))

@@ -1,5 +1,6 @@
 """A client for the length of a command: to workers of its own, or to the user's scheduler."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 import logging
@@ -12,9 +13,9 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
-import distributed
 from distributed.comm.addressing import parse_address, parse_host_port
 
+import distributed
 from daphne_kernels import threads
 from daphne_kernels.distributed import checkpoint
 from daphne_kernels.errors import KernelError
@@ -102,6 +103,7 @@ def _join(stack: contextlib.ExitStack, address: str) -> Any:
         # Dask keeps trying a closed port until its time is up.
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
         address = address if place.endswith(f":{port}") else f"{address}:{port}"
+        asyncio.run(_require_scheduler(address))
         client = _distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # what listens there may answer anything
         reason = getattr(error, "strerror", None) or error
@@ -110,6 +112,22 @@ def _join(stack: contextlib.ExitStack, address: str) -> Any:
     _require_same_version(client)
     stack.callback(checkpoint.discard_all, client)
     return client
+
+
+async def _require_scheduler(address: str) -> None:
+    """A client would wait for ever for the greeting of something that says nothing."""
+    security = _distributed.Security().get_connection_args("client")
+    try:
+        async with _distributed.rpc(address, connection_args=security) as server:
+            identity = await asyncio.wait_for(server.identity(), _CONNECT_SECONDS)
+    except TimeoutError:
+        raise OSError(f"what listens there is silent for {_CONNECT_SECONDS} s") from None
+    except MemoryError:  # its first bytes were taken for the length of a message
+        raise OSError("what listens there is not Dask") from None
+    except Exception:  # the client may know better: it can also load credentials from a plugin
+        return
+    if "workers" not in identity:
+        raise OSError(f"it is a {identity['type']} that listens there")
 
 
 def _require_same_version(client: Any) -> None:

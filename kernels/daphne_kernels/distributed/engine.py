@@ -66,12 +66,15 @@ class Engine:
         """`combine(*partials)`, on the host. It must also take its own results."""
         return self._run([partials], combine)
 
-    def require_way_home(self, shape: tuple[int, ...], size: int) -> None:
-        if size > memory.UNCHECKED_BYTES and size > (available := memory.available_bytes()):
+    def require_way_home(self, shape: tuple[int, ...], size: int, copies: int = 1) -> None:
+        needed = copies * size
+        if needed > memory.UNCHECKED_BYTES and needed > (available := memory.available_bytes()):
+            rearranged = " and rearrange it" * (copies > 1)
             raise Refusal(
                 "too-large",
                 f"would gather a {'x'.join(map(str, shape))} matrix of {memory.in_units(size)} "
-                f"from the Dask workers, but {memory.in_units(available)} is available here",
+                f"from the Dask workers{rearranged}, "
+                f"but {memory.in_units(available)} is available here",
             )
 
     def gather(self, blocks: Blocks) -> Array:

@@ -46,7 +46,7 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
         rows = rows % len(cells)
         if (rows[1:] < rows[:-1]).any():
             # Workers do not shuffle: they pick in order, and the rows are rearranged here.
-            engine.require_way_home(shape, 2 * shape[0] * shape[1] * cells.dtype.itemsize)
+            engine.require_way_home(shape, shape[0] * shape[1] * cells.dtype.itemsize, copies=2)
             rows, order = np.unique(rows, return_inverse=True)
     local = (_within(rows, *bounds)[0] for bounds in pairwise(source.cuts))
     picks = [(Part(source, number), some) for number, some in enumerate(local) if _extent(some)]

@@ -1,0 +1,142 @@
+"""Workers read and write the files that one machine would."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import daphne_py as dp
+from daphne_py.formats import csv_reader, parquet
+
+WHOLE = [f"{row},{row * row},{-row}" for row in range(5, 705)]
+TEXTS = {
+    "integers": "\n".join(WHOLE) + "\n",
+    "no last line end": "\n".join(WHOLE),
+    "a fraction at the end": "\n".join([*WHOLE, "1,2.5,3"]),
+    "a gap in the middle": "\n".join([*WHOLE, "1,,3", *WHOLE]),
+    "Excel's": "\ufeffa;b;c\r\n" + "".join(f"{row},5;2;-3,25\r\n" for row in range(700)),
+    "blank lines": "\n".join([*WHOLE, *[""] * 9000, *WHOLE, "", ""]),
+    "one column": "".join(f"{row}.5\n" for row in range(900)),
+    "lines longer than a block": "\n".join(",".join([f"{row}.25"] * 3000) for row in range(5)),
+}
+
+
+@pytest.fixture
+def twins(client, make_twins, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the workers are elsewhere
+    return make_twins(client, **{"block-size": 8192})
+
+
+def read_on_workers(twins, filename, options=""):
+    script = f'X = readMatrix("{filename}"{options});'
+    twins.local.run(script)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(csv_reader, "read")
+        patch.delattr(parquet, "read")
+        twins.spread.run(script)
+    assert twins.is_split("X")
+    twins.require_same("X", exactly=True)
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_reading_text(twins, tmp_path, kind):
+    (tmp_path / "x.csv").write_bytes(TEXTS[kind].encode())
+    read_on_workers(twins, "x.csv")
+
+
+def test_reading_text_with_options(twins, tmp_path):
+    (tmp_path / "x.csv").write_text("\n".join(["1", *WHOLE, "1,?,3"]))
+    options = ', {"skipRows": ["1"], "valueType": ["f32"], "missing": ["?"]}'
+    read_on_workers(twins, "x.csv", options)
+
+
+def test_a_count_of_non_zeros_does_not_keep_dense_data_on_the_driver(twins, tmp_path):
+    (tmp_path / "x.csv").write_text(TEXTS["integers"])
+    described = '{"numRows": 700, "numCols": 3, "valueType": "f64", "numNonZeros": 2100}'
+    (tmp_path / "x.csv.meta").write_text(described)
+    read_on_workers(twins, "x.csv")
+
+
+@pytest.mark.parametrize("group_rows", [37, 10_000])
+@pytest.mark.parametrize("last", [7, None])
+def test_reading_parquet(twins, tmp_path, group_rows, last):
+    table = pa.table({"a": [*range(1500), last], "b": np.arange(1501, dtype=np.int16)})
+    pq.write_table(table, tmp_path / "x.parquet", row_group_size=group_rows)
+    read_on_workers(twins, "x.parquet")
+
+
+def test_the_index_of_pandas_is_no_column(twins, tmp_path):
+    frame = pd.DataFrame({"a": np.arange(3000.0), "b": 1.5})
+    frame[frame.a % 7 > 1].to_parquet(tmp_path / "x.parquet")
+    read_on_workers(twins, "x.parquet")
+
+
+@pytest.mark.parametrize(
+    ("filename", "content", "reason"),
+    [
+        ("x.csv", "\n".join(f"{line}," for line in WHOLE).encode(), "last column is empty"),
+        ("x.csv", "\r".join(WHOLE).encode(), "line feed"),
+        ("x.csv", "\n".join([*WHOLE, '"1\n",2,3']).encode(), "plain numbers"),
+        ("x.csv.gz", gzip.compress(TEXTS["integers"].encode()), "not read in parts"),
+    ],
+    ids=range(4),
+)
+def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, reason):
+    (tmp_path / filename).write_bytes(content)
+    twins.run("X = readMatrix($file);", file=filename)
+    assert reason in twins.stderr.getvalue()
+    twins.require_same("X", exactly=True)
+
+
+@pytest.mark.parametrize("line", ["1,two,3", "1,2", '1,"2,3', ",,"])
+def test_a_bad_line_is_reported_as_on_one_machine(twins, tmp_path, line):
+    (tmp_path / "x.csv").write_text("\n".join([*WHOLE, line, *WHOLE]))
+    twins.require_same_error('X = readMatrix("x.csv");')
+
+
+def test_other_faults_are_reported_as_on_one_machine(twins, tmp_path):
+    (tmp_path / "short.csv").write_text(TEXTS["integers"])
+    (tmp_path / "short.csv.meta").write_text('{"numRows": 9, "numCols": 3, "valueType": "f64"}')
+    (tmp_path / "blank.csv").write_text("\n" * 2000)
+    (tmp_path / "text.parquet").write_text(TEXTS["integers"])
+    pq.write_table(pa.table({"a": range(900), "b": ["x"] * 900}), tmp_path / "mixed.parquet")
+    for name in ("short.csv", "blank.csv", "text.parquet", "mixed.parquet", "none.csv", "\0.csv"):
+        twins.require_same_error("X = readMatrix($file);", file=name)
+    for name in ("none/x.csv", "x.txt"):
+        twins.require_same_error("write(fill(1, 99, 9), $file);", file=name)
+
+
+@pytest.mark.parametrize("extension", [".csv", ".tsv", ".csv.gz", ".parquet"])
+def test_writing(twins, tmp_path, gathered, extension):
+    twins.run("X = as.f32(rand(700, 9, -1.0, 1.0, 0.9, 1)); X[3, 3] = nan;")
+    twins.spread.run(f'write(X, "x{extension}");')
+    assert not gathered
+    assert {each.name for each in tmp_path.iterdir()} == {f"x{extension}", f"x{extension}.meta"}
+    twins.local.run(f'X = readMatrix("x{extension}");')
+    twins.require_same("X", exactly=True)
+
+
+def test_written_text_has_the_same_bytes(twins, tmp_path):
+    twins.run("X = rand(700, 9, -1.0, 1.0, 0.9, 1);")
+    twins.spread.run('write(X, "spread.csv");')
+    twins.local.run('write(X, "local.csv");')
+    for suffix in (".csv", ".csv.meta"):
+        spread, local = (tmp_path / f"{name}{suffix}" for name in ("spread", "local"))
+        assert spread.read_bytes() == local.read_bytes()
+
+
+def test_a_file_can_be_replaced_by_what_was_computed_from_it(twins, tmp_path):
+    (tmp_path / "x.csv").write_text(TEXTS["integers"])
+    twins.spread.run('X = readMatrix("x.csv"); write(X * 2, "x.csv"); Y = readMatrix("x.csv");')
+    assert twins.spread.eval("sum(Y == X * 2)") == 2100
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.dbdf", "x.mtx"])
+def test_other_formats_are_written_by_the_driver(twins, name):
+    twins.run("X = t(rand(70, 9, -1.0, 1.0, 0.9, 1));")
+    twins.spread.run("write(X, $file);", {"file": name})
+    expected = twins.local["X"]
+    np.testing.assert_array_equal(dp.Interpreter().call("readMatrix", name), expected)

@@ -1,0 +1,169 @@
+"""What bounds the driver's memory and the scheduler's graph, and what happens when workers die."""
+
+import gc
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import daphne_py as dp
+import distributed
+from daphne_kernels.distributed import engine
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def kill_a_worker(cluster):
+    """One that holds blocks. Its nanny starts another."""
+    busiest = max(cluster.scheduler.workers.values(), key=lambda worker: len(worker.has_what))
+    assert busiest.has_what
+    os.kill(cluster.workers[busiest.name].pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def short_history(monkeypatch):
+    monkeypatch.setattr(engine, "MOST_STEPS", 4)
+    monkeypatch.setattr(engine, "MOST_HISTORY", 3)
+
+
+@pytest.mark.parametrize(
+    ("statement", "name"),
+    [
+        *[("cumSum(X)", "cumSum"), ("print(X)", "print"), ("order(X, 0, true, false)", "order")],
+        *[("reshape(X, 1e6, 1e7)", "reshape"), ("X @ t(X[0:1e6, ])", "@"), ("t(X) @ X", "@")],
+        *[("X[seq(9999999, 0, -1), ]", "[seq"), ('write(X, "x.npy")', "write"), ("svd(X)", "svd")],
+        *[("as.frame(X)", "`as`"), ("as.str(X)", "`as`")],
+    ],
+)
+def test_gathering_too_much_is_refused_by_name(
+    client, make_twins, monkeypatch, tmp_path, statement, name
+):
+    monkeypatch.chdir(tmp_path)
+    interpreter = make_twins(client, threshold="1 GB", **{"block-size": "1 TB"}).spread
+    with pytest.raises(dp.DaphneError) as caught:
+        interpreter.run(f"X = fill(1.0, 1e7, 1e6);\n{statement};")
+    assert (caught.value.code, caught.value.line) == ("too-large", 2)
+    assert name in caught.value.message
+    assert "would gather a" in caught.value.message
+
+
+def test_too_many_blocks_are_refused(twins):
+    with pytest.raises(dp.DaphneError, match=r"daphpy\.block-size"):
+        twins.spread.run("X = fill(1.0, 1e9, 1e6);")
+
+
+def test_a_small_part_of_a_huge_matrix_is_all_that_is_made(client):
+    out = dp.run("y = sum((fill(1.0, 1e8, 1e3) * 2)[5000:5003, ]);", dask=client)
+    assert out["y"] == 6000
+
+
+@pytest.mark.usefixtures("short_history")
+@pytest.mark.parametrize(
+    "step",
+    ["X = X * 0.5 + 1;", "X = X - mean(X, 1) / 2;", "X[i, 0] = i;", "v = X @ (t(X) @ v) / 90;"],
+)
+def test_the_graph_stays_bounded_across_a_loop(cluster, twins, step):
+    gc.collect()
+    before, counts = set(cluster.scheduler.tasks), []
+    twins.spread.register(
+        "count", lambda: counts.append(len(set(cluster.scheduler.tasks) - before))
+    )
+    twins.local.register("count", lambda: None)
+    twins.run(f"X = rand(64, 4, 0.0, 1.0, 1, 1); v = X[, 0]; for (i in 0:47) {{ {step} count(); }}")
+    # Two blocks a generation, and some that the scheduler is about to forget.
+    assert max(counts) <= 24
+    twins.require_same("X")
+    twins.require_same("v")
+
+
+@pytest.mark.usefixtures("short_history")
+def test_nothing_is_left_on_the_cluster(cluster, client, make_twins):
+    gc.collect()
+    folders = {
+        Path(each).parent
+        for each in client.run(lambda dask_worker: dask_worker.local_directory).values()
+    }
+
+    def held():
+        return {
+            *cluster.scheduler.tasks,
+            *(path for each in folders for path in each.glob("*/*.npy")),
+        }
+
+    before, interpreter = held(), make_twins(client).spread
+    interpreter.run("X = rand(64, 4, 0.0, 1.0, 1, 1); for (i in 1:20) X = X + 1;")
+    assert any(isinstance(each, Path) for each in held() - before)
+    interpreter.run("X = 0;")
+    eventually(lambda: held() <= before)
+
+
+def test_now_waits_for_the_steps_that_were_put_off(twins):
+    twins.spread.run("Y = exp(rand(64, 4, 0.0, 1.0, 1, 1));")
+    blocks = twins.spread.peek("Y").array.blocks
+    assert not blocks.futures
+    twins.spread.run("t0 = now();")
+    assert [future.status for future in blocks.futures] == ["finished"] * 2
+
+
+@pytest.mark.usefixtures("short_history")
+def test_a_killed_worker_changes_no_bit(cluster, client, make_twins, tmp_path):
+    """By then its blocks stem from rand, from a file and from a checkpoint."""
+    script = """
+        X = rand(200, 4, 0.0, 1.0, 1, 1); write(X * 3, $file); Y = readMatrix($file); Z = X;
+        for (i in 1:12) { Z = Z * 0.5 + X - mean(Y * Z, 1) / 9; if (i == 10) disturb(); }
+        result = t(Z) @ Y;
+    """
+    results = []
+    for disturb in (lambda: None, lambda: kill_a_worker(cluster)):
+        workers, interpreter = set(cluster.scheduler.workers), make_twins(client).spread
+        interpreter.register("disturb", disturb)
+        interpreter.run(script, {"file": tmp_path / "x.csv"})
+        results.append(interpreter["result"].tolist())
+    assert results[0] == results[1]
+    assert workers - set(cluster.scheduler.workers)
+    client.wait_for_workers(2, timeout=60)
+
+
+def test_data_of_twice_the_memory_limit_and_then_a_cluster_that_goes_away(own_cluster, make_twins):
+    limit = 300 * 10**6
+    with own_cluster(memory_limit=limit) as cluster:
+        with distributed.Client(cluster, set_as_default=False) as client:
+            settings = {"threshold": "1 MB", "block-size": "8 MB", "patience": "60 s"}
+            interpreter = make_twins(client, **settings).spread
+            held = psutil.Process().memory_info().rss
+            interpreter.run("X = fill(1.0, 750000, 100) * t(seq(1, 100)); t0 = now();")
+            assert interpreter.peek("X").array.nbytes >= 2 * limit
+            assert interpreter.eval("sum(X)") == 750000 * 5050
+            assert psutil.Process().memory_info().rss - held < limit / 3
+
+            impatient = make_twins(client, patience="1 s").spread
+            del interpreter["X"]
+            cluster.scale(0)
+            eventually(lambda: not cluster.scheduler.workers)
+            with pytest.raises(dp.DaphneError, match="no Dask worker could take the work for 1 s"):
+                impatient.eval("sum(fill(1, 99, 9))")
+        with pytest.raises(dp.DaphneError, match="can no longer be reached"):
+            impatient.eval("sum(fill(1, 99, 9))")
+
+
+@pytest.mark.parametrize(
+    ("script", "result"), [("kmeans.daph", "centres"), ("linear-regression.daph", "weights")]
+)
+def test_an_example_script_prints_the_same(client, make_twins, capsys, script, result):
+    twins = make_twins(client, threshold="8 KiB", **{"block-size": "64 KiB"})
+    twins.spread.run_file(SCRIPTS / script)
+    printed = capsys.readouterr().out
+    twins.local.run_file(SCRIPTS / script)
+    assert printed == capsys.readouterr().out
+    assert twins.is_split("X")
+    twins.require_same(result)
