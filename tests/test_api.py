@@ -284,6 +284,22 @@ def test_after_a_fork():
         assert pool.apply_async(deep_convolution, [2]).get(60) == 3072
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_during_a_write_leaves_the_folder_unlocked(tmp_path, monkeypatch):
+    script, args = 'writeTensors($file, "a", [1]);', {"file": tmp_path / "weights"}
+    replace, pools = Path.replace, []
+
+    def replace_and_fork(draft, target):
+        monkeypatch.undo()
+        pools.append(multiprocessing.get_context("fork").Pool(1))
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", replace_and_fork)
+    dp.run(script, args=args)
+    with pools[0] as pool:
+        assert pool.apply_async(dp.run, [script, None, args]).get(60) == {}
+
+
 def test_an_error_can_cross_between_processes():
     with pytest.raises(dp.DaphneError) as caught:
         dp.run("x = (;")

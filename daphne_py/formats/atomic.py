@@ -139,12 +139,14 @@ def _opened(folder: Path) -> Iterator[int | None]:
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keeps two writers from pairing the file of one with the sidecar of the other."""
-    with _opened(folder) as descriptor:
+    with _opened(folder) as descriptor, contextlib.ExitStack() as ending:
         if descriptor is not None and sys.platform != "win32":
             import fcntl
 
             with contextlib.suppress(OSError):  # some network file systems have no locks
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing is not enough: a process forked meanwhile would hold the lock for good.
+                ending.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield
         _sync(folder)
 
