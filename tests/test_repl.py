@@ -105,6 +105,8 @@ def test_what_input_shows(pipe, text, shown):
         (b'y = "\xe9"', 1, "<stdin>:3:6"),
         (b":time y = z", 1, "<stdin>:3:11"),
         (b":var", 1, "did you mean `vars`"),
+        (b"exit()", 1, "did you mean the command `:quit`"),
+        (b"help", 1, "did you mean the command `:help`"),
         (b":load", 1, "the form is `:load FILE"),
         (b":load absent.daph", 1, "cannot read absent.daph"),
         (b":load all/*.daph", 1, "cannot read all/*.daph"),
@@ -133,6 +135,14 @@ def test_load_time_and_help(pipe):
     assert output.startswith("16\nnow()\n    Nanoseconds")
     assert set(dp.Interpreter().builtins()) <= set(output.split())
     assert re.fullmatch(r"time: [\d.e+]+ m?s\n", error)
+
+
+def test_help_on_an_import_gives_its_shapes_and_functions(pipe):
+    status, output, _ = pipe('import "nn/layers/affine.daph" as "dense"\n:help dense')
+    assert status == 0
+    assert output.startswith("import `dense`\n    A fully connected layer.\n")
+    assert "inputs x outputs" in output
+    assert re.findall(r"(?m)^def dense\.(\w+)", output) == ["backward", "forward", "init"]
 
 
 def test_config_gives_import_paths(pipe):
@@ -190,6 +200,9 @@ def test_a_pipe_gets_each_answer_at_once_and_no_prompt_library():
         ("weigh(1, fa", ["factor=", "false"]),
         ("as.f3", ["as.f32"]),
         (":re", ["reset"]),
+        ("conv2d::im", ["im2col"]),
+        ("weigh::", []),
+        ('import "nn/layers/ma', ["nn/layers/max_pool2d.daph"]),
         (":load sc", ["ript.daph"]),
         ('import "sc', ["ript.daph"]),
     ],

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from daphne_py.builtins.signature import Signature
+from daphne_py.check.imports import STDLIB
 from daphne_py.cli.repl_echo import summary
 from daphne_py.cli.repl_help import COMMANDS, signatures
 from daphne_py.cli.repl_input import scan
@@ -74,13 +76,21 @@ class ShellCompleter(Completer):
         if path := re.fullmatch(r"\s*:load\s+(.*)", text):
             return _paths(path[1], complete_event)
         if opener:
-            return _paths(text.rpartition('"')[2], complete_event) if opener == '"' else ()
+            if opener != '"':
+                return ()
+            start = text.rpartition('"')[2]
+            shipped = _matching(start, _shipped()) if tokens[-1:] == ["import"] else ()
+            return chain(_paths(start, complete_event), shipped)
         word = document.get_word_before_cursor(pattern=re.compile(r"^[\w.]*"))
         return _matching(word, self._names(tokens[:-1] if word else tokens))
 
     def _names(self, tokens: list[str]) -> dict[str, str]:
         """Each with a note on what it is. Those most likely meant come first."""
         interpreter = self._shell.interpreter
+        if tokens[-1:] == ["::"]:
+            hinted = interpreter.builtins().get("".join(tokens[-2:-1]))
+            kernels = hinted.operation.kernels if hinted and hinted.operation else []
+            return {kernel.name: "kernel" for kernel in kernels}
         names = {name: " ".join(summary(interpreter.peek(name))) for name in sorted(interpreter)}
         if (opened := _open_brackets(tokens)) and tokens[-1] in ("(", ","):
             for signature in signatures(interpreter, opened[-1].function):
@@ -100,6 +110,11 @@ def _matching(word: str, names: dict[str, str]) -> Iterator[Completion]:
     for name, note in names.items():
         if name.startswith(word):
             yield Completion(name, -len(word), display_meta=note)
+
+
+def _shipped() -> dict[str, str]:
+    files = sorted(STDLIB.rglob("*.daph"))
+    return {file.relative_to(STDLIB).as_posix(): "library" for file in files}
 
 
 def _paths(start: str, event: CompleteEvent) -> Iterable[Completion]:

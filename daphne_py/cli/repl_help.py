@@ -3,16 +3,19 @@
 import inspect
 import re
 import textwrap
+from collections.abc import Iterable
+from itertools import takewhile
 
 from daphne_py.builtins import FAMILIES
 from daphne_py.builtins.signature import Signature
-from daphne_py.check.program import UserFunction
+from daphne_py.check.checker import under_prefix
+from daphne_py.check.program import Functions, UserFunction
 from daphne_py.cli.repl_echo import summary, table
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.interpreter import Interpreter
 
 COMMANDS = {
-    "help": ("[NAME]", "list the builtins, or describe a function or a variable"),
+    "help": ("[NAME]", "list the builtins, or describe a function, variable or import"),
     "vars": ("", "list the variables and functions"),
     "load": ("FILE [name=value ...]", "run a script, and keep what it defines"),
     "time": ("STATEMENT", "run a statement, and show how long it took"),
@@ -48,6 +51,8 @@ def description(interpreter: Interpreter, name: str) -> str:
         parts += [_documented(f"def {f.signature.text}", _comment(f)) for f in functions[name]]
     elif builtin := builtins.get(name):
         parts.append(_documented(builtin.signature.text, inspect.cleandoc(builtin.doc)))
+    if members := {each: functions[each] for each in functions if under_prefix(each, name)}:
+        parts.append(_imported_file(name, members))
     if not parts and (command := name.removeprefix(":")) in COMMANDS:
         takes, does = COMMANDS[command]
         return _documented(f":{command} {takes}".rstrip(), does)
@@ -59,12 +64,23 @@ def description(interpreter: Interpreter, name: str) -> str:
 
 def listing(interpreter: Interpreter) -> str:
     variables = table([(name, *summary(interpreter.peek(name))) for name in sorted(interpreter)])
-    functions = [
+    functions = _headings(interpreter.user_functions())
+    return "\n".join(filter(None, [variables, *functions])) or "no variables or functions"
+
+
+def _headings(functions: Functions) -> list[str]:
+    return [
         f"def {name}{function.signature.text.removeprefix(function.node.name)}"
-        for name, overloads in sorted(interpreter.user_functions().items())
+        for name, overloads in sorted(functions.items())
         for function in overloads
     ]
-    return "\n".join(filter(None, [variables, *functions])) or "no variables or functions"
+
+
+def _imported_file(prefix: str, members: Functions) -> str:
+    """The comment that opens the file, where layers give their shapes, and its functions."""
+    text = next(iter(members.values()))[0].node.span.source.text
+    opening = "\n".join(_comment_lines(text.split("\n")))
+    return "\n".join([_documented(f"import `{prefix}`", opening), *_headings(members)])
 
 
 def _documented(heading: str, text: str) -> str:
@@ -75,7 +91,10 @@ def _comment(function: UserFunction) -> str:
     """The comment lines directly above a definition."""
     span = function.node.span
     above = span.source.text[: span.start].split("\n")[:-1]
-    lines: list[str] = []
-    while above and (comment := re.match(r"\s*(?:#+|//+) ?(.*)", above.pop())):
-        lines.append(comment[1])
-    return "\n".join(reversed(lines))
+    return "\n".join(reversed(_comment_lines(reversed(above))))
+
+
+def _comment_lines(lines: Iterable[str]) -> list[str]:
+    """Their text, up to the first line that is no comment."""
+    matches = (re.match(r"\s*(?:#+|//+) ?(.*)", line) for line in lines)
+    return [match[1] for match in takewhile(bool, matches) if match]

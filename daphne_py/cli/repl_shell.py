@@ -15,6 +15,9 @@ from daphne_py.cli.repl_input import COMMAND, Entry, statements_in
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.interpreter import Interpreter
 
+# What people type out of habit, and the command that does it here.
+_HABITS = {"quit": "quit", "exit": "quit", "help": "help"}
+
 
 class Shell:
     def __init__(self, new_interpreter: Callable[[], Interpreter]) -> None:
@@ -27,6 +30,8 @@ class Shell:
         try:
             self._execute(entry, name)
         except DaphneError as error:
+            if error.code == "unknown-name" and error.span and error.span.text in _HABITS:
+                error.hint = f"did you mean the command `:{_HABITS[error.span.text]}`?"
             tell(str(error))
             return WHILE_RUNNING if error.at_run_time else BEFORE_START
         sys.stdout.flush()
