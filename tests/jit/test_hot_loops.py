@@ -6,6 +6,7 @@ import pytest
 
 import daphne_py as dp
 from command import COMMAND
+from daphne_py.runtime.jit import native
 from random_programs import outcome
 
 
@@ -110,3 +111,16 @@ def test_ctrl_c_stops_a_compiled_loop(tmp_path):
             process.wait(0.3)
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read()) == (130, b"")
+
+
+def test_a_compiled_nest_stays_native_as_its_outer_loop_gets_shorter(monkeypatch):
+    entries, run = [], native.NativeLoop.run
+    monkeypatch.setattr(native.NativeLoop, "run", lambda *given: entries.append(1) or run(*given))
+    script = """total = 0; width = 1;
+        while (width <= 100000) {
+            for (low in 0:99999:width) for (i in low:low + width - 1) total = total + i;
+            print(width);
+            width = 10 * width;
+        }"""
+    assert dp.run(script)["total"] == 6 * sum(range(100_000))
+    assert len(entries) == 6

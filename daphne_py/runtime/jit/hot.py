@@ -67,6 +67,7 @@ class HotLoop(Pace):
         self._weight = 0
         self._work = 0  # that the evaluator will have done when its patience ends
         self._first_call = 0
+        self._nests = False  # if so, a single pass may be any amount of work
         self._names: list[str] = []
         self._variants: dict[tuple[object, ...], NativeLoop | None] = {}
         self._offer = (
@@ -79,6 +80,8 @@ class HotLoop(Pace):
             self._work, self._first_call = FIRST_PASSES * self._weight, self.machine.stack.calls
             named = {part.name for part in _parts(self.node) if isinstance(part, nodes.Name)}
             self._names = sorted(named & self.slots.keys())
+            inner = _parts(self.node.body)
+            self._nests = any(isinstance(part, nodes.For | nodes.While) for part in inner)
         ahead = length(counts) * self._weight if counts else 0
         # The weight does not see how often the functions call themselves or others.
         called = (self.machine.stack.calls - self._first_call) * _CALL_NODES
@@ -87,9 +90,12 @@ class HotLoop(Pace):
             self._work += self.patience * self._weight
             return None
         self.patience = 1 + ENTRY_NODES // self._weight
-        if counts and ahead < ENTRY_NODES and called < HOT_NODES:
+        if counts and ahead < ENTRY_NODES and called < HOT_NODES and not self._nests:
             return None
+        self._work = HOT_NODES  # the code is paid for, so later and shorter runs use it too
         outcome: Outcome = self._offer([env, counts])
+        if counts and outcome is not None:
+            self.patience = 0  # its next run shows at once whether it is long enough
         return outcome
 
     def _run(self, request: list[Any]) -> Outcome:
