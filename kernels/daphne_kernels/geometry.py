@@ -64,6 +64,10 @@ class Axis:
     def out(self) -> int:
         return (self.padded - self.reach) // self.stride + 1
 
+    @property
+    def is_pointwise(self) -> bool:
+        return (self.window, self.stride, self.padding) == (1, 1, 0)
+
     def overlap(self, tap: int) -> tuple[slice, slice]:
         """The outputs for which this tap of the window is off the padding, and the cells read."""
         offset = tap * self.dilation - self.padding

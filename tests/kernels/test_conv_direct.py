@@ -17,7 +17,7 @@ from conv_cases import (
     shape,
 )
 from daphne_kernels.errors import KernelError
-from daphne_kernels.simd import conv_plan
+from daphne_kernels.simd import conv_plan, units
 from daphne_kernels.simd.conv_problem import Problem
 
 
@@ -54,6 +54,29 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     if conv_plan.can_skip_packing(plan):
         plan = plan._replace(in_place=data.draw(st.booleans()))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
+
+
+@needs_guards
+@each_way
+@each_type
+@each_unit
+def test_pointwise_panels(unit, backward, dtype):
+    if unit is units.AVX512:
+        pytest.skip("a cache line is a single vector")
+    geometry = shape(2 * 70, 2 * 47, (5, 1), (7, 1), groups=2)
+    case = Case.random(geometry, backward, dtype, images=3)
+    chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    (plan,) = conv_plan._panels(chosen._replace(in_place=False))
+    case.assert_right(run_guarded(plan, case, plan.table())[1])
+
+
+@each_type
+def test_a_pointwise_gradient_has_the_same_bits_with_its_filters_transposed(dtype):
+    case = Case.random(shape(9, 14, (6, 1), (7, 1)), True, dtype, images=30)
+    alone = case._replace(images=case.images[:1]).run("direct")
+    assert case.run("direct")[0].tobytes() == alone.tobytes()
+    case.filters[3, 2] = float("inf")
+    case.check("direct")
 
 
 @each_way

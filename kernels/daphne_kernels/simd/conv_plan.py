@@ -21,6 +21,7 @@ from daphne_kernels.simd.units import VectorUnit
 MAX_PACKED_BYTES = 8 << 20  # exceeded only if the input under a single output cell is larger
 _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
+_PANEL_BYTES = 64 << 10
 _CHUNK_TERMS = 384
 _FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
 _MEMORY_WAIT = 100  # and of starting to read or write somewhere new
@@ -119,6 +120,16 @@ class Plan(NamedTuple):
         return self.pitch - self.columns.pitch + self.columns.outputs
 
     @property
+    def is_panel(self) -> bool:
+        """Whether a patch is one tile and one cache line wide, and has a single tap.
+
+        Its packed input is then one short stream, and prefetching hides every wait for memory.
+        """
+        cells = self.tile.vectors * self.lanes
+        one_line = self.width == cells == LINE_BYTES // self.itemsize
+        return one_line and self.problem.pointwise and self.adjacent and not self.in_place
+
+    @property
     def chunk(self) -> int:
         """Terms summed on their own before they join the total, which bounds rounding errors."""
         terms = self.problem.terms
@@ -214,7 +225,9 @@ class Plan(NamedTuple):
         terms = self.problem.terms
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
-        fetch_filters = self.problem.filters * terms * self.itemsize / LINE_BYTES * _FAR_LINE
+        filter_bytes = self.problem.filters * terms * self.itemsize
+        # A panel is too small to push the filters out of the cache, and leaves time to fetch them.
+        fetch_filters = filter_bytes / LINE_BYTES * (1 if self.is_panel else _FAR_LINE)
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
         input_bytes = (
             self.packed_cells or self.problem.channels * self.columns.outputs
@@ -229,7 +242,7 @@ class Plan(NamedTuple):
     def _copy_cost(self, rows: int) -> float:
         """Of packing and unpacking one image's part of a patch."""
         columns = self.columns
-        wait = _MEMORY_WAIT * (1 if columns.pieces == 1 else rows)
+        wait = 0 if self.is_panel else _MEMORY_WAIT * (1 if columns.pieces == 1 else rows)
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
         pack = 0 if self.in_place else packed_rows * packed_row
@@ -248,7 +261,7 @@ def choose(
     height, width = problem.height, problem.width
     single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
     smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
-    plans = [smallest, *_candidates(smallest, images)]
+    plans = [smallest, *_candidates(smallest, images), *_panels(smallest)]
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
 
@@ -284,6 +297,17 @@ def _candidates(base: Plan, images: int) -> Iterator[Plan]:
             plan = row._replace(rows=Cut(height, band, down))
             if plan.packed_cells * plan.itemsize <= MAX_PACKED_BYTES:
                 yield plan
+
+
+def _panels(base: Plan) -> Iterator[Plan]:
+    """A line of a single vector would need a load for each multiply-add, so it has none."""
+    problem, vectors = base.problem, LINE_BYTES // base.unit.vector_bytes
+    most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, problem.filters)
+    tile = Tile(ceil_div(problem.filters, ceil_div(problem.filters, most)), vectors)
+    plan = base._replace(tile=tile, columns=Cut(problem.width, vectors * base.lanes, 1))
+    fits = plan.width <= problem.width.out and plan.packed_cells * plan.itemsize <= _PANEL_BYTES
+    if vectors > 1 and fits and plan.is_panel:
+        yield plan
 
 
 def phases(axis: Sweep) -> list[int]:

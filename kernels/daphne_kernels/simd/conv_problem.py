@@ -67,7 +67,7 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, geometry: ConvGeometry, backward: bool) -> "Problem":
         height, width, groups = geometry.height, geometry.width, geometry.groups
-        if _is_pointwise(height) and _is_pointwise(width):
+        if height.is_pointwise and width.is_pointwise:
             # It has no use for rows, so the image is taken as a single one.
             height, width = Axis("height", 1, 1), Axis("width", height.size * width.size, 1)
         channels, filters = geometry.channels // groups, geometry.filters // groups
@@ -82,7 +82,7 @@ class Problem(NamedTuple):
 
     @property
     def pointwise(self) -> bool:
-        return _is_pointwise(self.height.axis) and _is_pointwise(self.width.axis)
+        return self.height.axis.is_pointwise and self.width.axis.is_pointwise
 
     @property
     def taps(self) -> int:
@@ -117,7 +117,3 @@ class Problem(NamedTuple):
     @property
     def result_cells(self) -> int:
         return self.groups * self.filters * self.result_plane
-
-
-def _is_pointwise(axis: Axis) -> bool:
-    return (axis.window, axis.stride, axis.padding) == (1, 1, 0)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +23,8 @@ _EXACT_BATCHES = 8
 _LARGEST_BATCH = 256
 _LARGEST_SPREAD = 64
 _LARGEST_GAP = 64
+_PIXELS_PER_TRANSPOSE = 1024
+_LARGEST_TRANSPOSE = 4 << 20  # in bytes
 
 
 def declines(
@@ -54,6 +57,9 @@ def backward_data(
 ) -> Array:
     if reason := declines_backward(gradient, filters, bias, geometry):
         raise KernelError("kernel-hint", f"conv2d_backward_data::direct cannot be used: {reason}")
+    if _repays_transposing(gradient, filters, geometry):
+        turned = replace(geometry, channels=geometry.filters, filters=geometry.channels)
+        return _run(gradient, filters.T, bias, turned, backward=False)
     result = _run(gradient, filters, bias, geometry, backward=True)
     # The code multiplies the border as zeros, which a gradient must not do with a weight that is
     # not finite. Such a weight spoils every cell of its turn, so the first of each will show it.
@@ -62,6 +68,14 @@ def backward_data(
     if np.isfinite(planes[:, : height.stride, : width.stride]).all() or np.isfinite(filters).all():
         return result
     return im2col.backward_data(gradient, filters, bias, geometry)
+
+
+def _repays_transposing(gradient: Array, filters: Array, geometry: ConvGeometry) -> bool:
+    """A 1x1 layer's gradient is a convolution, which reads transposed filters side by side."""
+    height, width = geometry.height, geometry.width
+    pointwise = height.is_pointwise and width.is_pointwise and geometry.groups == 1
+    pixels = len(gradient) * height.size * width.size
+    return pointwise and pixels >= _PIXELS_PER_TRANSPOSE and filters.nbytes <= _LARGEST_TRANSPOSE
 
 
 def planned_batch(geometry: ConvGeometry, images: int) -> int:
