@@ -5,6 +5,8 @@ import sys
 
 NAMES = (
     "conv",
+    "filter_gradient",
+    "networks",
     "memory",
     "startup",
     "language",
@@ -13,6 +15,9 @@ NAMES = (
     "embedding",
     "csv_reading",
     "sql",
+    "sparse",
+    "distributed",
+    "sparse",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

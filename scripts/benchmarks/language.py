@@ -1,6 +1,7 @@
-"""The evaluator's own speed: loops over scalars and over cells."""
+"""Loops over scalars and over cells, in the evaluator alone and as they run by default."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -36,34 +37,42 @@ def _fill_in_python() -> object:
     return cells
 
 
-def _fill_script(rows: int, value: str) -> Callable[[], object]:
-    script = (
+def _fill(rows: int, value: str) -> str:
+    return (
         f"X = fill(0.0, {rows}, 500); for (i in 0:{rows - 1}) for (j in 0:499) X[i, j] = {value};"
     )
-    return lambda: dp.run(script)["X"]
 
 
-def _row(
-    what: str, ours: Callable[[], object], against: str, peer: Callable[[], object], goal: str
-) -> tuple[str, ...]:
-    times = medians({"ours": ours, "peer": peer}, rounds=5, pause=0)
-    ours_ms, peer_ms = times["ours"] * 1e3, times["peer"] * 1e3
-    return what, f"{ours_ms:.0f}", against, f"{peer_ms:.0f}", f"{ours_ms / peer_ms:.1f}x", goal
+def _run(script: str, jit: bool) -> dp.Interpreter:
+    interpreter = dp.Interpreter(jit=jit)
+    interpreter.run(script)
+    return interpreter
+
+
+def _row(what: str, script: str, against: str, peer: Callable[[bool], object]) -> tuple[str, ...]:
+    cells = []
+    for jit in (False, True):
+        contenders = {"ours": partial(_run, script, jit), "peer": partial(peer, jit)}
+        times = medians(contenders, rounds=3, pause=0)
+        cells += [f"{times['ours'] * 1e3:.0f}", f"{times['ours'] / times['peer']:.2f}x"]
+    return what, against, *cells
 
 
 def _rows() -> Iterator[tuple[str, ...]]:
-    result = dp.run(SCALAR_LOOP)
-    assert (result["total"], result["area"]) == _scalar_loop()
-    yield _row("scalar loop", lambda: dp.run(SCALAR_LOOP), "CPython", _scalar_loop, "15x")
+    for jit in (False, True):
+        result = _run(SCALAR_LOOP, jit)
+        assert (result["total"], result["area"]) == _scalar_loop()
+    yield _row("Scalar loop", SCALAR_LOOP, "CPython", lambda _: _scalar_loop())
     for value in CELL_VALUES:
-        fill = _fill_script(500, value)
-        np.testing.assert_array_equal(fill(), _fill_in_python())
-        yield _row(
-            f"500x500, `X[i, j] = {value}`", fill, "CPython on NumPy", _fill_in_python, "15x"
-        )
-    large, small = _fill_script(5000, CELL_VALUES[0]), _fill_script(500, CELL_VALUES[0])
-    yield _row("5000x500, cell by cell", large, "500x500", small, "12x")
+        script = _fill(500, value)
+        for jit in (False, True):
+            np.testing.assert_array_equal(_run(script, jit)["X"], _fill_in_python())
+        what = f"500x500, `X[i, j] = {value}`"
+        yield _row(what, script, "CPython on NumPy", lambda _: _fill_in_python())
+    large, small = _fill(5000, CELL_VALUES[0]), _fill(500, CELL_VALUES[0])
+    yield _row("5000x500, cell by cell", large, "500x500", partial(_run, small))
 
 
 def main() -> None:
-    print_table(("Script", "ms", "Against", "ms", "Ratio", "Target"), _rows())
+    header = "Script", "Against", "`--no-jit`, ms", "Time over theirs"
+    print_table((*header, "Default, ms", "Time over theirs"), _rows())
