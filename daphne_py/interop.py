@@ -13,7 +13,7 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
 from daphne_py.values.placement import PlacedMatrix, placed
-from daphne_py.values.sparse import SparseMatrix, held
+from daphne_py.values.sparse import MODEST_CELLS, SparseMatrix, held
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
 from daphne_py.values.value import Value
 
@@ -179,7 +179,7 @@ def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixL
 
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
-    if isinstance(value, SparseMatrix) and (value.for_scipy or not _fits(value)):
+    if isinstance(value, SparseMatrix) and (value.for_scipy or not _fits_dense(value)):
         result = value.sparse.stored.tocsr(copy=True)
         result.eliminate_zeros()
         return result
@@ -199,7 +199,9 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-def _fits(matrix: Matrix) -> bool:
+def _fits_dense(matrix: Matrix) -> bool:
+    if matrix.size > MODEST_CELLS:
+        return False
     try:
         require_room(matrix.shape, matrix.type)
     except KernelError:

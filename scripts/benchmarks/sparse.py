@@ -19,6 +19,7 @@ UNDIRECTED = "G = rand($n, $n, 1.0, 1.0, $share / 2, 1); G = max(G, t(G));"
 DIRECTED = "G = rand($n, $n, 1.0, 1.0, $share, 1);"
 COMPONENTS = """
 result = seq(1.0, nrow(G));
+previous = result;
 do {
     previous = result;
     result = max(aggMax(G * t(result), 0), result);

@@ -19,6 +19,7 @@ from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import OF_SCALAR, STR
 
 CALLS = int(os.environ.get("DAPHPY_TEST_CALLS", "100"))
@@ -120,6 +121,11 @@ def assert_well_formed(value):
         for element in value.elements:
             assert element.type is value.type
             assert_well_formed(element)
+    elif isinstance(value, SparseMatrix):
+        stored = value.sparse.stored
+        stored.check_format()
+        assert stored.has_canonical_format
+        assert (stored.shape, stored.dtype) == (value.shape, value.type.dtype)
     elif isinstance(value, Matrix):
         assert type(value.cells) is np.ndarray
         assert value.cells.ndim == 2

@@ -10,12 +10,8 @@ from daphne_kernels.interruptible import LONG_STEPS, interruptible
 from daphne_kernels.reference import linear_algebra
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
-from daphne_kernels.sparse.reorganize import dense_rows
 
 _STEPS_PER_TERM = 100  # of BLAS's multiply-adds, in the time of one of SciPy's
-# From this share of non-zeros and this many lines on both sides, BLAS wins with zeros and all.
-_BLAS_DENSITY, _BLAS_LINES = 1 / 16, 64
-_BLOCK_CELLS = 1 << 22
 
 
 def matmul(left: Any, right: Any) -> Sparse | Array | None:
@@ -53,30 +49,12 @@ def _by_dense(left: Sparse, right: Array) -> Array:
     rows, cols = left.shape[0], right.shape[1]
     what = f"a product of {rows * cols} cells"
     memory.require((rows * cols + right.size * (not right.flags.c_contiguous)) * 8, what)
-    is_crowded = len(left.values) >= _BLAS_DENSITY * left.size
-    lines_in_block = _BLOCK_CELLS // left.shape[left.by_rows]
-    if is_crowded and min(cols, lines_in_block) >= _BLAS_LINES and right.dtype.kind == "f":
-        return _in_dense_blocks(left, right)
     result: Array = left.stored @ right
     if right.dtype.kind == "f" and not np.isfinite(right).all():
         memory.require((rows * cols + right.size) * 9, what)
         special = ~np.isfinite(right)
         met = left.with_values(np.ones(len(left.values))).stored @ special.astype(np.float64)
         result[met < special.sum(0)] = np.nan
-    return result
-
-
-def _in_dense_blocks(left: Sparse, right: Array) -> Array:
-    """Takes `left` a few of its stored lines at a time."""
-    lines = left if left.by_rows else left.T
-    result = np.zeros((left.shape[0], right.shape[1]), right.dtype)
-    step = _BLOCK_CELLS // lines.shape[1]
-    for start in range(0, lines.shape[0], step):
-        block = dense_rows(lines, start, stop := min(start + step, lines.shape[0]))
-        if left.by_rows:
-            result[start:stop] = block @ right
-        else:
-            result += block.T @ right[start:stop]
     return result
 
 
