@@ -176,13 +176,16 @@ def _stretches(small: Matrix, full: Matrix) -> bool:
 def _comparison(
     name: str, operation: Operation, test: Callable[[Any, Any], bool]
 ) -> BinaryOperator:
-    return BinaryOperator(
+    comparison = BinaryOperator(
         name,
         operation,
         "comparison",
         lambda left, right: 1 if test(left, right) else 0,
         lambda left, right: 1.0 if test(left, right) else 0.0,
     )
+    yes, no = Size(1), Size(0)
+    comparison.shortcuts[Size, Size] = lambda left, right: yes if test(left, right) else no
+    return comparison
 
 
 def _logic(name: str, operation: Operation, test: Callable[[bool, bool], bool]) -> BinaryOperator:
@@ -193,7 +196,7 @@ def _logic(name: str, operation: Operation, test: Callable[[bool, bool], bool]) 
         return lambda left, right: yes if test(bool(left), bool(right)) else no
 
     # Conditions mix these freely: a comparison has its operands' type.
-    usual = (bool, int, float, np.uint64)
+    usual = (bool, int, float, np.uint64, Size)
     for left in usual:
         for right in usual:
             logic.shortcuts[left, right] = giving(logic.types(OF_SCALAR[left], OF_SCALAR[right])[1])

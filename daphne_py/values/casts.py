@@ -10,7 +10,7 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, MatrixList, require_room
-from daphne_py.values.types import BY_NAME, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
+from daphne_py.values.types import BY_NAME, F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
 
 _BYTES_PER_COLUMN = 500  # of the Python objects that a frame has for it
@@ -30,6 +30,8 @@ def cast_scalar(value: Scalar, target: ValueType) -> Scalar:
         return float(value)
     if target is SI64 and source is not STR and -(2**63) <= float(value) < 2**63:
         return int(value)
+    if target is F32 and source is not STR and abs(float(value)) < 2**53:  # it is rounded only once
+        return np.float32(float(value))
     return target.scalar(convert(np.array([value], source.dtype), target.dtype)[0])
 
 

@@ -1,7 +1,7 @@
 """Fits a value to the type that a parameter or a result declares."""
 
 from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.casts import cast, wrong_type
+from daphne_py.values.casts import cast, cast_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
 from daphne_py.values.types import BY_NAME, OF_SCALAR, STR, ValueType
@@ -45,8 +45,9 @@ def _cast_cost(source: ValueType, target: ValueType) -> int:
 
 
 def conform(value: Value, spec: TypeSpec, what: str) -> Value:
-    if (scalar_type := OF_SCALAR.get(type(value))) and spec == (None, scalar_type.name):
-        return value
+    scalar_type, target = OF_SCALAR.get(type(value)), BY_NAME.get(spec.value_type or "")
+    if scalar_type and target and not spec.data_type and (scalar_type is STR) == (target is STR):
+        return cast_scalar(value, target)  # type: ignore[arg-type]
     cost = conversion_cost(value, spec)
     if cost is None:
         raise wrong_type(what, str(spec), value)

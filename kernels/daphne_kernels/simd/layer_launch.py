@@ -9,7 +9,7 @@ from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, tasks, units
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
-_BYTES_PER_WORK = 16  # a core moves about this many in the time of a vector multiply-add
+_BYTES_PER_WORK = 4  # a core moves about this many in the time of a vector multiply-add
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
