@@ -29,7 +29,8 @@ def _owners(cells: Sparse) -> Array:
 
 def _counts(cells: Sparse) -> Array:
     if cells.by_rows:
-        return np.diff(cells.csr.indptr).astype(np.int64)
+        counts: Array = np.diff(cells.csr.indptr)
+        return counts.astype(np.int64)
     return np.bincount(_owners(cells), minlength=cells.shape[0])
 
 

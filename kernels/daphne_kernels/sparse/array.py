@@ -177,7 +177,7 @@ def from_sorted(
     memory.require(shape[0] * _BYTES_PER_ROW, _described(shape, len(values)))
     index = _index_type(shape, len(values))
     if len(values) < shape[0]:  # one pass over the rows, most of which are empty
-        gaps = np.diff(rows.astype(np.int64), prepend=-1, append=shape[0])
+        gaps: Array = np.diff(rows.astype(np.int64), prepend=-1, append=shape[0])
         starts = np.repeat(np.arange(len(gaps), dtype=index), gaps)
     else:
         starts = np.zeros(shape[0] + 1, index)
