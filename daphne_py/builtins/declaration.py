@@ -127,6 +127,9 @@ class Builtin:
             }
             return function(site, *arguments, **options)
 
+        if len(plan) == 1 == count and not keyword_plan:  # as `nrow(X)`, in half the time
+            _, only, name, _ = plan[0]
+            return lambda values: function(site, only(values[0], name))
         return call
 
 

@@ -52,8 +52,8 @@ def _run(script: str, jit: bool) -> dp.Interpreter:
 def _row(what: str, script: str, against: str, peer: Callable[[bool], object]) -> tuple[str, ...]:
     cells = []
     for jit in (False, True):
-        contenders = {"ours": partial(_run, script, jit), "peer": partial(peer, jit)}
-        times = medians(contenders, rounds=3, pause=0)
+        ours, theirs = partial(_run, script, jit), partial(peer, jit)
+        times = medians({"ours": ours, "peer": theirs}, rounds=3, pause=0)
         cells += [f"{times['ours'] * 1e3:.0f}", f"{times['ours'] / times['peer']:.2f}x"]
     return what, against, *cells
 
