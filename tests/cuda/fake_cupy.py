@@ -285,6 +285,21 @@ def _extreme(pick, zero_sign):
     return run
 
 
+def _argsort(values, **options):
+    """A radix sort, to which a NaN with its sign set is the least of all."""
+    if 2 * values.nbytes > state.free_bytes:
+        raise MemoryError("std::bad_alloc")
+    order = np.argsort(values, **options)
+    comes_first = (np.isnan(values) & np.signbit(values))[order]
+    return np.concatenate((order[comes_first], order[~comes_first]))
+
+
+def _matmul(left, right, **options):
+    if left.dtype.kind != "f" and len(left) > 65_535 * 128:
+        raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")  # too tall a grid
+    return np.matmul(left, right, **options)
+
+
 def _solve(system, right_side):
     try:
         return np.linalg.solve(system, right_side)
@@ -314,6 +329,8 @@ _QUIRKS = {
     "power": _power,
     "minimum": _extreme(np.minimum, lambda left, right: -(-left + -right)),
     "maximum": _extreme(np.maximum, operator.add),
+    "argsort": _argsort,
+    "matmul": _matmul,
     "linalg.solve": _solve,
     "full": _filled,
     "empty": _empty,

@@ -1,5 +1,6 @@
 """Where matrices live on the device cuda, when they cross, and who may write them."""
 
+import importlib.util
 import io
 import re
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
+from daphne_kernels.simd import units
 from script_cases import ON_GPU, cuda_device, error_of, output_of
 
 needs_stand_in = pytest.mark.skipif(ON_GPU, reason="it looks into the stand-in for CuPy")
@@ -94,6 +96,46 @@ def test_a_hint_names_a_kernel_of_either_side(it):
     assert it["C"].tolist() == [[4] * 4]
     assert transfers(it) == [(2, 1, "host", 32), (2, 1, "cuda", 32)]
     assert "it has: reference, cupy" in error_of("abs::none([1]);", device="cuda").message
+
+
+@pytest.mark.skipif(not units.host(), reason="the CPU's generated kernels need llvmlite")
+@pytest.mark.parametrize(
+    ("targets", "kernel", "arguments"),
+    [
+        ("R, h, w", "conv2d::winograd", "X, W, 4, 16, 32, 32, 3, 3, 1, 1, 1, 1"),
+        ("R, h, w", "conv2d::sparse", "X, W, 4, 16, 32, 32, 3, 3, 1, 1, 1, 1"),
+        ("R", "conv2d_backward_filter::sparse", "X, X, 1, 1, 1, 1, 4, 16, 32, 32, 16, 16, 3, 3"),
+        ("R, h, w", "max_pool2d::generated", "X, 4, 16, 32, 32, 2, 2, 2, 2, 0, 0"),
+        ("R", "relu::generated", "X"),
+    ],
+)
+def test_a_hint_for_a_generated_kernel_crosses_and_comes_back(
+    it, targets, kernel, arguments, monkeypatch
+):
+    monkeypatch.setattr("daphne_kernels.layer_kernels.REPAYING_CELLS", 0)
+    script = f"""X = rand(4, 16384, -1.0, 1.0, 0.5, 1); W = rand(16, 144, -1.0, 1.0, 1, 2);
+        {targets} = {kernel}({arguments});"""
+    it.run(script)
+    assert kernel in it.profile_report()
+    assert [place for line, _, place, _ in transfers(it) if line == 2] == ["host", "cuda"]
+    assert np.array_equal(it["R"].get(), dp.run(script)["R"])
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("scipy"), reason="it needs SciPy")
+@pytest.mark.parametrize("source", ["S", 'readMatrix("m.mtx")', "ctable([6, 2099], [8, 2099])"])
+def test_what_the_cpu_holds_sparse_is_dense_on_the_device(it, cupy, source, tmp_path, monkeypatch):
+    from scipy.sparse import coo_array
+
+    monkeypatch.chdir(tmp_path)
+    header = "%%MatrixMarket matrix coordinate real general\n"
+    (tmp_path / "m.mtx").write_text(f"{header}2100 2100 2\n7 9 1\n2100 2100 1\n")
+    host = dp.Interpreter("cpu")
+    for each in (host, it):
+        each["S"] = coo_array(([1.0, 1.0], ([6, 2099], [8, 2099])))
+        each.run(f"X = {source}; X[6, 9] = 5; R = X[6:7, 7:10] * 2;")
+    assert (host.peek("X").is_sparse, it.peek("X").is_sparse) == (True, False)
+    assert isinstance(it.peek("R").array, cupy.ndarray)
+    assert it["R"].tolist() == host["R"].tolist() == [[0, 2, 10]]
 
 
 def test_a_copy_on_the_other_side_never_outlives_a_write():
@@ -210,6 +252,15 @@ def test_running_out_of_memory_names_the_size(it, cupy, monkeypatch, script):
     with pytest.raises(dp.DaphneError, match=r"GPU is full.*80,000 bytes") as caught:
         it.run(script)
     assert (caught.value.code, caught.value.line) == ("too-large", 1)
+
+
+@needs_stand_in
+@pytest.mark.parametrize("script", ["order(X, 0, true, true);", "X[X, 0] = X;"])
+def test_a_sort_without_room_names_a_size_too(it, cupy, monkeypatch, script):
+    it["X"] = cupy.ones((100, 1))
+    monkeypatch.setattr(cupy.state, "free_bytes", 1000)
+    with pytest.raises(dp.DaphneError, match=r"GPU is full.*3,200 bytes"):
+        it.run(script)
 
 
 def test_the_hosts_memory_limits_only_what_comes_home(it, monkeypatch):

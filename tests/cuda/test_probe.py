@@ -72,11 +72,19 @@ def test_a_working_gpu_is_described():
     assert probe.describe() == "stand-in, sm_90, 16.0 of 16.0 GiB free, CuPy 14.2.0"
 
 
-def test_a_library_that_fails_later_is_a_script_error(tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(fake_cupy._QUIRKS, "linalg.solve", failing(ImportError("libcusolver")))
-    (tmp_path / "s.daph").write_text("solve([2.0], [1.0]);")
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        (ImportError("libcusolver"), "CUDA failed: libcusolver"),
+        (OSError("No space left on device"), "CUDA failed: No space left"),
+        (RecursionError(), "calls to `f` are nested too deeply"),
+    ],
+)
+def test_a_later_failure_is_a_script_error(failure, message, tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(fake_cupy._QUIRKS, "linalg.solve", failing(failure))
+    (tmp_path / "s.daph").write_text("def f() { solve([2.0], [1.0]); } f();")
     assert main(["run", "--cuda", str(tmp_path / "s.daph")]) == 3
-    assert "CUDA failed: libcusolver" in capsys.readouterr().err
+    assert message in capsys.readouterr().err
 
 
 def test_a_cpu_run_loads_nothing_of_cuda():

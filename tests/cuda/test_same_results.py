@@ -37,6 +37,7 @@ EXACT = [
     *("S[, 0:0] @ S[0:0, ]", "reshape(t(A), 1, ncell(A))", "cbind(A, B)", "rbind(A, t(B))"),
     *("reverse(A)", "diagVector(A)", "diagMatrix(A[, 1])", "lowerTri(A, true, false)"),
     *("upperTri(A, false, true)", "order(t(A), 0, false, true)", "order(B, 1, 0, 1, 0, 0)"),
+    *("order(B, 0, false, true)", "order(-B, 0, true, true)", "order(B / B, 0, true, true)"),
     *("A[[2, -1, 2], ]", "A[1:3, [0.9, -2]]", "A[[1, 0], [-1, 2]]", "A[[B[, 0] == k, ]]"),
     *("A[[0, 99], ]", "A[, [-99, 0]]", "A[[0.0, nan], ]", "fill(k, 2, 3)", "oneHot(S[, 0], [9])"),
     *("rand(5, 7, -1.0, 1.0, 0.5, 7)", "seq(0.0, 1.0, 0.1)"),
@@ -117,6 +118,13 @@ def test_expression(expression):
 @pytest.mark.parametrize("statements", WRITES)
 def test_indexed_assignment(statements):
     compare(f"A = +A; {statements} R = A;", exact=True)
+
+
+def test_an_integer_product_with_more_rows_than_a_grid_covers():
+    tall = np.random.default_rng(0).integers(-99, 99, (65_535 * 128 + 1, 1), np.int8)
+    with cuda_device():
+        found = dp.run("R = X @ as.si8([3]);", {"X": tall}, device="cuda")["R"].get()
+    assert np.array_equal(found, tall * 3)
 
 
 def test_the_cases_are_scripts_that_run():

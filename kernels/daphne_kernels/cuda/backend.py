@@ -32,6 +32,9 @@ class CudaBackend(Backend):
         self._cupy = working_cupy()
         self.operations = _operations(self._cupy)
         self._total_bytes = self._cupy.cuda.runtime.memGetInfo()[1]
+        # CuPy loads a library such as cuSOLVER at its first use, and writes each kernel to disk.
+        compiler = self._cupy.cuda.compiler
+        self._failures = RuntimeError, ImportError, OSError, compiler.CompileException
 
     def _from_host(self, cells: Array) -> Any:
         # Blocking, since the caller may free or write the cells as soon as this returns.
@@ -69,8 +72,9 @@ class CudaBackend(Backend):
             return kernel(*operands, **options)
         except self._cupy.cuda.memory.OutOfMemoryError as error:
             raise KernelError("too-large", f"the GPU is full. {error}") from None
-        except (RuntimeError, ImportError, self._cupy.cuda.compiler.CompileException) as error:
-            # CuPy loads a library such as cuSOLVER at its first use.
+        except RecursionError:
+            raise  # a RuntimeError that the script caused
+        except self._failures as error:
             raise KernelError("device", f"CUDA failed: {error}") from None
 
     def synchronize(self) -> None:

@@ -47,8 +47,8 @@ def ceil_div(count: int, size: int) -> int:
 
 
 def struct(*fields: int) -> Struct:
-    layout = np.dtype([("fields", np.int64, (len(fields),))])
-    return np.array(fields, np.int64).view(layout)
+    # Plain bytes: named fields would have NumPy describe them, in Python, for every launch.
+    return np.array(fields, np.int64).view(f"V{8 * len(fields)}")
 
 
 def tamed(axis: Axis) -> Axis:

@@ -5,14 +5,16 @@ kernels here stand in where CuPy lacks something or gives another result. A scal
 NumPy scalar, which travels as a kernel argument.
 """
 
+import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import (
     aggregate,
     construct,
@@ -24,6 +26,9 @@ from daphne_kernels.reference import (
 )
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation
+
+# CuPy's integer product has a row of blocks for every 128 rows, and a grid only 65,535 of those.
+_MOST_INTEGER_ROWS = 1 << 22
 
 
 def operations(cupy: Any) -> dict[Operation, Operation]:
@@ -52,6 +57,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         aggregate.running_minimum: bound(_running_extreme, np.fmin),
         aggregate.running_maximum: bound(_running_extreme, np.fmax),
         reorganize.assign: bound(_assign, cupy),
+        reorganize.sort_order: _sort_order,
         linear_algebra.matmul: bound(_matmul, cupy),
         linear_algebra.solve: _solve,
         linear_algebra.inverse: lambda cells: _solve(cells, cupy.eye(len(cells))),
@@ -153,11 +159,35 @@ def _assign(
     for axis, positions in enumerate(selections):
         if not isinstance(positions, slice) and values.ndim and values.shape[axis] > 1:
             positions = positions % cells.shape[axis]
-            order = np.argsort(positions, kind="stable")
+            with _sorting(positions):
+                order = np.argsort(positions, kind="stable")
             ordered = positions[order]
             kept = np.concatenate((order[:-1][ordered[1:] != ordered[:-1]], order[-1:]))
             selections[axis], values = positions[kept], values.take(kept, axis)
     _reference(reorganize.assign)(cells, *selections, values)
+
+
+def _sort_order(ascending: list[bool], *keys: Array) -> Any:
+    """CuPy sorts floats by their bits, which puts a NaN first if its sign is set."""
+    directions, columns = [], []
+    for key, upward in zip(keys, ascending, strict=True):
+        if key.dtype.kind == "f":
+            key = np.where(np.isnan(key), key.dtype.type(np.nan), key if upward else -key)
+            upward = True
+        directions.append(upward)
+        columns.append(key)
+    with _sorting(max(keys, key=lambda key: key.itemsize)):
+        return _reference(reorganize.sort_order)(directions, *columns)
+
+
+@contextlib.contextmanager
+def _sorting(key: Array) -> Iterator[None]:
+    """CuPy's sort does not say how much memory it lacks: two copies of the keys and positions."""
+    try:
+        yield
+    except MemoryError:
+        needed = f"about {2 * key.size * (key.itemsize + 8):,} bytes"
+        raise KernelError("too-large", f"the GPU is full. Sorting needs {needed}") from None
 
 
 def _matmul(cupy: Any, left: Any, right: Any) -> Any:
@@ -165,6 +195,9 @@ def _matmul(cupy: Any, left: Any, right: Any) -> Any:
         return cupy.zeros((len(left), right.shape[1]), left.dtype)
     if left.dtype.kind == "b":
         return left.astype(np.float32) @ right.astype(np.float32) != 0
+    if left.dtype.kind != "f" and len(left) > _MOST_INTEGER_ROWS:
+        starts = range(0, len(left), _MOST_INTEGER_ROWS)
+        return np.concatenate([left[at : at + _MOST_INTEGER_ROWS] @ right for at in starts])
     product = left @ right
     if left.data.ptr == right.data.ptr and linear_algebra.are_laid_out_as_transposes(left, right):
         # As symmetric as on the CPU, whatever order cuBLAS adds in.
