@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from cuda import fake_cupy
+from cuda.test_same_results import DTYPES
 from daphne_kernels.cuda import backend, fused_generator, launch, tiling
-from daphne_kernels.fusion import Step
+from daphne_kernels.fusion import AGGREGATES, FUSABLE, Formula, Step
 from random_programs import fusion_script, outcome
 
 cupy = pytest.importorskip("cupy")
@@ -99,7 +100,7 @@ def test_every_block_fits_a_processor(arch):
 
 
 @pytest.mark.usefixtures("forced")
-def test_fused_formulas_compile(monkeypatch):
+def test_the_formulas_of_random_scripts_compile(monkeypatch):
     sources = {}
 
     def record(self, code, options, name):
@@ -108,14 +109,45 @@ def test_fused_formulas_compile(monkeypatch):
 
     monkeypatch.setattr(launch.Launcher, "_compile_generated", record)
     monkeypatch.setattr(backend, "_operations", backend._operations.__wrapped__)
-    functions = "exp(X) * ln(X) * tanh(X) * round(X) * floor(X) * ceil(X) % sqrt(abs(X))"
     with fake_cupy.installed():
         for seed in range(12):
             outcome(fusion_script(random.Random(seed)), device="cuda")
-        outcome(f"X = [1.0, 2]; Y = {functions}; X = as.f32(X); Y = {functions};", device="cuda")
-    assert len(sources) > 10
+    assert len(sources) >= 8
     for number, (source, options) in enumerate(sources.items()):
         compiled(source, options, ("80", "90")[number % 2])
+
+
+ON_FLOATS = {"exp", "ln", "logarithm", "sqrt", "tanh"}
+UNARY = {
+    *("abs", "ceil", "exp", "floor", "identity", "is_nan", "ln", "logical_not", "negative"),
+    *("round", "sign", "sqrt", "square", "tanh"),
+}
+
+
+def every_operation(dtype):
+    """A chain through each operation and cast, on two matrices and a scalar."""
+    steps = [Step("operand", dtype, (position,)) for position in range(3)]
+    for name in sorted((FUSABLE | {"square"}) - (set() if dtype.kind == "f" else ON_FLOATS)):
+        others = () if name in UNARY else (0, 1) if name == "select" else (1,)
+        steps.append(Step(name, dtype, (len(steps) - 1, *others)))
+        steps.append(Step("add", dtype, (len(steps) - 1, 0)))
+    for other in map(np.dtype, DTYPES):
+        steps.append(Step("convert", other, (len(steps) - 1,)))
+        steps.append(Step("convert", dtype, (len(steps) - 1,)))
+    return tuple(steps)
+
+
+@pytest.mark.parametrize("arch", ["80", "90"])
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in DTYPES], ids=str)
+def test_every_fused_operation_and_aggregate_compiles(dtype, arch):
+    one_operand = (Step("operand", dtype, (0,)),)
+    formulas = [Formula(one_operand, (1, 1), aggregate) for aggregate in AGGREGATES]
+    for formula in (Formula(every_operation(dtype), (1, 1)), *formulas):
+        code = fused_generator.generate(
+            formula.steps, (False, False, True), formula.aggregate, formula.accumulator
+        )
+        _, log = compiled(code.source, fused_generator.OPTIONS, arch)
+        assert f"Compiling entry function 'fused' for 'sm_{arch}'" in log
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(np.float32), np.dtype(np.float64)])
