@@ -89,7 +89,9 @@ def test_a_later_failure_is_a_script_error(failure, message, tmp_path, capsys, m
 
 def test_a_cpu_run_loads_nothing_of_cuda():
     code = """if True:
-        import sys, daphne_py
+        import sys
+        at_start = set(sys.modules)  # some of NVIDIA's packages load a module into every process
+        import daphne_py
         daphne_py.run("X = [1.0] + 1; t = now();", device="cpu")
-        print([name for name in sys.modules if "cupy" in name or "cuda" in name])"""
+        print([name for name in sys.modules.keys() - at_start if "cupy" in name or "cuda" in name])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
