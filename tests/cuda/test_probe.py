@@ -93,5 +93,6 @@ def test_a_cpu_run_loads_nothing_of_cuda():
         at_start = set(sys.modules)  # some of NVIDIA's packages load a module into every process
         import daphne_py
         daphne_py.run("X = [1.0] + 1; t = now();", device="cpu")
-        print([name for name in sys.modules.keys() - at_start if "cupy" in name or "cuda" in name])"""
+        loaded = sys.modules.keys() - at_start
+        print([name for name in loaded if "cupy" in name or "cuda" in name])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
