@@ -7,6 +7,7 @@ from itertools import chain
 
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.placement import PlacedMatrix
 from daphne_py.values.printing import scalar_text, type_text
 from daphne_py.values.types import Scalar
 from daphne_py.values.value import Value, value_type
@@ -19,7 +20,8 @@ _MOST_CHARACTERS, _MOST_CELL_CHARACTERS = 2000, 30
 
 def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
     if isinstance(value, Matrix):
-        return "\n".join([type_text(value), *_rows(value, width)])
+        shown = value.corners(_MOST_ROWS, width) if isinstance(value, PlacedMatrix) else value
+        return "\n".join([type_text(value), *_rows(shown, width)])
     if isinstance(value, Frame):
         return "\n".join([f"Frame({value})", *_rows(value, width)])
     if isinstance(value, MatrixList):

@@ -6,6 +6,7 @@ whole file and so can say where the fault is.
 
 import io
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,7 +106,7 @@ def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: 
             if not described and all(each and each.ends_in_nan for each in summaries):
                 raise _Declined("its last column is empty")
             return split
-    raise _Declined("it holds more than plain numbers")
+    raise _not_plain(summaries)
 
 
 def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split | None:
@@ -125,7 +126,7 @@ def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split |
             return split
         if None in summaries:
             break
-    raise _Declined("it holds more than plain numbers")
+    raise _not_plain(summaries)
 
 
 class _Summary(NamedTuple):
@@ -133,6 +134,13 @@ class _Summary(NamedTuple):
     cols: int
     dtype: np.dtype[Any]
     ends_in_nan: bool
+
+
+def _not_plain(summaries: list[_Summary | None]) -> _Declined:
+    """Says roughly where, since a file may be too large for the host to find the very place."""
+    rows = sum(each.rows for each in takewhile(bool, summaries) if each)
+    where = f" after row {rows}" if rows else ""
+    return _Declined(f"it holds more than plain numbers{where}")
 
 
 def _read_parts(

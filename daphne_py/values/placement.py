@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.backend import Backend
+from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.reorganize import extract
 from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
 from daphne_py.values.matrix import Matrix, Shape, Twin, require_room
 from daphne_py.values.types import STR, ValueType
 
@@ -41,6 +44,20 @@ class PlacedMatrix(Matrix):
         twin.cells.flags.writeable = False
         self.twin = Twin(twin, self.array, self.backend, self.backend.epoch)
         return twin
+
+    def corners(self, rows: int, cols: int) -> Matrix:
+        """On the host, up to that many rows and columns from each end. The whole may not fit."""
+        if self.backend.takes_all or not self.size:
+            return self
+        ends = (
+            np.r_[: min(most, count), max(count - most, most) : count]
+            for most, count in ((rows, self.rows), (cols, self.cols))
+        )
+        try:
+            part = self.backend.run(self.backend.operations[extract], self.array, *ends)
+            return self.with_array(part).on_host()
+        except KernelError as error:
+            raise DaphneError(error.code, str(error)) from None
 
     def with_array(self, array: Array) -> Matrix:
         if not self.backend.holds(array):

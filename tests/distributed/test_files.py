@@ -1,6 +1,7 @@
 """Workers read and write the files that one machine would."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,7 @@ def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, 
 def test_a_bad_line_is_reported_as_on_one_machine(twins, tmp_path, line):
     (tmp_path / "x.csv").write_text("\n".join([*WHOLE, line, *WHOLE]))
     twins.require_same_error('X = readMatrix("x.csv");')
+    assert 300 < int(re.search(r"after row (\d+)", twins.stderr.getvalue())[1]) <= len(WHOLE)
 
 
 def test_other_faults_are_reported_as_on_one_machine(twins, tmp_path):

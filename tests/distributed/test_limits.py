@@ -12,6 +12,7 @@ import pytest
 import daphne_py as dp
 import distributed
 from daphne_kernels.distributed import engine
+from daphne_py.cli.repl_echo import echo
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
@@ -63,8 +64,19 @@ def test_too_many_blocks_are_refused(twins):
 
 
 def test_a_small_part_of_a_huge_matrix_is_all_that_is_made(client):
-    out = dp.run("y = sum((fill(1.0, 1e8, 1e3) * 2)[5000:5003, ]);", dask=client)
-    assert out["y"] == 6000
+    interpreter = dp.Interpreter(dask=client)
+    interpreter.run("X = fill(1.0, 1e8, 1e3) * 2;")
+    for _ in range(2):
+        assert interpreter.eval("sum(X[5000:5003, ])") == 6000
+    assert set(echo(interpreter.peek("X")).splitlines()[-1].split()) == {"2", "..."}
+
+
+@pytest.mark.parametrize("shape", ["200, 3", "30, 90", "5, 50"])
+def test_the_repl_shows_a_split_matrix_without_gathering_it(twins, shape):
+    twins.run(f"X = rand({shape}, 1, 999, 1, 1); T = t(X);")
+    for name in "XT":
+        assert echo(twins.spread.peek(name), 30) == echo(twins.local.peek(name), 30)
+        assert not twins.spread.peek(name).twin
 
 
 @pytest.mark.usefixtures("short_history")

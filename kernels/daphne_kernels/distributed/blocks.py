@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from distributed import Future
 
 from daphne_kernels.distributed.tasks import joined
 from daphne_kernels.registry import Array
+from distributed import Future
 
 Cuts: TypeAlias = tuple[int, ...]  # the first row of each block, and the number of rows
 
@@ -51,6 +51,7 @@ class Blocks:
         self.inputs = tuple(each for each in inputs if isinstance(each, Blocks))
         self.futures: list[Future[Any]] = []
         self.was_computed = False
+        self.is_excerpt = False  # it needs only a few blocks of its input
         self.is_foreign = False  # made by tasks that are not ours, so not to be trusted
         # One item for each generation of tasks that Dask remembers in order to remake the blocks.
         self.history: frozenset[object] = frozenset()
@@ -70,13 +71,13 @@ class Blocks:
         self.recipe, self.inputs = None, ()
 
 
-def upstream(roots: Iterable[Blocks]) -> list[Blocks]:
+def upstream(roots: Iterable[Blocks], past_excerpts: bool = True) -> list[Blocks]:
     """The roots and all that their recipes need, inputs first."""
     found: dict[Blocks, None] = {}
 
     def visit(blocks: Blocks) -> None:
         if blocks not in found:
-            for each in blocks.inputs:
+            for each in blocks.inputs if past_excerpts or not blocks.is_excerpt else ():
                 visit(each)
             found[blocks] = None
 

@@ -91,7 +91,8 @@ class Engine:
         return cells
 
     def _run(self, roots: list[Blocks], combine: Callable[..., Any] | None) -> Any:
-        waiting = [each for each in upstream(roots) if not each.futures]
+        # What lies behind an excerpt is computed only in part, which is no reason to keep it all.
+        waiting = [each for each in upstream(roots, past_excerpts=False) if not each.futures]
         in_use = self._in_use()
         staged = [e for e in waiting if e in roots or (e in in_use and _is_worth_keeping(e))]
         kept = staged[:-1] if combine else staged

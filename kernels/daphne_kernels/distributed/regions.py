@@ -59,6 +59,7 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
         lambda n: Call(_picked, (*picks[n], cols)),
         [source],
     )
+    part.is_excerpt = 2 * len(picks) < len(source)
     if order is not None:
         return engine.gather(part)[order]
     if part.nbytes < engine.threshold and cuts != source.cuts:
