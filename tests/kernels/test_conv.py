@@ -13,7 +13,7 @@ from daphne_kernels import buffers, im2col, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import tasks
 
-GENERATED = ["direct", "winograd"]
+GENERATED = ["direct", "winograd", "sparse"]
 each_kernel = pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
 each_fast_kernel = pytest.mark.parametrize("kernel", ["im2col", *GENERATED])
 each_generated_kernel = pytest.mark.parametrize("kernel", GENERATED)
@@ -66,6 +66,10 @@ def test_nan_and_infinity_reach_the_same_cells(kernel, backward, poisoned, poiso
     case = Case.random(shape(3, 10, (9, 3, stride, 1), (21, 2, stride, 1)), backward)
     cells = case[poisoned].reshape(-1)
     cells[[-1, 0, len(cells) // 2][: np.size(poison)]] = poison
+    if kernel == "sparse" and poisoned == 1:  # skipping a zero would lose the NaN of 0 * inf
+        with pytest.raises(KernelError, match="the filter holds NaN or infinity"):
+            case.run(kernel)
+        return
     with np.errstate(invalid="ignore"):
         case.check(kernel)
 
@@ -143,8 +147,8 @@ def test_a_sum_of_a_million_terms_is_accurate(kernel, backward):
     ],
 )
 def test_scratch_memory_is_bounded(kernel, backward, geometry, images):
-    if kernel == "winograd" and geometry.width.dilation > 1:
-        pytest.skip("it takes no dilation")
+    if kernel in ("winograd", "sparse") and geometry.width.dilation > 1:
+        pytest.skip("it declines such a dilation")
     case = Case.random(geometry, backward, images=0, biased=False).map(np.ones_like)
     ones = np.broadcast_to(np.float32(1), (images, case.images.shape[1]))  # a copy is 30 MB
     case._replace(images=ones[:1]).run(kernel)

@@ -1,5 +1,9 @@
 """The direct convolution and data gradient, on every plan and vector unit."""
 
+import math
+import re
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,8 +20,9 @@ from conv_cases import (
     run_guarded,
     shape,
 )
+from daphne_kernels import blas
 from daphne_kernels.errors import KernelError
-from daphne_kernels.simd import conv_plan, units
+from daphne_kernels.simd import compiler, conv_plan, units
 from daphne_kernels.simd.conv_problem import Problem
 
 
@@ -104,3 +109,47 @@ def test_what_it_declines_is_left_to_im2col(height, backward, reason):
     with pytest.raises(KernelError, match=reason):
         case.run("direct")
     case.check()
+
+
+@each_way
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        shape(512, 2048, (7, 1), (7, 1)),
+        shape(512, 512, (7, 3, 1, 1), (7, 3, 1, 1)),
+        shape(3, 96, (224, 11, 4, 2), (224, 11, 4, 2)),
+    ],
+    ids=["pointwise", "small images", "wide stride"],
+)
+def test_a_tile_that_needs_every_register_keeps_its_sums_in_them(backward, geometry):
+    plan = conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images=8)
+    blocks = re.split(r"\n\S+:\n|\n\tj\w+\t", compiler.assembly(plan.source(), units.AVX2))
+    loop = max(blocks, key=lambda block: block.count("vfmadd"))
+    assert loop.count("vfmadd") == math.prod(plan.tile)
+    assert not re.search(r"%ymm\d+, -?\d*\(%rsp\)", loop)
+
+
+def test_a_dilated_layer_is_packed_in_pieces_near_the_size_of_the_cache():
+    axis = 33, 3, 1, 6, 6
+    plan = conv_plan.choose(Problem.of(shape(256, 256, axis, axis), False), units.AVX2, 4, True)
+    assert plan.scratch_bytes < 2 * units.AVX2.cache_bytes
+
+
+def test_a_gradient_with_scattered_weights_is_left_to_winograd():
+    case = Case.random(shape(128, 256, (28, 3, 2, 1), (28, 3, 2, 1)), backward=True, images=1)
+    assert case.operation.choose(*case[:4]).name == "winograd_if_faster"
+
+
+@each_type
+def test_a_weight_that_is_not_finite_leaves_the_bits_independent_of_the_threads(dtype):
+    case = Case.random(shape(128, 16, (1, 1, 1, 2), (257, 3, 2, 1), 2), True, dtype)
+    case.filters[0, 0] = np.inf
+    results = set()
+    for count in (1, 2, 3):
+        blas.limits.add(count)
+        try:
+            with np.errstate(invalid="ignore"):
+                results.add(case.run().tobytes())
+        finally:
+            blas.limits.remove(count)
+    assert len(results) == 1

@@ -228,6 +228,7 @@ class Code:
     """One function under construction. It takes integers and addresses, and gives an integer."""
 
     def __init__(self, name: str, arity: int, unit: VectorUnit, itemsize: int) -> None:
+        self._unit = unit
         self.itemsize = itemsize
         self.lanes = unit.vector_bytes // itemsize
         self.float_type = _FLOATS[itemsize]
@@ -313,6 +314,16 @@ class Code:
             with self.when(done.value > control.quota // 2):
                 self.finish(1)
         self.finish(1)
+
+    def vacate_registers(self) -> None:
+        """Keep no vector in a register past this point. It emits no instruction of its own.
+
+        For a loop that needs every register: LLVM may otherwise spill one of the loop's own sums,
+        to hold on to a mask that only other code uses, which halves the speed.
+        """
+        prefix = "xmm" if self._unit.architecture == "x86_64" else "v"
+        clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(self._unit.registers))
+        self.emit.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
 
     def finish(self, result: Index) -> None:
         self.emit.ret(_integer(result))

@@ -107,6 +107,8 @@ class _Generator(PatchGenerator[Plan]):
         """One chunk of terms for a block of filters x some vectors of outputs, in registers."""
         code, plan, inputs = self.code, self.plan, block.inputs + cell
         places = [(f, v) for f in range(plan.tile.filters) for v in range(vectors)]
+        if len(places) + vectors + 1 == plan.unit.registers:
+            code.vacate_registers()
         held = {place: Variable(code.zeros()) for place in places}
         for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
             offset, tap_weights = self._term(block, term)

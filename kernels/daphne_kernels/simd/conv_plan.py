@@ -25,6 +25,7 @@ _PANEL_BYTES = 64 << 10
 _CHUNK_TERMS = 384
 _FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
 _MEMORY_WAIT = 100  # and of starting to read or write somewhere new
+_SCATTERED_WEIGHTS = 1.3  # a data gradient finds each channel's weights in a line of their own
 _KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
 _ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
 
@@ -226,6 +227,8 @@ class Plan(NamedTuple):
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
         filter_bytes = self.problem.filters * terms * self.itemsize
+        if self.problem.backward and filter_bytes > self.unit.cache_bytes:
+            multiply *= _SCATTERED_WEIGHTS
         # A panel is too small to push the filters out of the cache, and leaves time to fetch them.
         fetch_filters = filter_bytes / LINE_BYTES * (1 if self.is_panel else _FAR_LINE)
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
@@ -233,7 +236,7 @@ class Plan(NamedTuple):
             self.packed_cells or self.problem.channels * self.columns.outputs
         ) * self.itemsize
         spilled = max(0.0, 1 - self.unit.cache_bytes / input_bytes)
-        per_line = (1.0 if self.in_place else 0.5) + spilled * _FAR_LINE / 2
+        per_line = (1.0 if self.in_place else 0.5) + spilled * _FAR_LINE
         reread = input_bytes / LINE_BYTES * per_line
         # Only the first image of a patch is fetched ahead.
         copies = self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * _MEMORY_WAIT

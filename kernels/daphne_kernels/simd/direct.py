@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daphne_kernels import im2col
+from daphne_kernels import blas, im2col
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
@@ -67,7 +67,11 @@ def backward_data(
     planes = result[:1].reshape(-1, height.size, width.size)
     if np.isfinite(planes[:, : height.stride, : width.stride]).all() or np.isfinite(filters).all():
         return result
-    return im2col.backward_data(gradient, filters, bias, geometry)
+    blas.limits.add(1)  # BLAS's last bits depend on its number of threads
+    try:
+        return im2col.backward_data(gradient, filters, bias, geometry)
+    finally:
+        blas.limits.remove(1)
 
 
 def _repays_transposing(gradient: Array, filters: Array, geometry: ConvGeometry) -> bool:
