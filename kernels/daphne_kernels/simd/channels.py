@@ -10,7 +10,8 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, layer_launch
 from daphne_kernels.simd.channel_plan import Arguments, Plan
-from daphne_kernels.simd.layer_launch import TASK_CELLS, ceil_div, checked
+from daphne_kernels.simd.layer_launch import TASK_CELLS, checked
+from daphne_kernels.simd.rounding import ceil_div
 
 _SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
 _COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache

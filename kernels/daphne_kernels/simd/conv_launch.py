@@ -11,8 +11,12 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, tasks, units
+from daphne_kernels.simd.rounding import ceil_div
 
 LOADED_KERNELS = 128
+# Below this many products there is little to save, and `direct` is exact on small integers.
+FEWEST_PRODUCTS = 1 << 23
+_EXACT_BATCHES, _USUAL_BATCH = 4, 16
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
 
@@ -60,7 +64,7 @@ class Prepared(NamedTuple):
     def run(self, images: Array, filters: Array, bias: Array, table: Array, result: Array) -> None:
         """The operands must fit the plan, and all but the images be contiguous."""
         schedule = self.schedule
-        rounds = -(-len(images) // schedule.abreast)
+        rounds = ceil_div(len(images), schedule.abreast)
         image_step, cell_step = images.strides
         tasks.run(
             self.function,
@@ -86,6 +90,11 @@ def remembered(key: str, plan: Callable[[], Plan | None]) -> Schedule | None:
 
     fields = marshal.loads(jit.cached(key, build))
     return Schedule(*fields) if fields else None
+
+
+def usual_batch(images: int) -> int:
+    """The batch to plan for. Larger ones all share a plan, and so the same code and scratch."""
+    return max(images, 1) if images <= _EXACT_BATCHES else _USUAL_BATCH
 
 
 def unsupported(images: Array, geometry: ConvGeometry) -> str | None:

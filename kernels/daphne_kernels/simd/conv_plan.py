@@ -15,6 +15,7 @@ import numpy as np
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.conv_launch import Schedule
 from daphne_kernels.simd.conv_problem import Problem, Sweep
+from daphne_kernels.simd.rounding import ceil_div, odd_lines
 from daphne_kernels.simd.tasks import LINE_BYTES, WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 
@@ -143,9 +144,7 @@ class Plan(NamedTuple):
             return self.problem.input_plane
         cells = (self.rows.outputs + self.rows.halo - 1) * self.pitch
         cells += self.width + self.columns.halo
-        line = LINE_BYTES // self.itemsize
-        # An odd number of lines spreads the planes over all the sets of a cache.
-        return cells if cells < line else (ceil_div(cells, line) | 1) * line
+        return cells if cells * self.itemsize < LINE_BYTES else odd_lines(cells, self.itemsize)
 
     @property
     def packed_cells(self) -> int:
@@ -251,10 +250,6 @@ class Plan(NamedTuple):
         pack = 0 if self.in_place else packed_rows * packed_row
         unpack = self.problem.turns * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
         return self.problem.channels * (pack + wait) + self.problem.filters * (unpack + wait)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def choose(

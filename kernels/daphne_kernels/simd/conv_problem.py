@@ -6,6 +6,7 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
+from daphne_kernels.simd.rounding import ceil_div
 
 
 class Sweep(NamedTuple):
@@ -32,7 +33,9 @@ class Sweep(NamedTuple):
         padding = (axis.reach - 1 - axis.padding) // stride
         dilation = 1 if axis.dilation % stride else axis.dilation // stride
         window = (padding - -axis.padding // stride) // dilation + 1
-        return cls(axis.out, -(-axis.size // stride), window, 1, padding, dilation, axis, backward)
+        return cls(
+            axis.out, ceil_div(axis.size, stride), window, 1, padding, dilation, axis, backward
+        )
 
     @property
     def spread(self) -> int:

@@ -5,10 +5,11 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv_launch import ARITY, Arguments
-from daphne_kernels.simd.conv_plan import Cut, ceil_div
+from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem
 from daphne_kernels.simd.jit import ENTRY
 from daphne_kernels.simd.lookahead import Lookahead
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.tasks import Control
 from daphne_kernels.simd.units import VectorUnit
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import product
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_plan import (
     LONGEST_SUM,
     TILE_START,
@@ -24,9 +23,9 @@ from daphne_kernels.simd.filter_sizes import (
     extents,
     outer_tile,
     panel_widths,
-    round_up,
     widest_tile,
 )
+from daphne_kernels.simd.rounding import ceil_div, round_up
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,6 @@ from daphne_kernels.simd.filter_plan import GRADIENT, INPUT, Plan, Problem, Sche
 from daphne_kernels.simd.filter_sparse_plan import Sparse
 
 _DENSEST_SKIPPED = 0.65  # with fewer zeros, listing the other cells never pays
-# With fewer products there is little to gain, and `direct` is exact on small integers.
-_FEWEST_PRODUCTS = 1 << 23
-# Larger batches all share one plan, and so the same code and scratch memory.
-_EXACT_BATCHES, _USUAL_BATCH = 4, 16
 
 Method = Callable[[Problem, int], Iterator[Plan]]
 _DIRECT: Method = filter_direct_plan.candidates
@@ -128,7 +124,7 @@ def _cost(schedule: Schedule) -> float:
 
 def _too_small(images: Array, geometry: ConvGeometry) -> str | None:
     products = len(images) * geometry.output_cells * geometry.filter_cells
-    return "there are too few products to save" if products < _FEWEST_PRODUCTS else None
+    return "there are too few products to save" if products < conv_launch.FEWEST_PRODUCTS else None
 
 
 def _untiled(geometry: ConvGeometry) -> str | None:
@@ -152,7 +148,7 @@ def _flattened(geometry: ConvGeometry) -> ConvGeometry:
 
 @functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
 def _schedule(method: Method, problem: Problem, images: int) -> Schedule:
-    planned = images if images <= _EXACT_BATCHES else _USUAL_BATCH
+    planned = conv_launch.usual_batch(images)
     return cheapest(method(problem, planned), planned).plan.schedule(images)
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.conv_plan import ceil_div
-from daphne_kernels.simd.filter_sizes import Extent, Tile, round_up
+from daphne_kernels.simd.filter_sizes import Extent, Tile
+from daphne_kernels.simd.rounding import ceil_div, round_up
 from daphne_kernels.simd.tasks import LINE_BYTES, WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 

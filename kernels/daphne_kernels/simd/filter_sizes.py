@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from daphne_kernels.simd.conv_plan import ceil_div
+from daphne_kernels.simd.rounding import ceil_div, round_up
 from daphne_kernels.simd.units import VectorUnit
 
 _MOST_TERMS = 10  # each may need an address register
@@ -28,10 +28,6 @@ class Tile(NamedTuple):
         """Of one step: the multiply-adds, their latency or the loads, whichever takes longest."""
         loads = self.terms + self.vectors
         return max(self.terms * self.vectors, 8, loads) + loads / 8
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def evenly(total: int, most: int, multiple: int = 1) -> int:

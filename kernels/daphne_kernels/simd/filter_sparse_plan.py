@@ -12,7 +12,6 @@ from itertools import product
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd import zeros
-from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_plan import (
     GRADIENT,
     INPUT,
@@ -30,6 +29,7 @@ from daphne_kernels.simd.filter_sizes import (
     extents,
     panel_widths,
 )
+from daphne_kernels.simd.rounding import ceil_div
 
 _NEAREST_CACHE_BYTES = 26 << 10  # what is left of it beside the lists and sums that stream through
 _WIDEST_HELD_REACH = 32

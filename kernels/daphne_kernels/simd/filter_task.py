@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.filter_moves import Planes, write_across
 from daphne_kernels.simd.filter_plan import Arguments, Plan
 from daphne_kernels.simd.jit import ENTRY
 from daphne_kernels.simd.lookahead import Lookahead
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.tasks import Control
 
 _STEPS_PER_TURN = 16

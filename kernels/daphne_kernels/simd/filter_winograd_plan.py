@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.conv_plan import ceil_div
 from daphne_kernels.simd.conv_problem import Sweep
 from daphne_kernels.simd.filter_plan import (
     FAR_LINE,
@@ -26,10 +25,9 @@ from daphne_kernels.simd.filter_sizes import (
     extents,
     outer_tile,
     panel_widths,
-    round_up,
     widest_tile,
 )
-from daphne_kernels.simd.tasks import LINE_BYTES
+from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
 from daphne_kernels.simd.winograd_matrices import Matrices, derive
 
 WIDEST_WINDOW = 16
@@ -150,9 +148,7 @@ class Winograd(Plan):
         return WinogradGenerator(self).function()
 
     def _spread(self, cells: int) -> int:
-        """An odd number of lines, so that things this far apart do not share sets of the cache."""
-        line = LINE_BYTES // self.problem.itemsize
-        return (ceil_div(cells, line) | 1) * line
+        return odd_lines(cells, self.problem.itemsize)
 
 
 def candidates(problem: Problem, images: int) -> Iterator[Plan]:

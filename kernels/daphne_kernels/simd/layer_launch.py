@@ -43,7 +43,3 @@ def run(function: jit.Compiled, arguments: Sequence[Array | int], count: int, mo
     if count:
         work = max(moved / _BYTES_PER_WORK, 1)
         tasks.run(function, arguments, tasks=count, work=work, scratch_bytes=0)
-
-
-def ceil_div(total: int, part: int) -> int:
-    return -(-total // part)

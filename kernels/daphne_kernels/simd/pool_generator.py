@@ -7,8 +7,8 @@ from typing import NamedTuple
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd import jit, lanewise, pool_plan
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.layer_launch import ceil_div
 from daphne_kernels.simd.pool_plan import Arguments, Extent, Plan
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.tasks import Control
 
 

@@ -10,8 +10,9 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, layer_launch, pool_plan
-from daphne_kernels.simd.layer_launch import TASK_CELLS, ceil_div, checked
+from daphne_kernels.simd.layer_launch import TASK_CELLS, checked
 from daphne_kernels.simd.pool_plan import Arguments, Extent, Plan
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import VectorUnit
 
 _TINY_PLANE = 4  # cells

@@ -49,10 +49,7 @@ def _is_faster(images: Array, geometry: ConvGeometry, plan: "Plan", density: flo
     moved = geometry.input_cells + geometry.output_cells
     if cost > len(images) * (1.1 * products + 4 * moved) / plan.lanes:
         return False
-    if plan.problem.taps == 1 or winograd._unsupported(images, geometry):
-        return True
-    tiled = winograd._choice(images, geometry, plan.problem.backward)._plan
-    return tiled is None or cost < tiled.cost(len(images))
+    return plan.problem.taps == 1 or cost < winograd.cost(images, geometry, plan.problem.backward)
 
 
 def _register(operation: Operation, backward: bool) -> None:

@@ -13,7 +13,7 @@ from daphne_kernels import buffers
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import zeros
 from daphne_kernels.simd.conv_launch import Schedule
-from daphne_kernels.simd.conv_plan import Cut, ceil_div
+from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem
 from daphne_kernels.simd.filter_plan import (
     FAR_LINE,
@@ -21,7 +21,8 @@ from daphne_kernels.simd.filter_plan import (
     TILE_START,
     TRANSPOSED_VECTOR,
 )
-from daphne_kernels.simd.filter_sizes import extents, panel_widths, round_up
+from daphne_kernels.simd.filter_sizes import extents, panel_widths
+from daphne_kernels.simd.rounding import ceil_div, round_up
 from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
 

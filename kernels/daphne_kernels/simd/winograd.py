@@ -1,6 +1,7 @@
 """Winograd's convolution and data gradient: fewer products, by transforming tiles and filters."""
 
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,17 +12,14 @@ from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array, Kernel, Operation
 from daphne_kernels.simd import conv_launch, direct, units
 from daphne_kernels.simd.conv_launch import Prepared, Schedule
+from daphne_kernels.simd.rounding import ceil_div
 
 if TYPE_CHECKING:
     from daphne_kernels.simd import winograd_plan
 
 _LARGEST_WINDOW = 16
 _LARGEST_STRIDE = 4
-# Below this many products there is little to gain, and `direct` is exact on small integers.
-_FEWEST_PRODUCTS = 1 << 23
 _LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
-# Larger batches all share one plan, and so need the same scratch memory.
-_EXACT_BATCHES, _USUAL_BATCH = 4, 16
 
 
 class _Choice:
@@ -39,7 +37,7 @@ class _Choice:
         self._layer, self._target = (geometry, backward), (unit, itemsize, adjacent, images)
 
     @functools.cached_property
-    def _plan(self) -> "winograd_plan.Plan | None":
+    def plan(self) -> "winograd_plan.Plan | None":
         from daphne_kernels.simd import conv_problem, winograd_search
 
         return winograd_search.choose(conv_problem.Problem.of(*self._layer), *self._target)
@@ -47,7 +45,7 @@ class _Choice:
     def _plan_if_faster(self) -> "winograd_plan.Plan | None":
         from daphne_kernels.simd import conv_plan
 
-        plan, (unit, itemsize, adjacent, images) = self._plan, self._target
+        plan, (unit, itemsize, adjacent, images) = self.plan, self._target
         if plan is None:
             return None
         geometry, cost = self._layer[0], plan.cost(images) * _LEAST_GAIN
@@ -55,7 +53,7 @@ class _Choice:
             return plan  # no direct plan can beat its own multiply-adds
         batch = direct.planned_batch(geometry, images)
         plain = conv_plan.choose(plan.problem, unit, itemsize, adjacent, batch)
-        rounds = geometry.groups * conv_plan.ceil_div(images, plain.abreast)
+        rounds = geometry.groups * ceil_div(images, plain.abreast)
         return plan if cost < rounds * plain.cost() else None
 
     @functools.cached_property
@@ -65,13 +63,13 @@ class _Choice:
 
     @functools.cached_property
     def schedule(self) -> Schedule | None:
-        return self.if_faster or (self._plan and self._plan.schedule())
+        return self.if_faster or (self.plan and self.plan.schedule())
 
     @functools.cached_property
     def kernel(self) -> Prepared:
         def plan() -> "winograd_plan.Plan":
-            assert self._plan is not None
-            return self._plan
+            assert self.plan is not None
+            return self.plan
 
         assert self.schedule is not None
         return conv_launch.prepare(self.schedule, plan, self._target[0])
@@ -82,7 +80,7 @@ _choices = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Choice)
 
 def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
     adjacent = images.strides[-1] == images.itemsize
-    batch = max(len(images), 1) if len(images) <= _EXACT_BATCHES else _USUAL_BATCH
+    batch = conv_launch.usual_batch(len(images))
     return _choices(geometry, backward, units.host(), images.itemsize, adjacent, batch)
 
 
@@ -93,6 +91,12 @@ def _unsupported(images: Array, geometry: ConvGeometry) -> str | None:
         if axis.window > _LARGEST_WINDOW or axis.stride > _LARGEST_STRIDE:
             return f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
     return conv_launch.unsupported(images, geometry)
+
+
+def cost(images: Array, geometry: ConvGeometry, backward: bool) -> float:
+    """Of the batch, in vector multiply-adds; infinite if the kernel would decline it."""
+    plan = None if _unsupported(images, geometry) else _choice(images, geometry, backward).plan
+    return math.inf if plan is None else plan.cost(len(images))
 
 
 def _register(operation: Operation, backward: bool) -> None:
@@ -110,7 +114,7 @@ def _register(operation: Operation, backward: bool) -> None:
     ) -> str | None:
         products = len(images) * geometry.output_cells * geometry.filter_cells
         if (
-            products < _FEWEST_PRODUCTS
+            products < conv_launch.FEWEST_PRODUCTS
             or geometry.filter_cells == geometry.channels // geometry.groups
         ):
             return "there are too few products to save"

@@ -10,8 +10,9 @@ from itertools import product
 from typing import NamedTuple
 
 from daphne_kernels.simd.conv_launch import Schedule
-from daphne_kernels.simd.conv_plan import Cut, ceil_div
+from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem
+from daphne_kernels.simd.rounding import ceil_div, odd_lines
 from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.simd.winograd_matrices import Matrices, Matrix
@@ -90,10 +91,8 @@ class Plan(NamedTuple):
     @property
     def pitches(self) -> tuple[int, int, int]:
         """From one product to the next, in the transformed input, filters and sums."""
-        line = LINE_BYTES // self.itemsize
-        # An odd number of lines spreads the products over all the sets of a cache.
         inputs, filters, sums = (
-            (ceil_div(cells, line) | 1) * line
+            odd_lines(cells, self.itemsize)
             for cells in (
                 self.tiles * self.chunk,
                 min(self.chunk, self.problem.channels) * self.block,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import product
 
-from daphne_kernels.simd.conv_plan import Cut, ceil_div, even_pieces
+from daphne_kernels.simd.conv_plan import Cut, even_pieces
 from daphne_kernels.simd.conv_problem import Problem, Sweep
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.simd.winograd_matrices import MOST_POINTS, Matrices, derive
 from daphne_kernels.simd.winograd_plan import Plan, Tile

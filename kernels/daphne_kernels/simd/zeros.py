@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from daphne_kernels.registry import Array
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import AVX512, VectorUnit
 
 OFFSET_BYTES = 4
@@ -38,7 +39,7 @@ def all_finite(cells: Array) -> bool:
 def list_regions(lists: int, longest: int, unit: VectorUnit, itemsize: int) -> tuple[int, int, int]:
     """The cells of scratch memory for the lists' values, their offsets and their ends."""
     entries = lists * longest + unit.vector_bytes // itemsize
-    return entries, -(-entries * OFFSET_BYTES // itemsize), (lists + 1) * 8 // itemsize
+    return entries, ceil_div(entries * OFFSET_BYTES, itemsize), (lists + 1) * 8 // itemsize
 
 
 def listing_cost(unit: VectorUnit, itemsize: int) -> int:
