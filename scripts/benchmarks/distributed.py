@@ -186,7 +186,7 @@ def _compare(
     ours, peer = timing.medians(contenders, rounds=3).values()
     times = (f"{each:.2f}" for each in (ours, peer, ours / peer))
     size, peak = (f"{each / 1e6:.0f}" for each in (given["X"].nbytes, _peak_bytes()))
-    return workload.name, size, *times, peak, f"{max(errors):.0e}"
+    return workload.name, size, *times, peak, f"{max(errors):.1g}"
 
 
 def _checked_error(found: Array, expected: Array) -> float:

@@ -1,12 +1,14 @@
 """`daphpy run --dask`."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -74,6 +76,29 @@ def test_joining_a_cluster_leaves_it_running(cluster, environment):
     assert (done.returncode, done.stdout) == (0, daphpy("run", "-", stdin=SCRIPT).stdout)
     assert "dask" in done.stderr
     assert workers <= set(cluster.scheduler.workers)
+
+
+def test_a_scheduler_that_dies_is_one_error(environment, tmp_path):
+    described = tmp_path / "scheduler.json"
+    start = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--scheduler-file", described]
+    start += ["--host=127.0.0.1", "--port=0", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    (script := tmp_path / "script.daph").write_text(f'print("joined", true, true);\n{SCRIPT}')
+    with subprocess.Popen(start, stderr=subprocess.DEVNULL) as scheduler:
+        try:
+            while not (described.exists() and described.read_text().endswith("}")):
+                assert scheduler.poll() is None
+                time.sleep(0.02)
+            run = [*COMMAND, "run", "--dask", json.loads(described.read_text())["address"], script]
+            with subprocess.Popen(
+                run, stderr=subprocess.PIPE, text=True, env=environment
+            ) as command:
+                assert command.stderr.readline() == "joined\n"
+                scheduler.kill()
+                message, place, *excerpt = command.stderr.read().splitlines()
+        finally:
+            scheduler.kill()
+    assert (command.returncode, place, len(excerpt)) == (3, f" --> {script}:2:5", 2)
+    assert message.endswith("can no longer be reached")
 
 
 def test_an_address_where_nothing_listens(script, capsys):

@@ -24,11 +24,12 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-def kill_a_worker(cluster):
-    """One that holds blocks. Its nanny starts another."""
-    busiest = max(cluster.scheduler.workers.values(), key=lambda worker: len(worker.has_what))
-    assert busiest.has_what
+def kill_one_of(cluster, addresses):
+    """The one that holds most blocks. Its nanny starts another."""
+    workers = [cluster.scheduler.workers[each] for each in addresses]
+    busiest = max(workers, key=lambda worker: len(worker.has_what))
     os.kill(cluster.workers[busiest.name].pid, signal.SIGKILL)
+    addresses.remove(busiest.address)
 
 
 @pytest.fixture
@@ -107,10 +108,10 @@ def test_nothing_is_left_on_the_cluster(cluster, client, make_twins):
     }
 
     def held():
-        return {
-            *cluster.scheduler.tasks,
-            *(path for each in folders for path in each.glob("*/*.npy")),
-        }
+        # Unlike a glob, `walk` bears with a folder that is being deleted.
+        listings = (listing for each in folders for listing in os.walk(each))
+        files = {Path(folder, name) for folder, _, names in listings for name in names}
+        return {*cluster.scheduler.tasks, *(each for each in files if each.suffix == ".npy")}
 
     before, interpreter = held(), make_twins(client).spread
     interpreter.run("X = rand(64, 4, 0.0, 1.0, 1, 1); for (i in 1:20) X = X + 1;")
@@ -129,20 +130,28 @@ def test_now_waits_for_the_steps_that_were_put_off(twins):
 
 @pytest.mark.usefixtures("short_history")
 def test_a_killed_worker_changes_no_bit(cluster, client, make_twins, tmp_path):
-    """By then its blocks stem from rand, from a file and from a checkpoint."""
+    """Its blocks stem from rand, a checkpoint and files, one of which is no longer the same."""
     script = """
-        X = rand(200, 4, 0.0, 1.0, 1, 1); write(X * 3, $file); Y = readMatrix($file); Z = X;
+        X = rand(128, 4, 0.0, 1.0, 1, 1); write(X * 3, $file); Y = readMatrix($file); Z = X;
         for (i in 1:12) { Z = Z * 0.5 + X - mean(Y * Z, 1) / 9; if (i == 10) disturb(); }
         result = t(Z) @ Y;
     """
-    results = []
-    for disturb in (lambda: None, lambda: kill_a_worker(cluster)):
-        workers, interpreter = set(cluster.scheduler.workers), make_twins(client).spread
+    results, bystander = [], make_twins(client).spread
+    bystander.run(
+        "write(fill(1, 199, 9), $file); X = readMatrix($file);", {"file": tmp_path / "y.csv"}
+    )
+    (tmp_path / "y.csv").write_text("1")
+    first_workers = set(cluster.scheduler.workers)
+    for disturb in (lambda: None, lambda: kill_one_of(cluster, first_workers)):
+        interpreter = make_twins(client).spread
         interpreter.register("disturb", disturb)
         interpreter.run(script, {"file": tmp_path / "x.csv"})
         results.append(interpreter["result"].tolist())
     assert results[0] == results[1]
-    assert workers - set(cluster.scheduler.workers)
+    kill_one_of(cluster, first_workers)
+    assert not first_workers
+    with pytest.raises(dp.DaphneError, match=r"cannot use .*y\.csv: it has changed"):
+        bystander.eval("sum(X)")
     client.wait_for_workers(2, timeout=60)
 
 

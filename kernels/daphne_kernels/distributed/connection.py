@@ -23,6 +23,7 @@ from daphne_kernels.errors import KernelError
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5
 _USUAL_PORT = 8786
+_LOGGERS = ("distributed", "distributed.client", "distributed.gc")  # each has a level of its own
 _distributed: Any = distributed  # mostly without annotations
 
 
@@ -31,9 +32,9 @@ def connected(address: str, workers: int | None = None) -> Iterator[Any]:
     """`address` may be "local", for a worker on each core, but no more than `workers`."""
     with contextlib.ExitStack() as stack:
         # Whatever matters to the script is raised as its error. Dask would also log it.
-        logger = logging.getLogger("distributed")
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL + 1)
+        for logger in map(logging.getLogger, _LOGGERS):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         if address == "local":
             yield _start(stack, min(workers or threads.count(), threads.count()))
         else:
@@ -46,7 +47,7 @@ def _start(stack: contextlib.ExitStack, workers: int) -> Any:
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,
-        "logging": {"distributed": "critical"},  # for the workers, which inherit the settings
+        "logging": dict.fromkeys(_LOGGERS, "critical"),  # the workers inherit the settings
     }
     try:
         folder = stack.enter_context(
