@@ -56,8 +56,9 @@ gpu-check:
 bench: $(VENV)/.installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=scripts $(BIN)/python -m benchmarks $(ONLY)
 
-docs: $(VENV)/.installed
+docs: $(VENV)/.installed-plot
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md
+	$(BIN)/python scripts/benchmarks/chart.py
 
 # The network examples. `make resnet18 ARGS="image=dog.jpg"` replaces a default argument.
 .PHONY: lenet lenet-predict resnet18 check-examples conv-algorithms conv-backward-sparse

@@ -17,7 +17,6 @@ NAMES = (
     "sql",
     "sparse",
     "distributed",
-    "sparse",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
