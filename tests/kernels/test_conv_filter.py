@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_cases import (
+    capped,
     dtypes,
     each_type,
     geometries,
@@ -33,6 +34,7 @@ from daphne_kernels.simd import (
     filter_kernels,
     filter_launch,
     tasks,
+    units,
 )
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT
 
@@ -101,6 +103,14 @@ def test_the_choice_follows_the_zeros(zeros, kernel, listed, plans_run):
     assert conv2d_backward_filter.choose(*arrays, LAYER).name == kernel
     check(None, *arrays, LAYER)
     assert [getattr(plan, "listed", None) for plan in plans_run] == [listed]
+
+
+@pytest.mark.skipif(units.AVX2 not in units.runnable(), reason="the costs are those of AVX2")
+def test_zeros_are_not_listed_lane_by_lane_for_few_filters():
+    geometry = shape(256, 64, (56, 1), (56, 1))
+    with capped(units.AVX2):
+        kernel = conv2d_backward_filter.choose(*operands(geometry, zeros=(0.7, 0)), geometry)
+    assert kernel.name == "direct"
 
 
 def test_a_small_layer_is_exact_on_small_integers():

@@ -16,6 +16,7 @@ from daphne_kernels.simd.rounding import ceil_div
 LOADED_KERNELS = 128
 # Below this many products there is little to save, and `direct` is exact on small integers.
 FEWEST_PRODUCTS = 1 << 23
+LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 _EXACT_BATCHES, _USUAL_BATCH = 4, 16
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows

@@ -78,7 +78,8 @@ def declines_slower_sparse(images: Array, gradient: Array, geometry: ConvGeometr
         return reason
     problem = problem_of(images, gradient, geometry)
     skipping = _skipping(problem, images, gradient, _DENSEST_SKIPPED)
-    faster = any(each.cost < _dense(problem, len(images)).cost for each in skipping)
+    costs = (each.cost * conv_launch.LEAST_GAIN for each in skipping)
+    faster = any(cost < _dense(problem, len(images)).cost for cost in costs)
     return None if faster else "there are too few zeros"
 
 

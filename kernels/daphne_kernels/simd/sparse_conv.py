@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 _FEWEST_PRODUCTS = 1 << 26  # with fewer, sampling and repacking the filters would not pay
 _FEWEST_PLANES = 32  # of a group, in and out: fewer make short lists or few vectors
 _DENSEST_SKIPPED = 0.4  # with fewer zeros, listing the other cells never pays
-_LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
@@ -44,7 +43,7 @@ def _load(plan: "Plan") -> conv_launch.Prepared:
 
 def _is_faster(images: Array, geometry: ConvGeometry, plan: "Plan", density: float) -> bool:
     """Than `direct`, whose time is close to that of its products and its traffic, and Winograd."""
-    cost = plan.cost(len(images), density) * _LEAST_GAIN
+    cost = plan.cost(len(images), density) * conv_launch.LEAST_GAIN
     products = geometry.output_cells * geometry.filter_cells
     moved = geometry.input_cells + geometry.output_cells
     if cost > len(images) * (1.1 * products + 4 * moved) / plan.lanes:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _LARGEST_WINDOW = 16
 _LARGEST_STRIDE = 4
-_LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 
 
 class _Choice:
@@ -48,7 +47,7 @@ class _Choice:
         plan, (unit, itemsize, adjacent, images) = self.plan, self._target
         if plan is None:
             return None
-        geometry, cost = self._layer[0], plan.cost(images) * _LEAST_GAIN
+        geometry, cost = self._layer[0], plan.cost(images) * conv_launch.LEAST_GAIN
         if cost * plan.lanes < images * geometry.output_cells * geometry.filter_cells:
             return plan  # no direct plan can beat its own multiply-adds
         batch = direct.planned_batch(geometry, images)

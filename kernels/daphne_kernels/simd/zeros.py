@@ -44,4 +44,4 @@ def list_regions(lists: int, longest: int, unit: VectorUnit, itemsize: int) -> t
 
 def listing_cost(unit: VectorUnit, itemsize: int) -> int:
     """Of one vector of cells, in multiply-adds. Only AVX-512 can compress a vector."""
-    return 9 if unit == AVX512 else 3 * unit.vector_bytes // itemsize
+    return 9 if unit == AVX512 else 6 * unit.vector_bytes // itemsize
