@@ -117,8 +117,8 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
     down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
     if type(matrix) is SparseMatrix:
         matrix = sparse_indexing.source(matrix, down, across)
-        if cell := sparse_indexing.read_cell(matrix, down, across):
-            return cell
+        if part := sparse_indexing.read_directly(matrix, down, across):
+            return part
     return site.matrix((extent(down), extent(across)), matrix.type, matrix, down, across)
 
 

@@ -8,6 +8,7 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import SI64, SIZE, promote
 from daphne_py.values.value import data_type
 
@@ -107,16 +108,19 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
     ascending = [bool(key) for key in keys[count:-1]]
     if isinstance(arg, Frame):
         site, sort_keys = site.on_host(), [arg.columns[j].flat() for j in columns]
+    elif isinstance(arg, SparseMatrix):
+        site, sort_keys = site.on_host(), [arg.column(j) for j in columns]
     else:
         sort_keys = [arg.array[:, j] for j in columns]
-    site.require_room(arg.shape, SIZE)
+    if not isinstance(arg, SparseMatrix):
+        site.require_room(arg.shape, SIZE)
     positions = site.matrix((arg.rows, 1), SI64, ascending, *sort_keys)
     if keys[-1]:
         return positions.astype(SIZE)
     rows = positions.flat()
     if isinstance(arg, Frame):
         return Frame(arg.labels, [each.with_array(each.cells[rows]) for each in arg.columns])
-    return arg.with_array(arg.array[rows])
+    return arg.rows_at(rows) if isinstance(arg, SparseMatrix) else arg.with_array(arg.array[rows])
 
 
 @builtin("diagVector", kernels.diagonal)

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from daphne_kernels.backend import Backend
+from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array, Kernel, Operation
 from daphne_py.diagnostics import DaphneError, Span
 from daphne_py.values.frame import Frame
@@ -173,10 +174,22 @@ class Site:
         if value_type is STR or not 0 < shape[0] * shape[1] < 2**63:
             return None
         if (result := self._run_sparse(operands)) is None:
+            self._require_dense_room(shape, value_type)
             return None
         if isinstance(result, np.ndarray):
             return _as_promised(result, shape, value_type)
         return held(result, value_type, any(getattr(e, "for_scipy", False) for e in operands))
+
+    def _require_dense_room(self, shape: Shape, value_type: ValueType) -> None:
+        from daphne_kernels.sparse import why_dense
+
+        if self.backend:
+            return  # which may have the room
+        try:
+            require_room(shape, value_type)
+        except KernelError as error:
+            hint = why_dense(self.operation) if self._may_be_sparse() else None
+            raise DaphneError(error.code, str(error), hint=hint) from None
 
     def scattered(
         self, shape: Shape, value_type: ValueType, entries: int, *operands: object

@@ -64,7 +64,8 @@ def to_list(table: Matrix | Frame) -> "Sparse | None":
     """The entries that a sparse file is to hold. None if the table is written as a dense one."""
     if not isinstance(table, SparseMatrix):
         return None
-    from daphne_kernels.sparse.array import PLUS, Sparse, pruned
+    from daphne_kernels.sparse.array import Sparse, pruned
+    from daphne_kernels.sparse.signs import PLUS
 
     # A file's missing cells are +0, so each -0 takes an entry. A huge matrix has too many.
     if table.sparse.signs is not PLUS and table.size <= MODEST_CELLS:

@@ -7,6 +7,7 @@ import numpy as np
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.sparse_edits import Edits
 from daphne_py.values.types import STR, ValueType
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ MODEST_CELLS = 1 << 28
 _CELLS_PER_ENTRY, _CELLS_PER_ENTRY_IF_HUGE = 32, 4
 # What indexing costs, counted in the cells of a dense copy that could be made in that time.
 CELL_COST, REGION_COST, ENTRY_COST = 2_000, 100_000, 50
+_EDIT_COST = 1_000  # of keeping one cell's new value aside
+_FEW_EDITS, _MANY_EDITS = 1 << 9, 1 << 17
+_FEW_VALUES = 1 << 18  # compared in the time that it takes to read some twenty cells
 
 
 def pays(shape: Shape, entries: int) -> bool:
@@ -30,7 +34,7 @@ def pays(shape: Shape, entries: int) -> bool:
 class SparseMatrix(Matrix):
     """`cells` is a read-only dense copy, made when it is read, or refused if it cannot fit."""
 
-    __slots__ = ("_dense", "_edits", "_sparse", "_spent", "for_scipy")
+    __slots__ = ("_dense", "_edits", "_seen", "_sparse", "_spent", "for_scipy")
     is_sparse = True
 
     def __init__(self, sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> None:
@@ -40,23 +44,21 @@ class SparseMatrix(Matrix):
         self.for_scipy = for_scipy  # it stems from a SciPy argument, and goes back as one
         self._sparse = sparse
         self._dense: Array | None = None
-        self._edits: dict[Shape, Any] = {}  # single cells, merged only when the whole is needed
+        self._seen = b""  # the borrowed values that `_dense` was made from
+        self._edits = Edits()
         self._spent = 0
 
     @property
     def sparse(self) -> "Sparse":
-        if self._edits:
-            from daphne_kernels.sparse.reorganize import with_cells
-
-            rows, cols = np.array(list(self._edits)).T
-            values = np.array(list(self._edits.values()), self.type.dtype)
-            self.replace(with_cells(self._sparse, rows, cols, values))
+        if self._edits.count:
+            self._merge()
         return self._sparse
 
     @property
     def cells(self) -> Array:  # type: ignore[override]
-        if self._dense is None or self.borrowed:
-            self._dense = None
+        seen = self._sparse.values.tobytes() if self.borrowed else b""
+        if self._dense is None or seen != self._seen:
+            self._dense, self._seen = None, seen
             self._dense = self.copy().cells
             self._dense.flags.writeable = False
         return self._dense
@@ -66,7 +68,7 @@ class SparseMatrix(Matrix):
         return self._sparse.borrowed
 
     def cell(self, row: int, col: int) -> Any:
-        edited = self._edits.get((row, col))
+        edited = self._edits.get(row, col)
         return self._sparse.cell(row, col) if edited is None else edited
 
     def row_cells(self, start: int, stop: int) -> Array:
@@ -76,27 +78,64 @@ class SparseMatrix(Matrix):
         require_room((stop - start, self.cols), self.type)
         return dense_rows(self.sparse, start, stop)
 
+    def region(self, rows: slice | Array, cols: slice | Array) -> Array:
+        """A dense copy of a small region, for which the edits need not be merged.
+
+        At least one selection is a slice, and no position is negative.
+        """
+        from daphne_kernels.sparse.reorganize import dense_region
+
+        cells = dense_region(self._sparse, rows, cols)
+        if self._edits.count:
+            self._edits.apply_to(cells, rows, cols)
+        return cells
+
+    def column(self, col: int) -> Array:
+        require_room((self.rows, 1), self.type)
+        return self.region(slice(0, self.rows), slice(col, col + 1))[:, 0]
+
+    def rows_at(self, positions: Array) -> Matrix:
+        from daphne_kernels.sparse.reorganize import extract_by_rows
+
+        rows = extract_by_rows(self.sparse, positions, slice(0, self.cols))
+        return held(rows, self.type, self.for_scipy)
+
+    def suits_edits(self, count: int) -> bool:
+        """Whether keeping that many cells aside is quicker than copying all entries."""
+        return count * _EDIT_COST <= self._copy_cost()
+
     def set_cell(self, row: int, col: int, value: Any) -> None:
         """Only for a matrix that nothing else can see, as is `replace`."""
-        self._edits[row, col] = value
+        self._edits.put(row, col, value)
         self._dense = None
+        if self._edits.count > _MANY_EDITS and not self.suits_edits(self._edits.count):
+            self._merge()  # an edit takes far more room than an entry
+
+    def _merge(self) -> None:
+        from daphne_kernels.sparse.assign import with_cells
+
+        self.replace(with_cells(self._sparse, *self._edits.entries(self.type.dtype)))
 
     def replace(self, sparse: "Sparse") -> None:
-        self._spent += REGION_COST + ENTRY_COST * len(sparse.values)
-        self._sparse, self._dense, self._edits = sparse, None, {}
+        self._sparse, self._dense, self._edits = sparse, None, Edits()
+        self._spent += self._copy_cost()
+
+    def _copy_cost(self) -> int:
+        return REGION_COST + ENTRY_COST * (len(self._sparse.values) + min(self.shape))
 
     def detached(self) -> "SparseMatrix":
         """An equal matrix that may be written."""
-        sparse = self.sparse
+        # Edits are copied with the matrix, which a loop may do at each step.
+        sparse = self.sparse if self._edits.count > _FEW_EDITS else self._sparse
         if sparse.borrowed:
             sparse = sparse.with_values(sparse.values.copy(), sparse.signs)
         other = SparseMatrix(sparse, self.type, self.for_scipy)
-        other._spent = self._spent
+        other._edits, other._spent = self._edits.copy(), self._spent
         return other
 
     def may_go_dense(self) -> bool:
-        """Whether a dense copy is modest, and would stay true."""
-        if self.size > MODEST_CELLS or self.borrowed:
+        """Whether a dense copy is modest, and quickly shown to be still true."""
+        if self.size > MODEST_CELLS or (self.borrowed and len(self._sparse.values) > _FEW_VALUES):
             return False
         size = self.size * self.type.dtype.itemsize
         is_small = self._dense is not None or size <= memory.UNCHECKED_BYTES
@@ -107,7 +146,7 @@ class SparseMatrix(Matrix):
         self._spent += cost
         if self._spent < self.size:
             return False
-        if self.may_go_dense():
+        if not self.borrowed and self.may_go_dense():
             return True
         self._spent = 0
         return False

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 import daphne_py as dp
 from daphne_kernels import memory
-from daphne_kernels.sparse import products
+from daphne_kernels.sparse import assign, products
 from daphne_kernels.sparse.array import from_dense
 from daphne_py.cli.repl_echo import echo
 from script_cases import cuda_device
@@ -52,6 +52,11 @@ def assert_same(found, expected):
         ("R = -G; R[, 0:90000] = 0;", lambda g, c: -g * (c.T > 90000)),
         ("R = oneHot(c - 1, [nrow(c)]);", lambda g, c: scipy.sparse.eye_array(N)),
         ("R = ctable(c[1:, ] - 2, c[1:, ] - 1, nrow(c), nrow(c));", lambda g, c: _shift()),
+        (
+            "R = order(G, 0, true, false);",
+            lambda g, c: g[g[:, [0]].toarray()[:, 0].argsort(stable=True)],
+        ),
+        ("R = relu_backward(G, 2 * G);", lambda g, c: 2 * g * (g > 0)),
         # Long enough for both compilers to look at them.
         ("R = G; for (i in 1:40) R = R * (c / c + 1) * 0.5 + 0 * G;", lambda g, c: g),
         ("R = G * 0; for (i in 1:30000) R[i - 1, i] = 1;", lambda g, c: _shift() * (c <= 30000)),
@@ -60,6 +65,64 @@ def assert_same(found, expected):
 def test_what_stays_sparse(it, script, in_scipy):
     it.run(script)
     assert_same(it["R"], in_scipy(it["G"], it["c"]))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "R = G * x - G * t(x);",
+        "R = G * x + t(G * x);",
+        "R = cbind(G * x, G)[, {half}:{half} + nrow(G)];",
+        "R = rbind(G * t(x), -G)[{half}:{half} + nrow(G), ];",
+        "R = -G; R[0:{half}, 0:{half}] = 0;",
+        "R = G * x; R[, 0:{half}] = 0;",
+        "R = G; R[0:{half}, ] = -G[0:{half}, ];",
+        "R = G; for (i in 0:2) R[i, ] = -R[i, ];",
+    ],
+)
+def test_a_mix_of_zeros_of_both_signs_stays_sparse(it, script):
+    def result_at(size):
+        it.run(f"G = diagMatrix(seq(1.0, {size})); x = seq(0.0, {size} - 1) % 2 - 0.5;")
+        it.run(script.format(half=size // 2) + "p = [0, 1, -2, -1]; corners = R[p, p];")
+        return it.peek("R"), it["corners"]
+
+    (huge, found), (small, expected) = result_at(N), result_at(8)
+    assert (huge.is_sparse, small.is_sparse) == (True, False)
+    assert len(huge.sparse.values) <= N
+    np.testing.assert_array_equal(found == 0, expected == 0)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+
+
+@pytest.mark.parametrize(
+    ("step", "in_scipy"),
+    [
+        ("R[i, ] = 0;", lambda g, hit: g * ~hit),
+        ("R[, i] = 2 * R[, i];", lambda g, hit: g * (1 + hit.T)),
+        ("R[i, i] = 1; s = sum(R[i, ]);", lambda g, hit: g + _diagonal(hit)),
+        ("R = marked(R, i);", lambda g, hit: g + _diagonal(hit)),
+    ],
+)
+def test_a_loop_of_small_writes_copies_the_entries_once(it, monkeypatch, step, in_scipy):
+    copies, merged = [], assign._merged
+    monkeypatch.setattr(assign, "_merged", lambda *parts: copies.append(1) or merged(*parts))
+    it.run("def marked(M, i) { M[i, i] = 1; return M; }" + f"R = G; for (i in 0:49) {{ {step} }}")
+    assert_same(it["R"], in_scipy(it["G"], it["c"] <= 50))
+    assert len(copies) == 1
+
+
+def test_affine_takes_a_sparse_input(it):
+    np.testing.assert_allclose(it.eval("affine(G, c, [2.0])"), it["G"] @ it["c"] + 2)
+
+
+def test_picking_and_clearing_in_a_very_wide_matrix(it):
+    it.run("W = ctable([0, 0, 1], [5, 10^11, 7], 1.0, 2, 10^12); p = [10^11, 7, 9, 7];")
+    assert it.eval("W[, p]").tolist() == [[1, 0, 0, 0], [0, 1, 0, 1]]
+    it.run("W[0, ] = 0;")
+    assert it.eval("sum(W, 0)").tolist() == [[0], [1]]
+
+
+def _diagonal(column):
+    return scipy.sparse.diags_array(column[:, 0] * 1.0)
 
 
 def _shift():
@@ -74,6 +137,21 @@ def test_what_needs_the_zeros_is_refused_with_their_size(it, expression):
     with pytest.raises(dp.DaphneError, match=f"{N}x{N} matrix of f64 needs 298 GiB") as caught:
         it.run(f"x = 1;\n{expression};")
     assert (caught.value.code, caught.value.line) == ("too-large", 2)
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("G / sum(G, 0)", "do not stay zeros"),
+        ("diagMatrix(1 / sum(G, 0)) @ G", "nan or inf"),
+        ("reshape(G * (c - 5), 2 * nrow(G), ncol(G) / 2)", "0 and -0 are mixed"),
+        ("cumSum(G)", "no sparse form"),
+    ],
+)
+def test_a_refusal_says_why_the_result_is_dense(it, expression, cause):
+    with pytest.raises(dp.DaphneError, match="needs 298 GiB") as caught:
+        it.eval(expression)
+    assert cause in caught.value.hint
 
 
 def test_rand_draws_only_the_non_zeros(it):
@@ -143,6 +221,26 @@ def test_a_scipy_argument_is_borrowed_and_results_are_the_callers(it):
     given.data[1] = 3
     it["X"].data[:] = it["Y"].data[:] = 0
     assert (it.eval("sum(t(X)[0:9, ])"), it.eval("sum(Y)")) == (11, N + 2)
+
+
+def test_a_column_of_a_scipy_argument_shows_the_callers_writes(it):
+    it["X"] = given = scipy.sparse.csr_array(_shift())
+    assert it.eval("X[, 4]")[3] == 1
+    given.data[3] = 7
+    assert it.eval("X[, 4]")[3] == it.eval("t(X)[4, ]")[0, 3] == it.eval("sum(X[, 4])") == 7
+
+
+def test_a_compiled_loop_reads_a_modest_scipy_argument_as_it_is_now():
+    it = dp.Interpreter(profile=True)
+    it["X"] = given = scipy.sparse.eye_array(2048, format="csr")
+    it.run(
+        "def total(X) { s = 0.0;"
+        "for (i in 0:2047) for (j in 0:99) s = s + as.scalar(X[i, j]); return s; }"
+    )
+    assert it.eval("total(X)") == 100
+    given.data[0] = 5
+    assert it.eval("total(X)") == 104
+    assert "compiled" in it.profile_report()
 
 
 def test_repeated_and_unsorted_scipy_entries_are_added_in_a_copy(it):

@@ -1,11 +1,14 @@
 """Every expression gives the same result on small matrices held sparse as on dense ones."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daphne_py as dp
+from daphne_kernels.sparse import signs
 from daphne_kernels.sparse.array import from_dense
 from daphne_py.builtins import site, sparse_indexing
 from daphne_py.values import sparse
@@ -24,7 +27,7 @@ PALETTES = [
     (np.uint8, [1, 255, 128]),
     (np.bool_, [True]),
 ]
-SOURCES = ["A", "t(B)", "(-A)", "(A * r)", "(t(B) * c)", "(A * c * r)", "(B * 0)"]
+SOURCES = ["A", "t(B)", "(-A)", "(A * r)", "(t(B) * c)", "(A * c * r)", "(B * 0)", "A * c - B * r"]
 BINARY = ["+", "-", "*", "/", "%", "^", "==", "!=", "<", ">=", "&&", "||"]
 OTHERS = ["Y", "D", "r", "c", "0", "2", "(-1.5)", "inf", "nan", "[3]"]
 UNARY = "minus abs sign round floor isNan sqrt sin exp relu t reverse diagVector sparsity"
@@ -40,8 +43,12 @@ REGIONS = [
     "p, p",
     "2:2, ",
     "1:3, p",
+    "3, ",
+    "0:2, 3",
+    "[-1, 2], 1:4",
     "[c, ]",
 ]
+WITH_LINES = ["R = X * Y[1, ];", "R = X[, 1] * Y;", "R = D * X[1, ];", "R = X[, 1] * c;"]
 EXACT = {
     "operators": [f"R = X {op} {y};" for op in BINARY for y in OTHERS],
     "reflected": [f"R = {y} {op} X;" for op in BINARY for y in OTHERS[1:]],
@@ -50,7 +57,7 @@ EXACT = {
         *(f"R = {name}(X, {y});" for name in ("min", "max") for y in OTHERS),
         *("R = !X;", "R = X ? Y : 0;", "R = X ? D : Y;", "R = D ? X : Y;", "R = X ? 1 : 2;"),
         *("R = replace(X, nan, 0);", "R = replace(X, 0, 1);", "R = outerMul(X[, 1], Y[2, ]);"),
-        *("R = X * Y[1, ];", "R = X[, 1] * Y;", "R = D * X[1, ];", "R = X[, 1] * c;"),
+        *WITH_LINES,
     ],
     "moves": [
         *(f"R = X[{region}];" for region in REGIONS),
@@ -58,12 +65,18 @@ EXACT = {
         *("R = cbind(X, c);", "R = rbind(r, X);", "R = rbind(X, D[0:0, ]);"),
         *("R = reshape(X, 1, 25);", "R = reshape(X[0:4, ], 2, 10);"),
         *(f"R = {f}Tri(X, {a});" for f in ("lower", "upper") for a in ("0, 1", "1, 1", "1, 0")),
+        *(f"R = order(X, 1, 3, true, false, {each});" for each in ("true", "false")),
+        "R = relu_backward(X, Y);",
         *(f"R = idx{which}(X, {axis});" for which in ("Min", "Max") for axis in (0, 1)),
     ],
     "writes": [
         *(f"R = X; R[{at}] = {y}[{at}];" for at in REGIONS[:-1] for y in ("Y", "D", "t(R)")),
         *(f"R = X; R[{at}] = {y};" for at in REGIONS[:-1] for y in ("0", "1", "-0.0")),
         "R = X; R[0, 0] = 1; S = R; R[0, 0] = 0; R[1, 1] = S[0, 0]; R = cbind(cbind(R, S), X);",
+        *(
+            f"R = X; R[{at}] = D[{at}]; S = R; R[1, 2] = 1; R = rbind(R[{read}], S[{read}]);"
+            for at, read in pairwise(REGIONS[:-1])
+        ),
         "R = as.si64(A != 0); R[0:2, ] = Y[1:3, ];",
     ],
     "makers": [
@@ -83,6 +96,7 @@ ROUNDED = [
         for axis in ("", ", 0", ", 1")
     ),
     *("R = X @ Y;", "R = X @ D;", "R = D @ X;", "R = X @ c;", "R = r @ X;"),
+    *("R = affine(X, D, r);", "R = affine(X, Y, r);"),
     *("R = syrk(X);", "R = gemv(X, c);", "R = norm(X);", "R = isSymmetric(X + t(X));"),
 ]
 
@@ -91,6 +105,7 @@ ROUNDED = [
 def small_matrices_stay_sparse(monkeypatch):
     for module in (sparse, site, sparse_indexing):
         monkeypatch.setattr(module, "pays", lambda shape, entries: entries < shape[0] * shape[1])
+    monkeypatch.setattr(sparse_indexing, "MIN_CELLS", 3 * N)
     monkeypatch.setattr(sparse.SparseMatrix, "wears_out", lambda self, cost: False)
 
 
@@ -147,11 +162,25 @@ def compared(case, scripts):
 @settings(max_examples=25)
 @given(operands())
 def test_the_same_cells_down_to_the_sign_of_zero(family, case):
-    for script, found, expected in compared(case, EXACT[family]):
+    assert_identical(case, EXACT[family])
+
+
+def assert_identical(case, scripts):
+    for script, found, expected in compared(case, scripts):
         np.testing.assert_array_equal(found, expected, script, strict=True)
         if expected.dtype.kind == "f":
             zeros = expected == 0
             assert (np.signbit(found[zeros]) == np.signbit(expected[zeros])).all(), script
+
+
+@pytest.mark.parametrize("most_kinds", [2, signs.MOST_KINDS])
+@settings(max_examples=25)
+@given(operands())
+def test_the_same_cells_when_no_region_counts_as_small(most_kinds, case):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sparse_indexing, "MIN_CELLS", 0)
+        patch.setattr(signs, "MOST_KINDS", most_kinds)
+        assert_identical(case, [*EXACT["writes"], *EXACT["moves"], *WITH_LINES])
 
 
 @given(operands())

@@ -19,3 +19,14 @@ def _kernels(runs: dict[Operation, Callable[..., Any]]) -> dict[Operation, Kerne
 KERNELS = _kernels(aggregate.RUNS | elementwise.RUNS | products.RUNS | reorganize.RUNS)
 # These make a sparse matrix from dense operands.
 MAKERS = _kernels(construct.RUNS)
+
+
+def why_dense(operation: Operation | None) -> str:
+    """For the error of a result that has no room, although an operand is sparse."""
+    if operation in elementwise.RUNS:
+        return "the zeros of the sparse operand do not stay zeros here; 0 / 0 and 0 * inf are nan"
+    if operation in products.RUNS:
+        return "a sparse product fills up if a factor holds nan or inf, or has too few zeros"
+    if operation in reorganize.RUNS:
+        return "too many cells are not zero, or 0 and -0 are mixed; `X + 0` turns -0 into 0"
+    return "this operation has no sparse form"

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from daphne_kernels import memory
 from daphne_kernels.reference import aggregate, linear_algebra
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.sparse.array import PLUS, Sparse, rows_of
+from daphne_kernels.sparse.array import Sparse, rows_of
+from daphne_kernels.sparse.signs import PLUS
 
 _BYTES_PER_LINE = 32  # a result and its temporaries
 

@@ -1,7 +1,7 @@
 """The sparse array: CSR, and the sign of each zero that it leaves out."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -9,57 +9,22 @@ from scipy.sparse import coo_array, csr_array
 from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
+from daphne_kernels.sparse.signs import PLUS, Signs
 
 Shape = tuple[int, int]
 # With the positions and the temporaries that it takes to put an entry in its place.
 _BYTES_PER_ENTRY, _BYTES_PER_ROW = 40, 16
 
 
-class Signs(NamedTuple):
-    """The zero at [i, j] is -0 if `rows[i] != cols[j]`, as products with vectors leave it.
-
-    -0 prints as such, so it cannot be dropped. A single flag stands for all rows or columns.
-    """
-
-    rows: Array
-    cols: Array
-
-    @staticmethod
-    def of(rows: Array, cols: Array) -> "Signs":
-        rows, cols = (
-            each if each.any() and not each.all() else np.array([each.any()])
-            for each in (rows, cols)
-        )
-        if len(rows) == 1:
-            rows, cols = PLUS.rows, rows ^ cols
-        return PLUS if len(rows) == 1 and not cols.any() else Signs(rows, cols)
-
-    @property
-    def T(self) -> "Signs":
-        return self if self is PLUS else Signs.of(self.cols, self.rows)
-
-    def at(self, rows: Any, cols: Any) -> tuple[Array, Array]:
-        return (
-            self.rows[rows] if len(self.rows) > 1 else self.rows,
-            self.cols[cols] if len(self.cols) > 1 else self.cols,
-        )
-
-    def zeros(self, rows: Any, cols: Any, dtype: np.dtype[Any]) -> Array:
-        """The zeros at positions that broadcast, in a shape that broadcasts to theirs."""
-        return np.where(np.not_equal(*self.at(rows, cols)), -0.0, 0.0).astype(dtype, copy=False)
-
-
-PLUS = Signs(np.zeros(1, bool), np.zeros(1, bool))
-
-
 class Sparse:
     """Immutable. Each row's entries are sorted and distinct, and may be zeros themselves."""
 
-    __slots__ = ("_flipped", "_forms", "dtype", "shape", "signs")
+    __slots__ = ("_flipped", "_forms", "_numbered", "dtype", "shape", "signs")
 
     def __init__(self, csr: Any, signs: Signs = PLUS) -> None:
         # CSR of this matrix and, once it is needed, of its transpose. `T` shares them.
         self._forms = {False: csr}
+        self._numbered: list[Sparse] = []  # at most one, which `T` shares too
         self._flipped = False
         self.shape: Shape = int(csr.shape[0]), int(csr.shape[1])
         self.dtype: np.dtype[Any] = csr.dtype
@@ -106,6 +71,14 @@ class Sparse:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def numbered(self) -> "Sparse":
+        """With each entry's position in `values` for its value. This stays true if they change."""
+        if not self.by_rows:
+            return self.T.numbered().T
+        if not self._numbered:
+            self._numbered.append(self.with_values(np.arange(len(self.values)), self.signs))
+        return self._numbered[0]
+
     def entries(self) -> tuple[Array, Array, Array]:
         """The row, column and value of each entry, row by row."""
         csr = self.csr
@@ -140,7 +113,7 @@ class Sparse:
         # Not SciPy's `toarray`, which adds to zeros and so turns -0 into 0.
         cells = np.zeros(self.shape, self.dtype)
         if self.signs is not PLUS:
-            np.negative(cells, out=cells, where=self.signs.rows[:, None] != self.signs.cols)
+            np.negative(cells, out=cells, where=self.signs.mask())
         rows, cols, values = self.entries()
         cells[rows, cols] = values
         return cells
@@ -212,11 +185,15 @@ def from_entries(shape: Shape, rows: Array, cols: Array, values: Array) -> Spars
 
 
 def from_dense(cells: Array, signs: Signs = PLUS) -> Sparse:
-    zeros = signs.zeros(np.s_[:, None], np.s_[:], cells.dtype)
+    zeros = np.where(signs.mask(), -0.0, 0.0)
     needed = differs(cells, zeros)
     require_entries(cells.shape, int(np.count_nonzero(needed)))
     rows, cols = np.nonzero(needed)
     return from_sorted(cells.shape, rows, cols, cells[rows, cols], signs)
+
+
+def as_sparse(cells: Sparse | Array) -> Sparse:
+    return cells if isinstance(cells, Sparse) else from_dense(cells, Signs.usual_in(cells))
 
 
 def pruned(cells: Sparse) -> Sparse:

@@ -12,18 +12,11 @@ import numpy as np
 
 from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import elementwise, layers
+from daphne_kernels.reference import elementwise, gradients, layers
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.sparse.array import (
-    PLUS,
-    Shape,
-    Signs,
-    Sparse,
-    pruned,
-    require_entries,
-    rows_of,
-)
+from daphne_kernels.sparse.array import Shape, Sparse, pruned, require_entries, rows_of
+from daphne_kernels.sparse.signs import MOST_KINDS, PLUS, Signs, joint_kinds, require_kinds
 
 Run = Callable[..., Array]
 
@@ -58,37 +51,45 @@ def _spreadable(operand: Any, shape: Shape) -> Any:
 
 
 def _zeros_after(run: Run, operands: tuple[Any, ...]) -> Signs | None:
-    """The signs of the cells that no operand stores, if they stay zeros in such a pattern."""
+    """The signs of the cells that no operand stores, if they stay zeros in a simple pattern."""
     dense = [each for each in operands if not isinstance(each, Sparse) and each.ndim]
     if any(each.shape[0] > each.shape[1] == 1 for each in dense):
         signs = _zeros_after(run, _transposed(operands))
         return signs and signs.T
 
-    def outcome(rows: Any) -> Array:
-        return run(*(_zeros_in(each, rows) for each in operands))
+    # Lines of one kind give the same, so one of each is enough, unless a dense operand varies.
+    before = [each.signs for each in operands if isinstance(each, Sparse)]
+    some_rows, rows = joint_kinds(*(each.rows for each in before))
+    some_cols, cols = joint_kinds(*(each.cols for each in before))
+    if max(len(some_rows), len(some_cols)) > MOST_KINDS:
+        return None
+    width = max((each.shape[1] for each in dense), default=1)
+    across = slice(None) if width > 1 else some_cols
 
-    kinds: Any = slice(None)
+    def outcome(down: Any) -> Array:
+        return run(*(_zeros_in(each, down, across) for each in operands))
+
     if any(len(each) > 1 for each in dense):
         # One row usually tells, and spares a pass over the dense operand.
         zeros = outcome(slice(1))
-        zeros = zeros if zeros.any() else outcome(slice(None))
+        if zeros.any() or np.signbit(zeros).any() != np.signbit(zeros).all():
+            return None
+        zeros = outcome(slice(None))
+        rows = np.arange(len(zeros))
     else:
-        # Rows differ only in their flags, so one of each kind is enough.
-        sparse = (each for each in operands if isinstance(each, Sparse))
-        flags = sum(each.signs.rows * np.uint8(1 << at) for at, each in enumerate(sparse))
-        _, examples, kinds = np.unique(flags, return_index=True, return_inverse=True)
-        zeros = outcome(examples)
+        require_kinds(len(some_rows) * width)
+        zeros = outcome(some_rows)
     if zeros.any():
         return None
     if zeros.dtype.kind != "f" or not (minus := np.signbit(zeros)).any():
         return PLUS
-    flipped = minus != minus[0]
-    return Signs.of(flipped[kinds, 0], minus[0]) if (flipped == flipped[:, :1]).all() else None
+    after = Signs.of_rows(rows, minus) if width > 1 else Signs.of(rows, cols, minus)
+    return after if after.is_simple else None
 
 
-def _zeros_in(operand: Any, rows: Any) -> Any:
+def _zeros_in(operand: Any, rows: Any, cols: Any) -> Any:
     if isinstance(operand, Sparse):
-        return np.atleast_2d(operand.signs.zeros((rows, None), slice(None), operand.dtype))
+        return np.atleast_2d(operand.signs.zeros((rows, None), cols, operand.dtype))
     return operand[rows] if operand.ndim and len(operand) > 1 else operand
 
 
@@ -142,5 +143,5 @@ def _gathered(cells: Array, pattern: Any) -> Any:
 _OPERATIONS = {each for each in vars(elementwise).values() if isinstance(each, Operation)}
 RUNS: dict[Operation, Callable[..., Any]] = {
     each: functools.partial(cell_wise, each.kernels[-1].run)
-    for each in _OPERATIONS - {convert} | {layers.relu}
+    for each in _OPERATIONS - {convert} | {layers.relu, gradients.relu_backward}
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_kernels import memory
 from daphne_kernels.interruptible import LONG_STEPS, interruptible
-from daphne_kernels.reference import linear_algebra
+from daphne_kernels.reference import layers, linear_algebra
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
 
@@ -58,6 +58,17 @@ def _by_dense(left: Sparse, right: Array) -> Array:
     return result
 
 
+def affine(inputs: Any, weights: Any, bias: Array) -> Array | None:
+    product = matmul(inputs, weights)
+    if product is None:
+        return None
+    if isinstance(product, Sparse):
+        memory.require(product.size * 8, f"a product of {product.size} cells")
+        product = product.dense()
+    product += bias
+    return product
+
+
 def is_symmetric(cells: Sparse) -> bool:
     rows, cols = (cells.csr != cells.T.csr).nonzero()
     return bool((rows == cols).all())  # the diagonal may hold NaN
@@ -65,5 +76,6 @@ def is_symmetric(cells: Sparse) -> bool:
 
 RUNS: dict[Operation, Callable[..., Any]] = {
     linear_algebra.matmul: matmul,
+    layers.affine: affine,
     linear_algebra.is_symmetric: is_symmetric,
 }
