@@ -180,9 +180,7 @@ def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixL
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
     if isinstance(value, SparseMatrix) and (value.for_scipy or not _fits_dense(value)):
-        result = value.sparse.stored.tocsr(copy=True)
-        result.eliminate_zeros()
-        return result
+        return _to_scipy(value)
     if isinstance(value, Matrix):
         if backend and backend.takes_all and type(value) is Matrix and value.type is not STR:
             return backend.from_host(value.cells)
@@ -197,6 +195,19 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _to_scipy(matrix: SparseMatrix) -> Any:
+    from daphne_kernels.sparse.array import require_entries
+
+    try:
+        sparse = matrix.sparse
+        require_entries(sparse.shape, len(sparse.values))
+    except KernelError as error:
+        raise DaphneError(error.code, str(error)) from None
+    result = sparse.stored.tocsr(copy=True)
+    result.eliminate_zeros()
+    return result
 
 
 def _fits_dense(matrix: Matrix) -> bool:

@@ -171,7 +171,9 @@ class Site:
     def _from_sparse(
         self, shape: Shape, value_type: ValueType, operands: tuple[Any, ...]
     ) -> Matrix | None:
-        if value_type is STR or not 0 < shape[0] * shape[1] < 2**63:
+        if not all(shape) and self._may_be_sparse():
+            return Matrix(np.empty(shape, value_type.dtype), value_type)
+        if value_type is STR or shape[0] * shape[1] >= 2**63:
             return None
         if (result := self._run_sparse(operands)) is None:
             self._require_dense_room(shape, value_type)

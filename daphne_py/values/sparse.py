@@ -34,7 +34,7 @@ def pays(shape: Shape, entries: int) -> bool:
 class SparseMatrix(Matrix):
     """`cells` is a read-only dense copy, made when it is read, or refused if it cannot fit."""
 
-    __slots__ = ("_dense", "_edits", "_seen", "_sparse", "_spent", "for_scipy")
+    __slots__ = ("_dense", "_edits", "_merged", "_seen", "_spent", "for_scipy")
     is_sparse = True
 
     def __init__(self, sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> None:
@@ -42,11 +42,21 @@ class SparseMatrix(Matrix):
         self.shape = sparse.shape
         self.twin = None
         self.for_scipy = for_scipy  # it stems from a SciPy argument, and goes back as one
-        self._sparse = sparse
+        self._merged = sparse
         self._dense: Array | None = None
         self._seen = b""  # the borrowed values that `_dense` was made from
         self._edits = Edits()
         self._spent = 0
+
+    @property
+    def _sparse(self) -> "Sparse":
+        """The cells without the edits."""
+        merged = self._merged
+        if merged.lender is not None and merged.lender.indptr[-1] != len(merged.values):
+            from daphne_kernels.sparse.construct import borrow_again
+
+            self._merged, self._dense = borrow_again(merged), None
+        return self._merged
 
     @property
     def sparse(self) -> "Sparse":
@@ -117,7 +127,7 @@ class SparseMatrix(Matrix):
         self.replace(with_cells(self._sparse, *self._edits.entries(self.type.dtype)))
 
     def replace(self, sparse: "Sparse") -> None:
-        self._sparse, self._dense, self._edits = sparse, None, Edits()
+        self._merged, self._dense, self._edits = sparse, None, Edits()
         self._spent += self._copy_cost()
 
     def _copy_cost(self) -> int:
@@ -184,5 +194,7 @@ def compacted(matrix: Matrix) -> Matrix:
 def held(sparse: "Sparse", value_type: ValueType, for_scipy: bool = False) -> Matrix:
     """As a matrix, which is dense unless it is large and mostly zeros."""
     matrix = SparseMatrix(sparse.astype(value_type.dtype), value_type, for_scipy)
+    if matrix.borrowed and sparse.lender is None:  # it could not follow the lender's changes
+        matrix = matrix.detached()
     lines = sparse.shape if sparse.by_rows else sparse.shape[::-1]
     return matrix if pays(lines, len(sparse.values)) else matrix.copy()

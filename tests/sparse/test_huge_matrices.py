@@ -110,6 +110,21 @@ def test_a_loop_of_small_writes_copies_the_entries_once(it, monkeypatch, step, i
     assert len(copies) == 1
 
 
+@pytest.mark.parametrize(
+    ("expression", "shape"),
+    [
+        ("G[[c < 0, ]]", (0, N)),
+        ("G[, 3:3]", (N, 0)),
+        ("G[0:0, ] @ G", (0, N)),
+        ("G @ G[, 0:0]", (N, 0)),
+        ("rbind(G[0:0, ], -G)", (N, N)),
+        ("cbind(G, G[, 0:0])", (N, N)),
+    ],
+)
+def test_an_empty_selection_needs_no_dense_copy(it, expression, shape):
+    assert it.eval(expression).shape == shape
+
+
 def test_affine_takes_a_sparse_input(it):
     np.testing.assert_allclose(it.eval("affine(G, c, [2.0])"), it["G"] @ it["c"] + 2)
 
@@ -223,6 +238,28 @@ def test_a_scipy_argument_is_borrowed_and_results_are_the_callers(it):
     assert (it.eval("sum(t(X)[0:9, ])"), it.eval("sum(Y)")) == (11, N + 2)
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_the_caller_may_remove_entries_from_a_scipy_argument(it, layout):
+    it["X"] = given = scipy.sparse.diags_array(np.arange(1.0, N), offsets=1, format=layout)
+    it.run("T = t(X); P = +X; s = X[, 4];")
+    before = given.copy()
+    given.data[given.data % 2 == 0] = 0
+    given.eliminate_zeros()
+    assert_same(it["X"], given)
+    assert_same(it["T"], given.T)
+    assert_same(it["P"], before)
+    assert it.eval("X[, 5]")[4] == 5
+
+
+def test_a_scipy_argument_that_shrinks_is_an_error(it):
+    it["X"] = given = scipy.sparse.eye_array(N, format="csr")
+    given.resize((5, 5))
+    with pytest.raises(dp.DaphneError, match="changed its shape"):
+        it.eval("sum(X)")
+    with pytest.raises(dp.DaphneError, match="changed its shape"):
+        it["X"]
+
+
 def test_a_column_of_a_scipy_argument_shows_the_callers_writes(it):
     it["X"] = given = scipy.sparse.csr_array(_shift())
     assert it.eval("X[, 4]")[3] == 1
@@ -263,6 +300,11 @@ def test_a_damaged_or_complex_scipy_argument_is_refused(it):
 def test_a_python_function_takes_and_gives_scipy(it):
     it.register("lower", lambda matrix: scipy.sparse.tril(matrix))
     assert_same(it.eval("lower(G)"), scipy.sparse.tril(it["G"]))
+
+
+def test_a_result_with_too_many_rows_for_scipy_is_refused(it):
+    with pytest.raises(dp.DaphneError, match=r"sparse 1000000000000x2 matrix .* needs"):
+        it.eval("t(ctable([1], [5], 1.0, 2, 10^12))")
 
 
 def test_the_type_of_a_result_follows_its_size(monkeypatch):

@@ -19,7 +19,7 @@ _BYTES_PER_ENTRY, _BYTES_PER_ROW = 40, 16
 class Sparse:
     """Immutable. Each row's entries are sorted and distinct, and may be zeros themselves."""
 
-    __slots__ = ("_flipped", "_forms", "_numbered", "dtype", "shape", "signs")
+    __slots__ = ("_flipped", "_forms", "_numbered", "dtype", "lender", "shape", "signs")
 
     def __init__(self, csr: Any, signs: Signs = PLUS) -> None:
         # CSR of this matrix and, once it is needed, of its transpose. `T` shares them.
@@ -29,6 +29,7 @@ class Sparse:
         self.shape: Shape = int(csr.shape[0]), int(csr.shape[1])
         self.dtype: np.dtype[Any] = csr.dtype
         self.signs = signs
+        self.lender: Any = None  # the caller's CSR array, if `values` are its own
 
     @property
     def T(self) -> "Sparse":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import encode, random, reorganize
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, from_places, from_sorted, require_entries
@@ -57,15 +58,31 @@ def borrow(matrix: Any) -> Sparse:
         (given.data, given.indices.copy(), given.indptr.copy()), given.shape
     )
     csr.check_format()
+    is_shared = False
     if not csr.has_canonical_format:
         csr.data = csr.data.copy()
         csr.sum_duplicates()
     elif np.may_share_memory(csr.data, given.data) and matrix.format == "csr":
         csr.data = csr.data.view()
         csr.data.flags.writeable = False
+        is_shared = True
     else:
         csr.data = csr.data.copy()
-    return Sparse(csr)
+    cells = Sparse(csr)
+    cells.lender = given if is_shared else None
+    return cells
+
+
+def borrow_again(cells: Sparse) -> Sparse:
+    """After the lender has gained or lost entries: `eliminate_zeros` moves the shared values."""
+    try:
+        again = borrow(cells.lender)
+    except ValueError as error:
+        raise KernelError("bad-argument", f"a SciPy argument has been damaged: {error}") from None
+    again = again if cells.by_rows else again.T
+    if (again.shape, again.dtype) != (cells.shape, cells.dtype):
+        raise KernelError("bad-argument", "a SciPy argument has changed its shape or type")
+    return again
 
 
 RUNS: dict[Operation, Callable[..., Any]] = {

@@ -29,17 +29,14 @@ def extent(selection: Selection) -> int:
     return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
-def extract(cells: Sparse, rows: Selection, cols: Selection) -> Sparse | Array:
+def extract(cells: Sparse, rows: Selection, cols: Selection) -> Sparse:
     (height, width), shape = cells.shape, (extent(rows), extent(cols))
-    if not all(shape):
-        return np.empty(shape, cells.dtype)
     # A few lines come quickly from the form that runs along them, which is kept for the next few.
     few_rows, few_cols = 64 * shape[0] <= height, 64 * shape[1] <= width
     may_turn = few_rows != few_cols and max(cells.shape) < _TURNABLE_LINES
     if may_turn and cells.borrowed and few_rows != cells.by_rows:
         # A turned copy of the values would not stay true, but one of their positions does.
         found = extract(cells.numbered(), rows, cols)
-        assert isinstance(found, Sparse)
         return found.with_values(cells.values[found.values], found.signs)
     if few_cols if may_turn else not cells.by_rows:
         return extract_by_rows(cells.T, cols, rows).T
@@ -88,8 +85,7 @@ def dense_region(cells: Sparse, rows: Selection, cols: Selection) -> Array:
             return _dense_row(cells, rows.start, cols)
         if extent(cols) == 1:
             return _dense_row(cells.T, cols.start, rows).T
-    part = extract(cells, rows, cols)
-    return part.dense() if isinstance(part, Sparse) else part
+    return extract(cells, rows, cols).dense()
 
 
 def _dense_row(cells: Sparse, row: int, cols: slice) -> Array:
