@@ -12,7 +12,7 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers, linear_algebra
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, NotWorthwhile, Operation
 from daphne_kernels.simd import units
 
 FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
@@ -22,6 +22,7 @@ _LARGEST_SIZE = 1 << 31
 _MOST_WINDOWS_PER_CELL = 64
 _TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_NOT_REPAID = NotWorthwhile("compiling it would not have paid yet")
 
 Declines = Callable[..., str | None]
 
@@ -57,7 +58,7 @@ class _UntilRepaid:
         if not first.flags.c_contiguous:
             return "NumPy is quicker than a copy that puts the cells in order"
         self.offered += first.size
-        return "compiling it would not have paid yet" if self.offered < REPAYING_CELLS else None
+        return _NOT_REPAID if self.offered < REPAYING_CELLS else None
 
 
 class _ShortColumns(_UntilRepaid):

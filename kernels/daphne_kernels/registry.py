@@ -20,6 +20,10 @@ class Kernel(NamedTuple):
     declines: Callable[..., str | None] | None = None
 
 
+class NotWorthwhile(str):
+    """A reason to decline that a hint overrides: the kernel can do the work, but would not gain."""
+
+
 class Operation:
     """A computation with its kernels, fastest first. The last one is the reference."""
 
@@ -52,7 +56,8 @@ class Operation:
         """The hinted kernel, or else the first that does not decline these operands."""
         if hint is not None:
             kernel = self.named(hint)
-            if kernel.declines and (reason := kernel.declines(*operands)):
+            reason = kernel.declines and kernel.declines(*operands)
+            if reason and not isinstance(reason, NotWorthwhile):
                 raise KernelError("kernel-hint", f"{self.name}::{hint} cannot be used: {reason}")
             return kernel
         for kernel in self.kernels:

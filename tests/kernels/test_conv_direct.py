@@ -75,6 +75,20 @@ def test_pointwise_panels(unit, backward, dtype):
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
+@needs_guards
+@each_unit
+@pytest.mark.parametrize("stride", [1, 2])
+def test_gathered_weights_in_several_chunks(unit, stride):
+    geometry = shape(5, 50, (20 * stride, 3, stride, 1), (24 * stride, 3, stride, 1))
+    case = Case.random(geometry, backward=True)
+    plan = conv_plan.choose(Problem.of(geometry, backward=True), unit, 4, True)
+    whole = (cut._replace(outputs=cut.axis.out) for cut in (plan.rows, plan.columns))
+    plan = plan._replace(rows=next(whole), columns=next(whole))
+    assert plan.weight_cells
+    assert plan.chunk < plan.problem.terms
+    case.assert_right(run_guarded(plan, case, plan.table())[1])
+
+
 @each_type
 def test_a_pointwise_gradient_has_the_same_bits_with_its_filters_transposed(dtype):
     case = Case.random(shape(9, 14, (6, 1), (7, 1)), True, dtype, images=30)

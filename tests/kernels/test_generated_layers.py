@@ -298,3 +298,10 @@ for calls in (1, 100):
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "True"]
+
+
+def test_a_hint_does_not_wait_for_work_enough(monkeypatch):
+    monkeypatch.setattr(layer_kernels, "REPAYING_CELLS", 2**62)
+    cells = np.linspace(-1, 1, 1 << 17).reshape(2, -1)
+    assert layers.relu.choose(cells).name == "reference"
+    np.testing.assert_array_equal(layers.relu(cells, hint="generated"), np.maximum(cells, 0))

@@ -9,6 +9,9 @@ from daphne_kernels.simd.conv_patches import pack, unpack
 from daphne_kernels.simd.conv_plan import Plan
 from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
 from daphne_kernels.simd.lookahead import Lookahead
+from daphne_kernels.simd.tasks import LINE_BYTES
+
+_CHANNELS_AHEAD = 8
 
 
 def generate(plan: Plan) -> str:
@@ -30,7 +33,8 @@ class _Generator(PatchGenerator[Plan]):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.sums = self.code.floats(self.control.scratch)
-        self.packed = self.sums + plan.block_cells
+        self.gathered = self.sums + plan.block_cells
+        self.packed = self.gathered + plan.weight_cells
 
     def function(self) -> str:
         code, plan, problem = self.code, self.plan, self.plan.problem
@@ -89,11 +93,24 @@ class _Generator(PatchGenerator[Plan]):
         tiled = readable // tile_cells * tile_cells
         # A turn without terms still has its sums set to zero.
         for chunk in code.range(block.start, block.stop.at_least(block.start + 1), plan.chunk):
+            if plan.weight_cells:
+                self._gather_weights(block, chunk)
             for cell in code.range(0, tiled, tile_cells):
                 self._sum_tile(block, chunk, cell, plan.tile.vectors, ahead=ahead)
             for cell in code.range(tiled, cells, code.lanes):
                 mask = code.lanes_between(0, cells - cell) if plan.in_place else None
                 self._sum_tile(block, chunk, cell, 1, mask=mask)
+
+    def _gather_weights(self, block: _Block, chunk: Int) -> None:
+        """Each channel's lie in a line of their own, and those lines crowd into few cache sets."""
+        plan, step = self.plan, self.plan.problem.filter_step
+        for term in self.code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
+            source = self._term(block, term)[1]
+            target = self.gathered + (term - chunk) * plan.tile.filters
+            for f in range(0, plan.tile.filters * step, LINE_BYTES // plan.itemsize):
+                (source + (_CHANNELS_AHEAD * plan.problem.channel_step + f)).prefetch()
+            for f in range(plan.tile.filters):
+                (target + f).store((source + f * step).load(1))
 
     def _sum_tile(
         self,
@@ -112,12 +129,15 @@ class _Generator(PatchGenerator[Plan]):
         held = {place: Variable(code.zeros()) for place in places}
         for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
             offset, tap_weights = self._term(block, term)
+            step = plan.problem.filter_step
+            if plan.weight_cells:
+                tap_weights, step = self.gathered + (term - chunk) * plan.tile.filters, 1
             under_tap = inputs + offset
             seen = [(under_tap + v * code.lanes).load(mask=mask) for v in range(vectors)]
             for lookahead in ahead:
                 lookahead.advance()
             for f in range(plan.tile.filters):
-                weight = (tap_weights + f * plan.problem.filter_step).broadcast()
+                weight = (tap_weights + f * step).broadcast()
                 for v in range(vectors):
                     held[f, v].value = held[f, v].value.plus_product(seen[v], weight)
 

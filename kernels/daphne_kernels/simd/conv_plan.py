@@ -26,7 +26,9 @@ _PANEL_BYTES = 64 << 10
 _CHUNK_TERMS = 384
 _FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
 _MEMORY_WAIT = 100  # and of starting to read or write somewhere new
-_SCATTERED_WEIGHTS = 1.3  # a data gradient finds each channel's weights in a line of their own
+_TILES_PER_GATHER = 6
+# What a data gradient's multiply-adds cost when its weights come from beyond the core's cache.
+_GATHERED_WEIGHTS, _SCATTERED_WEIGHTS = 1.25, 1.7
 _KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
 _ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
 
@@ -163,9 +165,18 @@ class Plan(NamedTuple):
         return self.columns.axis.spread * self.tile.filters * self.sum_cells
 
     @property
+    def weight_cells(self) -> int:
+        """Room to gather a chunk of a data gradient's weights, if enough tiles then share them."""
+        shared = self.vectors(self.rows.outputs) >= _TILES_PER_GATHER * self.tile.vectors
+        if not (self.problem.backward and self.problem.channels > 1 and shared):
+            return 0
+        return odd_lines(self.chunk * self.tile.filters, self.itemsize)
+
+    @property
     def scratch_bytes(self) -> int:
-        """The sums, the packed input, and a vector's overrun."""
-        return (self.block_cells + self.packed_cells + self.lanes) * self.itemsize
+        """The sums, the weights, the packed input, and a vector's overrun."""
+        cells = self.block_cells + self.weight_cells + self.packed_cells + self.lanes
+        return cells * self.itemsize
 
     @property
     def steps(self) -> int:
@@ -227,7 +238,9 @@ class Plan(NamedTuple):
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
         filter_bytes = self.problem.filters * terms * self.itemsize
         if self.problem.backward and filter_bytes > self.unit.cache_bytes:
-            multiply *= _SCATTERED_WEIGHTS
+            multiply *= _GATHERED_WEIGHTS if self.weight_cells else _SCATTERED_WEIGHTS
+        if self.weight_cells:
+            multiply += terms * 2 * self.tile.filters
         # A panel is too small to push the filters out of the cache, and leaves time to fetch them.
         fetch_filters = filter_bytes / LINE_BYTES * (1 if self.is_panel else _FAR_LINE)
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
