@@ -44,7 +44,7 @@ def short_history(monkeypatch):
         *[("cumSum(X)", "cumSum"), ("print(X)", "print"), ("order(X, 0, true, false)", "order")],
         *[("reshape(X, 1e6, 1e7)", "reshape"), ("X @ t(X[0:1e6, ])", "@"), ("t(X) @ X", "@")],
         *[("X[seq(9999999, 0, -1), ]", "[seq"), ('write(X, "x.npy")', "write"), ("svd(X)", "svd")],
-        *[("as.frame(X)", "`as`"), ("as.str(X)", "`as`")],
+        *[("as.frame(X)", "`as`"), ("as.str(X)", "`as`"), ("map(X, f)", "`map`")],
     ],
 )
 def test_gathering_too_much_is_refused_by_name(
@@ -53,7 +53,7 @@ def test_gathering_too_much_is_refused_by_name(
     monkeypatch.chdir(tmp_path)
     interpreter = make_twins(client, threshold="1 GB", **{"block-size": "1 TB"}).spread
     with pytest.raises(dp.DaphneError) as caught:
-        interpreter.run(f"X = fill(1.0, 1e7, 1e6);\n{statement};")
+        interpreter.run(f"def f(x) {{ return x; }} X = fill(1.0, 1e7, 1e6);\n{statement};")
     assert (caught.value.code, caught.value.line) == ("too-large", 2)
     assert name in caught.value.message
     assert "would gather a" in caught.value.message

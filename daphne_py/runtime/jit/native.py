@@ -208,9 +208,10 @@ class NativeMap(_Native):
 
     def run(self, matrix: Matrix, depth: int) -> Matrix | None:
         """None if the function fails for some cell."""
+        source = matrix.cells  # first, since a backend says best why they cannot come here
         require_room(matrix.shape, self.result_type)
         result = buffers.empty(matrix.shape, self.result_type.dtype)
         state = self._state(depth)
-        _describe(state, self.source, matrix.cells)
+        _describe(state, self.source, source)
         state[self.target] = result.ctypes.data
         return None if self.program.run(state) else Matrix(result, self.result_type)
