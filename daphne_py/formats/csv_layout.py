@@ -50,8 +50,8 @@ class Layout(NamedTuple):
         """Slow, and strict about quotes. It serves to find the line that an error is on."""
         with open_text(self.path) as file:
             lines = itertools.islice(file, self.lines_before, None)
-            for record in _records(lines, self.delimiter, self.lines_before, strict=True):
-                if keep_blank or not _is_blank(record):
+            for record in records_of(lines, self.delimiter, self.lines_before, strict=True):
+                if keep_blank or not is_blank(record):
                     yield record
 
 
@@ -68,7 +68,7 @@ def open_text(path: Path) -> TextIO:
     return cast(TextIO, opener(path, "rt", encoding="utf-8-sig", newline=""))
 
 
-def _records(
+def records_of(
     lines: Iterable[str], delimiter: str, start: int, strict: bool = False
 ) -> Iterator[Record]:
     reader, skipped = csv.reader(lines, delimiter=delimiter, strict=strict), start
@@ -81,7 +81,7 @@ def _records(
         raise malformed(problem, 'inside quotes, a quote is written twice: ""') from None
 
 
-def _is_blank(record: Record) -> bool:
+def is_blank(record: Record) -> bool:
     """A line of `""` is not: that is how pandas and others write a lone empty cell."""
     return not record.cells or (len(record.cells) == 1 and record.cells[0].isspace())
 
@@ -103,10 +103,10 @@ def find(
 
     @functools.cache
     def split(mark: str) -> list[Record]:
-        records = list(_records(lines[skipped:], mark, skipped))
+        records = list(records_of(lines[skipped:], mark, skipped))
         # The sample may end inside a quoted cell.
         whole = records if is_small else records[:-1] or records
-        return [record for record in whole if verbatim or not _is_blank(record)]
+        return [record for record in whole if verbatim or not is_blank(record)]
 
     if delimiter is None:
         marks = [mark for mark in ",;\t| " if any(mark in line for line in lines)]

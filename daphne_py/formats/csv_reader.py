@@ -16,7 +16,7 @@ from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats import csv_blocks, csv_layout, entries, tables
 from daphne_py.formats.arrow_pool import arrow_threads
-from daphne_py.formats.csv_layout import Layout
+from daphne_py.formats.csv_layout import Layout, Record
 from daphne_py.formats.meta import Meta, with_defaults
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option, quoted
@@ -130,11 +130,7 @@ class _Reader:
         """The number of rows. Also checks the quotes and the encoding."""
         row, width = 0, self.layout.width
         for row, record in enumerate(self.layout.data_records(keep_blank=width == 1), 1):
-            if (len(record.cells) or 1) != width:
-                first = "the header" if self.layout.header else "row 1"
-                cells = counted(len(record.cells), "cell")
-                problem = f"{_place(row, record.start)} has {cells}, but {first} has {width}"
-                raise malformed(problem, csv_layout.ragged_hint(self.layout, row))
+            _require_width(self.layout, row, record)
         return row
 
     def _tidied(self, table: Any) -> Any:
@@ -215,14 +211,11 @@ class _Reader:
         """The cells of some columns, one column after the other."""
         from daphne_py.formats.csv_cells import BadCell, Cells
 
-        chunks = [chunk for position in at for chunk in table.column(position).chunks]
-        texts = pa.chunked_array(chunks, pa.large_string())
         try:
-            return Cells(texts, self.layout.notation).values(value_type, in_frame)
+            return Cells(_texts(table, at), self.layout.notation).values(value_type, in_frame)
         except BadCell as error:
             offset, row = divmod(error.index, table.num_rows)
-            label = f" ({quoted(self.header[at[offset]])})" if self.header else ""
-            place = f"{self._place(row)}, column {at[offset] + 1}{label}"
+            place = f"{self._place(row)}, {_column(self.header, at[offset])}"
             raise malformed(f"{place}: {error.problem}", error.hint) from None
 
     def _place(self, row: int) -> str:
@@ -230,6 +223,49 @@ class _Reader:
         index = row if self.kept is None else int(self.kept[row])
         record = next(itertools.islice(records, index, None), None)
         return _place(row + 1, record.start if record else row)
+
+
+def require_sound(
+    layout: Layout, records: list[Record], rows_before: int, value_type: ValueType | None
+) -> None:
+    """Raise the error of some rows of a matrix, if it is one whatever the rest of the file has."""
+    from daphne_py.formats.csv_cells import BadCell, Cells
+
+    records = [each for each in records if layout.width == 1 or not csv_layout.is_blank(each)]
+    for row, record in enumerate(records, rows_before + 1):
+        _require_width(layout, row, record)
+    # Whether empty rows and an empty last column count depends on the whole file.
+    rows = list(itertools.takewhile(lambda row: "".join(row).strip(), (r.cells for r in records)))
+    if not any(row[-1].strip() for row in rows):
+        return
+    columns = [from_numpy(np.array(column, object)) for column in zip(*rows, strict=True)]
+    table = _without_padding(pa.Table.from_arrays(columns, default_labels(layout.width)))
+    cells = Cells(_texts(table, range(layout.width)), layout.notation)
+    try:
+        cells.values(value_type, in_frame=False)
+    except BadCell as error:
+        if value_type or cells.words[error.index]:  # other rows may call for a type that holds it
+            column, at = divmod(error.index, len(rows))
+            row_place = _place(rows_before + at + 1, records[at].start)
+            problem = f"{row_place}, {_column(layout.header, column)}: {error.problem}"
+            raise malformed(problem, error.hint) from None
+
+
+def _require_width(layout: Layout, row: int, record: Record) -> None:
+    if (len(record.cells) or 1) != layout.width:
+        first = "the header" if layout.header else "row 1"
+        cells = counted(len(record.cells), "cell")
+        problem = f"{_place(row, record.start)} has {cells}, but {first} has {layout.width}"
+        raise malformed(problem, csv_layout.ragged_hint(layout, row))
+
+
+def _texts(table: Any, columns: range) -> Any:
+    chunks = [chunk for position in columns for chunk in table.column(position).chunks]
+    return pa.chunked_array(chunks, pa.large_string())
+
+
+def _column(header: list[str] | None, position: int) -> str:
+    return f"column {position + 1}" + (f" ({quoted(header[position])})" if header else "")
 
 
 def _parse(

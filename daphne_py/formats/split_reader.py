@@ -1,11 +1,10 @@
 """Reads a large CSV or Parquet file of numbers on Dask's workers, each of which takes some rows.
 
-They use the host's readers. Whatever those refuse in a part is left to the host, which reads the
-whole file and so can say where the fault is.
+They use the host's readers. If those refuse a part, the host looks for the fault in it, and reads
+the whole file only if it finds none.
 """
 
-import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,16 @@ from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
-from daphne_py.formats import atomic, csv_blocks, csv_layout, files, meta, parquet, tables
+from daphne_py.formats import (
+    atomic,
+    csv_blocks,
+    csv_layout,
+    files,
+    meta,
+    parquet,
+    split_text,
+    tables,
+)
 from daphne_py.formats.csv_layout import Layout
 from daphne_py.formats.meta import Meta
 from daphne_py.formats.options import Options, parse
@@ -28,7 +36,7 @@ from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.placement import PlacedMatrix
 from daphne_py.values.sparse import pays
-from daphne_py.values.types import BOOL, BY_DTYPE, F64, SI64, STR, ValueType
+from daphne_py.values.types import BOOL, BY_DTYPE, F64, SI64, STR
 
 
 class _Declined(Exception):
@@ -60,10 +68,18 @@ def read_matrix(
             else:
                 raise _Declined(f"a {extension} file is not read in parts")
         except _Declined as reason:
-            hint = "Dask's workers read .csv, .tsv and .parquet files of plain numbers"
-            warn(f"it is read on this machine, because {reason}", hint)
-            return None
-    return None if split is None else _as_matrix(split, backend)
+            declined = f"it is read on this machine, because {reason}"
+        else:
+            return None if split is None else _as_matrix(split, backend)
+    try:
+        matrix = files.read_matrix(filename, options, warn)
+    except DaphneError as error:
+        if error.code == "too-large":
+            raise DaphneError(error.code, error.message, hint=declined) from None
+        raise
+    # Last, since a call warns only once, and a doubt about the data matters more.
+    warn(declined, "Dask's workers read .csv, .tsv and .parquet files of plain numbers")
+    return matrix
 
 
 def _as_matrix(split: Any, backend: DaskBackend) -> Matrix:
@@ -99,13 +115,18 @@ def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: 
     starts = range(layout.bytes_before, layout.path.stat().st_size, max(int(step), 1))
     for attempt in [declared] if declared else [SI64, F64]:
         jobs = [(layout, attempt, declared is not None, at, at + starts.step) for at in starts]
-        split, summaries = _read_parts(engine, layout.path, _text_rows, jobs)
+        split, summaries = _read_parts(engine, layout.path, split_text.rows, jobs)
         if split is not None:
             if described and split.shape != described.shape:
                 raise _Declined("its shape is not that of its .meta file")
             if not described and all(each and each.ends_in_nan for each in summaries):
                 raise _Declined("its last column is empty")
             return split
+    if None in summaries and (not described or described.shape[1] == layout.width):
+        failed = summaries.index(None)
+        rows_before = sum(each.rows for each in summaries[:failed] if each)
+        part = starts[failed], starts[failed] + starts.step
+        split_text.require_sound(layout, declared, *part, rows_before)
     raise _not_plain(summaries)
 
 
@@ -187,27 +208,6 @@ def _unchanged(path: Path, version: str, read: Callable[..., Array | None], *job
         if atomic.version(path) != version:
             raise OSError("it has changed, or is another file than on the script's machine")
     return rows
-
-
-def _text_rows(
-    layout: Layout, value_type: ValueType, declared: bool, start: int, stop: int
-) -> Array | None:
-    """The lines that begin from byte `start` and before byte `stop`."""
-    parts = [np.empty((0, layout.width), value_type.dtype)]
-    with layout.path.open("rb") as file:
-        file.seek(start - (start > layout.bytes_before))
-        if start > layout.bytes_before:
-            file.readline()
-        for text in _whole_lines(file, stop):
-            if (rows := csv_blocks.rows_of(text, layout, value_type, declared)) is None:
-                return None
-            parts.append(rows)
-    return np.concatenate(parts)
-
-
-def _whole_lines(file: io.BufferedReader, stop: int) -> Iterator[bytes]:
-    while text := file.read(max(min(csv_blocks.BLOCK_BYTES, stop - file.tell()), 0)):
-        yield text if text.endswith(b"\n") else text + file.readline()
 
 
 def _parquet_rows(

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import daphne_py as dp
+from daphne_kernels import memory
 from daphne_py.formats import csv_reader, parquet
 
 WHOLE = [f"{row},{row * row},{-row}" for row in range(5, 705)]
@@ -78,12 +79,13 @@ def test_the_index_of_pandas_is_no_column(twins, tmp_path):
 @pytest.mark.parametrize(
     ("filename", "content", "reason"),
     [
-        ("x.csv", "\n".join(f"{line}," for line in WHOLE).encode(), "last column is empty"),
+        ("x.csv", "\n".join(f"{line}," for line in WHOLE).encode(), "last column is left out"),
+        ("x.csv", "\n".join(f"{line},nan" for line in WHOLE).encode(), "last column is empty"),
         ("x.csv", "\r".join(WHOLE).encode(), "line feed"),
         ("x.csv", "\n".join([*WHOLE, '"1\n",2,3']).encode(), "plain numbers"),
         ("x.csv.gz", gzip.compress(TEXTS["integers"].encode()), "not read in parts"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, reason):
     (tmp_path / filename).write_bytes(content)
@@ -92,11 +94,50 @@ def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, 
     twins.require_same("X", exactly=True)
 
 
-@pytest.mark.parametrize("line", ["1,two,3", "1,2", '1,"2,3', ",,"])
+@pytest.mark.parametrize("line", ["1,two,3", "1,2", '1,"2,3', ",,", f"1,{10**20 + 1},3"])
 def test_a_bad_line_is_reported_as_on_one_machine(twins, tmp_path, line):
     (tmp_path / "x.csv").write_text("\n".join([*WHOLE, line, *WHOLE]))
     twins.require_same_error('X = readMatrix("x.csv");')
-    assert 300 < int(re.search(r"after row (\d+)", twins.stderr.getvalue())[1]) <= len(WHOLE)
+    assert not twins.stderr.getvalue()
+
+
+@pytest.fixture
+def no_room_for_text(monkeypatch):
+    """From when it is called, the driver cannot hold the file."""
+
+    def shrink():
+        monkeypatch.setattr(memory, "UNCHECKED_BYTES", 1000)
+        monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+
+    return shrink
+
+
+@pytest.mark.parametrize(
+    ("line", "value_type"),
+    [("1,two,3", ""), ("1,2", ""), ('1,2,"3\r\n4"', ""), ("1,2.5,3", "si64"), ("1,,3", "si32")],
+)
+def test_a_bad_line_is_found_in_a_file_too_large_for_the_driver(
+    twins, tmp_path, no_room_for_text, line, value_type
+):
+    lines = ['\ufeffa,"b\r\nc",d', *WHOLE, "", *WHOLE, "", line, *WHOLE]
+    (tmp_path / "x.csv").write_bytes("\r\n".join(lines).encode())
+    options = f', {{"valueType": ["{value_type}"]}}' * bool(value_type)
+    script = f'X = readMatrix("x.csv"{options});'
+    with pytest.raises(dp.DaphneError, match=r"row 1401 \(line 1405\)") as expected:
+        twins.local.run(script)
+    no_room_for_text()
+    with pytest.raises(dp.DaphneError) as found:
+        twins.spread.run(script)
+    assert str(found.value) == str(expected.value)
+
+
+def test_a_file_that_neither_side_can_read_says_why(twins, tmp_path, no_room_for_text):
+    (tmp_path / "x.csv").write_text("\n".join([*WHOLE, '1,"2,3', *WHOLE]))
+    no_room_for_text()
+    with pytest.raises(dp.DaphneError) as caught:
+        twins.spread.run('X = readMatrix("x.csv");')
+    assert caught.value.code == "too-large"
+    assert 300 < int(re.search(r"after row (\d+)", caught.value.hint)[1]) <= len(WHOLE)
 
 
 def test_other_faults_are_reported_as_on_one_machine(twins, tmp_path):

@@ -1,0 +1,60 @@
+"""One part of a CSV file: the lines that begin from one byte and before another."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_py.diagnostics import DaphneError
+from daphne_py.formats import csv_blocks, csv_layout, csv_reader
+from daphne_py.formats.csv_layout import Layout
+from daphne_py.values.types import F64, ValueType
+
+
+def rows(
+    layout: Layout, value_type: ValueType, declared: bool, start: int, stop: int
+) -> Array | None:
+    """None unless they are plain numbers of that type."""
+    parts = [np.empty((0, layout.width), value_type.dtype)]
+    for _, text in _pieces(layout, start, stop):
+        if (some := csv_blocks.rows_of(text, layout, value_type, declared)) is None:
+            return None
+        parts.append(some)
+    return np.concatenate(parts)
+
+
+def require_sound(
+    layout: Layout, declared: ValueType | None, start: int, stop: int, rows_before: int
+) -> None:
+    """Raise the error of the first piece that is not plain numbers, if it has one."""
+    for position, text in _pieces(layout, start, stop):
+        some = csv_blocks.rows_of(text, layout, declared or F64, declared is not None)
+        if some is not None:
+            rows_before += len(some)
+            continue
+        lines, before = io.StringIO(text.decode(), newline=""), _lines_before(layout, position)
+        try:
+            records = list(csv_layout.records_of(lines, layout.delimiter, before, strict=True))
+        except DaphneError:
+            return  # the next piece may close the quote
+        csv_reader.require_sound(layout, records, rows_before, declared)
+        return
+
+
+def _lines_before(layout: Layout, position: int) -> int:
+    pieces = (text for _, text in _pieces(layout, layout.bytes_before, position))
+    ends = (text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n") for text in pieces)
+    return layout.lines_before + sum(ends)
+
+
+def _pieces(layout: Layout, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, some at a time, and the position of the first."""
+    with layout.path.open("rb") as file:
+        file.seek(start - (start > layout.bytes_before))
+        if start > layout.bytes_before:
+            file.readline()
+        while (position := file.tell()) < stop:
+            if not (text := file.read(min(csv_blocks.BLOCK_BYTES, stop - position))):
+                return
+            yield position, text if text.endswith(b"\n") else text + file.readline()
