@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from command import COMMAND, daphpy
+from daphne_kernels.distributed import signals
 from daphne_py.cli.main import main
 
 SCRIPT = "X = rand(300, 9, 0.0, 1.0, 1, 1); print(sum(t(X) @ X));"
@@ -33,9 +34,10 @@ def script(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ending", "status"), [("", 0), ("while (true) s = sum(X + 1);", 130)], ids=["end", "Ctrl-C"]
+    ("number", "status"), [(None, 0), (signal.SIGINT, 130), (signal.SIGTERM, 143)]
 )
-def test_local_workers_listen_on_loopback_and_leave_nothing(environment, tmp_path, ending, status):
+def test_local_workers_listen_on_loopback_and_leave_nothing(environment, tmp_path, number, status):
+    ending = "while (true) s = sum(X + 1);" if number else ""
     # More output than a pipe holds keeps the script waiting while we look at its processes.
     script = f"{SCRIPT} print(seq(1, 50000)); {ending}"
     with subprocess.Popen(
@@ -46,6 +48,8 @@ def test_local_workers_listen_on_loopback_and_leave_nothing(environment, tmp_pat
         text=True,
         env=environment | {"PYTHONUNBUFFERED": "1"},
         start_new_session=True,
+        # A shell's background job, which this may be, ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         try:
             command.stdin.write(script)
@@ -59,14 +63,31 @@ def test_local_workers_listen_on_loopback_and_leave_nothing(environment, tmp_pat
             assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
             assert len({each.laddr for each in sockets if each.status == "LISTEN"}) > 2
             assert "50000\n" in command.stdout
-            if status:
-                os.killpg(command.pid, signal.SIGINT)  # as a terminal does
+            if number:
+                os.killpg(command.pid, number)  # as a terminal or a job manager does
             assert (command.wait(60), command.stderr.read()) == (status, "")
         finally:
             command.kill()
     psutil.wait_procs(children, 1)
     assert not [each for each in children if each.is_running() and each.status() != "zombie"]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_second_signal_does_not_cut_the_clean_up_short(number):
+    done, before = [], signal.signal(number, signal.SIG_DFL)
+
+    def run():
+        with signals.orderly_exit() as stack:
+            stack.callback(lambda: done.append(signal.raise_signal(number)))
+            signal.raise_signal(number)
+
+    try:
+        with pytest.raises(SystemExit, match=str(128 + number)):
+            run()
+        assert (len(done), signal.getsignal(number)) == (1, signal.SIG_DFL)
+    finally:
+        signal.signal(number, before)
 
 
 def test_joining_a_cluster_leaves_it_running(cluster, environment):

@@ -4,12 +4,9 @@ import asyncio
 import contextlib
 import importlib.metadata
 import logging
-import signal
 import socket
-import sys
 import tempfile
 from collections.abc import Iterator
-from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
@@ -17,7 +14,7 @@ from distributed.comm.addressing import parse_address, parse_host_port
 
 import distributed
 from daphne_kernels import threads
-from daphne_kernels.distributed import checkpoint
+from daphne_kernels.distributed import checkpoint, signals
 from daphne_kernels.errors import KernelError
 
 _LOOPBACK = "127.0.0.1"
@@ -30,7 +27,7 @@ _distributed: Any = distributed  # mostly without annotations
 @contextlib.contextmanager
 def connected(address: str, workers: int | None = None) -> Iterator[Any]:
     """`address` may be "local", for a worker on each core, but no more than `workers`."""
-    with contextlib.ExitStack() as stack:
+    with signals.orderly_exit() as stack:
         # Whatever matters to the script is raised as its error. Dask would also log it.
         for logger in map(logging.getLogger, _LOGGERS):
             stack.callback(logger.setLevel, logger.level)
@@ -54,7 +51,7 @@ def _start(stack: contextlib.ExitStack, workers: int) -> Any:
             tempfile.TemporaryDirectory(prefix="daphpy-", dir=parent, ignore_cleanup_errors=True)
         )
         stack.enter_context(dask.config.set({**settings, "temporary-directory": folder}))
-        with _interrupts_held():
+        with signals.held():
             cluster = _distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
@@ -70,25 +67,6 @@ def _start(stack: contextlib.ExitStack, workers: int) -> Any:
     except (OSError, RuntimeError) as error:
         raise KernelError("cluster", f"cannot start Dask workers: {error}") from None
     return client
-
-
-@contextlib.contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """Threads and processes that start in here never see Ctrl-C, so we can stop them in order."""
-    if sys.platform == "win32":
-        yield
-        return
-    resource_tracker.ensure_running()  # starting it would unblock the signal
-    held: list[int] = []
-    handler = signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        signal.signal(signal.SIGINT, handler)
-    if held:
-        signal.raise_signal(signal.SIGINT)
 
 
 def _join(stack: contextlib.ExitStack, address: str) -> Any:
