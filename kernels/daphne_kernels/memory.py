@@ -32,4 +32,5 @@ def require(size: int, what: str) -> None:
 
 
 def in_units(size: int) -> str:
-    return f"{size / 2**30:.3g} GiB"
+    gibibytes = size / 2**30
+    return f"{gibibytes:.3g} GiB" if gibibytes < 100 else f"{gibibytes:,.0f} GiB"

@@ -232,7 +232,7 @@ def test_device_inputs_of_other_shapes_and_types(it, cupy):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("fill(1.0, 10^6, 10^6);", "needs 7.45e+03 GiB of memory; the GPU has"),
+        ("fill(1.0, 10^6, 10^6);", "needs 7,451 GiB of memory; the GPU has"),
         ("fill(true, 2^16, 2^15);", "fewer than 2^31 cells"),
         ("outerAnd(fill(true, 2^16, 1), fill(true, 1, 2^15));", "fewer than 2^31 cells"),
         ("fill(1.0, 2^40, 2^40);", "overflows 64 bits"),

@@ -1,8 +1,6 @@
 """Two real worker processes, and settings that make small matrices count as large."""
 
-import importlib
 import io
-import sys
 
 import dask.config
 import numpy as np
@@ -11,12 +9,6 @@ import pytest
 import daphne_py as dp
 import distributed
 from daphne_kernels.distributed.split import Split
-
-# dask.array would take the folder tests/sparse for the package of that name, here and on workers.
-HIDE_SPARSE = "import sys\nsys.modules['sparse'] = None"
-with pytest.MonkeyPatch.context() as patch:
-    patch.setitem(sys.modules, "sparse", None)
-    importlib.import_module("dask.array")
 
 
 def start_cluster(folder, workers, **options):
@@ -27,7 +19,6 @@ def start_cluster(folder, workers, **options):
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         local_directory=folder,
-        preload=[HIDE_SPARSE],
         **options,
     )
 
