@@ -4,6 +4,7 @@ Arrow parses blocks of lines on several threads, and each goes straight to its p
 so the file is never in memory as a whole.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +24,7 @@ from daphne_py.values.types import F64, SI64, ValueType
 BLOCK_BYTES = 1 << 20
 # Beyond this, Arrow's cost for each column of a block outweighs that of the cells.
 _WIDE = 200
+_PLUS_SIGN = re.compile(rb"(?<![\w.+-])\+(?=\d)")
 
 
 class _Declined(Exception):
@@ -31,6 +33,25 @@ class _Declined(Exception):
 
 def suits(layout: Layout) -> bool:
     return not layout.notation.thousands and layout.notation.decimal != layout.delimiter
+
+
+def has_plain_quotes(lines: bytes, delimiter: str) -> bool:
+    """Whether each quote opens a cell, closes it or is doubled. Arrow takes others in silence."""
+    if b'"' not in lines:
+        return True
+    text = np.frombuffer(b"\n" + lines + b"\n", np.uint8)
+    quotes = np.flatnonzero(text == ord('"'))
+    may_adjoin = np.zeros(256, bool)
+    may_adjoin[list(f'{delimiter}"\r\n'.encode())] = True
+    outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(may_adjoin[outside].all())
+
+
+def is_plainly_quoted(layout: Layout) -> bool:
+    with open_bytes(layout.path) as file:
+        file.seek(layout.bytes_before)
+        blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(), b"")
+        return all(has_plain_quotes(block, layout.delimiter) for block in blocks)
 
 
 def rows_of(lines: bytes, layout: Layout, value_type: ValueType, declared: bool) -> Array | None:
@@ -98,6 +119,10 @@ class _Reader:
         # Arrow takes `0xFF` for an integer, and drops a byte-order mark from the start of a block.
         if (self.type.is_integer and (b"x" in block or b"X" in block)) or block[0] >= 0x80:
             raise _Declined
+        if not has_plain_quotes(block, self.layout.delimiter):
+            raise _Declined
+        if self.type.is_integer and b"+" in block:  # Arrow allows it only in a float
+            block = _PLUS_SIGN.sub(b"", block)
         width = self.layout.width
         if width > _WIDE and b'"' not in block:
             block, width = self._as_one_column(block), 1

@@ -114,6 +114,8 @@ class _Reader:
             table = _parse(layout, parallel, max(_BLOCK_BYTES, 8 * layout.longest_line))
             # Arrow lets a stray quote swallow the rows that follow it.
             if layout.is_small or not any(map(_spans_lines, table.columns)):
+                if not (layout.is_small or csv_blocks.is_plainly_quoted(layout)):
+                    self._require_even_rows()
                 return table
         self._require_even_rows()
         # What is left are lines of spaces, and cells that the end of a block could damage.

@@ -220,3 +220,16 @@ def test_other_encodings(encoding):
 )
 def test_bad_options(options, cause):
     assert cause in refusal(read, Matrix, saved("1,2\n"), **options)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("last", ['5,"6', '"5"0,6', 'a,"b', '"a"b,c\n'])
+def test_a_stray_quote_in_the_last_row(last):
+    assert "line 3: a quote is not closed" in refusal(read, Matrix, saved(f'1,2\n"3",4\n{last}'))
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_plus_sign_leaves_integers_integers():
+    found = read(Matrix, saved('1,+2\n"+3", +4\n'))
+    assert (found.cells.dtype, found.cells.tolist()) == (np.int64, [[1, 2], [3, 4]])
+    assert "`1+2` is not a number" in refusal(read, Matrix, saved("1,+2\n3,1+2\n"))
