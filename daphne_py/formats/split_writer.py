@@ -1,8 +1,10 @@
 """Writes a matrix from Dask's workers: each block to a part, which one worker then joins."""
 
+import contextlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +30,21 @@ def write(matrix: PlacedMatrix, filename: str) -> bool:
             return False
         with atomic.replacing(Path(filename), (meta.SUFFIX, meta.encode(matrix))) as file:
             draft = Path(file.name)
-            with tempfile.TemporaryDirectory(
-                prefix=".daphpy-", dir=draft.parent, ignore_cleanup_errors=True
-            ) as folder:
-                _write_through(split, Path(folder), draft, extension)
+            with _folder_for_parts(draft.parent) as folder:
+                _write_through(split, folder, draft, extension)
     return True
+
+
+@contextlib.contextmanager
+def _folder_for_parts(parent: Path) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix=".daphpy-", dir=parent))
+    try:
+        yield folder
+    finally:
+        # After an error or Ctrl-C, a task that still runs must not add a part while they go.
+        with contextlib.suppress(OSError):
+            folder = folder.rename(folder.with_suffix(".old"))
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write_through(split: Split, folder: Path, draft: Path, extension: str) -> None:
@@ -44,7 +56,7 @@ def _write_through(split: Split, folder: Path, draft: Path, extension: str) -> N
 
     split.engine.store([Blocks("write", source.cuts, 0, source.dtype, recipe, [source])])
     key = new_name("join")
-    cluster.wait(cluster.submit({key: Task(key, _join, parts, draft, extension)}, [key]))
+    cluster.computed({key: Task(key, _join, parts, draft, extension)}, [key])
 
 
 def _write_part(cells: Array, path: Path, extension: str) -> None:

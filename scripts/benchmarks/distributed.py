@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import dask.array
 import dask.config
+import distributed
 import numpy as np
 
 import daphne_py as dp
-import distributed
 from benchmarks import timing
 from benchmarks.memory import _peak_bytes
 from daphne_kernels import threads

@@ -3,11 +3,11 @@
 import io
 
 import dask.config
+import distributed
 import numpy as np
 import pytest
 
 import daphne_py as dp
-import distributed
 from daphne_kernels.distributed.split import Split
 
 

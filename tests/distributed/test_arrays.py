@@ -30,6 +30,11 @@ def test_a_large_array_stays_on_the_workers(twins, client, gathered, shape, chun
     )
 
 
+def test_an_array_in_the_other_byte_order(twins):
+    twins.spread["X"] = da.from_array(CELLS.astype(CELLS.dtype.newbyteorder()), 10)
+    assert twins.spread.eval("sum(X)") == CELLS.sum()
+
+
 def test_small_results_and_small_arrays_are_numpys(twins):
     twins.spread.update(X=da.from_array(CELLS, 10), v=da.ones(12), k=da.arange(4).sum())
     result = twins.spread.eval("X @ v * k")

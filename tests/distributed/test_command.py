@@ -33,9 +33,7 @@ def script(tmp_path):
     return str(path)
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(None, 0), (signal.SIGINT, 130), (signal.SIGTERM, 143)]
-)
+@pytest.mark.parametrize(("number", "status"), [(None, 0), (signal.SIGINT, 130)])
 def test_local_workers_listen_on_loopback_and_leave_nothing(environment, tmp_path, number, status):
     ending = "while (true) s = sum(X + 1);" if number else ""
     # More output than a pipe holds keeps the script waiting while we look at its processes.

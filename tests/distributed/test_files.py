@@ -3,6 +3,7 @@
 import gzip
 import re
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -94,7 +95,9 @@ def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, 
     twins.require_same("X", exactly=True)
 
 
-@pytest.mark.parametrize("line", ["1,two,3", "1,2", '1,"2,3', ",,", f"1,{10**20 + 1},3"])
+@pytest.mark.parametrize(
+    "line", ["1,two,3", "1,2", '1,"2,3', '1,"2"5,3', ",,", f"1,{10**20 + 1},3"]
+)
 def test_a_bad_line_is_reported_as_on_one_machine(twins, tmp_path, line):
     (tmp_path / "x.csv").write_text("\n".join([*WHOLE, line, *WHOLE]))
     twins.require_same_error('X = readMatrix("x.csv");')
@@ -169,6 +172,17 @@ def test_written_text_has_the_same_bytes(twins, tmp_path):
     for suffix in (".csv", ".csv.meta"):
         spread, local = (tmp_path / f"{name}{suffix}" for name in ("spread", "local"))
         assert spread.read_bytes() == local.read_bytes()
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(twins, tmp_path):
+    twins.spread.run('write([1, 2], "x.csv");')
+    before = {each.name: each.read_bytes() for each in tmp_path.iterdir()}
+    # Its last block is lower than it claims, which only the task that writes it finds out.
+    lying = da.ones((1000, 4), chunks=(300, 4)).map_blocks(lambda b: b if len(b) == 300 else b[1:])
+    twins.spread["X"] = lying
+    with pytest.raises(dp.DaphneError, match=r"cannot write x\.csv"):
+        twins.spread.run('write(X, "x.csv");')
+    assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
 def test_a_file_can_be_replaced_by_what_was_computed_from_it(twins, tmp_path):

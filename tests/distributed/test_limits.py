@@ -6,12 +6,14 @@ import signal
 import time
 from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 
 import daphne_py as dp
-import distributed
-from daphne_kernels.distributed import engine
+from daphne_kernels.distributed import checkpoint, engine
+from daphne_kernels.distributed.cluster import Cluster
+from daphne_kernels.distributed.connection import connected
 from daphne_py.cli.repl_echo import echo
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -118,6 +120,31 @@ def test_nothing_is_left_on_the_cluster(cluster, client, make_twins):
     assert any(isinstance(each, Path) for each in held() - before)
     interpreter.run("X = 0;")
     eventually(lambda: held() <= before)
+
+
+def test_a_frozen_worker_does_not_hold_up_the_end(cluster, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_DISCARD_SECONDS", 0.1)
+    worker = psutil.Process(next(iter(cluster.workers.values())).pid)
+    try:
+        with connected(cluster.scheduler_address) as joined:
+            worker.suspend()
+        assert (joined.status, worker.status()) == ("closed", psutil.STATUS_STOPPED)
+    finally:
+        worker.resume()
+
+
+def test_ctrl_c_frees_the_cluster_though_its_traceback_is_kept(cluster, twins, monkeypatch):
+    def interrupt(self, futures):
+        eventually(lambda: futures[0].key in cluster.scheduler.tasks)
+        submitted.extend(each.key for each in futures)
+        raise KeyboardInterrupt
+
+    submitted = []
+    monkeypatch.setattr(Cluster, "wait", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        twins.spread.run("X = sqrt(fill(1.0, 999, 9));")
+    eventually(lambda: not any(key in cluster.scheduler.tasks for key in submitted))
+    assert kept.traceback
 
 
 def test_now_waits_for_the_steps_that_were_put_off(twins):

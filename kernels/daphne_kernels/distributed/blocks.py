@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from distributed import Future
 
 from daphne_kernels.distributed.tasks import joined
 from daphne_kernels.registry import Array
-from distributed import Future
 
 Cuts: TypeAlias = tuple[int, ...]  # the first row of each block, and the number of rows
 

@@ -20,6 +20,8 @@ from daphne_kernels.distributed.cluster import Cluster, new_name
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 
+_DISCARD_SECONDS = 5
+
 
 class _Copy(NamedTuple):
     host: str
@@ -59,8 +61,8 @@ def cut_history(cluster: Cluster, blocks: Blocks) -> None:
 def discard_all(client: Any) -> None:
     """Before the client closes, after which nothing could delete the files."""
     if client.status == "running":
-        with contextlib.suppress(OSError):
-            client.run(_remove, client.id, on_error="ignore")
+        with contextlib.suppress(TimeoutError):  # a frozen worker must not hold up the exit
+            client.sync(_discard, client, client.id, callback_timeout=_DISCARD_SECONDS)
 
 
 def _submit(
@@ -99,10 +101,10 @@ def _remove(prefix: str, dask_worker: Any) -> None:
 
 def _discard_soon(client: Any, name: str) -> None:
     """The garbage collector may call this on any thread, so it must not wait."""
-
-    async def discard() -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            await client.run(_remove, name, on_error="ignore")
-
     if client.status == "running":
-        client.loop.add_callback(discard)
+        client.loop.add_callback(_discard, client, name)
+
+
+async def _discard(client: Any, prefix: str) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        await client.run(_remove, prefix, on_error="ignore")

@@ -26,11 +26,18 @@ class Cluster:
         self.client = client
         self.patience = patience  # seconds for which no worker may be able to take our tasks
 
-    def submit(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future[Any]]:
+    def computed(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future[Any]]:
+        """The finished futures of `keys`. After an error or Ctrl-C, the other tasks are dropped."""
         # Operands from the host travel in the graph, since Dask cannot remake scattered data.
         quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
         with self.reachable(), dask.config.set(quiet):
-            futures: list[Future[Any]] = self.client.get(graph, keys, sync=False)
+            futures: list[Any] = self.client.get(graph, keys, sync=False)
+        try:
+            self.wait(futures)
+        except BaseException:
+            for future in futures:  # a traceback would hold them, and a notebook holds that
+                future.release()
+            raise
         return futures
 
     def wait(self, futures: Sequence[Any]) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import dask.config
+import distributed
 from distributed.comm.addressing import parse_address, parse_host_port
 
-import distributed
 from daphne_kernels import threads
 from daphne_kernels.distributed import checkpoint, signals
 from daphne_kernels.errors import KernelError

@@ -30,6 +30,7 @@ def borrowed(engine: Engine, array: Any) -> Any:
         return np.asarray(cluster.gather([whole])[0])
     if array.ndim not in (1, 2, 4) or array.dtype.kind not in "biuf":
         raise BufferError("a large one must hold numbers, in 1, 2 or 4 dimensions")
+    array = array.astype(array.dtype.newbyteorder("="))
     cols = math.prod(array.shape[1:])
     cuts = tuple(dict.fromkeys([0, *accumulate(array.chunks[0])]))
     cuts = finer_cuts(cuts, cols * array.itemsize, engine.block_bytes)

@@ -100,8 +100,7 @@ class Engine:
         keys = [key for each in kept for key in graph.keys[each]]
         if combine:
             keys.append(graph.combined(graph.keys[roots[0]], combine))
-        futures = self.cluster.submit(graph.tasks, keys)
-        self.cluster.wait(futures)
+        futures = self.cluster.computed(graph.tasks, keys)
         result = self.cluster.gather(futures[-1:])[0] if combine else None
         for each in waiting:
             each.was_computed = True

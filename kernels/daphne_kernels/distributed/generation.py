@@ -47,7 +47,7 @@ def _drawn(engine: Engine, source: Source, rows: int, cols: int, dtype: np.dtype
         tasks[name, number] = Task((name, number), run_steps, steps, before)
     starts = [source]
     if tasks:
-        starts += engine.cluster.gather(engine.cluster.submit(tasks, list(tasks)))
+        starts += engine.cluster.gather(engine.cluster.computed(tasks, list(tasks)))
     blocks = Blocks(
         "rand", cuts, cols, dtype, lambda n: Call(_block, (starts[n], heights[n], cols))
     )
