@@ -188,3 +188,24 @@ def test_info(capsys):
     facts = dict(re.findall(r"(?m)^(.+?)  +(.+)$", capsys.readouterr().out))
     assert facts["cache folder"] == os.environ["DAPHPY_CACHE_DIR"]
     assert {"daphpy", "NumPy", "vector unit", "threads", "BLAS", "GPU"} <= set(facts)
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_that_lands_in_a_finalizer_still_ends_the_script(name, status):
+    code = f"""
+import signal, sys
+from daphne_py.cli import main, run
+
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.{name})
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+run.script_arguments = lambda *_: Doomed() and {{}}
+sys.argv = ["daphpy", "run", "-"]
+main.command()
+"""
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, input=b"while (true) {}", capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (status, b"")

@@ -1,15 +1,18 @@
 """The entry point: picks the command, and turns every way of ending into an exit status."""
 
+import _thread
 import contextlib
 import importlib
 import io
 import os
 import sys
+import time
 from typing import NoReturn
 
 import daphne_py
 
 BEFORE_START, WHILE_RUNNING, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
+_BY_SIGNAL = 128  # plus a signal's number is the status that it gives
 
 # Each is a module of this package with a `main(arguments) -> int`, imported when it is asked for.
 COMMANDS = {
@@ -24,6 +27,7 @@ _USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".
 
 
 def command() -> NoReturn:
+    sys.unraisablehook = _repeat_lost_signal
     status = main()
     long_calls = sys.modules.get("daphne_kernels.interruptible")
     if long_calls and long_calls.still_running():
@@ -32,6 +36,22 @@ def command() -> NoReturn:
             sys.stdout.flush()
         os._exit(status)
     sys.exit(status)
+
+
+def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops what a signal's handler raises in a finalizer, and the script would go on."""
+    status = lost.exc_value.code if isinstance(lost.exc_value, SystemExit) else None
+    if lost.exc_type is KeyboardInterrupt:
+        status = INTERRUPTED
+    if not isinstance(status, int) or status <= _BY_SIGNAL:
+        sys.__unraisablehook__(lost)
+        return
+
+    def repeat() -> None:
+        time.sleep(0.01)  # or it would be raised in this hook, and lost again
+        _thread.interrupt_main(status - _BY_SIGNAL)  # type: ignore[arg-type]
+
+    _thread.start_new_thread(repeat, ())  # `threading` takes locks, which a finalizer must not
 
 
 def main(argv: list[str] | None = None) -> int:

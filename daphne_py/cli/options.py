@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -69,6 +70,8 @@ def interpreter_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]
     require_threads(options.threads)
     from daphne_kernels.distributed.connection import connected
 
+    # Ctrl-C can catch Dask between making a coroutine and starting it.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     try:
         with connected(options.dask, options.threads) as client:
             yield chosen | {"dask": client}
