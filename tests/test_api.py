@@ -303,6 +303,7 @@ def test_a_fork_during_a_write_leaves_the_folder_unlocked(tmp_path, monkeypatch)
 def test_an_error_can_cross_between_processes():
     with pytest.raises(dp.DaphneError) as caught:
         dp.run("x = (;")
+    assert caught.value.__context__ is None  # Dask has that pickled too
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 

@@ -93,12 +93,15 @@ def _parse(source: Source, final_semicolon: bool) -> tuple[nodes.Statement, ...]
             parser.feed_token(lark.Token("SEMICOLON", ";"))
         statements: tuple[nodes.Statement, ...] = parser.feed_eof(last)
     except UnexpectedCharacters as error:
-        raise mistakes.stray_character(source, error.pos_in_stream or 0) from None
+        mistake = mistakes.stray_character(source, error.pos_in_stream or 0)
     except UnexpectedToken as error:
-        raise mistakes.unexpected(
+        mistake = mistakes.unexpected(
             None if error.token.type == "$END" else span_of(error.token),
             previous=span_of(last) if last else None,
             opened=span_of(opened[-1]) if opened else None,
             accepted=parser.accepts(),
-        ) from None
-    return statements
+        )
+    else:
+        return statements
+    # Raised here it has no context, which Dask would try to pickle with the whole parser.
+    raise mistake
