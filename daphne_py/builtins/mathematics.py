@@ -6,6 +6,8 @@ Each takes scalars or matrices. The two-argument ones broadcast as `+` does.
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.declaration import builtin
@@ -47,7 +49,10 @@ _keeping_type("ceil", kernels.ceil, lambda x: math.copysign(math.ceil(x), x), "R
 _keeping_type("isNan", kernels.is_nan, lambda x: float(x != x), "1 for NaN and 0 for the rest.")
 _fractional(kernels.exp, math.exp, "e to the power of `arg`.")
 _fractional(kernels.ln, math.log, "The natural logarithm. A negative value is an error.")
-_fractional(kernels.sqrt, math.sqrt, "The square root. A negative value is an error.")
+_SQRT = UnaryOperator("sqrt", kernels.sqrt, "fraction", math.sqrt)
+# f64 has more than twice f32's digits, so rounding a root twice gives the same bits as once.
+_SQRT.shortcuts[np.float32] = lambda x: np.float32(math.sqrt(x))
+_unary("sqrt", _SQRT, "The square root. A negative value is an error.")
 _fractional(kernels.sin, math.sin, "The sine of an angle in radians.")
 _fractional(kernels.cos, math.cos, "The cosine of an angle in radians.")
 _fractional(kernels.tan, math.tan, "The tangent of an angle in radians.")

@@ -280,6 +280,8 @@ def _as_placed(
 
 def _as_promised(cells: Any, shape: Shape, value_type: ValueType) -> Matrix:
     """Generated code trusts shapes, and a kernel registered from outside may be wrong."""
+    if type(cells) is np.ndarray and cells.shape == shape and cells.dtype is value_type.dtype:
+        return Matrix(cells, value_type)
     if (found := getattr(cells, "shape", type(cells).__name__)) != shape:
         raise DaphneError("kernel", f"the kernel gave {found} for an array of shape {shape}")
     return Matrix(cells.astype(value_type.dtype, copy=False), value_type)

@@ -8,6 +8,7 @@ from daphne_py.values.types import BY_NAME, OF_SCALAR, STR, ValueType
 from daphne_py.values.value import Value, data_type, value_type
 
 _TO_SCALAR_COST = 8
+_ANY_MATRIX = TypeSpec("matrix", None)
 
 
 def type_key(value: Value) -> object:
@@ -45,6 +46,8 @@ def _cast_cost(source: ValueType, target: ValueType) -> int:
 
 
 def conform(value: Value, spec: TypeSpec, what: str) -> Value:
+    if type(value) is Matrix and spec == _ANY_MATRIX:
+        return value
     scalar_type, target = OF_SCALAR.get(type(value)), BY_NAME.get(spec.value_type or "")
     if scalar_type and target and not spec.data_type and (scalar_type is STR) == (target is STR):
         return cast_scalar(value, target)  # type: ignore[arg-type]

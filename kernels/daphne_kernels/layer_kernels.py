@@ -22,6 +22,7 @@ _LARGEST_SIZE = 1 << 31
 _MOST_WINDOWS_PER_CELL = 64
 _TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_TOO_FEW = f"it takes at least {FEWEST_CELLS} cells"
 _NOT_REPAID = NotWorthwhile("compiling it would not have paid yet")
 
 Declines = Callable[..., str | None]
@@ -40,7 +41,7 @@ def _not_floats(first: Array, *others: object) -> str | None:
 
 def _unsuited(first: Array, *others: object, cells: int | None = None) -> str | None:
     if (first.size if cells is None else cells) < FEWEST_CELLS:
-        return f"it takes at least {FEWEST_CELLS} cells"
+        return _TOO_FEW
     if units.host() is None:
         return "there is no code generator for this processor"
     return _not_floats(first, *others)

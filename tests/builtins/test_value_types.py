@@ -282,3 +282,14 @@ def test_overwriting_a_large_temporary_changes_no_result(template, name):
     for operands in (("abs(A)", "B"), ("A", "abs(B)")):
         found = interpreter.eval(template.format(*operands))
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_f32_scalars_have_the_bits_of_f32_matrices():
+    values = np.random.default_rng(0).lognormal(0, 20, 200)
+    it = dp.Interpreter()
+    it.run("def root(x) { return sqrt(as.f32(x)); }")
+    with np.errstate(over="ignore"):
+        expected = np.sqrt(values.astype(np.float32))
+    assert [it.call("root", float(value)) for value in values] == expected.tolist()
+    with pytest.raises(dp.DaphneError, match="sqrt"):
+        it.call("root", -1.0)

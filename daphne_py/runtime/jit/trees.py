@@ -102,9 +102,8 @@ class Trees:
 
         def apply(values: list[Any]) -> Any:
             nonlocal fusing
-            for position in range(
-                len(values)
-            ):  # a name for a matrix would keep it from being reused
+            # A name for a matrix would keep it from being reused.
+            for position in range(len(values)):
                 if isinstance(values[position], Matrix) and values[position].size >= MIN_CELLS:
                     if fusing is None:
                         from daphne_py.runtime.jit.fusion import Member
