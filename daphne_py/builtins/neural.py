@@ -95,6 +95,21 @@ def _meant_channels(
     return implied
 
 
+def _convolved(
+    site: Site,
+    images: Matrix,
+    filters: Matrix,
+    bias: Matrix | None,
+    geometry: ConvGeometry,
+    cells: int,
+) -> Matrix:
+    """The site's result, with `cells` for each image, in the operands' common type."""
+    common = float_type(images, filters, bias)
+    offsets = None if bias is None else bias.astype(common).flat()
+    operands = images.astype(common), filters.astype(common), offsets, geometry
+    return site.matrix((images.rows, cells), common, *operands)
+
+
 @builtin("conv2d", convolution.conv2d)
 def conv2d(
     site: Site,
@@ -130,10 +145,7 @@ def conv2d(
     require_filter(filter, geometry)
     if bias is not None:
         require_vector("bias", bias, filter.rows, "filter")
-    common = float_type(input, filter, bias)
-    offsets = None if bias is None else bias.astype(common).flat()
-    operands = input.astype(common), filter.astype(common), offsets, geometry
-    result = site.matrix((num_images, geometry.output_cells), common, *operands)
+    result = _convolved(site, input, filter, bias, geometry, geometry.output_cells)
     return result, Size(height.out), Size(width.out)
 
 
@@ -180,10 +192,7 @@ def conv2d_transpose(
     geometry = ConvGeometry(per_group * groups, num_channels, height, width, groups)
     if bias is not None:
         require_vector("bias", bias, geometry.channels, "output channel")
-    common = float_type(input, filter, bias)
-    offsets = None if bias is None else bias.astype(common).flat()
-    operands = input.astype(common), filter.astype(common), offsets, geometry
-    result = site.matrix((num_images, geometry.input_cells), common, *operands)
+    result = _convolved(site, input, filter, bias, geometry, geometry.input_cells)
     return result, Size(height.size), Size(width.size)
 
 

@@ -6,9 +6,9 @@ from daphne_py.builtins.kinds import Numbers
 from daphne_py.builtins.operators import cell_type
 from daphne_py.builtins.site import Site
 from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.casts import cast, cast_scalar
+from daphne_py.values.casts import cast
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import type_text
 from daphne_py.values.types import F64, Scalar, Size
 from daphne_py.values.value import Value
@@ -41,12 +41,7 @@ def sparsity(site: Site, arg: Numbers) -> Scalar:
 @builtin("castLike")
 def cast_like(site: Site, arg: Value, like: Value) -> Value:
     """`arg` in the value type of `like`, so that one function can serve f32 and f64."""
-    target = cell_type(like, "`like` of castLike")
-    if isinstance(arg, Matrix):
-        return arg.astype(target)
-    if isinstance(arg, Frame | MatrixList):
-        return cast(arg, TypeSpec(None, target.name))
-    return cast_scalar(arg, target)
+    return cast(arg, TypeSpec(None, cell_type(like, "`like` of castLike").name))
 
 
 @builtin("typeOf")

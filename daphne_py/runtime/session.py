@@ -29,14 +29,7 @@ _SCRIPTS_KEPT = 64
 @functools.lru_cache(maxsize=_SCRIPTS_KEPT)
 def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
     """The names that a script's top level reads or sets."""
-    names: set[str] = set()
-    pending: list[nodes.Statement | nodes.Expression] = list(statements)
-    while pending:
-        if isinstance(node := pending.pop(), nodes.Name):
-            names.add(node.name)
-        else:
-            pending += nodes.children(node)
-    return frozenset(names)
+    return frozenset(node.name for node in nodes.walk(statements) if isinstance(node, nodes.Name))
 
 
 class Session:

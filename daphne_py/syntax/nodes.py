@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
@@ -281,3 +281,11 @@ def children(node: Statement | Expression) -> list[Statement | Expression]:
         case _:
             return [*operands(node)]
     return [*filter(None, parts), *substatements(node)]
+
+
+def walk(roots: Iterable[Statement | Expression]) -> Iterator[Statement | Expression]:
+    """The roots and all their `children`, in no set order. It takes no stack, however deep."""
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        pending += children(node)

@@ -12,7 +12,7 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers, linear_algebra
-from daphne_kernels.registry import Array, NotWorthwhile, Operation
+from daphne_kernels.registry import FLOATS, Array, NotWorthwhile, Operation
 from daphne_kernels.simd import units
 
 FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
@@ -21,7 +21,6 @@ _FEWEST_PRODUCTS = 1 << 16  # BLAS's threads sleep through a smaller matrix prod
 _LARGEST_SIZE = 1 << 31
 _MOST_WINDOWS_PER_CELL = 64
 _TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _TOO_FEW = f"it takes at least {FEWEST_CELLS} cells"
 _NOT_REPAID = NotWorthwhile("compiling it would not have paid yet")
 
@@ -29,7 +28,7 @@ Declines = Callable[..., str | None]
 
 
 def _not_floats(first: Array, *others: object) -> str | None:
-    if type(first) is not np.ndarray or first.dtype not in _FLOATS:
+    if type(first) is not np.ndarray or first.dtype not in FLOATS:
         return "it takes f32 or f64 in main memory"
     for other in others:
         if hasattr(other, "dtype") and (

@@ -8,6 +8,7 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

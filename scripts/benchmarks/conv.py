@@ -16,14 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks import conv_peers, fma_limit, timing
-from benchmarks.workloads import LAYERS, VALUE_TYPES, WORKLOADS, Workload
+from benchmarks.workloads import LAYERS, TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import buffers, threads
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import compiler, conv_plan, units, winograd_search
 from daphne_kernels.simd.conv_problem import Problem
 
-_TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
 _ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5
 _ONNX = "ONNX Runtime"
 _AVX2 = {
@@ -122,7 +121,7 @@ def _compare(name: str, ours: Array, peer: conv_peers.Peer, value_type: str) -> 
     results = []
     seconds = timing.seconds(lambda: results.append(peer()))
     error = np.linalg.norm(ours - np.asarray(results[0]).reshape(ours.shape)) / np.linalg.norm(ours)
-    if not error <= _TOLERANCES[value_type]:
+    if not error <= TOLERANCES[value_type]:
         raise SystemExit(f"{name}: the result differs from the peer's by {error:.1e}")
     return seconds
 

@@ -4,7 +4,6 @@ Name workloads, value types, `zeros` or `batch` to run only those:
 `python -m benchmarks.filter_gradient W1 W2 f32`.
 """
 
-import importlib.util
 import statistics
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -13,12 +12,11 @@ from typing import Any
 import numpy as np
 
 import daphne_py
-from benchmarks import timing
-from benchmarks.workloads import VALUE_TYPES, WORKLOADS, Workload
+from benchmarks import conv_peers, timing
+from benchmarks.workloads import TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
 
-_TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
 _SLOW_SECONDS = 1.5  # a peer this slow gets few rounds, and only in its better layout
 _TIMES = ("daphpy, ms", "PyTorch, ms", "Speed-up")
 
@@ -26,7 +24,7 @@ Call = Callable[[], Any]
 
 
 def main(only: Collection[str] = ()) -> None:
-    if importlib.util.find_spec("torch") is None:
+    if not conv_peers.installed("torch"):
         print("PyTorch is not installed, so the filter gradient has no peer.\n")
         return
     parts = {*WORKLOADS, "zeros", "batch"}
@@ -83,7 +81,7 @@ def _race(
         theirs: list[Any] = []
         first[layout] = timing.seconds(lambda: theirs.append(peer()))  # noqa: B023
         error = np.linalg.norm(ours - theirs[0].numpy().reshape(ours.shape)) / np.linalg.norm(ours)
-        if not error <= _TOLERANCES[value_type]:
+        if not error <= TOLERANCES[value_type]:
             raise SystemExit(f"{workload}: the result differs from PyTorch's by {error:.1e}")
     rounds, better = 5, min(first, key=first.__getitem__)
     if first[better] > _SLOW_SECONDS:

@@ -14,10 +14,9 @@ import numpy as np
 
 import daphne_py
 from benchmarks import timing
-from benchmarks.workloads import VALUE_TYPES, WORKLOADS, Workload
+from benchmarks.workloads import TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels.registry import Array
 
-_TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
 # cuDNN may choose Winograd or FFT, which round more. This only shows that it does the same job.
 _PEER_TOLERANCE = 1e-3
 _ALGORITHMS = {"W2": ("direct", "im2col", "naive")}
@@ -89,7 +88,7 @@ def _measure(
     for kernel in kernels:
         contenders[kernel] = finished(partial(interpreter.run, _statement(workload, kernel)))
         first_calls[kernel] = timing.seconds(contenders[kernel])
-        compare(kernel, cupy.asnumpy(interpreter["Y"]), _TOLERANCES[value_type])
+        compare(kernel, cupy.asnumpy(interpreter["Y"]), TOLERANCES[value_type])
     for layout, peer in _pytorch(torch, workload, *operands).items():
         compare(f"PyTorch, {layout},", peer().cpu().numpy(), _PEER_TOLERANCE)
         contenders[layout] = finished(peer)

@@ -4,7 +4,6 @@ Name parts to run only those: resnet1, resnet16, lenet, alternating or products.
 With `profile` among them, each network's `--profile` table is printed instead.
 """
 
-import importlib.util
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import daphne_py as dp
-from benchmarks import timing
+from benchmarks import conv_peers, timing
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
 
@@ -42,7 +41,7 @@ def main(only: Collection[str] = ()) -> None:
     parts = [*networks, "alternating", "products"]
     parts = [part for part in parts if part in only] or parts
     chosen = [build for name, build in networks.items() if name in parts]
-    if chosen and importlib.util.find_spec("torch") is None:
+    if chosen and not conv_peers.installed("torch"):
         print("PyTorch is not installed, so the networks have no peer and are left out.\n")
     elif "profile" in only:
         for build in chosen:

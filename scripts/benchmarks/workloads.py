@@ -9,6 +9,7 @@ from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 
 VALUE_TYPES: dict[str, type[np.float32 | np.float64]] = {"f32": np.float32, "f64": np.float64}
+TOLERANCES = {"f32": 1e-5, "f64": 1e-12}
 
 
 class Workload(NamedTuple):

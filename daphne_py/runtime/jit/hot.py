@@ -3,7 +3,7 @@
 Work is counted in nodes evaluated and not in seconds, so a script behaves the same on every run.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,22 +31,16 @@ _CALL_NODES = 8  # what a call itself costs
 _MOST_TRANSLATIONS = 12
 
 
-def _parts(root: nodes.Statement) -> Iterator[nodes.Statement | nodes.Expression]:
-    pending: list[Any] = [root]
-    while pending:
-        yield (node := pending.pop())
-        pending += nodes.children(node)
-
-
-def _weight(root: nodes.Statement, functions: dict[str, Overloads]) -> int:
+def _weight(
+    parts: list[nodes.Statement | nodes.Expression], functions: dict[str, Overloads]
+) -> int:
     """The nodes of one pass, with those of the functions that it calls directly."""
-    parts = list(_parts(root))
     called = [functions[p.name] for p in parts if isinstance(p, nodes.Call) and p.name in functions]
     return len(parts) + sum(map(_call_weight, called))
 
 
 def _call_weight(overloads: Overloads) -> int:
-    return _CALL_NODES + len(list(_parts(overloads.routines[0].function.node.body)))
+    return _CALL_NODES + len(list(nodes.walk([overloads.routines[0].function.node.body])))
 
 
 class HotLoop(Pace):
@@ -76,12 +70,12 @@ class HotLoop(Pace):
 
     def take_over(self, env: Env, counts: range | None) -> Outcome:
         if not self._weight:
-            self._weight = _weight(self.node, self.home.functions)
+            parts = list(nodes.walk([self.node]))
+            self._weight = _weight(parts, self.home.functions)
             self._work, self._first_call = FIRST_PASSES * self._weight, self.machine.stack.calls
-            named = {part.name for part in _parts(self.node) if isinstance(part, nodes.Name)}
+            named = {part.name for part in parts if isinstance(part, nodes.Name)}
             self._names = sorted(named & self.slots.keys())
-            inner = _parts(self.node.body)
-            self._nests = any(isinstance(part, nodes.For | nodes.While) for part in inner)
+            self._nests = sum(isinstance(part, nodes.For | nodes.While) for part in parts) > 1
         ahead = length(counts) * self._weight if counts else 0
         # The weight does not see how often the functions call themselves or others.
         called = (self.machine.stack.calls - self._first_call) * _CALL_NODES

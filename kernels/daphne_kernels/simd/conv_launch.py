@@ -9,7 +9,7 @@ import numpy as np
 from daphne_kernels import buffers
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import FLOATS, Array
 from daphne_kernels.simd import jit, tasks, units
 from daphne_kernels.simd.rounding import ceil_div
 
@@ -18,7 +18,6 @@ LOADED_KERNELS = 128
 FEWEST_PRODUCTS = 1 << 23
 LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 _EXACT_BATCHES, _USUAL_BATCH = 4, 16
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
 
 Number = TypeVar("Number")
@@ -102,7 +101,7 @@ def unsupported(images: Array, geometry: ConvGeometry) -> str | None:
     """Why no generated convolution takes these operands, or None."""
     if not units.runnable():
         return "there is no code generator for this processor"
-    if images.dtype not in _FLOATS:
+    if images.dtype not in FLOATS:
         return f"it takes f32 or f64, not {images.dtype}"
     for axis in (geometry.height, geometry.width):
         if (size := max(axis.padded, axis.stride, axis.dilation)) > _LARGEST_SIZE:

@@ -11,6 +11,7 @@ from daphne_kernels.fusion import Fault, Formula, Step
 from daphne_kernels.reference.aggregate import ORDERED_TERMS
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, tasks, units
+from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import VectorUnit
 
 # A tile holds all the terms that the reference adds in order, so such sums get the same bits.
@@ -83,7 +84,7 @@ def _launch(function: jit.Compiled, loop: Loop, arrays: list[Array], unit: Vecto
     least_rows, most_cols = _COLUMN_TILE if loop.axis == 0 else (1, _TILE_CELLS)
     tile_cols = min(cols, most_cols)
     tile_rows = max(least_rows, _TILE_CELLS // tile_cols)
-    down, across = -(-rows // tile_rows), -(-cols // tile_cols)
+    down, across = ceil_div(rows, tile_rows), ceil_div(cols, tile_cols)
     keeps_rows, keeps_cols = (loop.axis == 1, loop.axis == 0) if loop.aggregate else (True, True)
     shape = rows if keeps_rows else down, cols if keeps_cols else across
     result, fault = buffers.empty(shape, loop.accumulator), np.zeros(1, np.int64)

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import FLOATS, Array
 from daphne_kernels.simd import jit, tasks, units
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
 _BYTES_PER_WORK = 4  # a core moves about this many in the time of a vector multiply-add
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def unit() -> units.VectorUnit:
@@ -26,7 +25,7 @@ def checked(operand: Array, shape: tuple[int, ...], like: Array) -> Array:
         raise KernelError(
             "shape-mismatch", f"an operand has the shape {operand.shape}, not {shape}"
         )
-    if operand.dtype != like.dtype or like.dtype not in _FLOATS:
+    if operand.dtype != like.dtype or like.dtype not in FLOATS:
         message = f"operands must all be f32 or all f64, not {like.dtype} and {operand.dtype}"
         raise KernelError("bad-argument", message)
     return np.ascontiguousarray(operand)
