@@ -169,6 +169,7 @@ def test_a_killed_worker_changes_no_bit(cluster, client, make_twins, tmp_path):
     )
     (tmp_path / "y.csv").write_text("1")
     first_workers = set(cluster.scheduler.workers)
+    doomed = set(cluster.scheduler.running)
     for disturb in (lambda: None, lambda: kill_one_of(cluster, first_workers)):
         interpreter = make_twins(client).spread
         interpreter.register("disturb", disturb)
@@ -179,7 +180,9 @@ def test_a_killed_worker_changes_no_bit(cluster, client, make_twins, tmp_path):
     assert not first_workers
     with pytest.raises(dp.DaphneError, match=r"cannot use .*y\.csv: it has changed"):
         bystander.eval("sum(X)")
-    client.wait_for_workers(2, timeout=60)
+    # Not `wait_for_workers`: it replaces the cluster's list of workers, so that late news of a
+    # death becomes a KeyError when the cluster closes.
+    eventually(lambda: len(set(cluster.scheduler.running) - doomed) == 2)
 
 
 def test_data_of_twice_the_memory_limit_and_then_a_cluster_that_goes_away(own_cluster, make_twins):
