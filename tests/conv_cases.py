@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from daphne_kernels import threads
+from daphne_kernels import buffers, threads
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.simd import conv_launch, tasks, units
@@ -19,6 +19,15 @@ from daphne_kernels.simd import conv_launch, tasks, units
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-12}
 each_type = pytest.mark.parametrize("dtype", list(TOLERANCE))
 each_unit = pytest.mark.parametrize("unit", units.runnable(), ids=lambda unit: unit.name)
+# AVX-512's plans, compiled to narrower instructions, so that any machine tests their logic.
+_WIDE = [
+    unit._replace(name=f"wide-{unit.name}", vector_bytes=64, registers=32)
+    for unit in units.runnable()[:1]
+    if unit != units.AVX512
+]
+each_width = pytest.mark.parametrize(
+    "unit", [*units.runnable(), *_WIDE], ids=lambda unit: unit.name
+)
 each_way = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 needs_guards = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 dtypes = st.sampled_from(list(TOLERANCE))
@@ -139,6 +148,25 @@ def guarded(array, at_end):
     return copy
 
 
+@contextlib.contextmanager
+def guarded_buffers(unit, at_end):
+    """Kernels run on this unit and one thread. Their results and scratch memory have guards."""
+
+    def blank(size, dtype):
+        return guarded(np.full(size, np.nan, dtype), at_end)
+
+    def scratch(_, size):
+        space = guarded(np.full(size, 255, np.uint8), at_end)  # NaN, until it is written
+        return space, space.ctypes.data
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(units, "host", lambda: unit)
+        patch.setattr(threads, "count", lambda: 1)
+        patch.setattr(tasks._Scratch, "at_least", scratch)
+        patch.setattr(buffers, "empty", blank)
+        yield
+
+
 def run_guarded(plan, case, table):
     """Run the plan with guard pages around every buffer. Gives the table and the result."""
     schedule = plan.schedule()
@@ -147,12 +175,7 @@ def run_guarded(plan, case, table):
     results = []
     for at_end in (True, False):
         arrays = [guarded(array, at_end) for array in (*case[:3], table, blank)]
-        # NaN shows any use of a scratch cell that was never written.
-        scratch = guarded(np.full(schedule.scratch_bytes, 255, np.uint8), at_end)
-        with pytest.MonkeyPatch.context() as patch:
-            space = scratch, scratch.ctypes.data
-            patch.setattr(tasks._Scratch, "at_least", lambda *_, space=space: space)
-            patch.setattr(threads, "count", lambda: 1)
+        with guarded_buffers(plan.unit, at_end):
             kernel.run(*arrays)
         results.append(arrays[-1])
     np.testing.assert_array_equal(*results)

@@ -8,4 +8,7 @@ from daphne_kernels.simd import direct
 from daphne_kernels.simd import sparse_conv as sparse_conv
 from daphne_kernels.simd import winograd as winograd
 
+# isort: split
+from daphne_kernels.simd import depthwise as depthwise
+
 __all__ = ["direct", "im2col"]

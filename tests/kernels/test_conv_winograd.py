@@ -119,7 +119,7 @@ def test_large_layers_use_it_and_are_accurate_on_ordinary_data(geometry, backwar
     "geometry",
     [
         pytest.param(shape(256, 64, (28, 1), (28, 1)), id="pointwise"),
-        pytest.param(shape(256, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=256), id="depthwise"),
+        pytest.param(shape(128, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=128), id="thin groups"),
         pytest.param(shape(64, 64, (28, 3, 1, 2, 2), (28, 3, 1, 2, 2)), id="dilated"),
     ],
 )

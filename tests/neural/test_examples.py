@@ -37,7 +37,7 @@ def test_conv_algorithms_checks_every_kernel(capsys):
     timed = re.findall(r"(\w+): [\d.]+ ms, relative error", capsys.readouterr().out)
     # An entry such as `winograd_if_faster` only chooses among the algorithms.
     algorithms = {kernel.name.removesuffix("_if_faster") for kernel in convolution.conv2d.kernels}
-    assert set(timed) == algorithms | {"default"}
+    assert set(timed) == algorithms - {"depthwise"} | {"default"}  # the job has no groups
 
     it = dp.Interpreter(threads=1)
     naive = convolution.conv2d.kernels[-1].run

@@ -134,3 +134,17 @@ def checked(
             )
     result = buffers.empty((len(images), result_cells), images.dtype)
     return np.ascontiguousarray(filters), np.ascontiguousarray(bias), result
+
+
+def check_pair(images: Array, gradient: Array, geometry: ConvGeometry) -> None:
+    """The same checks, for the operands of a filter gradient."""
+    for what, operand, cells in (
+        ("input", images, geometry.input_cells),
+        ("gradient", gradient, geometry.output_cells),
+    ):
+        if operand.shape != (needed := (*images.shape[:1], cells)):
+            message = f"the {what} has the shape {operand.shape}, not {needed}"
+            raise KernelError("shape-mismatch", message)
+    if gradient.dtype != images.dtype:
+        message = f"the gradient is {gradient.dtype}, but the input is {images.dtype}"
+        raise KernelError("bad-argument", message)

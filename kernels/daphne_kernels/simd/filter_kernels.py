@@ -87,16 +87,7 @@ def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> Proble
     """Generated code checks nothing, so whatever it takes for granted is checked here."""
     if reason := declines(images, gradient, geometry):
         raise KernelError("kernel-hint", f"no generated filter gradient can be used: {reason}")
-    for what, operand, cells in (
-        ("input", images, geometry.input_cells),
-        ("gradient", gradient, geometry.output_cells),
-    ):
-        if operand.shape != (needed := (*images.shape[:1], cells)):
-            message = f"the {what} has the shape {operand.shape}, not {needed}"
-            raise KernelError("shape-mismatch", message)
-    if gradient.dtype != images.dtype:
-        message = f"the gradient is {gradient.dtype}, but the input is {images.dtype}"
-        raise KernelError("bad-argument", message)
+    conv_launch.check_pair(images, gradient, geometry)
     unit = units.host()
     assert unit is not None
     adjacent = images.strides[1] == gradient.strides[1] == images.itemsize

@@ -2,13 +2,43 @@
 
 from collections.abc import Sequence
 
-from daphne_kernels.simd.builder import Code, Index, Int, Pointer, Vector
+from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Vector
 
 _PART_BYTES = 16  # shuffles are cheapest inside such a part of a vector, or of whole parts
 
 
 def transposed(code: Code, rows: Sequence[Vector]) -> list[Vector]:
     """The columns of a square of vectors."""
+    lanes, part = code.lanes, _PART_BYTES // code.itemsize
+    vectors = _within_parts(code, rows)
+    even_parts = [lane // part * 2 * part + lane % part for lane in range(lanes)]
+    for _ in range((lanes // part).bit_length() - 1):
+        vectors = [
+            vectors[first + nth].pick(
+                [lane + odd for lane in even_parts], vectors[first + nth + part]
+            )
+            for odd in (0, part)
+            for first in range(0, lanes, 2 * part)
+            for nth in range(part)
+        ]
+    return vectors
+
+
+def columns(code: Code, rows: Sequence[Pointer], mask: Flag | None = None) -> list[Vector]:
+    """The same, of a square in memory. Loading vectors in halves spares the dearest shuffle."""
+    lanes, part = code.lanes, _PART_BYTES // code.itemsize
+    if mask is not None or lanes != 2 * part:
+        return transposed(code, [row.load(mask=mask) for row in rows])
+    joined = [
+        (upper + half).load(part).pick(range(lanes), (lower + half).load(part))
+        for half in (0, part)
+        for upper, lower in zip(rows[:part], rows[part:], strict=True)
+    ]
+    return _within_parts(code, joined)
+
+
+def _within_parts(code: Code, rows: Sequence[Vector]) -> list[Vector]:
+    """Transposes each of the small squares that the parts of neighbouring rows form."""
     lanes, part = code.lanes, _PART_BYTES // code.itemsize
     vectors = list(rows)
     zipped = [lane // part * part + lane % part // 2 + lane % 2 * lanes for lane in range(lanes)]
@@ -20,16 +50,6 @@ def transposed(code: Code, rows: Sequence[Vector]) -> list[Vector]:
             for first in range(0, lanes, part)
             for nth in range(part // 2)
             for half in (0, part // 2)
-        ]
-    even_parts = [lane // part * 2 * part + lane % part for lane in range(lanes)]
-    for _ in range((lanes // part).bit_length() - 1):
-        vectors = [
-            vectors[first + nth].pick(
-                [lane + odd for lane in even_parts], vectors[first + nth + part]
-            )
-            for odd in (0, part)
-            for first in range(0, lanes, 2 * part)
-            for nth in range(part)
         ]
     return vectors
 
@@ -56,8 +76,8 @@ def gather(
     for start in code.unrolled(0, length, lanes, most=1):
         at = start.at_most(length - most)  # the last square overlaps, rather than overruns
         row, column = (source + at).pinned(), (target + at * lanes).pinned()
-        square = [(row + offset).load(mask=mask) for offset in offsets]
-        for nth, vector in enumerate(transposed(code, square)[:most]):
+        square = columns(code, [row + offset for offset in offsets], mask)
+        for nth, vector in enumerate(square[:most]):
             (column + nth * lanes).store(vector)
 
 
@@ -68,14 +88,14 @@ def scatter(
     shortest: int,
     target: Pointer,
     offsets: Sequence[Index],
-    biases: Sequence[Pointer],
+    biases: Sequence[Pointer] = (),
 ) -> None:
-    """The reverse of `gather`, plus a bias for each run. It may read a square too much."""
+    """The reverse of `gather`, plus any bias for each run. It may read a square too much."""
     lanes, length = code.lanes, code.integer(length)
     mask = code.lanes_between(0, length) if shortest < lanes else None
     for start in code.range(0, length, lanes):
         at = start.at_most(length - lanes).at_least(0)
         row, column = (target + at).pinned(), (source + at * lanes).pinned()
-        square = transposed(code, [(column + nth * lanes).load() for nth in range(lanes)])
-        for offset, bias, cells in zip(offsets, biases, square, strict=True):
-            (row + offset).store(cells + bias.broadcast(), mask)
+        square = columns(code, [column + nth * lanes for nth in range(lanes)])
+        for lane, (offset, cells) in enumerate(zip(offsets, square, strict=True)):
+            (row + offset).store(cells + biases[lane].broadcast() if biases else cells, mask)

@@ -1,0 +1,142 @@
+"""The convolution and both gradients where each plane has one filter of its own."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from daphne_kernels import buffers
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.reference.convolution import (
+    conv2d,
+    conv2d_backward_data,
+    conv2d_backward_filter,
+)
+from daphne_kernels.registry import Array, NotWorthwhile
+from daphne_kernels.simd import conv_launch, direct, jit, tasks, units
+from daphne_kernels.simd.rounding import round_up
+
+if TYPE_CHECKING:
+    from daphne_kernels.simd.depthwise_plan import Role
+
+# These bound the size of the code, and the scratch memory.
+_LARGEST_REACH, _LARGEST_STRIDE, _WIDEST = 32, 4, 512
+_LEAST_FILLED = 0.8  # of the lanes
+_FILTER_TASKS = 64
+
+
+def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
+    if not geometry.channels == geometry.filters == geometry.groups:
+        return "it takes one channel and one filter in each group"
+    for axis in (geometry.height, geometry.width):
+        if axis.reach > _LARGEST_REACH or axis.stride > _LARGEST_STRIDE:
+            return (
+                f"it takes windows {_LARGEST_REACH} cells across and strides of {_LARGEST_STRIDE}"
+            )
+        # So every window meets the image, and an infinite gradient cannot go unnoticed.
+        if axis.padding >= axis.reach or axis.dilation > axis.size:
+            return "a window may lie wholly in the padding"
+    if geometry.width.size > _WIDEST:
+        return f"it takes images up to {_WIDEST} cells wide"
+    return conv_launch.unsupported(cells, geometry)
+
+
+def _declines(cells: Array, geometry: ConvGeometry) -> str | None:
+    if reason := _unsupported(cells, geometry):
+        return reason
+    unit = units.host()
+    assert unit is not None
+    lanes = round_up(geometry.groups, unit.vector_bytes // cells.itemsize)
+    if geometry.groups < _LEAST_FILLED * lanes:
+        return NotWorthwhile("there are too few planes to fill its vectors")
+    return None
+
+
+def declines(
+    cells: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> str | None:
+    return _declines(cells, geometry)
+
+
+@conv2d.kernel("depthwise", declines)
+def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
+    # The code leaves out the padding, whose product with such a weight is NaN.
+    if not np.isfinite(filters).all():
+        return direct.convolve(images, filters, bias, geometry)
+    return _slide(images, filters, bias, geometry, "forward")
+
+
+@conv2d_backward_data.kernel("depthwise", declines)
+def backward_data(
+    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array:
+    return _slide(gradient, filters, bias, geometry, "data gradient")
+
+
+@conv2d_backward_filter.kernel("depthwise", lambda images, _, geometry: _declines(images, geometry))
+def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    _require_support(images, geometry)
+    conv_launch.check_pair(images, gradient, geometry)
+    adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
+    kernel = _load(geometry, "filter gradient", units.host(), images.itemsize, adjacent)
+    slices = max(1, min(len(images) * kernel.bands, _FILTER_TASKS // kernel.blocks))
+    sums = buffers.empty((slices, geometry.filters, geometry.filter_cells), images.dtype)
+    kernel.run(images, gradient, sums, 0, slices)
+    with np.errstate(all="ignore"):
+        result: Array = np.add.reduce(sums)
+    if not np.isfinite(result).all():  # its products with the padding were left out
+        result = conv2d_backward_filter(images, gradient, geometry, hint="direct")
+    return result
+
+
+def _require_support(cells: Array, geometry: ConvGeometry) -> None:
+    if reason := _unsupported(cells, geometry):
+        raise KernelError("kernel-hint", f"the depthwise kernel cannot be used: {reason}")
+
+
+def _slide(
+    cells: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, role: "Role"
+) -> Array:
+    _require_support(cells, geometry)
+    filters, bias, result = conv_launch.checked(cells, filters, bias, geometry, role != "forward")
+    if len(cells):
+        adjacent = cells.strides[1] == cells.itemsize
+        kernel = _load(geometry, role, units.host(), cells.itemsize, adjacent)
+        kernel.run(cells, result, filters, bias, slices=len(cells) * kernel.bands)
+    return result
+
+
+class _Kernel:
+    """Loaded code, and the few figures of its plan that each call needs."""
+
+    def __init__(
+        self,
+        geometry: ConvGeometry,
+        role: "Role",
+        unit: units.VectorUnit,
+        itemsize: int,
+        adjacent: bool,
+    ) -> None:
+        from daphne_kernels.simd import depthwise_plan
+
+        plan = depthwise_plan.choose(geometry, role, unit, itemsize, adjacent)
+        arity = len(tasks.Control._fields) + len(depthwise_plan.Arguments._fields)
+        self._function = jit.load(f"depthwise {plan}", plan.source, arity, unit)
+        self._work, self._scratch_bytes = plan.work, plan.scratch_bytes
+        self.blocks, self.bands = plan.blocks, plan.bands
+
+    def run(
+        self, source: Array, target: Array, weights: Array, bias: Array | int, slices: int
+    ) -> None:
+        images = len(source)
+        tasks.run(
+            self._function,
+            (source, *source.strides, target, *target.strides, weights, bias, images, slices),
+            tasks=slices * self.blocks,
+            work=max(1, images * self._work),
+            scratch_bytes=self._scratch_bytes,
+        )
+
+
+_load = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Kernel)
