@@ -15,6 +15,7 @@ from conv_cases import (
     each_type,
     each_unit,
     each_way,
+    each_width,
     geometries,
     needs_guards,
     run_guarded,
@@ -55,10 +56,39 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     plan = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
     plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
     abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
-    plan = plan._replace(abreast=abreast, in_place=False)
+    plan = plan._replace(abreast=abreast, in_place=False, streamed=False)
     if conv_plan.can_skip_packing(plan):
         plan = plan._replace(in_place=data.draw(st.booleans()))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
+
+
+@needs_guards
+@each_way
+@each_width
+@settings(max_examples=12)
+@given(geometries(), dtypes, st.data())
+def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geometry, dtype, data):
+    def cut(axis):
+        outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
+        return conv_plan.Cut(axis, outputs, axis.window)
+
+    case = Case.random(geometry, backward, dtype, images=3)
+    chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    plan = chosen._replace(rows=cut(chosen.rows.axis), columns=cut(chosen.columns.axis))
+    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
+    tile = conv_plan._line_tile(plan)
+    plan = plan._replace(tile=tile, abreast=abreast, in_place=False, streamed=True)
+    result = run_guarded(plan, case, plan.table())[1]
+    case.assert_right(result)
+    assert result.tobytes() == run_guarded(chosen, case, chosen.table())[1].tobytes()
+
+
+@each_way
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_many_weights_on_few_pixels_are_streamed(backward, layout):
+    geometry = shape(600, 700, (7, 1), (7, 1))
+    assert conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, 4).streamed
+    Case.random(geometry, backward, images=5).map(layout).check()
 
 
 @needs_guards
@@ -71,7 +101,7 @@ def test_pointwise_panels(unit, backward, dtype):
     geometry = shape(2 * 70, 2 * 47, (5, 1), (7, 1), groups=2)
     case = Case.random(geometry, backward, dtype, images=3)
     chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    (plan,) = conv_plan._panels(chosen._replace(in_place=False))
+    (plan,) = conv_plan._panels(chosen._replace(in_place=False, streamed=False))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
@@ -132,21 +162,24 @@ def test_what_it_declines_is_left_to_im2col(height, backward, reason):
         shape(512, 2048, (7, 1), (7, 1)),
         shape(512, 512, (7, 3, 1, 1), (7, 3, 1, 1)),
         shape(3, 96, (224, 11, 4, 2), (224, 11, 4, 2)),
+        shape(256, 512, (14, 3, 2, 1), (14, 3, 2, 1)),
     ],
-    ids=["pointwise", "small images", "wide stride"],
+    ids=["pointwise", "small images", "wide stride", "masked rows"],
 )
-def test_a_tile_that_needs_every_register_keeps_its_sums_in_them(backward, geometry):
-    plan = conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images=8)
+@pytest.mark.parametrize("images", [2, 8])
+def test_a_tile_keeps_its_sums_in_registers(backward, geometry, images):
+    plan = conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images)
     blocks = re.split(r"\n\S+:\n|\n\tj\w+\t", compiler.assembly(plan.source(), units.AVX2))
     loop = max(blocks, key=lambda block: block.count("vfmadd"))
     assert loop.count("vfmadd") == math.prod(plan.tile)
     assert not re.search(r"%ymm\d+, -?\d*\(%rsp\)", loop)
 
 
-def test_a_dilated_layer_is_packed_in_pieces_near_the_size_of_the_cache():
+def test_a_dilated_layer_is_streamed_in_pieces():
     axis = 33, 3, 1, 6, 6
     plan = conv_plan.choose(Problem.of(shape(256, 256, axis, axis), False), units.AVX2, 4, True)
-    assert plan.scratch_bytes < 2 * units.AVX2.cache_bytes
+    assert plan.streamed
+    assert plan.scratch_bytes < 3 << 20
 
 
 def test_a_gradient_with_scattered_weights_is_left_to_winograd():

@@ -5,13 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 from daphne_kernels.simd.builder import Flag, Int, Pointer, Variable
-from daphne_kernels.simd.conv_patches import pack, unpack
+from daphne_kernels.simd.conv_patches import pack, patch_cells, unpack
 from daphne_kernels.simd.conv_plan import Plan
 from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
 from daphne_kernels.simd.lookahead import Lookahead
 from daphne_kernels.simd.tasks import LINE_BYTES
 
 _CHANNELS_AHEAD = 8
+_SPARE_REGISTERS = 4  # with fewer, what LLVM keeps for other code may push out a sum
 
 
 def generate(plan: Plan) -> str:
@@ -47,7 +48,7 @@ class _Generator(PatchGenerator[Plan]):
             else:
                 inputs = self.packed
                 with code.when(number.differs(packed_number.value)):
-                    pack(code, plan, patch, partial(self.input_planes, patch), inputs)
+                    pack(code, plan, patch, partial(self.input_planes, patch), inputs, self.sums)
                     packed_number.value = number
             # A last block that is short starts early, and does not write the filters it repeats.
             own = block * plan.tile.filters
@@ -85,19 +86,17 @@ class _Generator(PatchGenerator[Plan]):
 
     def _sum_block(self, patch: Patch, block: _Block, ahead: Sequence[Lookahead]) -> None:
         code, plan = self.code, self.plan
-        last_row = (patch.images - 1) * plan.columns.pitch + patch.columns
-        cells = (patch.rows - 1) * plan.pitch + last_row
+        cells = patch_cells(plan, patch)
         # Scratch memory may be read up to the end of a vector, but the caller's may not.
         readable = cells if plan.in_place else cells + (code.lanes - 1)
-        tile_cells = plan.tile.vectors * code.lanes
-        tiled = readable // tile_cells * tile_cells
+        whole = readable // plan.tile_cells * plan.tile_cells
         # A turn without terms still has its sums set to zero.
         for chunk in code.range(block.start, block.stop.at_least(block.start + 1), plan.chunk):
             if plan.weight_cells:
                 self._gather_weights(block, chunk)
-            for cell in code.range(0, tiled, tile_cells):
+            for cell in code.range(0, whole, plan.tile_cells):
                 self._sum_tile(block, chunk, cell, plan.tile.vectors, ahead=ahead)
-            for cell in code.range(tiled, cells, code.lanes):
+            for cell in code.range(whole, cells, code.lanes):
                 mask = code.lanes_between(0, cells - cell) if plan.in_place else None
                 self._sum_tile(block, chunk, cell, 1, mask=mask)
 
@@ -109,8 +108,9 @@ class _Generator(PatchGenerator[Plan]):
             target = self.gathered + (term - chunk) * plan.tile.filters
             for f in range(0, plan.tile.filters * step, LINE_BYTES // plan.itemsize):
                 (source + (_CHANNELS_AHEAD * plan.problem.channel_step + f)).prefetch()
-            for f in range(plan.tile.filters):
-                (target + f).store((source + f * step).load(1))
+            together = plan.tile.filters if step == 1 else 1
+            for f in range(0, plan.tile.filters, together):
+                (target + f).store((source + f * step).load(together))
 
     def _sum_tile(
         self,
@@ -123,8 +123,11 @@ class _Generator(PatchGenerator[Plan]):
     ) -> None:
         """One chunk of terms for a block of filters x some vectors of outputs, in registers."""
         code, plan, inputs = self.code, self.plan, block.inputs + cell
+        if plan.streamed:
+            tile, within = divmod(cell, plan.tile_cells)
+            inputs = block.inputs + (tile * plan.tile_pitch + within)
         places = [(f, v) for f in range(plan.tile.filters) for v in range(vectors)]
-        if len(places) + vectors + 1 == plan.unit.registers:
+        if plan.unit.registers - (len(places) + vectors + 1) < _SPARE_REGISTERS:
             code.vacate_registers()
         held = {place: Variable(code.zeros()) for place in places}
         for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):

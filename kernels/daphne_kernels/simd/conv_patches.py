@@ -10,21 +10,36 @@ _WIDEST_SHUFFLED_STRIDE = 4
 _UNROLLED_ROW_VECTORS = 4
 
 
+def patch_cells(plan: Plan, patch: Patch) -> Int:
+    """From a patch's first output to its last, with the gaps between rows."""
+    last_row = (patch.images - 1) * plan.columns.pitch + patch.columns
+    return (patch.rows - 1) * plan.pitch + last_row
+
+
 def pack(
-    code: Code, plan: Plan, patch: Patch, planes: Callable[[Int], Pointer], packed: Pointer
+    code: Code,
+    plan: Plan,
+    patch: Patch,
+    planes: Callable[[Int], Pointer],
+    packed: Pointer,
+    spare: Pointer,
 ) -> None:
     """Copy the input under a patch. `planes` finds the group's channels in its nth image.
 
-    Rows are written in the order in which they lie, as each one's last vector overruns it.
+    Rows are written in the order in which they lie, as each one's last vector overruns it. A
+    streamed plan's planes pass through `spare` on the way.
     """
     rows, columns = plan.rows, plan.columns
     height, width, phases = rows.axis, columns.axis, rows.phases * columns.phases
+    if plan.streamed:  # leftovers in the last vector might be subnormal, which is slow
+        (spare + patch_cells(plan, patch)).store(code.zeros())
     for channel in code.range(0, plan.problem.channels):
         for phase in code.unrolled(0, phases, most=1):
             row_phase, column_phase = divmod(phase, columns.phases)
             top = patch.top * height.stride + row_phase * height.dilation - height.padding
             left = patch.left * width.stride + column_phase * width.dilation - width.padding
-            copy = packed + (channel * phases + phase) * plan.plane_cells
+            place = packed + (channel * phases + phase) * plan.plane_cells
+            copy = spare if plan.streamed else place
             for row in code.range(0, patch.rows + rows.halo):
                 y = top + row * height.stride
                 for image in each_image(code, plan, patch):
@@ -36,6 +51,16 @@ def pack(
                         with in_padding:
                             for x in code.range(0, columns.outputs + columns.halo, code.lanes):
                                 (target + x).store(code.zeros())
+            if plan.streamed:
+                _deal(code, plan, spare, patch_cells(plan, patch), place)
+
+
+def _deal(code: Code, plan: Plan, plane: Pointer, cells: Int, target: Pointer) -> None:
+    """Hands each tile its piece of a plane."""
+    for tile in code.range(0, (cells + (plan.tile_cells - 1)) // plan.tile_cells):
+        for cell in range(0, plan.tile_cells, code.lanes):
+            vector = (plane + (tile * plan.tile_cells + cell)).load()
+            (target + (tile * plan.tile_pitch + cell)).store(vector)
 
 
 def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) -> None:

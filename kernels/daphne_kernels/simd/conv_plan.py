@@ -20,15 +20,18 @@ from daphne_kernels.simd.tasks import LINE_BYTES, WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 
 MAX_PACKED_BYTES = 8 << 20  # exceeded only if the input under a single output cell is larger
+_MAX_STREAMED_BYTES = 2 << 20  # the cores share the cache that this comes from
 _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
 _PANEL_BYTES = 64 << 10
 _CHUNK_TERMS = 384
-_FAR_LINE = 8  # the cost of a line that streams in from beyond the core's own cache
-_MEMORY_WAIT = 100  # and of starting to read or write somewhere new
+# The cost of a line from beyond the core's own cache; and of one that follows the line before.
+_FAR_LINE, _STREAMED_LINE = 8, 1.5
+_DEALT_LINE = 10  # of copying a line into a tile's stream
+_MEMORY_WAIT = 100  # the cost of starting to read or write somewhere new
 _TILES_PER_GATHER = 6
-# What a data gradient's multiply-adds cost when its weights come from beyond the core's cache.
-_GATHERED_WEIGHTS, _SCATTERED_WEIGHTS = 1.25, 1.7
+# What a term of a data gradient costs more when its weights come from beyond the core's cache.
+_FAR_GATHER, _FAR_WEIGHT = 24, 4
 _KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
 _ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
 
@@ -99,6 +102,9 @@ class Plan(NamedTuple):
     columns: Cut
     abreast: int = 1  # small images share a patch, their rows laid end to end
     in_place: bool = False  # the input needs no packing, and is read where it lies
+    streamed: bool = (
+        False  # each tile's input lies together, term after term; needs a phase per tap
+    )
 
     @property
     def lanes(self) -> int:
@@ -131,7 +137,8 @@ class Plan(NamedTuple):
         """
         cells = self.tile.vectors * self.lanes
         one_line = self.width == cells == LINE_BYTES // self.itemsize
-        return one_line and self.problem.pointwise and self.adjacent and not self.in_place
+        packed_once = not (self.in_place or self.streamed)
+        return one_line and self.problem.pointwise and self.adjacent and packed_once
 
     @property
     def chunk(self) -> int:
@@ -140,10 +147,26 @@ class Plan(NamedTuple):
         return ceil_div(terms, ceil_div(terms, max(_CHUNK_TERMS, math.isqrt(terms))))
 
     @property
+    def planes(self) -> int:
+        """That are packed. A channel has one for each pair of phases."""
+        return self.problem.channels * self.rows.phases * self.columns.phases
+
+    @property
+    def tile_cells(self) -> int:
+        return self.tile.vectors * self.lanes
+
+    @property
+    def tile_pitch(self) -> int:
+        """From one tile's stream to the next, if `streamed`."""
+        return odd_lines(self.planes * self.tile_cells, self.itemsize)
+
+    @property
     def plane_cells(self) -> int:
-        """From one packed plane to the next. A channel has one for each pair of phases."""
+        """From one packed plane to the next."""
         if self.in_place:
             return self.problem.input_plane
+        if self.streamed:
+            return self.tile_cells
         cells = (self.rows.outputs + self.rows.halo - 1) * self.pitch
         cells += self.width + self.columns.halo
         return cells if cells * self.itemsize < LINE_BYTES else odd_lines(cells, self.itemsize)
@@ -152,7 +175,9 @@ class Plan(NamedTuple):
     def packed_cells(self) -> int:
         if self.in_place:
             return 0
-        return self.problem.channels * self.rows.phases * self.columns.phases * self.plane_cells
+        if self.streamed:
+            return ceil_div(self.vectors(self.rows.outputs), self.tile.vectors) * self.tile_pitch
+        return self.planes * self.plane_cells
 
     @property
     def sum_cells(self) -> int:
@@ -237,22 +262,34 @@ class Plan(NamedTuple):
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
         filter_bytes = self.problem.filters * terms * self.itemsize
-        if self.problem.backward and filter_bytes > self.unit.cache_bytes:
-            multiply *= _GATHERED_WEIGHTS if self.weight_cells else _SCATTERED_WEIGHTS
+        far = self._spilled(filter_bytes)
         if self.weight_cells:
-            multiply += terms * 2 * self.tile.filters
-        # A panel is too small to push the filters out of the cache, and leaves time to fetch them.
-        fetch_filters = filter_bytes / LINE_BYTES * (1 if self.is_panel else _FAR_LINE)
+            moves = 1 if self.problem.taps == 1 else self.tile.filters
+            multiply += terms * (4 * moves + far * _FAR_GATHER)
+        elif self.problem.backward and self.problem.channels > 1:
+            multiply += terms * (tiles + singles) * (3 + far * _FAR_WEIGHT)
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
         input_bytes = (
             self.packed_cells or self.problem.channels * self.columns.outputs
         ) * self.itemsize
-        spilled = max(0.0, 1 - self.unit.cache_bytes / input_bytes)
-        per_line = (1.0 if self.in_place else 0.5) + spilled * _FAR_LINE
+        if self.streamed or self.is_panel:
+            per_line, per_filter_line = self._spilled(input_bytes) * _STREAMED_LINE, (1 + far) / 2
+        else:
+            per_line = (1.0 if self.in_place else 0.5) + self._spilled(input_bytes) * _FAR_LINE
+            per_filter_line = _FAR_LINE
         reread = input_bytes / LINE_BYTES * per_line
+        fetch_filters = filter_bytes / LINE_BYTES * per_filter_line
         # Only the first image of a patch is fetched ahead.
         copies = self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * _MEMORY_WAIT
+        if self.streamed:
+            copies += (
+                self.planes * self.vectors(rows) * self.unit.vector_bytes / LINE_BYTES * _DEALT_LINE
+            )
         return self.blocks * (multiply + reread) + fetch_filters + copies
+
+    def _spilled(self, size: int) -> float:
+        """The share of so many bytes that the core's own cache does not hold."""
+        return max(0.0, 1 - self.unit.cache_bytes / size)
 
     def _copy_cost(self, rows: int) -> float:
         """Of packing and unpacking one image's part of a patch."""
@@ -273,15 +310,23 @@ def choose(
     single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
     smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
     plans = [smallest, *_candidates(smallest, images), *_panels(smallest)]
+    if can_stream(problem):
+        plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
+
+
+def can_stream(problem: Problem) -> bool:
+    """A data gradient meets the cells of a window last to first, so it has no use for a stream."""
+    return not problem.backward or problem.height.window == problem.width.window == 1
 
 
 def can_skip_packing(plan: Plan) -> bool:
     plane_bytes = plan.columns.axis.size * plan.itemsize
     # Planes a multiple of a large power of two apart would fight over the same cache sets.
     spread_out = plane_bytes % (16 * LINE_BYTES) != 0
-    return plan.problem.pointwise and plan.adjacent and plan.abreast == 1 and spread_out
+    as_it_lies = plan.abreast == 1 and not plan.streamed
+    return plan.problem.pointwise and plan.adjacent and as_it_lies and spread_out
 
 
 def _tile(filters: int, unit: VectorUnit) -> Tile:
@@ -298,26 +343,31 @@ def _candidates(base: Plan, images: int) -> Iterator[Plan]:
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
     affordable = WORK_PER_CALL // (4 * base.problem.terms * base.tile.filters)
     most_cells = max(1, min(_MAX_PATCH_VECTORS // width.spread, affordable)) * base.lanes
-    tile_cells = base.tile.vectors * base.lanes
-    strips = {width.out, base.lanes, *(tile_cells << doubling for doubling in range(7))}
+    most_bytes = _MAX_STREAMED_BYTES if base.streamed else MAX_PACKED_BYTES
+    strips = {width.out, base.lanes, *(base.tile_cells << doubling for doubling in range(7))}
     shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
     shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
-    for (strip, abreast), down, across in product(shapes, phases(height), phases(width)):
+    downs, acrosses = ([axis.window] if base.streamed else phases(axis) for axis in (height, width))
+    for (strip, abreast), down, across in product(shapes, downs, acrosses):
         row = base._replace(columns=Cut(width, strip, across), abreast=abreast)
         for band in even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
             plan = row._replace(rows=Cut(height, band, down))
-            if plan.packed_cells * plan.itemsize <= MAX_PACKED_BYTES:
+            if plan.packed_cells * plan.itemsize <= most_bytes:
                 yield plan
 
 
+def _line_tile(base: Plan) -> Tile:
+    """One cache line wide, to read the least input; but one vector would need too many loads."""
+    filters, vectors = base.problem.filters, LINE_BYTES // base.unit.vector_bytes
+    most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, filters)
+    return Tile(ceil_div(filters, ceil_div(filters, most)), vectors) if vectors > 1 else base.tile
+
+
 def _panels(base: Plan) -> Iterator[Plan]:
-    """A line of a single vector would need a load for each multiply-add, so it has none."""
-    problem, vectors = base.problem, LINE_BYTES // base.unit.vector_bytes
-    most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, problem.filters)
-    tile = Tile(ceil_div(problem.filters, ceil_div(problem.filters, most)), vectors)
-    plan = base._replace(tile=tile, columns=Cut(problem.width, vectors * base.lanes, 1))
+    problem, plan = base.problem, base._replace(tile=_line_tile(base))
+    plan = plan._replace(columns=Cut(problem.width, plan.tile_cells, 1))
     fits = plan.width <= problem.width.out and plan.packed_cells * plan.itemsize <= _PANEL_BYTES
-    if vectors > 1 and fits and plan.is_panel:
+    if plan.tile.vectors > 1 and fits and plan.is_panel:
         yield plan
 
 

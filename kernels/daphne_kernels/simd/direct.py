@@ -24,7 +24,7 @@ _LARGEST_BATCH = 256
 _LARGEST_SPREAD = 64
 _LARGEST_GAP = 64
 _PIXELS_PER_TRANSPOSE = 1024
-_LARGEST_TRANSPOSE = 4 << 20  # in bytes
+_LARGEST_TRANSPOSE = 128 << 10  # in bytes; NumPy transposes on one thread
 
 
 def declines(
