@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import re
 import sys
 from itertools import product
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from daphne_kernels import buffers, threads
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.simd import conv_launch, tasks, units
+from daphne_kernels.simd import compiler, conv_launch, tasks, units
 
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-12}
 each_type = pytest.mark.parametrize("dtype", list(TOLERANCE))
@@ -133,6 +134,15 @@ def capped(unit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(units.CAP_VARIABLE, unit.name)
         yield
+
+
+def spilled_sums(plan, products):
+    """How often the innermost loops with so many multiply-adds store a vector on the stack."""
+    assembly = compiler.assembly(plan.source(), plan.unit)
+    loops = re.findall(r"\n(\.LBB\S+):\n((?:\t[^j].*\n)+?)\tj\w+\t\1\n", assembly)
+    bodies = [body for _, body in loops if body.count("vfmadd") in products and "vadd" not in body]
+    assert bodies
+    return sum(len(re.findall(r"%[yz]mm\d+, -?\d*\(%rsp\)", body)) for body in bodies)
 
 
 def guarded(array, at_end):

@@ -1,7 +1,6 @@
 """The direct convolution and data gradient, on every plan and vector unit."""
 
 import math
-import re
 
 import numpy as np
 import pytest
@@ -20,10 +19,11 @@ from conv_cases import (
     needs_guards,
     run_guarded,
     shape,
+    spilled_sums,
 )
 from daphne_kernels import blas
 from daphne_kernels.errors import KernelError
-from daphne_kernels.simd import compiler, conv_plan, units
+from daphne_kernels.simd import conv_plan, units
 from daphne_kernels.simd.conv_problem import Problem
 
 
@@ -169,10 +169,7 @@ def test_what_it_declines_is_left_to_im2col(height, backward, reason):
 @pytest.mark.parametrize("images", [2, 8])
 def test_a_tile_keeps_its_sums_in_registers(backward, geometry, images):
     plan = conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images)
-    blocks = re.split(r"\n\S+:\n|\n\tj\w+\t", compiler.assembly(plan.source(), units.AVX2))
-    loop = max(blocks, key=lambda block: block.count("vfmadd"))
-    assert loop.count("vfmadd") == math.prod(plan.tile)
-    assert not re.search(r"%ymm\d+, -?\d*\(%rsp\)", loop)
+    assert not spilled_sums(plan, [math.prod(plan.tile)])
 
 
 def test_a_dilated_layer_is_streamed_in_pieces():

@@ -12,25 +12,27 @@ from conv_cases import (
     each_type,
     each_unit,
     each_way,
+    each_width,
     geometries,
     needs_guards,
     run_guarded,
     shape,
+    spilled_sums,
 )
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd import direct, units, winograd_plan, winograd_search
-from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem, Sweep
 
 BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
 
 
 def supported(geometry):
-    return max(geometry.height.stride, geometry.width.stride) <= 4
+    axes = geometry.height, geometry.width
+    return all(axis.stride <= (4 if axis.dilation == 1 else 1) for axis in axes)
 
 
-tileable = geometries(planes=40, dilations=[1]).filter(supported)
+tileable = geometries(planes=40, dilations=[1, 1, 2, 3, 5]).filter(supported)
 
 
 @pytest.fixture
@@ -66,17 +68,16 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 
 @needs_guards
 @each_way
-@each_unit
-@settings(max_examples=10)
+@each_width
+@settings(max_examples=12)
 @given(tileable, dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     def tiling(sweep):
         mild = [matrices for matrices in winograd_search.tilings(sweep) if matrices.noise < 12]
         matrices = data.draw(st.sampled_from(mild[::-1]))
-        tiles = -(-sweep.out // matrices.stops)
-        return matrices, Cut(
-            sweep, matrices.stops * data.draw(st.just(tiles) | st.integers(1, tiles)), 1
-        )
+        most = winograd_search.spans(sweep, matrices, 1).pieces
+        count = data.draw(st.just(most) | st.integers(1, most))
+        return matrices, winograd_search.spans(sweep, matrices, count)
 
     case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
     (down, rows), (across, columns) = tiling(problem.height), tiling(problem.width)
@@ -104,6 +105,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         pytest.param(shape(32, 64, (28, 5, 1, 2), (28, 5, 1, 2)), True, id="5x5"),
         pytest.param(shape(32, 32, (30, 7, 1, 1), (40, 7, 1, 1)), False, id="7x7"),
         pytest.param(shape(48, 48, (32, 7, 2, 3), (32, 7, 2, 3)), True, id="7x7 strided"),
+        pytest.param(shape(64, 64, (28, 3, 1, 2, 2), (27, 3, 1, 3, 3)), False, id="dilated"),
+        pytest.param(shape(96, 64, (33, 3, 1, 6, 6), (33, 3, 1, 6, 6)), True, id="widely dilated"),
     ],
 )
 @pytest.mark.usefixtures("without_direct")
@@ -120,7 +123,6 @@ def test_large_layers_use_it_and_are_accurate_on_ordinary_data(geometry, backwar
     [
         pytest.param(shape(256, 64, (28, 1), (28, 1)), id="pointwise"),
         pytest.param(shape(128, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=128), id="thin groups"),
-        pytest.param(shape(64, 64, (28, 3, 1, 2, 2), (28, 3, 1, 2, 2)), id="dilated"),
     ],
 )
 def test_layers_with_nothing_to_gain_stay_direct(geometry):
@@ -186,7 +188,8 @@ def test_hard_data_stays_accurate(spoil, dtype, scale):
 @pytest.mark.parametrize(
     ("geometry", "reason"),
     [
-        (shape(2, 2, (9, 3, 1, 0, 2), (9, 3)), "no dilation"),
+        (shape(2, 2, (9, 3, 2, 0, 2), (9, 3)), "none along with a stride"),
+        (shape(2, 2, (99, 3, 1, 0, 33), (9, 3)), "dilations up to 32"),
         (shape(2, 2, (30, 17), (9, 3)), "windows up to 16"),
         (shape(2, 2, (30, 3, 5), (9, 3)), "strides up to 4"),
         (shape(1_000_000, 1, (3, 3), (3, 3)), "too many channels"),
@@ -204,3 +207,19 @@ def test_one_image_is_cut_into_several_tasks():
     ):
         plan = winograd_search.choose(Problem.of(geometry, False), units.AVX512, 4, True, images=1)
         assert plan.schedule().tasks >= 16
+
+
+@pytest.mark.parametrize("unit", [units.AVX2, units.AVX512], ids=lambda unit: unit.name)
+@pytest.mark.parametrize(
+    ("geometry", "images"),
+    [
+        (shape(64, 64, (56, 3, 1, 1), (56, 3, 1, 1)), 16),
+        (shape(256, 256, (28, 3, 1, 1), (28, 3, 1, 1), groups=32), 16),
+        (shape(512, 512, (33, 3, 1, 2, 2), (33, 3, 1, 2, 2)), 1),
+    ],
+    ids=["body", "narrow", "dilated"],
+)
+def test_a_tile_keeps_its_sums_in_registers(unit, geometry, images):
+    plan = winograd_search.choose(Problem.of(geometry, False), unit, 4, True, images)
+    sums = plan.tile.tiles * plan.tile.vectors
+    assert not spilled_sums(plan, [sums, 2 * sums])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LARGEST_WINDOW = 16
 _LARGEST_STRIDE = 4
+_LARGEST_DILATION = 32
 
 
 class _Choice:
@@ -85,8 +86,8 @@ def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
 
 def _unsupported(images: Array, geometry: ConvGeometry) -> str | None:
     for axis in (geometry.height, geometry.width):
-        if axis.dilation > 1:
-            return "it takes no dilation"
+        if axis.dilation > (_LARGEST_DILATION if axis.stride == 1 else 1):
+            return f"it takes dilations up to {_LARGEST_DILATION}, and none along with a stride"
         if axis.window > _LARGEST_WINDOW or axis.stride > _LARGEST_STRIDE:
             return f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
     return conv_launch.unsupported(images, geometry)

@@ -86,7 +86,8 @@ class _Generator(PatchGenerator[Plan]):
         """Channels in one round of the innermost loop."""
         plan = self.plan
         lean = plan.keeps_filters and math.prod(plan.tile) >= _LONG_LOOP
-        return 1 if lean or plan.problem.channels % 2 else 2
+        # With one vector, LLVM would move the first channel's sums through the stack.
+        return 1 if lean or plan.tile.vectors == 1 or plan.problem.channels % 2 else 2
 
     def _sum_tile(
         self,
@@ -99,6 +100,7 @@ class _Generator(PatchGenerator[Plan]):
         """One chunk of channels for some tiles x a block of filters, in registers."""
         code, plan, lanes = self.code, self.plan, self.code.lanes
         places = [(t, v) for t in range(plan.tile.tiles) for v in range(plan.tile.vectors)]
+        code.vacate_registers()
         held = {place: Variable(code.zeros()) for place in places}
         channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
         for channel in code.range(0, channels, self._unrolled):

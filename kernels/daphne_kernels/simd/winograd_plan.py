@@ -1,6 +1,7 @@
 """How Winograd's convolution tiles and blocks one geometry, and what that costs.
 
 Vectors run across channels and filters, so that a small image fills them as well as a large one.
+With a dilation of d, the cells of a tile lie d apart, and d interleaved tiles make a span.
 Costs are in the units of `conv_plan`, whose cheapest plan is the one to beat.
 """
 
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from daphne_kernels.simd.conv_launch import Schedule
 from daphne_kernels.simd.conv_plan import Cut
-from daphne_kernels.simd.conv_problem import Problem
+from daphne_kernels.simd.conv_problem import Problem, Sweep
 from daphne_kernels.simd.rounding import ceil_div, odd_lines
 from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
@@ -47,7 +48,7 @@ class Plan(NamedTuple):
     across: Matrices
     chunk: int  # channels that are summed on their own; a multiple of the lanes
     tile: Tile
-    rows: Cut  # a patch has a whole number of tiles
+    rows: Cut  # a patch has a whole number of spans
     columns: Cut
     abreast: int = 1
     keeps_filters: bool = False  # a thread transforms them all once, not each chunk when it is due
@@ -168,7 +169,7 @@ class Plan(NamedTuple):
         total, patches, band = 0.0, 0, self.rows.outputs // self.down.stops
         for (count, times), (rows, bands) in product(
             _shares(images, self.abreast),
-            _shares(ceil_div(problem.height.out, self.down.stops), band),
+            _shares(tiles_along(problem.height, self.down.stops), band),
         ):
             tiles = ceil_div(count * rows * self._tiles_across, self.tile.tiles) * self.tile.tiles
             patch = per_patch + count * (per_band + rows * (row_in + row_out)) + tiles * per_tile
@@ -205,8 +206,9 @@ class Plan(NamedTuple):
         down, across, width = self.down, self.across, self.problem.width.results
         results = min(self._tiles_across * across.results, width)
         first = self._tiles_across * down.products * (_pass(across.outputs) + across.products / 2)
+        pitch = width * self.problem.height.dilation
         return (
-            first + results * _pass(down.outputs) + _copy(down.results, results, width, self.lanes)
+            first + results * _pass(down.outputs) + _copy(down.results, results, pitch, self.lanes)
         )
 
 
@@ -219,6 +221,11 @@ class Spaces(NamedTuple):
     inputs: int  # chunk x product x tile x channel
     filters: int  # [block x chunk x] product x channel x filter
     sums: int  # product x tile x filter
+
+
+def tiles_along(sweep: Sweep, stops: int) -> int:
+    spans, rest = divmod(sweep.out, stops * sweep.dilation)
+    return spans * sweep.dilation + min(rest, sweep.dilation)
 
 
 def _shares(count: int, size: int) -> list[tuple[int, int]]:

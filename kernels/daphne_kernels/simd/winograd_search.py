@@ -8,7 +8,7 @@ from daphne_kernels.simd.conv_problem import Problem, Sweep
 from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.simd.winograd_matrices import MOST_POINTS, Matrices, derive
-from daphne_kernels.simd.winograd_plan import Plan, Tile
+from daphne_kernels.simd.winograd_plan import Plan, Tile, tiles_along
 
 MAX_SCRATCH_BYTES = 8 << 20
 _PLANNED_ERROR = 0.5  # of the tolerance, on random data
@@ -27,7 +27,7 @@ def choose(
     chunk = ceil_div(problem.channels, chunks * lanes) * lanes
     firsts = []
     for down, across in product(tilings(problem.height), tilings(problem.width)):
-        cuts = Cut(problem.height, down.stops, 1), Cut(problem.width, across.stops, 1)
+        cuts = spans(problem.height, down, 1), spans(problem.width, across, 1)
         plan = Plan(problem, unit, itemsize, adjacent, down, across, chunk, Tile(1, 1), *cuts)
         if plan.error <= _PLANNED_ERROR:
             firsts.append(plan)
@@ -39,13 +39,18 @@ def choose(
     return None
 
 
+def spans(sweep: Sweep, matrices: Matrices, count: int) -> Cut:
+    return Cut(sweep, count * matrices.stops * sweep.dilation, 1)
+
+
 def tilings(sweep: Sweep) -> Iterator[Matrices]:
     longest = ceil_div(sweep.axis.window, sweep.axis.stride)
+    out = ceil_div(sweep.out, sweep.dilation)
     yield derive(sweep, 1, longest)
     for piece in {longest, ceil_div(longest, 2) if longest > 4 else longest} - {1}:
-        for stops in range(2, min(sweep.out, MOST_POINTS + 1 - piece) + 1):
+        for stops in range(2, min(out, MOST_POINTS + 1 - piece) + 1):
             # Of the tiles that cover the axis in as many steps, the smallest is best.
-            if ceil_div(sweep.out, ceil_div(sweep.out, stops)) == stops:
+            if ceil_div(out, ceil_div(out, stops)) == stops:
                 matrices = derive(sweep, stops, piece)
                 if matrices.products <= _MOST_PRODUCTS:
                     yield matrices
@@ -54,7 +59,8 @@ def tilings(sweep: Sweep) -> Iterator[Matrices]:
 def _rough_cost(plan: Plan, images: int) -> float:
     """Enough to rank the methods: products, each with a share in the transforms."""
     problem, lanes = plan.problem, plan.lanes
-    tiles = images * plan.rows.pieces * plan.columns.pieces
+    tiles = images * tiles_along(problem.height, plan.down.stops)
+    tiles *= tiles_along(problem.width, plan.across.stops)
     inputs, outputs = ceil_div(problem.channels, lanes), ceil_div(problem.filters, lanes)
     each = 3 + (plan.down.products + plan.across.products) / 4
     per_tile = problem.channels * outputs + each * (inputs + outputs)
@@ -63,16 +69,17 @@ def _rough_cost(plan: Plan, images: int) -> float:
 
 
 def _blockings(first: Plan, images: int) -> Iterator[Plan]:
-    """Variants of a plan whose patch is a single tile."""
+    """Variants of a plan whose patch is a single span each way."""
     problem = first.problem
     vectors = ceil_div(problem.filters, first.lanes)
-    for abreast, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces):
+    each = problem.height.dilation * problem.width.dilation
+    for abreast, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces, each):
         patch = first._replace(
             abreast=abreast,
-            rows=Cut(problem.height, rows * first.down.stops, 1),
-            columns=Cut(problem.width, columns * first.across.stops, 1),
+            rows=spans(problem.height, first.down, rows),
+            columns=spans(problem.width, first.across, columns),
         )
-        for tile in _tiles(abreast * rows * columns, vectors, first.unit):
+        for tile in _tiles(abreast * rows * columns * each, vectors, first.unit):
             # Kept filters would serve one group only.
             for keeps_filters in (False, True)[: 1 + (problem.groups == 1)]:
                 plan = patch._replace(tile=tile, keeps_filters=keeps_filters)
@@ -80,14 +87,15 @@ def _blockings(first: Plan, images: int) -> Iterator[Plan]:
                     yield plan
 
 
-def _patches(images: int, rows: int, columns: int) -> Iterator[tuple[int, int, int]]:
-    """Images, rows and columns of tiles, in falling numbers down to a few tiles."""
-    for count in even_pieces(images, _MOST_TILES // (rows * columns)):
+def _patches(images: int, rows: int, columns: int, each: int) -> Iterator[tuple[int, int, int]]:
+    """Images, rows and columns of spans with `each` tiles, in falling numbers down to a few."""
+    most = max(_MOST_TILES // each, 2)
+    for count in even_pieces(images, most // (rows * columns)):
         yield count, rows, columns
-    for band in even_pieces(rows, min(rows - 1, _MOST_TILES // columns)):
+    for band in even_pieces(rows, min(rows - 1, most // columns)):
         yield 1, band, columns
-    for strip in even_pieces(columns, min(columns - 1, _MOST_TILES // 2)):
-        if strip >= 8 or columns <= 8:
+    for strip in even_pieces(columns, min(columns - 1, most // 2)):
+        if strip * each >= 8 or columns <= 8:
             yield 1, 1, strip
 
 

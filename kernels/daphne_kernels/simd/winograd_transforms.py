@@ -73,6 +73,19 @@ def _store(start: Pointer, step: int, vectors: Sequence[Vector]) -> None:
         (start + nth * step).store(vector)
 
 
+def _tiles_over(outputs: Int, stops: int, dilation: int) -> Int:
+    spans, rest = divmod(outputs, stops * dilation)
+    return spans * dilation + rest.at_most(dilation)
+
+
+def _start(tile: Int, length: int, dilation: int) -> Int:
+    """Where a tile starts, if tiles without a dilation would start `length` apart."""
+    if dilation == 1:
+        return tile * length
+    span, phase = divmod(tile, dilation)
+    return span * (length * dilation) + phase
+
+
 class Transforms:
     def __init__(self, code: Code, plan: Plan, scratch: Pointer) -> None:
         self.code, self.plan = code, plan
@@ -86,8 +99,11 @@ class Transforms:
 
     def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
         """Down and across, in one image."""
-        high, wide = self.plan.down.stops, self.plan.across.stops
-        return (patch.rows + (high - 1)) // high, (patch.columns + (wide - 1)) // wide
+        plan, problem = self.plan, self.plan.problem
+        return (
+            _tiles_over(patch.rows, plan.down.stops, problem.height.dilation),
+            _tiles_over(patch.columns, plan.across.stops, problem.width.dilation),
+        )
 
     def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
         """`planes` finds the group's channels in the patch's nth image."""
@@ -116,7 +132,7 @@ class Transforms:
                         code, corner, offsets, length, self._staged + run * (length * lanes)
                     )
                 for row in code.range(0, down):
-                    y = top + row * (plan.down.stops * height.stride)
+                    y = top + _start(row, plan.down.stops * height.stride, height.dilation)
                     self._inputs_down(y, left, first_row, first_column)
                     self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
             # Tiles that only fill the last registers must not hold leftovers, which may be slow.
@@ -131,7 +147,7 @@ class Transforms:
         row_cells, zeros = plan.under[1] * lanes, -plan.spaces.zeros
         rows = [
             (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
-            for nth in range(plan.down.cells)
+            for nth in range(0, plan.down.cells * height.dilation, height.dilation)
         ]
         start = (0 - left).at_least(0).at_most(reach)
         stop = (width.size - left).at_least(start).at_most(reach)
@@ -153,13 +169,13 @@ class Transforms:
 
     def _inputs_across(self, tiles: Int, target: Pointer) -> None:
         code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
-        step = plan.across.stops * plan.problem.width.stride * lanes
+        width = plan.problem.width
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
-                source = self._halfway + (nth * self._halfway_pitch + tile * step)
-                products = combine(
-                    code, plan.across.inputs, _load(source, plan.across.cells, lanes)
-                )
+                x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                source = self._halfway + (nth * self._halfway_pitch + x * lanes)
+                cells = _load(source, plan.across.cells, width.dilation * lanes)
+                products = combine(code, plan.across.inputs, cells)
                 _store(
                     target + (nth * (plan.across.products * pitch) + tile * plan.chunk),
                     pitch,
@@ -224,15 +240,14 @@ class Transforms:
             for image in each_image(code, plan, patch):
                 for row in code.range(0, down):
                     tile = (image * down + row) * across
-                    top = patch.top * height.spread + row * plan.down.results
-                    rows = (height.results - top).at_most(plan.down.results)
+                    y = _start(row, plan.down.results, height.dilation)
+                    below = height.results + height.dilation - 1 - (patch.top * height.spread + y)
+                    rows = (below // height.dilation).at_most(plan.down.results)
                     self._outputs_across(
                         self.sums + (tile * plan.block + f - first), across, of_sums
                     )
                     self._outputs_down(rows, columns, of_results)
-                    start = corner + (
-                        image * problem.result_cells + row * (plan.down.results * width.results)
-                    )
+                    start = corner + (image * problem.result_cells + y * width.results)
                     self._write(
                         start + f * problem.result_plane, rows, columns, numbers, biases + f
                     )
@@ -264,10 +279,9 @@ class Transforms:
                 for vector in products[1:]:
                     squares = squares.plus_product(vector, vector)
                 energy.value += squares
-                target = self._halfway + (
-                    nth * self._halfway_pitch + tile * (plan.across.results * lanes)
-                )
-                _store(target, lanes, combine(code, plan.across.outputs, products))
+                x = _start(tile, plan.across.results, dilation := plan.problem.width.dilation)
+                target = self._halfway + (nth * self._halfway_pitch + x * lanes)
+                _store(target, dilation * lanes, combine(code, plan.across.outputs, products))
 
     def _outputs_down(self, rows: Int, columns: Int, energy: Variable[Vector]) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
@@ -292,7 +306,7 @@ class Transforms:
         self, corner: Pointer, rows: Int, columns: Int, numbers: list[Index], biases: Pointer
     ) -> None:
         code, plan, problem, strip = self.code, self.plan, self.plan.problem, self._strip
-        if plan.columns.pieces == 1:  # the rows adjoin
+        if plan.columns.pieces == problem.height.dilation == 1:  # the rows adjoin
             runs, length = code.integer(1), rows * strip
             shortest = ((problem.height.results - 1) % plan.down.results + 1) * strip
         else:
@@ -304,6 +318,6 @@ class Transforms:
         for run in code.range(0, runs):
             source, target = (
                 self._staged + run * (strip * code.lanes),
-                corner + run * problem.width.results,
+                corner + run * (problem.height.dilation * problem.width.results),
             )
             transpose.scatter(code, source, length, shortest, target, offsets, by_lane)
