@@ -83,6 +83,20 @@ def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geomet
     assert result.tobytes() == run_guarded(chosen, case, chosen.table())[1].tobytes()
 
 
+@needs_guards
+@each_type
+@each_width
+@pytest.mark.parametrize("band", [1, 4], ids=["strips", "bands"])
+def test_short_sums_go_straight_to_the_result(unit, dtype, band):
+    case = Case.random(shape(2 * 3, 2 * 11, (7, 3, 1, 1), (75, 3, 2, 1), groups=2), False, dtype)
+    plan = conv_plan.choose(Problem.of(case.geometry, False), unit, case.images.itemsize, True)
+    rows = plan.rows._replace(outputs=band)
+    columns = plan.columns._replace(outputs=38 if band > 1 else 29, phases=3)
+    plan = plan._replace(rows=rows, columns=columns)
+    assert plan.writes_through
+    case.assert_right(run_guarded(plan, case, plan.table())[1])
+
+
 @each_way
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
 def test_many_weights_on_few_pixels_are_streamed(backward, layout):

@@ -25,7 +25,8 @@ class _Block(NamedTuple):
 
     inputs: Pointer
     weights: Pointer
-    sums: Pointer
+    biases: Pointer
+    sums: Pointer  # or the results, if the plan writes through
     start: Int
     stop: Int
 
@@ -50,20 +51,24 @@ class _Generator(PatchGenerator[Plan]):
                 with code.when(number.differs(packed_number.value)):
                     pack(code, plan, patch, partial(self.input_planes, patch), inputs, self.sums)
                     packed_number.value = number
-            # A last block that is short starts early, and does not write the filters it repeats.
+            # A last block that is short starts early. The filters it repeats get the same bits.
             own = block * plan.tile.filters
             first = own.at_most(problem.filters - plan.tile.filters)
             ahead = [
                 self.fetch_output(patch, first, plan.tile.filters, plan.steps),
                 *self.fetch_input(number + 1, block, plan.blocks, plan.steps),
             ]
-            weights = self.weights(patch.group) + first * problem.filter_step
+            operands = inputs, self.weights(patch.group) + first * problem.filter_step
             biases = self.biases(patch.group)
+            if plan.writes_through:
+                results, terms = self.result_corner(patch, first), self._terms(code.integer(0))
+                self._sum_block(patch, _Block(*operands, biases + first, results, *terms), ahead)
+                continue
             for down in code.unrolled(0, problem.height.spread, most=1):
                 for across in code.unrolled(0, problem.width.spread, most=1):
                     sums = self.sums + across * (plan.tile.filters * plan.sum_cells)
                     terms = self._terms(down * problem.width.spread + across)
-                    self._sum_block(patch, _Block(inputs, weights, sums, *terms), ahead)
+                    self._sum_block(patch, _Block(*operands, biases + first, sums, *terms), ahead)
                 for f in code.range(own, first + plan.tile.filters):
                     sums = self.sums + (f - first) * plan.sum_cells
                     unpack(code, plan, patch, down, sums, biases + f, self.result_corner(patch, f))
@@ -87,9 +92,9 @@ class _Generator(PatchGenerator[Plan]):
     def _sum_block(self, patch: Patch, block: _Block, ahead: Sequence[Lookahead]) -> None:
         code, plan = self.code, self.plan
         cells = patch_cells(plan, patch)
-        # Scratch memory may be read up to the end of a vector, but the caller's may not.
-        readable = cells if plan.in_place else cells + (code.lanes - 1)
-        whole = readable // plan.tile_cells * plan.tile_cells
+        # Scratch memory may be used up to the end of a vector, but the caller's may not.
+        exact = plan.in_place or plan.writes_through
+        whole = (cells if exact else cells + (code.lanes - 1)) // plan.tile_cells * plan.tile_cells
         # A turn without terms still has its sums set to zero.
         for chunk in code.range(block.start, block.stop.at_least(block.start + 1), plan.chunk):
             if plan.weight_cells:
@@ -97,7 +102,7 @@ class _Generator(PatchGenerator[Plan]):
             for cell in code.range(0, whole, plan.tile_cells):
                 self._sum_tile(block, chunk, cell, plan.tile.vectors, ahead=ahead)
             for cell in code.range(whole, cells, code.lanes):
-                mask = code.lanes_between(0, cells - cell) if plan.in_place else None
+                mask = code.lanes_between(0, cells - cell) if exact else None
                 self._sum_tile(block, chunk, cell, 1, mask=mask)
 
     def _gather_weights(self, block: _Block, chunk: Int) -> None:
@@ -136,7 +141,8 @@ class _Generator(PatchGenerator[Plan]):
             if plan.weight_cells:
                 tap_weights, step = self.gathered + (term - chunk) * plan.tile.filters, 1
             under_tap = inputs + offset
-            seen = [(under_tap + v * code.lanes).load(mask=mask) for v in range(vectors)]
+            readable = mask if plan.in_place else None
+            seen = [(under_tap + v * code.lanes).load(mask=readable) for v in range(vectors)]
             for lookahead in ahead:
                 lookahead.advance()
             for f in range(plan.tile.filters):
@@ -145,5 +151,10 @@ class _Generator(PatchGenerator[Plan]):
                     held[f, v].value = held[f, v].value.plus_product(seen[v], weight)
 
         sums = block.sums + cell
+        if plan.writes_through:
+            for f, v in places:
+                result = held[f, v].value + (block.biases + f).broadcast()
+                (sums + (f * plan.problem.result_plane + v * code.lanes)).store(result, mask)
+            return
         totals = {sums + (f * plan.sum_cells + v * code.lanes): held[f, v] for f, v in places}
         self.add_up(totals, chunk > block.start if plan.chunk < plan.problem.terms else None)

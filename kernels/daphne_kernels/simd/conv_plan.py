@@ -147,6 +147,13 @@ class Plan(NamedTuple):
         return ceil_div(terms, ceil_div(terms, max(_CHUNK_TERMS, math.isqrt(terms))))
 
     @property
+    def writes_through(self) -> bool:
+        """Whether a tile's sums are complete, and lie as in the result, so go straight there."""
+        problem, columns = self.problem, self.columns
+        gapless = self.rows.outputs == 1 or self.pitch == columns.outputs == columns.axis.out
+        return gapless and self.abreast == problem.turns == 1 and self.chunk == problem.terms
+
+    @property
     def planes(self) -> int:
         """That are packed. A channel has one for each pair of phases."""
         return self.problem.channels * self.rows.phases * self.columns.phases
@@ -299,6 +306,7 @@ class Plan(NamedTuple):
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
         pack = 0 if self.in_place else packed_rows * packed_row
         unpack = self.problem.turns * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
+        unpack = 0 if self.writes_through else unpack
         return self.problem.channels * (pack + wait) + self.problem.filters * (unpack + wait)
 
 
