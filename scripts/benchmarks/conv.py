@@ -20,7 +20,7 @@ from benchmarks.workloads import LAYERS, TOLERANCES, VALUE_TYPES, WORKLOADS, Wor
 from daphne_kernels import buffers, threads
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
-from daphne_kernels.simd import compiler, conv_plan, units, winograd_search
+from daphne_kernels.simd import compiler, conv_plan, depthwise_plan, units, winograd_search
 from daphne_kernels.simd.conv_problem import Problem
 
 _ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5
@@ -131,15 +131,14 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
     operation, unit = conv2d_backward_data if backward else conv2d, units.host()
     assert unit is not None
     name = operation.choose(*operands[:2], None, workload.geometry).name.removesuffix("_if_faster")
+    geometry, target = workload.geometry, (unit, operands[0].itemsize, True)
     choose = conv_plan.choose if name == "direct" else winograd_search.choose
 
     def build() -> None:
-        plan = choose(
-            Problem.of(workload.geometry, backward),
-            unit,
-            operands[0].itemsize,
-            True,
-            workload.images,
+        plan = (
+            depthwise_plan.choose(geometry, "data gradient" if backward else "forward", *target)
+            if name == "depthwise"
+            else choose(Problem.of(geometry, backward), *target, workload.images)
         )
         assert plan is not None
         compiler.object_code(plan.source(), unit)

@@ -29,7 +29,8 @@ def pytorch(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
     size = workload.geometry.height.out if backward else workload.size
     given = given.reshape(len(given), -1, size, size)
     filters = filters.reshape(len(filters), -1, workload.window, workload.window)
-    bias, sliding = bias.flatten(), ([workload.stride] * 2, [workload.padding] * 2, [1, 1])
+    bias = bias.flatten()
+    sliding = [workload.stride] * 2, [workload.padding] * 2, [workload.dilation] * 2
 
     def in_layout(layout: Any) -> Peer:
         x, w = given.contiguous(memory_format=layout), filters.contiguous(memory_format=layout)
@@ -53,6 +54,7 @@ def onnx_runtime(workload: Workload, images: Array, filters: Array, bias: Array)
     x = images.reshape(len(images), -1, workload.size, workload.size)
     weights = filters.reshape(len(filters), -1, workload.window, workload.window)
     sliding = {"strides": [workload.stride] * 2, "pads": [workload.padding] * 4}
+    sliding["dilations"] = [workload.dilation] * 2
     graph = helper.make_graph(
         [helper.make_node("Conv", ["X", "W", "b"], ["Y"], group=workload.groups, **sliding)],
         "conv",

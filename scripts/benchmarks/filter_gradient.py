@@ -13,7 +13,7 @@ import numpy as np
 
 import daphne_py
 from benchmarks import conv_peers, timing
-from benchmarks.workloads import TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
+from benchmarks.workloads import LAYERS, TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
 
@@ -27,12 +27,16 @@ def main(only: Collection[str] = ()) -> None:
     if not conv_peers.installed("torch"):
         print("PyTorch is not installed, so the filter gradient has no peer.\n")
         return
-    parts = {*WORKLOADS, "zeros", "batch"}
+    parts = {*WORKLOADS, "layers", "zeros", "batch"}
     parts = parts.intersection(only) or parts
     if names := [name for name in WORKLOADS if name in parts]:
         value_types = [name for name in VALUE_TYPES if name in only] or list(VALUE_TYPES)
         rows = (row for value_type in value_types for row in _workloads(names, value_type))
         timing.print_table(("Workload", "Type", *_TIMES), rows)
+    if "layers" in parts:
+        training = {name: layer for name, layer in LAYERS.items() if layer.images > 1}
+        rows = ((name, *_cells(*_race(layer, "f32"))) for name, layer in training.items())
+        timing.print_table(("Layer, f32", *_TIMES), rows)
     if "zeros" in parts:
         timing.print_table(("W3, f32: zeros in the input", "In the gradient", *_TIMES), _zeros())
     if "batch" in parts:
@@ -109,10 +113,12 @@ def _script(workload: Workload, images: Array, gradient: Array) -> tuple[Call, C
     """A function that runs the statement, and one that fetches its result."""
     interpreter = daphne_py.Interpreter()
     interpreter["X"], interpreter["dY"] = images, gradient
-    count, channels, size, filters, window, stride, padding, groups = workload
+    count, channels, size, filters, window, stride, padding, groups, _ = workload
     sizes = [stride, stride, padding, padding, count, channels, size, size]
     sizes += [filters, channels // groups, window, window]
-    source = f"dW = conv2d_backward_filter(X, dY, {', '.join(map(str, sizes))}, groups={groups});"
+    source = (
+        f"dW = conv2d_backward_filter(X, dY, {', '.join(map(str, sizes))}, {workload.keywords});"
+    )
     return lambda: interpreter.run(source), lambda: np.asarray(interpreter["dW"])
 
 
@@ -121,12 +127,12 @@ def _pytorch(workload: Workload, images: Array, gradient: Array) -> dict[str, Ca
     import torch
 
     torch.set_num_threads(threads.count())
-    count, channels, size, filters, window, stride, padding, groups = workload
+    count, channels, size, filters, window, stride, padding, groups, dilation = workload
     x = torch.from_numpy(images).reshape(count, channels, size, size)
     dy = torch.from_numpy(gradient).reshape(count, filters, workload.geometry.height.out, -1)
     w = torch.zeros(filters, channels // groups, window, window, dtype=x.dtype)
     only_weights = [False, True, False]
-    rest = None, [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups, only_weights
+    rest = None, [stride] * 2, [padding] * 2, [dilation] * 2, False, [0, 0], groups, only_weights
 
     def in_layout(layout: Any) -> Call:
         tensors = [each.contiguous(memory_format=layout) for each in (dy, x, w)]

@@ -100,7 +100,7 @@ def _statement(workload: Workload, kernel: str) -> str:
     along_each_axis = workload.size, workload.window, workload.stride, workload.padding
     pairs = ", ".join(f"{n}, {n}" for n in along_each_axis)
     sizes = f"{workload.images}, {workload.channels}, {pairs}"
-    return f"Y, P, Q = conv2d::{kernel}(X, W, {sizes}, b, groups={workload.groups});"
+    return f"Y, P, Q = conv2d::{kernel}(X, W, {sizes}, b, {workload.keywords});"
 
 
 def _pytorch(
@@ -110,7 +110,7 @@ def _pytorch(
     x, w, b = (torch.from_numpy(operand).cuda() for operand in (images, filters, bias))
     x = x.reshape(len(images), -1, workload.size, workload.size)
     w = w.reshape(len(filters), -1, workload.window, workload.window)
-    rest = b.flatten(), workload.stride, workload.padding, 1, workload.groups
+    rest = b.flatten(), workload.stride, workload.padding, workload.dilation, workload.groups
     layouts = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
     return {
         name: partial(

@@ -21,11 +21,12 @@ class Workload(NamedTuple):
     stride: int
     padding: int
     groups: int = 1
+    dilation: int = 1
 
     @property
     def geometry(self) -> ConvGeometry:
         height, width = (
-            Axis(name, self.size, self.window, self.stride, self.padding)
+            Axis(name, self.size, self.window, self.stride, self.padding, self.dilation)
             for name in ("height", "width")
         )
         return ConvGeometry(self.channels, self.filters, height, width, self.groups)
@@ -33,6 +34,10 @@ class Workload(NamedTuple):
     @property
     def flops(self) -> int:
         return 2 * self.images * self.geometry.output_cells * self.geometry.filter_cells
+
+    @property
+    def keywords(self) -> str:
+        return f"groups={self.groups}, dilationH={self.dilation}, dilationW={self.dilation}"
 
     def operands(self, value_type: str, backward: bool = False) -> tuple[Array, Array, Array]:
         """Zero-mean random images, or the output's gradient, then filters and bias."""
@@ -63,7 +68,7 @@ class Workload(NamedTuple):
             call = f"Y = conv2d_backward_data{kernel}(W, X, {sliding}, {batch}, {filter_shape}"
         else:
             call = f"Y, P, Q = conv2d{kernel}(X, W, {batch}, {window}, {sliding}, b"
-        source = f"{call}, groups={self.groups});"
+        source = f"{call}, {self.keywords});"
         return lambda: interpreter.run(source), lambda: np.asarray(interpreter["Y"])
 
 
@@ -84,9 +89,16 @@ LAYERS = {
     "ResNet 7x7": Workload(1, 512, 7, 512, 3, 1, 1),
     "ResNet 14x14 to 7x7": Workload(1, 256, 14, 512, 3, 2, 1),
     "ResNet shortcut": Workload(1, 256, 14, 512, 1, 2, 0),
+    "1x1 on 14x14, batch 16": Workload(16, 1024, 14, 256, 1, 1, 0),
     "1x1 on 7x7, batch 16": Workload(16, 512, 7, 2048, 1, 1, 0),
-    "Depthwise, stride 2": Workload(8, 96, 112, 96, 3, 2, 1, groups=96),
+    "Depthwise, stride 2, on 112x112": Workload(8, 96, 112, 96, 3, 2, 1, groups=96),
     "Depthwise on 7x7": Workload(16, 960, 7, 960, 3, 1, 1, groups=960),
+    "Depthwise, stride 2, on 28x28": Workload(16, 192, 28, 192, 3, 2, 1, groups=192),
+    "Depthwise 7x7 on 28x28": Workload(8, 192, 28, 192, 7, 1, 3, groups=192),
+    "Dilation 2": Workload(4, 256, 28, 256, 3, 1, 2, dilation=2),
+    "Dilation 12": Workload(2, 256, 33, 256, 3, 1, 12, dilation=12),
+    "Dilation 18": Workload(2, 256, 33, 256, 3, 1, 18, dilation=18),
+    "MobileNet first": Workload(8, 3, 224, 32, 3, 2, 1),
     "16x16 patches": Workload(8, 3, 224, 768, 16, 16, 0),
     "LeNet-5 first": Workload(64, 1, 28, 6, 5, 1, 2),
     "LeNet-5 second": Workload(64, 6, 14, 16, 5, 1, 0),

@@ -99,8 +99,8 @@ def test_it_is_chosen_if_the_planes_fill_its_vectors(backward, planes, kernel):
     ("geometry", "reason"),
     [
         (shape(16, 32, (5, 3), (5, 3), groups=16), "one channel and one filter"),
-        (layer(16, (40, 33)), "windows 32 cells across"),
-        (layer(16, (40, 3, 5)), "strides of 4"),
+        (layer(16, (40, 33)), "windows up to 32"),
+        (layer(16, (40, 3, 5)), "strides up to 4"),
         (layer(16, (4, 3, 1, 3)), "wholly in the padding"),
         (layer(16, (2, 2, 1, 3, 5)), "wholly in the padding"),
         (layer(16, (3, 3), (513, 3)), "up to 512 cells wide"),

@@ -318,7 +318,7 @@ class Code:
     def vacate_registers(self) -> None:
         """Keep no vector in a register past this point. It emits no instruction of its own.
 
-        For a loop that needs every register: LLVM may otherwise spill one of the loop's own sums,
+        For a loop that needs most registers: LLVM may otherwise spill one of the loop's own sums,
         to hold on to a mask that only other code uses, which halves the speed.
         """
         prefix = "xmm" if self._unit.architecture == "x86_64" else "v"

@@ -31,9 +31,7 @@ def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
         return "it takes one channel and one filter in each group"
     for axis in (geometry.height, geometry.width):
         if axis.reach > _LARGEST_REACH or axis.stride > _LARGEST_STRIDE:
-            return (
-                f"it takes windows {_LARGEST_REACH} cells across and strides of {_LARGEST_STRIDE}"
-            )
+            return f"it takes windows up to {_LARGEST_REACH} and strides up to {_LARGEST_STRIDE}"
         # So every window meets the image, and an infinite gradient cannot go unnoticed.
         if axis.padding >= axis.reach or axis.dilation > axis.size:
             return "a window may lie wholly in the padding"
