@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from daphne_kernels import buffers, threads
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.simd import compiler, conv_launch, tasks, units
+from daphne_kernels.simd import conv_launch, tasks, units
 
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-12}
 each_type = pytest.mark.parametrize("dtype", list(TOLERANCE))
@@ -138,6 +138,8 @@ def capped(unit):
 
 def spilled_sums(plan, products):
     """How often the innermost loops with so many multiply-adds store a vector on the stack."""
+    from daphne_kernels.simd import compiler  # the GPU check imports this file without LLVM
+
     assembly = compiler.assembly(plan.source(), plan.unit)
     loops = re.findall(r"\n(\.LBB\S+):\n((?:\t[^j].*\n)+?)\tj\w+\t\1\n", assembly)
     bodies = [body for _, body in loops if body.count("vfmadd") in products and "vadd" not in body]

@@ -1,6 +1,6 @@
 """`conv2d_backward_filter`, as a script calls it, against PyTorch's weight gradient alone.
 
-Name workloads, value types, `zeros` or `batch` to run only those:
+Name workloads, value types, `layers`, `zeros` or `batch` to run only those:
 `python -m benchmarks.filter_gradient W1 W2 f32`.
 """
 
