@@ -22,7 +22,9 @@ each_type = pytest.mark.parametrize("dtype", list(TOLERANCE))
 each_unit = pytest.mark.parametrize("unit", units.runnable(), ids=lambda unit: unit.name)
 # AVX-512's plans, compiled to narrower instructions, so that any machine tests their logic.
 _WIDE = [
-    unit._replace(name=f"wide-{unit.name}", vector_bytes=64, registers=32)
+    units.AVX512._replace(
+        name=f"wide-{unit.name}", architecture=unit.architecture, llvm_features=unit.llvm_features
+    )
     for unit in units.runnable()[:1]
     if unit != units.AVX512
 ]

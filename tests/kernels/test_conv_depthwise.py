@@ -52,8 +52,8 @@ def any_band(monkeypatch):
     monkeypatch.setattr(depthwise, "_load", depthwise._Kernel)
 
     def with_band(rows):
-        def chosen(*given):
-            plan = choose(*given)
+        def chosen(*given, **named):
+            plan = choose(*given, **named)
             return plan._replace(band=min(rows, plan.target_shape[0]))
 
         monkeypatch.setattr(depthwise_plan, "choose", chosen)
@@ -86,11 +86,20 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, role, any_band):
 
 
 @each_way
-@pytest.mark.parametrize(("planes", "kernel"), [(32, "depthwise"), (3, "direct")])
-def test_it_is_chosen_if_the_planes_fill_its_vectors(backward, planes, kernel):
-    case = Case.random(layer(planes, (7, 3, 1, 1)), backward)
+@pytest.mark.parametrize(
+    ("geometry", "kernel"),
+    [
+        pytest.param(layer(32, (7, 3, 1, 1)), "depthwise", id="small"),
+        pytest.param(layer(16, (1, 1, 1, 0, 2), (50, 3, 1, 2, 2)), "depthwise", id="one row"),
+        pytest.param(layer(3, (7, 3, 1, 1)), "direct", id="few planes"),
+        pytest.param(layer(16, (64, 21, 1, 10), (512, 1)), "direct", id="tall window"),
+    ],
+)
+def test_it_is_chosen_where_it_is_faster(backward, geometry, kernel):
+    case = Case.random(geometry, backward, images=1)
+    case.check("depthwise")
     assert case.operation.choose(*case[:4]).name == kernel
-    arrays = filter_cases.operands(case.geometry)
+    arrays = filter_cases.operands(case.geometry, images=1, zeros=(0, 0))
     assert conv2d_backward_filter.choose(*arrays, case.geometry).name == kernel
 
 

@@ -119,6 +119,16 @@ def test_pointwise_panels(unit, backward, dtype):
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
+@pytest.mark.parametrize(
+    ("channels", "filters", "side", "wanted"),
+    [(256, 64, 56, True), (16, 96, 112, False), (256, 64, 256, False)],
+    ids=["long sums", "short sums", "planes in one cache set"],
+)
+def test_panels_are_chosen_only_where_they_pay(channels, filters, side, wanted):
+    problem = Problem.of(shape(channels, filters, (side, 1), (side, 1)), False)
+    assert conv_plan.choose(problem, units.AVX2, 4, True).is_panel == wanted
+
+
 @needs_guards
 @each_unit
 @pytest.mark.parametrize("stride", [1, 2])

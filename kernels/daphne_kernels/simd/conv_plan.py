@@ -24,6 +24,8 @@ _MAX_STREAMED_BYTES = 2 << 20  # the cores share the cache that this comes from
 _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
 _PANEL_BYTES = 64 << 10
+_PANEL_TERMS = 64  # enough to hide the writing of a line
+_CACHE_WAY_BYTES = 64 << 10  # lines a multiple of this apart share a set of the core's cache
 _CHUNK_TERMS = 384
 # The cost of a line from beyond the core's own cache; and of one that follows the line before.
 _FAR_LINE, _STREAMED_LINE = 8, 1.5
@@ -102,9 +104,8 @@ class Plan(NamedTuple):
     columns: Cut
     abreast: int = 1  # small images share a patch, their rows laid end to end
     in_place: bool = False  # the input needs no packing, and is read where it lies
-    streamed: bool = (
-        False  # each tile's input lies together, term after term; needs a phase per tap
-    )
+    # Each tile's input lies together, term after term. This needs a phase for each tap.
+    streamed: bool = False
 
     @property
     def lanes(self) -> int:
@@ -317,11 +318,19 @@ def choose(
     height, width = problem.height, problem.width
     single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
     smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
-    plans = [smallest, *_candidates(smallest, images), *_panels(smallest)]
+    plans = [smallest, *_candidates(smallest, images)]
+    if _suits_panels(problem, itemsize):
+        plans += _panels(smallest)
     if can_stream(problem):
         plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
+
+
+def _suits_panels(problem: Problem, itemsize: int) -> bool:
+    """A panel touches one line of every plane, which takes long sums and a kind cache to hide."""
+    crowded = problem.input_plane * itemsize % _CACHE_WAY_BYTES == 0
+    return problem.channels >= min(problem.filters, _PANEL_TERMS) and not crowded
 
 
 def can_stream(problem: Problem) -> bool:

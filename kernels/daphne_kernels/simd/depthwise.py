@@ -15,7 +15,6 @@ from daphne_kernels.reference.convolution import (
 )
 from daphne_kernels.registry import Array, NotWorthwhile
 from daphne_kernels.simd import conv_launch, direct, jit, tasks, units
-from daphne_kernels.simd.rounding import round_up
 
 if TYPE_CHECKING:
     from daphne_kernels.simd.depthwise_plan import Role
@@ -23,7 +22,9 @@ if TYPE_CHECKING:
 # These bound the size of the code, and the scratch memory.
 _LARGEST_REACH, _LARGEST_STRIDE, _WIDEST = 32, 4, 512
 _LEAST_FILLED = 0.8  # of the lanes
+_TAPS_PER_REPEAT = 32  # that make up for transposing the input once more
 _FILTER_TASKS = 64
+_LONGEST_TASK = tasks.WORK_PER_CALL  # since Ctrl-C waits for it
 
 
 def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
@@ -33,7 +34,7 @@ def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
         if axis.reach > _LARGEST_REACH or axis.stride > _LARGEST_STRIDE:
             return f"it takes windows up to {_LARGEST_REACH} and strides up to {_LARGEST_STRIDE}"
         # So every window meets the image, and an infinite gradient cannot go unnoticed.
-        if axis.padding >= axis.reach or axis.dilation > axis.size:
+        if axis.padding >= axis.reach or (axis.padding and axis.dilation > axis.size):
             return "a window may lie wholly in the padding"
     if geometry.width.size > _WIDEST:
         return f"it takes images up to {_WIDEST} cells wide"
@@ -43,11 +44,19 @@ def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
 def _declines(cells: Array, geometry: ConvGeometry) -> str | None:
     if reason := _unsupported(cells, geometry):
         return reason
-    unit = units.host()
-    assert unit is not None
-    lanes = round_up(geometry.groups, unit.vector_bytes // cells.itemsize)
-    if geometry.groups < _LEAST_FILLED * lanes:
+    return _slower(geometry, units.host(), cells.itemsize)
+
+
+@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
+def _slower(geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int) -> str | None:
+    """Why `direct` would be faster, or None."""
+    from daphne_kernels.simd import depthwise_plan
+
+    plan = depthwise_plan.choose(geometry, "forward", unit, itemsize, adjacent=True)
+    if geometry.groups < _LEAST_FILLED * plan.blocks * plan.lanes:
         return NotWorthwhile("there are too few planes to fill its vectors")
+    if plan.bands * plan.under / geometry.height.size > 2 + plan.taps / _TAPS_PER_REPEAT:
+        return NotWorthwhile("a tall window on a wide image would have each row transposed often")
     return None
 
 
@@ -78,7 +87,8 @@ def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> A
     conv_launch.check_pair(images, gradient, geometry)
     adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
     kernel = _load(geometry, "filter gradient", units.host(), images.itemsize, adjacent)
-    slices = max(1, min(len(images) * kernel.bands, _FILTER_TASKS // kernel.blocks))
+    count = max(_FILTER_TASKS, len(images) * kernel.work // _LONGEST_TASK)
+    slices = max(1, min(len(images) * kernel.bands, count // kernel.blocks))
     sums = buffers.empty((slices, geometry.filters, geometry.filter_cells), images.dtype)
     kernel.run(images, gradient, sums, 0, slices)
     with np.errstate(all="ignore"):
@@ -121,7 +131,7 @@ class _Kernel:
         plan = depthwise_plan.choose(geometry, role, unit, itemsize, adjacent)
         arity = len(tasks.Control._fields) + len(depthwise_plan.Arguments._fields)
         self._function = jit.load(f"depthwise {plan}", plan.source, arity, unit)
-        self._work, self._scratch_bytes = plan.work, plan.scratch_bytes
+        self.work, self._scratch_bytes = plan.work, plan.scratch_bytes
         self.blocks, self.bands = plan.blocks, plan.bands
 
     def run(
@@ -132,7 +142,7 @@ class _Kernel:
             self._function,
             (source, *source.strides, target, *target.strides, weights, bias, images, slices),
             tasks=slices * self.blocks,
-            work=max(1, images * self._work),
+            work=max(1, images * self.work),
             scratch_bytes=self._scratch_bytes,
         )
 

@@ -106,7 +106,7 @@ def _register(operation: Operation, backward: bool) -> None:
         if reason := _unsupported(images, geometry):
             return reason
         if _choice(images, geometry, backward).schedule is None:
-            return "there are too many channels for its working space"
+            return "there are too many channels, for this dilation, to fit its working space"
         return None
 
     def declines_unless_faster(
