@@ -24,9 +24,9 @@ def main() -> None:
             # Bars start at 1, so that a loss points down.
             panel.bar(places, speedups[:, 3 * first + nth] - 1, 0.27, bottom=1, label=label)
         panel.axhline(1, color="black", linewidth=0.8)
-        panel.set(title=value_type, yscale="log", ylim=(0.5, 32))
+        panel.set(title=value_type, yscale="log", ylim=(0.5, 64))
         panel.set_xticks(range(len(names)), names)
-        ticks = [0.5, 1, 2, 4, 8, 16]
+        ticks = [0.5, 1, 2, 4, 8, 16, 32]
         panel.set_yticks(ticks, [f"{tick:g}x" for tick in ticks])
         panel.minorticks_off()
     panels[0].set_ylabel("Speed-up over PyTorch")
