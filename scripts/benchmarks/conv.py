@@ -16,7 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks import conv_peers, fma_limit, timing
-from benchmarks.workloads import LAYERS, TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
+from benchmarks.workloads import (
+    LAYERS,
+    TOLERANCES,
+    TRAINED_LAYERS,
+    VALUE_TYPES,
+    WORKLOADS,
+    Workload,
+)
 from daphne_kernels import buffers, threads
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
@@ -148,8 +155,7 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
 
 def _layers() -> None:
     _against_peers("conv2d", LAYERS, ["f32"])
-    training = {name: layer for name, layer in LAYERS.items() if layer.images > 1}
-    _against_peers("conv2d_backward_data", training, ["f32"])
+    _against_peers("conv2d_backward_data", TRAINED_LAYERS, ["f32"])
 
 
 def _share_of_limit(value_types: list[str]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 import daphne_py
 from benchmarks import conv_peers, timing
-from benchmarks.workloads import LAYERS, TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
+from benchmarks.workloads import TOLERANCES, TRAINED_LAYERS, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels import threads
 from daphne_kernels.registry import Array
 
@@ -34,8 +34,7 @@ def main(only: Collection[str] = ()) -> None:
         rows = (row for value_type in value_types for row in _workloads(names, value_type))
         timing.print_table(("Workload", "Type", *_TIMES), rows)
     if "layers" in parts:
-        training = {name: layer for name, layer in LAYERS.items() if layer.images > 1}
-        rows = ((name, *_cells(*_race(layer, "f32"))) for name, layer in training.items())
+        rows = ((name, *_cells(*_race(layer, "f32"))) for name, layer in TRAINED_LAYERS.items())
         timing.print_table(("Layer, f32", *_TIMES), rows)
     if "zeros" in parts:
         timing.print_table(("W3, f32: zeros in the input", "In the gradient", *_TIMES), _zeros())

@@ -105,3 +105,4 @@ LAYERS = {
     "Wide LeNet first": Workload(64, 1, 28, 32, 5, 1, 2),
     "Wide LeNet second": Workload(64, 32, 14, 64, 5, 1, 2),
 }
+TRAINED_LAYERS = {name: layer for name, layer in LAYERS.items() if layer.images > 1}

@@ -27,6 +27,19 @@ from daphne_kernels.simd import conv_plan, units
 from daphne_kernels.simd.conv_problem import Problem
 
 
+def cut_anyhow(data, plan, streamed):
+    """The plan with a drawn patch, whose input is packed."""
+
+    def cut(axis):
+        outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
+        phases = axis.window if streamed else data.draw(st.sampled_from(conv_plan.phases(axis)))
+        return conv_plan.Cut(axis, outputs, phases)
+
+    plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
+    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
+    return plan._replace(abreast=abreast, in_place=False, streamed=streamed)
+
+
 @each_way
 def test_it_is_chosen_for_a_small_layer(backward):
     case = Case.random(shape(2, 3, (5, 3), (5, 3)), backward)
@@ -48,15 +61,9 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @settings(max_examples=20)
 @given(geometries(), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
-    def cut(axis):
-        outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
-        return conv_plan.Cut(axis, outputs, data.draw(st.sampled_from(conv_plan.phases(axis))))
-
     case = Case.random(geometry, backward, dtype, images=3)
     plan = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
-    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
-    plan = plan._replace(abreast=abreast, in_place=False, streamed=False)
+    plan = cut_anyhow(data, plan, streamed=False)
     if conv_plan.can_skip_packing(plan):
         plan = plan._replace(in_place=data.draw(st.booleans()))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
@@ -68,16 +75,9 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
 @settings(max_examples=12)
 @given(geometries(), dtypes, st.data())
 def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geometry, dtype, data):
-    def cut(axis):
-        outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
-        return conv_plan.Cut(axis, outputs, axis.window)
-
     case = Case.random(geometry, backward, dtype, images=3)
     chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    plan = chosen._replace(rows=cut(chosen.rows.axis), columns=cut(chosen.columns.axis))
-    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
-    tile = conv_plan._line_tile(plan)
-    plan = plan._replace(tile=tile, abreast=abreast, in_place=False, streamed=True)
+    plan = cut_anyhow(data, chosen, streamed=True)._replace(tile=conv_plan._line_tile(chosen))
     result = run_guarded(plan, case, plan.table())[1]
     case.assert_right(result)
     assert result.tobytes() == run_guarded(chosen, case, chosen.table())[1].tobytes()

@@ -11,6 +11,7 @@ from conv_cases import (
     each_unit,
     geometries,
     guarded,
+    guarded_buffers,
     needs_guards,
 )
 from conv_filter_cases import (
@@ -20,7 +21,6 @@ from conv_filter_cases import (
     plain_loops,
     suited,
 )
-from daphne_kernels import threads
 from daphne_kernels.simd import (
     compiler,
     filter_direct_plan,
@@ -29,7 +29,6 @@ from daphne_kernels.simd import (
     filter_plan,
     filter_sparse_plan,
     filter_winograd_plan,
-    tasks,
     units,
 )
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT
@@ -65,19 +64,9 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
     function, tables = filter_launch._load(schedule.plan)
     expected = plain_loops(*arrays, geometry)
     for at_end in (True, False):
-        # NaN shows any use of a scratch cell that was never written.
-        scratch = guarded(np.full(schedule.plan.scratch_bytes, 255, np.uint8), at_end)
-        space = scratch, scratch.ctypes.data
         loaded = function, [guarded(np.atleast_1d(table), at_end) for table in tables]
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tasks._Scratch, "at_least", lambda *_, space=space: space)
-            patch.setattr(threads, "count", lambda: 1)
+        with guarded_buffers(unit, at_end), pytest.MonkeyPatch.context() as patch:
             patch.setattr(filter_launch, "_load", lambda _, loaded=loaded: loaded)
-            patch.setattr(
-                filter_launch.buffers,
-                "empty",
-                lambda size, dtype, at_end=at_end: guarded(np.full(size, np.nan, dtype), at_end),
-            )
             result = filter_launch.run(schedule, *(guarded(array, at_end) for array in arrays))
         assert_close(result, expected)
 

@@ -321,7 +321,7 @@ def choose(
     plans = [smallest, *_candidates(smallest, images)]
     if _suits_panels(problem, itemsize):
         plans += _panels(smallest)
-    if can_stream(problem):
+    if _can_stream(problem):
         plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
@@ -333,7 +333,7 @@ def _suits_panels(problem: Problem, itemsize: int) -> bool:
     return problem.channels >= min(problem.filters, _PANEL_TERMS) and not crowded
 
 
-def can_stream(problem: Problem) -> bool:
+def _can_stream(problem: Problem) -> bool:
     """A data gradient meets the cells of a window last to first, so it has no use for a stream."""
     return not problem.backward or problem.height.window == problem.width.window == 1
 

@@ -1,7 +1,7 @@
 """The convolution and both gradients where each plane has one filter of its own."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -41,10 +41,10 @@ def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
     return conv_launch.unsupported(cells, geometry)
 
 
-def _declines(cells: Array, geometry: ConvGeometry) -> str | None:
-    if reason := _unsupported(cells, geometry):
-        return reason
-    return _slower(geometry, units.host(), cells.itemsize)
+def declines(cells: Array, *others: Any) -> str | None:
+    """For all three operations, whose last operand is the geometry."""
+    geometry = others[-1]
+    return _unsupported(cells, geometry) or _slower(geometry, units.host(), cells.itemsize)
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
@@ -58,12 +58,6 @@ def _slower(geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int) -> st
     if plan.bands * plan.under / geometry.height.size > 2 + plan.taps / _TAPS_PER_REPEAT:
         return NotWorthwhile("a tall window on a wide image would have each row transposed often")
     return None
-
-
-def declines(
-    cells: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> str | None:
-    return _declines(cells, geometry)
 
 
 @conv2d.kernel("depthwise", declines)
@@ -81,7 +75,7 @@ def backward_data(
     return _slide(gradient, filters, bias, geometry, "data gradient")
 
 
-@conv2d_backward_filter.kernel("depthwise", lambda images, _, geometry: _declines(images, geometry))
+@conv2d_backward_filter.kernel("depthwise", declines)
 def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
     _require_support(images, geometry)
     conv_launch.check_pair(images, gradient, geometry)

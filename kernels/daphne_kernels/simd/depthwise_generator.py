@@ -90,11 +90,13 @@ class _Generator:
     def fetch(self, source: Pointer, target: Pointer, passes: int) -> list[Abreast]:
         """Spreads the prefetching of two bands over some passes through every tile."""
         plan = self.plan
+        if not plan.adjacent:
+            return []
         steps = passes * plan.band * self.runs[-1].tiles.stop
         return [
             Abreast(source, self.source_lanes, plan.source_cells, steps),
             Abreast(target, self.target_lanes, plan.target_cells, steps),
-        ][: 2 * plan.adjacent]
+        ]
 
     def tiles(self, ahead: Sequence[Abreast]) -> Iterator[tuple[Run, Int]]:
         for run in self.runs:
@@ -183,10 +185,11 @@ class _FilterGradient(_Generator):
             part, block = divmod(task, plan.blocks)
             for nth in code.range(0, 2 * plan.taps):
                 (self.weights + nth).store(code.zeros())
-            stop = bands * (part + 1) // given.slices
-            for number in code.range(bands * part // given.slices, stop):
-                following = (number + 1 < stop).select(number + 1, bands * part // given.slices)
-                next_block = (number + 1 < stop).select(block, block + 1)
+            start, stop = bands * part // given.slices, bands * (part + 1) // given.slices
+            for number in code.range(start, stop):
+                goes_on = number + 1 < stop  # or else the next task is fetched ahead
+                following = goes_on.select(number + 1, start)
+                next_block = goes_on.select(block, block + 1)
                 self._add_band(self._band(number, block), self._band(following, next_block))
             plane = part * plan.geometry.groups + self.first_plane(block)
             results, lanes = code.floats(given.weights) + plane * plan.taps, self.apart(plan.taps)

@@ -1,10 +1,11 @@
 """How the depthwise kernels cut up one geometry. Vectors run across planes, one to a lane."""
 
 from itertools import groupby
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.simd.tasks import Number
 from daphne_kernels.simd.units import VectorUnit
 
 _BAND_BYTES, _MOST_BAND_BYTES = 32 << 10, 128 << 10
@@ -13,7 +14,6 @@ _TILE = 8  # independent sums, enough to hide a multiply-add's latency
 _MOVE = 4  # the cost of transposing one vector, in multiply-adds
 
 Role = Literal["forward", "data gradient", "filter gradient"]
-Number = TypeVar("Number")
 
 
 class Arguments(NamedTuple, Generic[Number]):
