@@ -131,6 +131,18 @@ def _windows(axis):
     return enumerate(np.where((at >= 0) & (at < axis.size), at, -1) for at in cells)
 
 
+def unaligned(array):
+    copy = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def record_field(array):
+    records = np.zeros(array.shape, [("flag", np.uint8), ("value", array.dtype)])
+    records["value"] = array
+    return records["value"]
+
+
 @contextlib.contextmanager
 def capped(unit):
     with pytest.MonkeyPatch.context() as patch:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_cases import Case, dtypes, each_type, each_way, geometries, shape
+from conv_cases import Case, dtypes, each_type, each_way, geometries, record_field, shape, unaligned
 from daphne_kernels import buffers, im2col, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import tasks
@@ -81,18 +81,6 @@ def test_zeros_give_zeros(kernel, backward, zeroed):
     case = Case.random(shape(3, 10, (9, 3, 1, 1), (21, 2, 1, 1)), backward, biased=False)
     case[zeroed][...] = 0
     assert not case.run(kernel).any()
-
-
-def unaligned(array):
-    copy = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def record_field(array):
-    records = np.zeros(array.shape, [("flag", np.uint8), ("value", array.dtype)])
-    records["value"] = array
-    return records["value"]
 
 
 @each_way

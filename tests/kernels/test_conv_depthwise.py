@@ -17,7 +17,9 @@ from conv_cases import (
     guarded,
     guarded_buffers,
     needs_guards,
+    record_field,
     shape,
+    unaligned,
 )
 from daphne_kernels import buffers, threads
 from daphne_kernels.errors import KernelError
@@ -147,8 +149,10 @@ def test_infinity_reaches_the_same_cells_of_the_filter_gradient(poisoned):
         np.flip,
         lambda array: np.broadcast_to(array[:1], array.shape),
         lambda array: np.broadcast_to(array.max(), array.shape),
+        unaligned,
+        record_field,
     ],
-    ids=["transposed", "reversed", "one row", "one value"],
+    ids=["transposed", "reversed", "one row", "one value", "unaligned", "record field"],
 )
 def test_operands_in_any_layout(dtype, layout):
     for backward in (False, True):
@@ -156,6 +160,17 @@ def test_operands_in_any_layout(dtype, layout):
     images, gradient = filter_cases.operands(LAYER, dtype)
     filter_cases.check("depthwise", layout(images), gradient, LAYER)
     filter_cases.check("depthwise", images, layout(gradient), LAYER)
+
+
+@pytest.mark.parametrize("zeroed", range(2), ids=["first operand", "second operand"])
+def test_zeros_give_zeros(zeroed):
+    for backward in (False, True):
+        case = Case.random(LAYER, backward, biased=False)
+        case[zeroed][...] = 0
+        assert not case.run("depthwise").any()
+    arrays = filter_cases.operands(LAYER)
+    arrays[zeroed][...] = 0
+    assert not conv2d_backward_filter(*arrays, LAYER, hint="depthwise").any()
 
 
 def test_no_images():
