@@ -12,6 +12,7 @@ from daphne_py.sql.names import column, first_select, named, sources
 
 ROW = "\0row"  # each view's hidden column of row numbers
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead)
+_CALL_CLAUSES = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup, exp.Window)
 
 
 def fix_row_order(query: exp.Query) -> None:
@@ -45,6 +46,19 @@ def whole_call(call: exp.Expr) -> exp.Expr:
     while isinstance(call.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
         call = call.parent
     return call
+
+
+def call_with_window(call: exp.Expr) -> exp.Expr:
+    """A call with all the clauses that follow it."""
+    while isinstance(call.parent, _CALL_CLAUSES) and call.arg_key == "this":
+        call = call.parent
+    return call
+
+
+def bare_call(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, _CALL_CLAUSES):
+        node = node.this
+    return node
 
 
 def _is_source(query: exp.Expr) -> bool:
@@ -134,7 +148,7 @@ class _Orderer:
                 values = [each.unalias() for each in select.expressions]
                 keys = [each for each in values if not any(map(is_aggregate, each.walk()))]
             else:
-                keys = _grouping_keys(group)
+                keys = grouping_keys(group)
             return _ascending([key.copy() for key in keys if key.find(exp.Column)])
         if is_aggregated(select):
             return []
@@ -207,7 +221,7 @@ def _is_concatenation(query: exp.Expr) -> bool:
     return isinstance(query, exp.Union) and not query.args.get("distinct") and not is_recursive
 
 
-def _grouping_keys(node: exp.Expr) -> list[exp.Expr]:
+def grouping_keys(node: exp.Expr) -> list[exp.Expr]:
     if isinstance(node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
-        return [key for child in node.iter_expressions() for key in _grouping_keys(child)]
+        return [key for child in node.iter_expressions() for key in grouping_keys(child)]
     return [node]

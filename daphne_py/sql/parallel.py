@@ -12,6 +12,7 @@ from sqlglot import exp
 
 from daphne_kernels.registry import Array
 from daphne_py.sql.inference import type_of
+from daphne_py.sql.missing import unchecked
 from daphne_py.sql.names import View
 from daphne_py.sql.ordering import is_aggregate, whole_call
 from daphne_py.sql.semantics import cast
@@ -58,6 +59,7 @@ def _sorts_by_dropped_column(select: exp.Select) -> bool:
 
 def _sizes(node: exp.Expr, views: Mapping[str, View]) -> Sizes | None:
     """For a sum or a difference, the smallest is that of the terms, whose last bit it shares."""
+    node = unchecked(node)
     if isinstance(node, exp.Column) and "view" in node.meta:
         return _cell_sizes(views[node.meta["view"]].columns[node.name].flat())
     if isinstance(node, exp.Literal) and type_of(node) and node.is_number:
@@ -88,7 +90,7 @@ def _cell_sizes(cells: Array) -> Sizes | None:
     for start in range(0, cells.size, _BLOCK):
         block = cells[start : start + _BLOCK]
         if not (low := block.min()) > 0:
-            block = np.abs(block)
+            block = np.fmax(np.abs(block), 0)  # NaN is NULL, which adds nothing
             low = block.min() or block[block > 0].min(initial=math.inf)
         if not math.isfinite(high := block.max()):
             return None
@@ -107,7 +109,8 @@ def _scales(sizes: Sizes | None) -> list[float]:
 
 def _exact(call: exp.Expr, scales: list[float]) -> exp.Expr:
     """DuckDB adds integers in 128 bits, so each digit's sum is exact."""
-    rest, unit = cast(call.this.copy(), F64), 1.0
+    value = unchecked(call.this)  # its terms are finite and far from overflow
+    rest, unit = cast(value.copy(), F64), 1.0
     total: exp.Expr | None = None
     for scale in scales:
         scaled, unit = rest * _double(scale), unit / scale
@@ -117,7 +120,7 @@ def _exact(call: exp.Expr, scales: list[float]) -> exp.Expr:
         rest = scaled - cast(digit.copy(), F64)
     assert total is not None
     if isinstance(call, exp.Avg):
-        total = total / exp.Count(this=call.this.copy())
+        total = total / exp.Count(this=value.copy())
     return exp.Paren(this=total)
 
 

@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 
 from daphne_kernels import memory, threads
 from daphne_py.diagnostics import DaphneError
-from daphne_py.sql import dialect, engine, inference, names, ordering, parallel, semantics
+from daphne_py.sql import dialect, engine, inference, missing, names, ordering, parallel, semantics
 from daphne_py.values.arrow import from_arrow, from_numpy
 from daphne_py.values.frame import Frame
 
@@ -39,6 +39,7 @@ def _translate(
     ordering.fix_row_order(query)
     inference.annotate(query, views)
     semantics.rewrite(query)
+    missing.nan_to_null(query)
     is_parallel = parallel.prepare(query, views, rows)
 
     # Only the columns in use are converted, since strings take time.
@@ -89,7 +90,7 @@ def _table(view: names.View, used: set[str], spelling: _Spelling) -> Any:
     if ordering.ROW in used or not cells:
         cells[ordering.ROW] = np.arange(view.rows)
     try:
-        arrays = [*map(from_numpy, cells.values())]
+        arrays = [from_numpy(each, nan_is_null=True) for each in cells.values()]
     except UnicodeEncodeError:
         raise DaphneError("encoding", "a view has a string that is not Unicode text") from None
     return pa.Table.from_arrays(arrays, [spelling[name] for name in cells])

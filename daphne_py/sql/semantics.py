@@ -5,37 +5,36 @@ from sqlglot import exp
 from daphne_py.diagnostics import DaphneError
 from daphne_py.sql.dialect import QUOTES_HINT
 from daphne_py.sql.inference import ARITHMETIC, COMPARISONS, SQL_TYPES, type_of
-from daphne_py.sql.ordering import whole_call
+from daphne_py.sql.ordering import bare_call, call_with_window
 from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
 
 _CONDITIONS = (exp.Predicate, exp.Connector, exp.Not)
 # Where a value's type shows. Elsewhere a literal may be a position or a function's option.
 _VALUE_USERS = (exp.Alias, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Coalesce, *ARITHMETIC)
-# DuckDB ranks NaN above all numbers. These are the sides on which it then gets the wrong answer.
-_NAN_SIDE: dict[type, str] = {exp.LT: "expression", exp.LTE: "expression"}
 _MOST_COPIED = 10_000  # nodes; copies of copies grow exponentially
 
 
 def rewrite(query: exp.Query) -> None:
     """Needs the types that `annotate` has noted."""
     for node in reversed(list(query.walk())):  # operands come before what uses them
-        if isinstance(node, exp.Sum | exp.Avg) and type_of(node.this) is STR:
-            raise DaphneError("type-mismatch", f"`{node.key}` needs numbers, but got strings")
-        if isinstance(node, exp.Max) and _is_float(node.this):
-            value = node.this.expressions[0] if isinstance(node.this, exp.Distinct) else node.this
-            node.set("this", exp.Nullif(this=value, expression=_number("nan", F64)))
-        target = _call_with_window(node) if isinstance(node, exp.Sum) else node
-        parent, key, index = target.parent, target.arg_key, target.index
-        value_type, is_value = type_of(node), _is_value(node)
-        if parent is None or key is None or value_type is None:
-            if parent and key and isinstance(node, exp.Div):
-                parent.set(key, _quotient(node), index)
-            continue
-        new = _rewritten(node, target, value_type, is_value)
-        if is_value and isinstance(node, _CONDITIONS):
-            new = cast(new, value_type)
-        new.meta["type"] = value_type.name
-        parent.set(key, new, index)
+        # All at once, since replacing one item of a list takes as long as the list is.
+        exp.replace_children(node, _replacement)
+
+
+def _replacement(target: exp.Expr) -> exp.Expr:
+    node = bare_call(target) if isinstance(bare_call(target), exp.Sum) else target
+    if isinstance(node, exp.Sum | exp.Avg) and type_of(node.this) is STR:
+        raise DaphneError("type-mismatch", f"`{node.key}` needs numbers, but got strings")
+    if isinstance(node, exp.Sum) and call_with_window(target) is not target:
+        return target  # its turn comes with its FILTER and OVER
+    value_type, is_value = type_of(node), _is_value(node)
+    if value_type is None:
+        return _quotient(node) if isinstance(node, exp.Div) else target
+    new = _rewritten(node, target, value_type, is_value)
+    if is_value and isinstance(node, _CONDITIONS):
+        new = cast(new, value_type)
+    new.meta["type"] = value_type.name
+    return new
 
 
 def cast(node: exp.Expr, value_type: ValueType) -> exp.Expr:
@@ -61,11 +60,6 @@ def _is_value(node: exp.Expr) -> bool:
     return is_cell or isinstance(node.parent, _VALUE_USERS)
 
 
-def _call_with_window(node: exp.Expr) -> exp.Expr:
-    call = whole_call(node)
-    return call.parent if isinstance(call.parent, exp.Window) else call
-
-
 def _rewritten(node: exp.Expr, call: exp.Expr, value_type: ValueType, is_value: bool) -> exp.Expr:
     if isinstance(node, exp.Literal) and value_type is not STR:
         if value_type is F64:
@@ -75,11 +69,10 @@ def _rewritten(node: exp.Expr, call: exp.Expr, value_type: ValueType, is_value: 
     if isinstance(node, ARITHMETIC):
         return _arithmetic(node, value_type)
     if isinstance(node, COMPARISONS):
-        return _comparison(node)
+        _require_comparable(node.this, node.expression)
     if isinstance(node, exp.In):
         for choice in node.expressions or filter(None, [node.args.get("query")]):
             _require_comparable(node.this, choice)
-        return _without_nan(node, node.this)
     if isinstance(node, exp.Floor | exp.Ceil) and value_type.is_integer:
         return exp.Paren(this=node.this)  # DuckDB would go through f64
     if isinstance(node, exp.Sign):
@@ -132,28 +125,14 @@ def _require_comparable(left: exp.Expr, right: exp.Expr) -> None:
         raise DaphneError("type-mismatch", message, hint=QUOTES_HINT)
 
 
-def _comparison(node: exp.Expr) -> exp.Expr:
-    _require_comparable(node.this, node.expression)
-    return _without_nan(node, node.args[_NAN_SIDE.get(type(node), "this")])
-
-
-def _without_nan(node: exp.Expr, side: exp.Expr) -> exp.Expr:
-    """NaN is unequal to everything, and neither smaller nor larger."""
-    is_constant = not side.find(exp.Column)
-    if not _is_float(side) or is_constant:
-        return node
-    is_nan = exp.IsNan(this=_copy(side))
-    if isinstance(node, exp.NEQ):
-        return exp.Paren(this=exp.Or(this=node, expression=is_nan))
-    return exp.Paren(this=exp.And(this=node, expression=exp.Not(this=is_nan)))
-
-
 def _between(node: exp.Between) -> exp.Expr:
     """The bounds may come in either order."""
+    for bound in ("low", "high"):
+        _require_comparable(node.this, node.args[bound])
 
     def within(low: str, high: str) -> exp.Expr:
         above, below = (
-            _comparison(kind(this=_copy(node.this), expression=_copy(node.args[bound])))
+            kind(this=_copy(node.this), expression=_copy(node.args[bound]))
             for kind, bound in ((exp.GTE, low), (exp.LTE, high))
         )
         return exp.And(this=above, expression=below)

@@ -27,8 +27,8 @@ def arrow_type(value_type: ValueType) -> Any:
 _VALUE_TYPES = {arrow_type(each): each for each in BY_DTYPE.values()} | {pa.string(): STR}
 
 
-def from_numpy(cells: Array) -> Any:
-    """The cells, row by row. Contiguous numbers are shared, and NaN is no null."""
+def from_numpy(cells: Array, *, nan_is_null: bool = False) -> Any:
+    """The cells, row by row. Contiguous numbers are shared."""
     value_type, flat = BY_DTYPE[cells.dtype], cells.ravel()
     buffers: list[Array | bytes]
     if value_type is not STR:
@@ -38,7 +38,11 @@ def from_numpy(cells: Array) -> Any:
         buffers = [np.cumsum([0, *map(len, encoded)], dtype=np.int64), b"".join(encoded)]
     else:
         return pa.array(flat, pa.large_string())
-    shared = [None, *map(pa.py_buffer, buffers)]
+    valid = None
+    # The minimum is NaN if any cell is, and takes no memory to find.
+    if nan_is_null and value_type.is_float and np.isnan(flat.min(initial=0)):
+        valid = pa.py_buffer(np.packbits(~np.isnan(flat), bitorder="little"))
+    shared = [valid, *map(pa.py_buffer, buffers)]
     return pa.Array.from_buffers(arrow_type(value_type), flat.size, shared)
 
 
