@@ -40,25 +40,29 @@ def read_frame(site: Site, filename: str, options: Frame | None = None) -> Frame
 
 
 @builtin("write", pure=False)
-def write(site: Site, arg: Matrix | Frame, filename: str) -> None:
+def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None) -> None:
     """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
     from daphne_py.formats import files
 
     if isinstance(arg, PlacedMatrix) and arg.backend.name == "dask":
         from daphne_py.formats import split_writer
 
-        if split_writer.write(arg, filename):
+        if split_writer.write(arg, filename, options):
             return
-    files.write(arg, filename)
+    files.write(arg, filename, options)
 
 
 @builtin("writeMatrix", pure=False)
-def write_matrix(site: Site, arg: Matrix | Frame, filename: str) -> None:
+def write_matrix(
+    site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None
+) -> None:
     """Another name for `write`."""
-    write(site, arg, filename)
+    write(site, arg, filename, options)
 
 
 @builtin("writeFrame", pure=False)
-def write_frame(site: Site, arg: Matrix | Frame, filename: str) -> None:
+def write_frame(
+    site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None
+) -> None:
     """Another name for `write`."""
-    write(site, arg, filename)
+    write(site, arg, filename, options)

@@ -11,29 +11,60 @@ import os
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+T = TypeVar("T")
+S = TypeVar("S")
 
 
 @contextlib.contextmanager
-def replacing(path: Path, sidecar: tuple[str, bytes] | None = None) -> Iterator[BinaryIO]:
+def replacing(
+    path: Path, sidecar: tuple[str, Callable[[Path], bytes]] | None = None
+) -> Iterator[BinaryIO]:
     """A file whose content becomes that of `path` if the block ends without an error.
 
-    `sidecar` is a suffix for the name, such as ".meta", and what that file is to hold.
+    `sidecar` is a suffix for the name, such as ".meta", and what makes its content from the new
+    file.
     """
     target = _real(path)
     draft = _hidden(target, f"{os.urandom(6).hex()}.tmp")
     try:
         with _created(draft, like=target) as file:
             yield file
+        content = sidecar[1](draft) if sidecar else b""
         with _locked(target.parent):
             if sidecar is None:
                 draft.replace(target)
             else:
-                _swap(draft, target, _sidecars(path, sidecar[0]), sidecar[1])
+                _swap(draft, target, _sidecars(path, sidecar[0]), content)
+            _sync(target.parent)
     finally:
         _discard(draft)
+
+
+def read_pair(path: Path, read_sidecar: Callable[[], S], read: Callable[[S], T]) -> T:
+    """Read one version of a file with that version's sidecar, whatever is written meanwhile.
+
+    Writers wait only while the sidecar is read, unless one of them forces a second attempt.
+    """
+    for is_last in (False, True):
+        with contextlib.ExitStack() as pinned, contextlib.ExitStack() as lock:
+            lock.enter_context(_locked(_real(path).parent, shared=True))
+            pinned.enter_context(_opened(path))  # so that no later version gets its inode
+            before, sidecar = version(path), read_sidecar()
+            if not is_last:
+                lock.close()
+            try:
+                result = read(sidecar)
+            except Exception:
+                if version(path) == before:
+                    raise
+            else:
+                if version(path) == before:
+                    return result
+    raise OSError(errno.EBUSY, "it changed while it was being read")
 
 
 def find_sidecar(path: Path, suffix: str) -> Path | None:
@@ -124,9 +155,9 @@ def _replaceable(path: Path) -> os.stat_result | None:
 
 
 @contextlib.contextmanager
-def _opened(folder: Path) -> Iterator[int | None]:
+def _opened(path: Path) -> Iterator[int | None]:
     try:
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:  # on Windows, or in a folder that may be written but not listed
         yield None
         return
@@ -137,18 +168,17 @@ def _opened(folder: Path) -> Iterator[int | None]:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Keeps two writers from pairing the file of one with the sidecar of the other."""
+def _locked(folder: Path, shared: bool = False) -> Iterator[None]:
+    """Keeps readers and other writers from pairing one writer's file with another's sidecar."""
     with _opened(folder) as descriptor, contextlib.ExitStack() as ending:
         if descriptor is not None and sys.platform != "win32":
             import fcntl
 
             with contextlib.suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
                 # Closing is not enough: a process forked meanwhile would hold the lock for good.
                 ending.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield
-        _sync(folder)
 
 
 def _sync(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Turns the text of cells into values, and finds their type where none is declared."""
 
+import contextlib
 import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -9,21 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daphne_kernels.registry import Array
-from daphne_py.formats.csv_notation import (
-    ANY_NUMBER,
-    FINITE,
-    INTEGER,
-    NUMBER,
-    TRUTH,
-    Notation,
-    is_numeric,
-)
+from daphne_py.formats import csv_notation as patterns
+from daphne_py.formats.csv_layout import Layout
 from daphne_py.formats.problems import option, quoted
+from daphne_py.formats.tables import loses_whole_numbers
 from daphne_py.values.arrow import arrow_type, from_numpy, text_scalar, to_numpy
-from daphne_py.values.types import BOOL, F64, SI64, STR, UI8, UI64, ValueType
+from daphne_py.values.types import BOOL, F32, F64, SI64, STR, UI8, UI64, ValueType
 
 _PIECE = 1 << 14
-_ROUND_HINT = f"pass {option('valueType', 'f64')} to round it, or {option('valueType', 'str')}"
+_ROUND_HINT = f"a type given by {option('valueType', 'f64')} may round, and str keeps every digit"
 
 
 class BadCell(Exception):
@@ -32,86 +27,92 @@ class BadCell(Exception):
 
 
 class Cells:
-    """An Arrow array of strings, from one column or from all of a matrix."""
+    """The text of one column, or of all the columns of a matrix, one after the other."""
 
-    def __init__(self, texts: Any, notation: Notation) -> None:
-        self.texts, self.notation = texts, notation
+    def __init__(self, columns: list[Any], layout: Layout) -> None:
+        chunks = [chunk for column in columns for chunk in column.chunks]
+        self.texts, self.layout = pa.chunked_array(chunks, pa.large_string()), layout
+        self.prose: BadCell | None = None  # the cell for which numbers were left as text
 
     def values(self, value_type: ValueType | None, in_frame: bool) -> Array:
         if value_type is STR:
+            texts, escaped = self.texts, f"^'({patterns.FORMULA})"
+            if self.layout.escapes_formulas:
+                texts = pc.replace_substring_regex(texts, escaped, r"\1", max_replacements=1)
+            return to_numpy(texts)
+        trimmed, notation = pc.utf8_trim_whitespace(self.texts), self.layout.notation
+        self.missing = to_numpy(pc.is_in(trimmed, from_numpy(np.array(notation.missing, object))))
+        self.plain = _in_plain_notation(trimmed, notation)
+        self.whole = _matches(self.plain, patterns.INTEGER) & ~self.missing
+        words = ~(self.missing | (self.whole if self.whole.all() else _are_numbers(self.plain)))
+        if words.any() and (truths := _matches(trimmed, patterns.TRUTH)).any():
+            if value_type is None and truths.all():
+                return _matches(trimmed, "(?i:true)")
+            if value_type:
+                self.plain = pc.replace_substring_regex(self.plain, "^(?i:true)$", "1")
+                self.plain = pc.replace_substring_regex(self.plain, "^(?i:false)$", "0")
+                words &= ~truths
+        if value_type is None and self._is_text(trimmed, words, in_frame):
             return to_numpy(self.texts)
-        trimmed = pc.utf8_trim_whitespace(self.texts)
-        markers = from_numpy(np.array(self.notation.missing, object))
-        self.missing = to_numpy(pc.is_in(trimmed, value_set=markers))
-        self.plain = _in_plain_notation(trimmed, self.notation)
-        self.whole = _matches(self.plain, INTEGER) & ~self.missing
-        self.numeric = self.whole if self.whole.all() else _are_numbers(self.plain)
-        self.words = ~(self.numeric | self.missing)
-        all_words = self.words.size and self.words.all()
-        if all_words and value_type in (None, BOOL) and _matches(trimmed, TRUTH).all():
-            return _matches(trimmed, "(?i:true)")
-        if value_type is None and self._is_text(trimmed, in_frame):
-            return to_numpy(self.texts)
-        if self.words.any():
-            raise self._word(int(self.words.argmax()), in_frame)
-        if value_type is None:
-            return self._inferred()
-        return self._floats(value_type) if value_type.is_float else self._integers(value_type)
+        if words.any():
+            raise self._word(int(words.argmax()), in_frame)
+        if value_type is None and len(self.whole) and self.whole.all():
+            with contextlib.suppress(BadCell):
+                return self._integers(SI64)
+            value_type = SI64 if _matches(self.plain, "-.*").any() else UI64
+        if value_type and not value_type.is_float:
+            return self._integers(value_type)
+        return self._floats(value_type or F64, bool(value_type) and self.layout.may_round)
 
-    def _is_text(self, trimmed: Any, in_frame: bool) -> bool:
-        numbers, words = np.count_nonzero(self.numeric), np.count_nonzero(self.words)
+    def _is_text(self, trimmed: Any, words: Array, in_frame: bool) -> bool:
         # Leading zeros mark a code, such as a postal one, which a number would change.
         if in_frame and _matches(trimmed, "0[0-9]+").any():
             return True
-        if not words:
+        if not words.any():
             return False
-        others = trimmed.filter(from_numpy(self.words))
-        foreign = np.count_nonzero(_matches(others, ANY_NUMBER))
-        if not in_frame:
-            return not numbers and not foreign
-        if foreign == words:
-            return False
-        # Codes such as `A5` and `113` mix freely. A stray word among numbers is rare, or repeats.
-        kinds = len(pc.unique(others))
-        return bool(words > numbers or (kinds > 2 and 10 * words > numbers))
+        words = words & ~_matches(trimmed, patterns.ANY_NUMBER)
+        numbers = np.count_nonzero(~(words | self.missing))
+        if not numbers or not in_frame:
+            return not numbers
+        words &= ~_matches(trimmed, patterns.MARKER)
+        prose = words & _matches(trimmed, r"(?s).*(?:\pL.*\s|\s.*\pL).*")
+        # One or two stray words are more likely markers. Codes such as `A5` and `113` mix freely.
+        kinds = len(pc.unique(trimmed.filter(from_numpy(words))))
+        if prose.any() or kinds > 2 or np.count_nonzero(words) > numbers:
+            index = int((prose if prose.any() else words).argmax())
+            hint = f"{option('valueType', 'str,,f64')} sets the type of each column"
+            self.prose = self._bad(index, "is not a number, so the column is read as text", hint)
+        return self.prose is not None
 
     def _word(self, index: int, in_frame: bool) -> BadCell:
-        if is_numeric(self.texts[index].as_py()):
-            hint = (
-                f"say how numbers are written, as in {option('decimal', ',')} "
-                f"or {option('thousands', ',')}"
-            )
+        cell = self.texts[index].as_py().strip()
+        if patterns.is_numeric(cell):
+            hint = f"say which, as in {option('decimal', ',')} or {option('thousands', ',')}"
             return self._bad(index, "has a comma, point or space of unclear meaning", hint)
         text = option("valueType", "str,,f64") if in_frame else "readFrame"
-        hint = (
-            f"columns of text need {text}; {option('missing', '?')} makes a word NaN, "
-            f"and {option('skipRows', '1')} skips lines above the table"
-        )
+        hint = f"{option('missing', quoted(cell)[1:-1])} makes it NaN; columns of text need {text}"
+        if re.fullmatch(patterns.TRUTH, cell):
+            hint = f"{option('valueType', 'f64')} reads truth values as 1 and 0"
         return self._bad(index, "is not a number", hint)
 
-    def _inferred(self) -> Array:
-        if len(self.whole) and self.whole.all():
-            try:
-                return self._integers(SI64)
-            except BadCell as error:
-                try:
-                    return self._integers(UI64)
-                except BadCell:
-                    raise BadCell(error.index, error.problem, _ROUND_HINT) from None
-        values = self._floats(F64)
-        for index in np.flatnonzero(self.whole & (np.abs(values) >= 2**53)).tolist():
-            if Decimal(self.plain[index].as_py()) != Decimal(values[index]):
-                raise self._bad(index, "is an integer that f64 cannot hold exactly", _ROUND_HINT)
-        return values
-
-    def _floats(self, value_type: ValueType) -> Array:
+    def _floats(self, value_type: ValueType, may_round: bool) -> Array:
         plain = self.plain
         if self.missing.any():
             plain = pc.if_else(from_numpy(self.missing), text_scalar("nan"), plain)
         values = to_numpy(pc.cast(plain, arrow_type(value_type)))
         infinite = np.isinf(values)
-        if infinite.any() and (overflowed := infinite & _matches(plain, FINITE)).any():
+        if infinite.any() and (overflowed := infinite & _matches(plain, patterns.FINITE)).any():
             raise self._bad(int(overflowed.argmax()), f"is too large for {value_type}")
+        if may_round:
+            return values
+        lost = np.zeros_like(infinite)
+        if value_type is F32:
+            lost = loses_whole_numbers(to_numpy(pc.cast(plain, pa.float64())), values)
+        for index in np.flatnonzero(self.whole & (np.abs(values) >= 2**53)).tolist():
+            lost[index] = Decimal(plain[index].as_py()) != Decimal(float(values[index]))
+        if lost.any():
+            problem = f"is an integer that {value_type} cannot hold exactly"
+            raise self._bad(int(lost.argmax()), problem, _ROUND_HINT)
         return values
 
     def _integers(self, value_type: ValueType) -> Array:
@@ -126,18 +127,16 @@ class Cells:
         for start in range(0, len(values), _PIECE):
             piece = self.plain[start : start + _PIECE]
             part = values[start : start + len(piece)]
-            try:
+            with contextlib.suppress(pa.ArrowInvalid):
                 part[:] = to_numpy(pc.cast(piece, arrow_type(stored)))
                 if part.max() <= highest:
                     continue
-            except pa.ArrowInvalid:
-                pass
             for at, text in enumerate(piece.to_pylist()):  # such as `+1`, `2.0` or `1e3`
                 number = _exact(text)
                 if number.is_nan() or number != number.to_integral_value():
                     raise self._bad(start + at, f"is not a whole number, as {value_type} needs")
                 if not limits.min <= number <= highest:
-                    raise self._bad(start + at, f"is out of range for {value_type}")
+                    raise self._bad(start + at, f"is out of range for {value_type}", _ROUND_HINT)
                 part[at] = int(number)
         return values.astype(value_type.dtype, copy=False)
 
@@ -163,11 +162,11 @@ def _are_numbers(texts: Any) -> Array:
         try:
             pc.cast(texts[start : start + _PIECE], pa.float64())
         except pa.ArrowInvalid:
-            found[start : start + _PIECE] = _matches(texts[start : start + _PIECE], NUMBER)
+            found[start : start + _PIECE] = _matches(texts[start : start + _PIECE], patterns.NUMBER)
     return found
 
 
-def _in_plain_notation(texts: Any, notation: Notation) -> Any:
+def _in_plain_notation(texts: Any, notation: patterns.Notation) -> Any:
     """With a decimal point and no thousands marks. What breaks the notation stays no number."""
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pc.replace_substring(texts, "\u2212", "-")

@@ -1,120 +1,122 @@
-"""Tells titles and a header from data. A header is words above numbers, dates or truth values."""
+"""Tells titles and a header from data, by the first rows of a CSV file."""
 
 import re
 from collections import Counter
+from enum import Enum
 from typing import TypeAlias
 
-from daphne_py.diagnostics import DaphneError
-from daphne_py.formats.csv_notation import INTEGER, TRUTH, Notation, is_numeric
-from daphne_py.formats.problems import Warn, malformed, option, quoted
+from daphne_py.formats.csv_notation import Kind, Notation
 from daphne_py.values.types import STR, ValueType
 
+Rows: TypeAlias = list[list[str]]
 Types: TypeAlias = tuple[ValueType | None, ...]
 
-HINT = f"pass {option('hasHeader', 'true')} or {option('hasHeader', 'false')}"
-
-# Also amounts, dates and times, which have digits and hardly a letter.
-_VALUE = re.compile(rf"{TRUTH}|\W*\d[\d\WTZ]*")
+_VALUES = {Kind.NUMBER, Kind.OTHER_VALUE}
 _ROWS_COMPARED = 30
-_YEARS = range(1900, 2101)
 
 
-def _is_value(cell: str) -> bool:
-    return is_numeric(cell) or _VALUE.fullmatch(cell.strip()) is not None
+class FirstRow(Enum):
+    """The values of the last three say why it is not clear."""
+
+    HEADER = "header"
+    DATA = "data"
+    MIXED = "row 1 has both words and numbers above numbers"
+    NUMERIC = "row 1 looks like years, dates or column numbers"
+    TEXT = "every column is text"
 
 
-def _is_word(cell: str, notation: Notation) -> bool:
-    return not (notation.is_missing(cell) or _is_value(cell))
+def usual_width(rows: Rows) -> int:
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
 
 
-def _value_columns(rows: list[list[str]], notation: Notation) -> list[int]:
-    """The columns in which at least half of the filled cells below the first row are values."""
-    below = [row for row in rows[1 : 1 + _ROWS_COMPARED] if len(row) >= len(rows[0])]
-    found = []
-    for at in range(len(rows[0])):
-        filled = [row[at] for row in below if not notation.is_missing(row[at])]
-        if filled and 2 * sum(map(_is_value, filled)) >= len(filled):
-            found.append(at)
-    return found
+def first_row(rows: Rows, notation: Notation, declared: Types) -> FirstRow:
+    """A header is words above values. `declared` are the types in a .meta file, if any."""
+    first, width = rows[0], usual_width(rows)
+    if declared:
+        pairs = zip(first, declared * len(first), strict=False)
+        has_word = any(each is not STR and notation.kind(cell) is Kind.WORD for cell, each in pairs)
+        return FirstRow.HEADER if has_word else FirstRow.DATA
+    below = [row for row in rows[1 : 1 + _ROWS_COMPARED] if len(row) == width]
+    if len(first) == width - 1 and any(row[-1].strip() for row in below):
+        below = [row[1:] for row in below]  # R has no label above its row names
+    columns = [[cell.strip() for cell in column] for column in zip(*below, strict=True)]
+    kinds = [notation.kind(cell) for cell in first]
+    usual = [_usual_kind(column, notation) for column in columns[: len(first)]]
+    typed = [at for at, kind in enumerate(usual) if kind in _VALUES]
+    values = [at for at in typed if kinds[at] in _VALUES]
+    if any(kinds[at] is Kind.WORD for at in typed):
+        return FirstRow.MIXED if values else FirstRow.HEADER
+    if not typed:
+        return FirstRow.DATA if _VALUES & {*kinds} and Kind.WORD not in usual else FirstRow.TEXT
+    numbers = [at for at in values if usual[at] is Kind.NUMBER]
+    if any(kinds[at] is not Kind.NUMBER for at in numbers):
+        return FirstRow.NUMERIC
+    return FirstRow.NUMERIC if _are_labels(first, columns, numbers) else FirstRow.DATA
 
 
-def count_titles(rows: list[list[str]], notation: Notation, declared: Types | None) -> int:
-    """How many rows stand above the table. In doubt none, and they are reported as ragged."""
-    if not rows:
-        return 0
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+def is_header_of(comment: list[str], rows: Rows, notation: Notation, declared: Types) -> bool:
+    if len(comment) != len(rows[0]) or first_row(rows, notation, declared) is FirstRow.HEADER:
+        return False
+    found = first_row([comment, *rows], notation, declared)
+    return found is FirstRow.HEADER or (found is FirstRow.TEXT and len(comment) > 1)
+
+
+def _usual_kind(column: list[str], notation: Notation) -> Kind:
+    counts = Counter(kind for kind in map(notation.kind, column) if kind is not Kind.MARKER)
+    return max(Kind, key=counts.__getitem__) if counts else Kind.MARKER
+
+
+def _are_labels(first: list[str], columns: Rows, numbers: list[int]) -> bool:
+    """Whether row 1 has different whole numbers that are unlike the cells below them."""
+    labels = [first[at].strip() for at in numbers]
+    if not labels or len(set(labels)) < len(labels) or _share("[0-9]+", labels) < 1:
+        return False
+    below, year = [columns[at] for at in numbers], r"(19|20)\d\d"
+    if len(first) > 1 and _share(year, labels) == 1:
+        return any(_share(year, column) < 0.5 for column in below)
+    if len(labels) < 2:
+        return False
+    if not first[0].strip() and all(columns[0]):  # the corner above row labels
+        return True
+    fractions = all(_share(r".*\d[.,]\d.*", column) >= 0.5 for column in below)
+    return fractions and (len(columns[0]) > 1 or "0" in labels)
+
+
+def _share(pattern: str, cells: list[str]) -> float:
+    return sum(re.fullmatch(pattern, cell) is not None for cell in cells) / len(cells)
+
+
+def count_titles(rows: Rows, notation: Notation, declared: Types, delimiter: str) -> int:
+    """How many rows stand above the table. One that may be data is left, to be read or refused."""
+    width = usual_width([row for row in rows if len(row) > 1])
+
+    def is_comment(row: list[str]) -> bool:
+        return len(row) != width and "".join(row).startswith("#")
 
     def may_be_title(row: list[str]) -> bool:
-        if not "".join(row).strip():
-            return True
-        is_short = len(row) != width or (width > 1 and not "".join(row[1:]).strip())
-        return (is_short or row[0].startswith("#")) and _is_word(row[0], notation)
+        filled = [cell for cell in row if cell.strip()]
+        kinds = [notation.kind(cell) for cell in filled[:2]]
+        return not filled or kinds == [Kind.WORD] or is_comment(row)
 
     count = next((at for at, row in enumerate(rows) if not may_be_title(row)), 0)
-    if not count:
+    if not (width and count):
         return 0
-    table = rows[count:]
-    valued = set(_value_columns(table, notation))
-    found = tuple(None if at in valued else STR for at in range(len(table[0])))
-    if has_word_for_number(table[0], notation, declared or found):
+    titles, table = rows[:count], [row for row in rows[count:] if row]
+    found = first_row(table, notation, declared)
+    if found in (FirstRow.HEADER, FirstRow.NUMERIC):
         return count
-    if 0 in valued and count > 1 and rows[0][0].strip() and not "".join(rows[count - 1]).strip():
-        return count  # as a spreadsheet pads it: a word above numbers, then an empty row
-    if len(rows[count - 1]) == width:  # a header such as `# x,y`, or data with empty cells
-        count -= 1
-    titles = rows[:count]
-    # With no header to end them, only a .meta file's row count or a comment mark vouches for them.
-    vouched = declared is not None or all(row[0].startswith("#") for row in titles)
-    return count if vouched and all(len(row) != width for row in titles) else 0
+    if any(len(row) == width for row in titles):  # it may be a row with empty cells
+        return 0
+    above_values = notation.kind(table[0][0]) in _VALUES and not splits_numbers(table, delimiter)
+    return count if declared or above_values or not titles[-1] or is_comment(titles[-1]) else 0
 
 
-def has_word_for_number(row: list[str], notation: Notation, declared: Types) -> bool:
-    types = declared * len(row) if len(declared) == 1 else declared
-    pairs = zip(row, types, strict=False)
-    return any(each is not STR and _is_word(cell, notation) for cell, each in pairs)
+def splits_numbers(rows: Rows, delimiter: str) -> bool:
+    """Whether the delimiter may be a decimal comma in every row."""
+    return delimiter == "," and all(re.search(r"(^|,)-?\d+,\d+(,|$)", ",".join(r)) for r in rows)
 
 
-def has_header(rows: list[list[str]], notation: Notation, warn: Warn, as_matrix: bool) -> bool:
-    """For a file without a .meta file."""
-    first, typed = rows[0], _value_columns(rows, notation)
-    words = [at for at in typed if _is_word(first[at], notation)]
-    values = [at for at in typed if _is_value(first[at])]
-    if words and values:
-        word = quoted(first[words[0]])
-        raise _doubt(f"row 1, column {words[0] + 1} has the word {word} among numbers")
-    if values and _counts_columns(rows, values):
-        raise _doubt("row 1 looks like column numbers or years")
-    if typed or any(map(_is_value, first)):
-        return bool(words)
-    return _has_header_of_text(rows, warn, as_matrix)
-
-
-def _counts_columns(rows: list[list[str]], values: list[int]) -> bool:
-    """Whether the first row is 0, 1, 2, ... as pandas writes it, or years, unlike those below."""
-    first = [rows[0][at].strip() for at in values]
-    if len(first) < 2 or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in first):
-        return False
-    numbers = list(map(int, first))
-    below = [[row[at].strip() for row in rows[1:] if at < len(row)] for at in values]
-    if numbers == list(range(len(numbers))):
-        fractions = (any(not re.fullmatch(INTEGER, cell) for cell in each) for each in below)
-        return not rows[0][0] or all(fractions)
-    if numbers != sorted(set(numbers)) or not all(number in _YEARS for number in numbers):
-        return False
-    return not any(re.fullmatch(r"(19|20)\d\d", cell) for each in below for cell in each)
-
-
-def _has_header_of_text(rows: list[list[str]], warn: Warn, as_matrix: bool) -> bool:
-    first = rows[0]
-    recurs = any(mine == cell for row in rows[1:] for mine, cell in zip(first, row, strict=False))
-    if any(len(row) != len(first) for row in rows):
-        return False  # the ragged row is the thing to report
-    odd_labels = recurs or not all(first) or len(set(first)) < len(first)
-    if len(rows) == 1 if as_matrix else odd_labels:
-        raise _doubt("every column is text")
-    warn(f"every column is text, and row 1 is taken as {'data' if as_matrix else 'a header'}", HINT)
-    return not as_matrix
-
-
-def _doubt(cause: str) -> DaphneError:
-    return malformed(f"{cause}, so it is not clear whether row 1 is a header", HINT)
+def has_row_names(rows: Rows) -> bool:
+    """Whether the rows below a header are as R writes them: each with a name of its own first."""
+    names = {row[0] for row in rows[1:] if len(row) == len(rows[0]) + 1 and row[-1].strip()}
+    return len(names) == len(rows) - 1 > 0

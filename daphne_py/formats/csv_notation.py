@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from daphne_py.formats.options import Options
@@ -17,11 +18,27 @@ ANY_NUMBER = rf"{NUMBER}|[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?|" + (
 )
 TRUTH = r"(?i:true|false)"
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null")
+# What people and spreadsheets put in place of a number. Unlike MISSING, it does not read as NaN.
+MARKER = (
+    r"[-?.*_/\\!\s" + "\u2013\u2014" + r"]*|\\N|#+|#[A-Z/0]{2,}[!?]|Err:\d+|<NA>|NaT"
+    r"|(?i:none|null|nil|missing|unknown|undefined|tbd|no data|not available|n[./]?[ad]\.?)"
+)
+# Text that a spreadsheet would run, also behind apostrophes, so that one more can be undone.
+FORMULA = r"'*[-=+@\t\r]"
 
 _ANY_NUMBER = re.compile(ANY_NUMBER)
+_MARKER = re.compile(MARKER)
+_OTHER_VALUE = re.compile(rf"{TRUTH}|\W*\d[\d\WTZ]*")
 _DECIMAL = re.compile(r"[-+]?[0-9]*([.,])[0-9]+(?:[eE][-+]?[0-9]+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _CELLS_SEEN = 20_000
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    OTHER_VALUE = auto()  # a truth value, or digits with hardly a letter: a date, time or amount
+    MARKER = auto()  # also a missing cell
+    WORD = auto()
 
 
 class Notation(NamedTuple):
@@ -29,12 +46,21 @@ class Notation(NamedTuple):
     thousands: str | None
     missing: tuple[str, ...]
 
-    def is_missing(self, cell: str) -> bool:
-        return cell.strip() in self.missing
+    def kind(self, cell: str) -> Kind:
+        cell = cell.strip()
+        if cell in self.missing or _MARKER.fullmatch(cell):
+            return Kind.MARKER
+        if is_numeric(cell):
+            return Kind.NUMBER
+        return Kind.OTHER_VALUE if _OTHER_VALUE.fullmatch(cell) else Kind.WORD
 
 
 def is_numeric(cell: str) -> bool:
     return _ANY_NUMBER.fullmatch(cell.strip().replace("\u2212", "-")) is not None
+
+
+def is_number_or_marker(cell: str) -> bool:
+    return is_numeric(cell) or _MARKER.fullmatch(cell) is not None
 
 
 def notation_of(

@@ -1,29 +1,29 @@
-"""Reads CSV. Arrow splits the file into cells of text, which are then checked and converted."""
+"""Reads CSV: splits the rows into cells of text, leaves out what is no data, converts the rest."""
 
-import contextlib
+import csv
+import io
 import itertools
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from daphne_kernels import memory
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.formats import csv_blocks, csv_layout, entries, tables
+from daphne_py.formats import csv_blocks, csv_layout, csv_text, entries, tables
 from daphne_py.formats.arrow_pool import arrow_threads
-from daphne_py.formats.csv_layout import Layout, Record
+from daphne_py.formats.csv_layout import Layout
+from daphne_py.formats.csv_text import Dialect, Record
 from daphne_py.formats.meta import Meta, with_defaults
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option, quoted
 from daphne_py.values.arrow import from_numpy, to_numpy
-from daphne_py.values.frame import Frame, default_labels
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, require_room
-from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
+from daphne_py.values.types import F64, SI64, ValueType
 
 _BLOCK_BYTES = 1 << 24
 
@@ -36,284 +36,232 @@ def read(
     if not layout.width:
         if meta is None:
             raise malformed("it holds no rows")
-        if all(meta.shape) and entries.lists_positions((0, 2), meta):
-            return entries.ones_at(tables.zeros((0, 2), SI64), meta)
-        if all(meta.shape) and meta.shape[1] > 1:
-            meta.require_shape((0, 0))
         if not all(meta.shape):
-            empty = tables.zeros(meta.shape, meta.types[0] if meta.labels is None else F64)
-            if meta.labels is None:
-                return empty
-            typed = (tables.zeros((0, 1), each) for each in meta.types)
-            return Frame(meta.labels, typed, empty.rows)
+            return tables.empty(meta)
+        if entries.lists_positions((0, 2), meta):
+            return entries.ones_at(tables.zeros((0, 2), SI64), meta)
         layout = layout._replace(width=1, lines_before=0, bytes_before=0)
     if meta and layout.header:
-        meta.require_order(layout.header)
+        meta.require_labels(layout.header)
     if meta and meta.non_zeros and layout.width == 2 != meta.shape[1]:
-        return _read_coordinates(layout, meta, warn)
-    return _Reader(layout, meta, options, warn).read(as_matrix)
+        # DAPHNE's sparse CSV lists the row and column, from 0, of each cell that is 1.
+        pairs = _read(layout._replace(types=(SI64,)), None, Options(), warn, as_matrix=True)
+        if pairs.rows != meta.non_zeros:
+            meta.require_shape(pairs.shape)
+        return entries.ones_at(pairs, meta)
+    return _read(layout, meta, options, warn, as_matrix)
 
 
-def _read_coordinates(layout: Layout, meta: Meta, warn: Warn) -> Matrix:
-    """DAPHNE's sparse CSV lists the row and column, from 0, of each cell that is 1."""
-    options = Options(value_types=(SI64,))
-    pairs = tables.as_matrix(_Reader(layout, None, options, warn).read(as_matrix=True))
-    if pairs.rows != meta.non_zeros:
-        meta.require_shape(pairs.shape)
-    return entries.ones_at(pairs, meta)
+def _read(
+    layout: Layout, meta: Meta | None, options: Options, warn: Warn, as_matrix: bool
+) -> Matrix | Frame:
+    types = layout.types
+    uniform = as_matrix and len(set(types)) == 1
+    matrix = csv_blocks.read(layout) if uniform and not layout.is_small else None
+    if matrix and (matrix.shape == meta.shape if meta else not np.isnan(matrix.cells[:, -1]).all()):
+        return matrix
+    memory.require(2 * layout.path.stat().st_size, "its text")
+    with csv_text.open_utf8(layout.path, layout.dialect) as file:
+        file.seek(layout.bytes_before)
+        table = Table(layout, file.read(), warn)
+    if not meta and options.quote is None:
+        table.require_clear_quotes()
+    if not meta or table.texts.shape != meta.shape or options.keep_empty_rows is False:
+        table.drop_empty_columns(meta)
+        table.drop_empty_rows(meta, options)
+    rows, cols = table.texts.shape
+    if meta:
+        meta.require_shape((rows, cols), _shape_hint(layout, rows, meta))
+    if len(types) not in (1, cols):
+        listed, has = counted(len(types), "type"), counted(cols, "column")
+        raise DaphneError("bad-argument", f"`valueType` lists {listed}, but the file has {has}")
+    require_room((rows, cols), types[0] or F64)
+    if uniform:
+        cells = table.values(range(cols), types[0], in_frame=False)
+        return tables.of_cells(np.ascontiguousarray(cells.reshape(cols, rows).T))
+    columns = (
+        table.values(range(at, at + 1), types[at % len(types)], not as_matrix)[:, None]
+        for at in range(cols)
+    )
+    own = [""] * cols if as_matrix or not layout.header else layout.header[:cols]
+    return Frame((meta and meta.labels) or with_defaults(own), map(tables.of_cells, columns))
 
 
-class _Reader:
-    def __init__(self, layout: Layout, meta: Meta | None, options: Options, warn: Warn) -> None:
-        self.layout, self.meta, self.options, self.warn = layout, meta, options, warn
-        self.types = options.value_types or (meta.types if meta else (None,))
-        self.header = layout.header
-        self.kept: Array | None = None  # which of Arrow's rows are data, unless all are
+def _shape_hint(layout: Layout, rows: int, meta: Meta) -> str | None:
+    if rows - meta.shape[0] == (-1 if layout.header else 1):
+        return f"pass {option('hasHeader', 'false' if layout.header else 'true')} for row 1"
+    if layout.width == 2 * meta.shape[1] and layout.dialect.delimiter == ",":
+        return f"pass {option('decimal', ',')} for decimal commas"
+    return None
 
-    def read(self, as_matrix: bool) -> Matrix | Frame:
-        uniform = as_matrix and len(set(self.types)) == 1
-        if uniform and not self.layout.is_small and self.types[0] not in (STR, BOOL):
-            matrix = csv_blocks.read(self.layout, self.types[0])
-            if matrix and self._needs_no_tidying(matrix):
-                return matrix
-        table = self._tidied(self._split())
-        if len(self.types) not in (1, table.num_columns):
-            listed, has = counted(len(self.types), "type"), counted(table.num_columns, "column")
-            raise DaphneError("bad-argument", f"`valueType` lists {listed}, but the file has {has}")
-        require_room(table.shape, self.types[0] or F64)
-        if uniform:
-            cells = self._values(table, range(table.num_columns), self.types[0], in_frame=False)
-            return tables.of_cells(np.ascontiguousarray(cells.reshape(table.shape[::-1]).T))
-        types = self.types * table.num_columns if len(self.types) == 1 else self.types
-        values = (
-            self._values(table, range(at, at + 1), each, in_frame=not as_matrix)[:, None]
-            for at, each in enumerate(types)
-        )
-        labels = default_labels(len(types)) if as_matrix else self._labels(len(types))
-        return Frame(labels, map(tables.of_cells, values))
 
-    def _needs_no_tidying(self, matrix: Matrix) -> bool:
-        if self.meta:
-            return matrix.shape == self.meta.shape
-        return not np.isnan(matrix.cells[:, -1]).all()
+class Table:
+    """Rows of a file as text. `data` starts at the layout's `lines_before`."""
 
-    def _labels(self, count: int) -> list[str]:
-        if self.meta and self.meta.labels:
-            return list(self.meta.labels)
-        header = self.header or [""] * count
-        return with_defaults(header[:count])
+    def __init__(self, layout: Layout, data: bytes, warn: Warn, rows_before: int = 0) -> None:
+        self.layout, self.data, self.warn, self.rows_before = layout, data, warn, rows_before
+        self.kept: Array | None = None  # which records are data, unless all are
+        self.texts: Any = self._split_plain()
+        if self.texts is None:
+            self.texts = self._split_slowly()
 
-    def _split(self) -> Any:
-        """Every cell as text."""
+    def _split_plain(self) -> Any:
+        layout, size = self.layout, max(_BLOCK_BYTES, 8 * self.layout.longest_line)
+        with arrow_threads() as parallel:
+            arguments = layout.dialect, layout.width, pa.large_string(), size * parallel
+            texts = csv_text.arrow_table(self.data, *arguments)
+        # Arrow drops the line feed if a block ends inside a quoted CR LF.
+        chunks = (chunk for column in texts.columns for chunk in column.chunks) if texts else ()
+        if texts is None or any(b"\r" in chunk.buffers()[2].to_pybytes() for chunk in chunks):
+            return None
+        if not layout.dialect.is_padded:
+            return texts
+        import pyarrow.compute as pc
+
+        return pa.table([pc.utf8_ltrim(each, " ") for each in texts.columns], texts.column_names)
+
+    def _split_slowly(self) -> Any:
+        """Finds the faults. Without any, the rows are written out in a form that Arrow takes."""
+        text, width = io.StringIO(newline=""), self.layout.width
+        rows = itertools.starmap(self._even, enumerate(self._records()))
+        # An extra first row, since Arrow refuses data that has none.
+        csv.writer(text).writerows(itertools.chain([[0] * width], rows))
+        texts = csv_text.arrow_table(text.getvalue().encode(), Dialect(), width, pa.large_string())
+        if texts is None:
+            raise malformed("a row is too long")
+        return texts.slice(1)
+
+    def _records(self) -> Iterator[Record]:
+        """In a single column, blank lines are among them."""
         layout = self.layout
-        memory.require(layout.path.stat().st_size, "its text")
-        if layout.is_small and not self._require_even_rows():
-            nothing = from_numpy(np.empty(0, object))
-            return pa.Table.from_arrays([nothing] * layout.width, default_labels(layout.width))
-        with contextlib.suppress(pa.ArrowInvalid), arrow_threads() as parallel:
-            table = _parse(layout, parallel, max(_BLOCK_BYTES, 8 * layout.longest_line))
-            # Arrow lets a stray quote swallow the rows that follow it.
-            if layout.is_small or not any(map(_spans_lines, table.columns)):
-                if not (layout.is_small or csv_blocks.is_plainly_quoted(layout)):
-                    self._require_even_rows()
-                return table
-        self._require_even_rows()
-        # What is left are lines of spaces, and cells that the end of a block could damage.
-        with csv_layout.open_bytes(layout.path) as file:
-            size = file.seek(0, os.SEEK_END)
-        try:
-            return _parse(
-                layout, False, size + 1, lambda row: "error" if row.text.strip() else "skip"
-            )
-        except pa.ArrowInvalid as error:
-            raise malformed(str(error)) from None
+        for record in csv_text.records(self.data, layout.dialect, layout.lines_before):
+            if layout.width == 1 or len(record.cells) > 1 or "".join(record.cells).strip():
+                yield record
 
-    def _require_even_rows(self) -> int:
-        """The number of rows. Also checks the quotes and the encoding."""
-        row, width = 0, self.layout.width
-        for row, record in enumerate(self.layout.data_records(keep_blank=width == 1), 1):
-            _require_width(self.layout, row, record)
-        return row
+    def _even(self, row: int, record: Record) -> list[str]:
+        layout, cells = self.layout, record.cells
+        if len(cells) == layout.width:
+            return cells
+        if not "".join(cells).strip():
+            return [""] * layout.width
+        hint = (
+            f"a cell that holds the delimiter needs quotes; {option('delimiter', ';')} sets another"
+        )
+        if self.rows_before + row < 10:
+            hint = f"if the table starts further down, pass {option('skipRows', '1')} or more"
+        if layout.header and row == 0 and len(cells) == layout.width + 1:
+            hint += f"; for row names without a label, {option('hasHeader', 'true')}"
+        if layout.dialect.delimiter == "," and layout.width == 1:
+            hint += f"; for decimal commas, {option('decimal', ',')}"
+        first, has = "the header" if layout.header else "row 1", counted(len(cells), "cell")
+        raise malformed(
+            f"{self._place(row, record)} has {has}, but {first} has {layout.width}", hint
+        )
 
-    def _tidied(self, table: Any) -> Any:
-        """Without what is no data: empty rows, a last empty column, a header that .meta reveals."""
-        meta = self.meta
-        # With a .meta file, only a padded number shows that the spaces are no part of the strings.
-        if not meta or any(each is not STR for each in meta.types[1:]):
-            table = _without_padding(table)
-        if meta and table.shape == meta.shape and self.options.keep_empty_rows is not False:
-            return table
-        if table.num_columns > 1 and self._ends_in_delimiters(table):
-            table = table.remove_column(table.num_columns - 1)
-        kept = self._rows_to_keep(table)
-        if meta and meta.labels and not self.header and kept.sum() == meta.shape[0] + 1:
-            first = int(kept.argmax())
-            labels = tuple(column[first].as_py().strip() for column in table.columns)
-            kept[first] = labels != meta.labels or self.options.has_header is False
-        if not kept.all():
-            self.kept, table = np.flatnonzero(kept), table.filter(from_numpy(kept))
+    def require_clear_quotes(self) -> None:
+        """Two lone quotes make one cell of all the lines between them."""
+        mark, width = self.layout.dialect.delimiter.encode(), self.layout.width
+        if b'"' not in self.data or self.data.count(mark) == (width - 1) * len(self.texts) > 0:
+            return
+        lines = self.data.splitlines()
+        if all(line.count(mark) == width - 1 for line in lines if line.strip()):
+            for start, end, _ in self._records():
+                if end > start + 1:
+                    problem = (
+                        f"quotes join lines {start + 1} to {end}, but each line is a whole row"
+                    )
+                    hint = f"pass {option('quote', '')} if quotes are plain text, or else "
+                    raise malformed(problem, hint + option("quote", '\\"'))
+
+    def drop_empty_columns(self, meta: Meta | None) -> None:
+        """Those that come from delimiters at the end of every row."""
+        header, types, cols = self.layout.header, self.layout.types, self.layout.width
+        if not (meta or header or len(self.texts) > 1):
+            return
+        fewest = meta.shape[1] if meta else len(types)
+        while cols > max(fewest, 1) and not (header and header[cols - 1]):
+            if not _is_empty(self.texts.column(cols - 1)).all():
+                break
+            cols -= 1
+        if cols < self.layout.width and not (meta or header):
+            hint = "a header or a .meta file says how many columns there are"
+            self.warn("every row ends in a delimiter, and the empty last column is left out", hint)
+        self.texts = self.texts.select(range(cols))
+
+    def drop_empty_rows(self, meta: Meta | None, options: Options) -> None:
+        """Also a header that only the row count of a .meta file reveals."""
+        empty = self._empty_rows()
+        if options.keep_empty_rows is None and empty.any():
+            empty = self._rows_to_skip(empty, meta)
+        kept = np.flatnonzero(~empty | bool(options.keep_empty_rows))
+        may_hide_header = not self.layout.header and options.has_header is None
+        if meta and may_hide_header and len(kept) == meta.shape[0] + 1:
+            first = tuple(column[int(kept[0])].as_py().strip() for column in self.texts.columns)
+            kept = kept[int(first == meta.labels) :]
+        if len(kept) < len(self.texts):
+            self.kept, self.texts = kept, self.texts.take(from_numpy(kept))
+
+    def is_filled(self) -> bool:
+        """Whether no row is empty, nor the last column."""
+        return not (self._empty_rows().any() or _is_empty(self.texts.columns[-1]).all())
+
+    def _empty_rows(self) -> Array:
+        empty = np.ones(len(self.texts), bool)
+        for column in self.texts.columns:
+            if not (empty := empty & _is_empty(column)).any():
+                break
+        return empty
+
+    def _rows_to_skip(self, empty: Array, meta: Meta | None) -> Array:
+        if self.layout.width == 1:  # `""` is how pandas and others write a lone empty cell
+            empty = empty & [record.cells != [""] for record in self._records()]
         if meta:
-            meta.require_shape(table.shape, self._shape_hint(table.shape[0], meta))
-        return table
-
-    def _shape_hint(self, rows: int, meta: Meta) -> str | None:
-        if self.header and rows == meta.shape[0] - 1:
-            word = quoted(self.layout.delimiter.join(self.header))
-            return f"pass {option('hasHeader', 'false')} if row 1, {word}, is no header"
-        if not self.header and rows == meta.shape[0] + 1:
-            return f"pass {option('hasHeader', 'true')} if row 1 is a header"
-        if self.layout.width == 2 * meta.shape[1] and self.layout.delimiter == ",":
-            return f"pass {option('decimal', ',')} for decimal commas"
-        return None
-
-    def _ends_in_delimiters(self, table: Any) -> bool:
-        if self.meta and table.num_columns != self.meta.shape[1] + 1:
-            return False
-        if (self.header and self.header[-1]) or not _is_empty(table.columns[-1]).all():
-            return False
-        if self.meta or self.header:
-            return True
-        if table.num_rows < 2 or len(self.types) == table.num_columns:
-            return False
-        hint = "a header or a .meta file says how many columns there are"
-        self.warn("every row ends in a delimiter, and the empty last column is left out", hint)
-        return True
-
-    def _rows_to_keep(self, table: Any) -> Array:
-        empty = np.ones(table.num_rows, bool)
-        for column in table.columns:
-            empty &= _is_empty(column)
-            if not empty.any():
-                return ~empty
-        if self.options.keep_empty_rows is not None:
-            return np.ones_like(empty) if self.options.keep_empty_rows else ~empty
-        if self.layout.width == 1:  # a quoted empty cell is no blank line
-            records = self.layout.data_records(keep_blank=True)
-            empty[[at for at, record in enumerate(records) if record.cells == [""]]] = False
-        if self.meta:
-            rows = self.meta.shape[0]
-            if np.count_nonzero(~empty) >= rows:
-                return ~empty
-            empty[:rows] = False
-            return ~empty
-        doubtful = empty.copy()
+            if np.count_nonzero(~empty) < meta.shape[0]:
+                empty[: meta.shape[0]] = False
+            return empty
+        unclear = empty.copy()
         if self.layout.width == 1 and (filled := np.flatnonzero(~empty)).size:
-            doubtful[filled[-1] :] = False  # blank lines around the column
-            if not self.header:
-                doubtful[: filled[0]] = False
-        if doubtful.any():
-            hint = (
-                f"pass {option('keepEmptyRows', 'true')} for missing values, "
-                f"or {option('keepEmptyRows', 'false')} to skip it"
-            )
-            raise malformed(f"{self._place(int(doubtful.argmax()))} has only empty cells", hint)
-        return ~empty
+            unclear[filled[-1] :] = False  # blank lines around the column
+            unclear[: 0 if self.layout.header else filled[0]] = False
+        if unclear.any():
+            problem = f"{self._place(int(unclear.argmax()))} has only empty cells"
+            hint = f"pass {option('keepEmptyRows', 'true')} for missing values, or "
+            hint += f"{option('keepEmptyRows', 'false')} to skip such rows"
+            if not self.layout.header or self.layout.width == 1:
+                raise malformed(problem, hint)
+            self.warn(f"{problem}; skipped {counted(int(empty.sum()), 'such row')}", hint)
+        return empty
 
-    def _values(self, table: Any, at: range, value_type: ValueType | None, in_frame: bool) -> Array:
+    def values(self, columns: range, value_type: ValueType | None, in_frame: bool) -> Array:
         """The cells of some columns, one column after the other."""
         from daphne_py.formats.csv_cells import BadCell, Cells
 
+        def located(cell: BadCell) -> tuple[str, str]:
+            offset, row = divmod(cell.index, len(self.texts))
+            at, header, hint = columns[offset], self.layout.header, cell.hint
+            if hint and not (header or row or self.rows_before):
+                hint += f"; if row 1 is a header, pass {option('hasHeader', 'true')}"
+            label = f" ({quoted(header[at])})" if header else ""
+            return f"{self._place(row)}, column {at + 1}{label}: {cell.problem}", hint or ""
+
+        cells = Cells([self.texts.column(at) for at in columns], self.layout)
         try:
-            return Cells(_texts(table, at), self.layout.notation).values(value_type, in_frame)
+            values = cells.values(value_type, in_frame)
         except BadCell as error:
-            offset, row = divmod(error.index, table.num_rows)
-            place = f"{self._place(row)}, {_column(self.header, at[offset])}"
-            raise malformed(f"{place}: {error.problem}", error.hint) from None
+            raise malformed(*located(error)) from None
+        if cells.prose:
+            self.warn(*located(cells.prose))
+        return values
 
-    def _place(self, row: int) -> str:
-        records = self.layout.data_records(keep_blank=self.layout.width == 1)
+    def _place(self, row: int, record: Record | None = None) -> str:
         index = row if self.kept is None else int(self.kept[row])
-        record = next(itertools.islice(records, index, None), None)
-        return _place(row + 1, record.start if record else row)
-
-
-def require_sound(
-    layout: Layout, records: list[Record], rows_before: int, value_type: ValueType | None
-) -> None:
-    """Raise the error of some rows of a matrix, if it is one whatever the rest of the file has."""
-    from daphne_py.formats.csv_cells import BadCell, Cells
-
-    records = [each for each in records if layout.width == 1 or not csv_layout.is_blank(each)]
-    for row, record in enumerate(records, rows_before + 1):
-        _require_width(layout, row, record)
-    # Whether empty rows and an empty last column count depends on the whole file.
-    rows = list(itertools.takewhile(lambda row: "".join(row).strip(), (r.cells for r in records)))
-    if not any(row[-1].strip() for row in rows):
-        return
-    columns = [from_numpy(np.array(column, object)) for column in zip(*rows, strict=True)]
-    table = _without_padding(pa.Table.from_arrays(columns, default_labels(layout.width)))
-    cells = Cells(_texts(table, range(layout.width)), layout.notation)
-    try:
-        cells.values(value_type, in_frame=False)
-    except BadCell as error:
-        if value_type or cells.words[error.index]:  # other rows may call for a type that holds it
-            column, at = divmod(error.index, len(rows))
-            row_place = _place(rows_before + at + 1, records[at].start)
-            problem = f"{row_place}, {_column(layout.header, column)}: {error.problem}"
-            raise malformed(problem, error.hint) from None
-
-
-def _require_width(layout: Layout, row: int, record: Record) -> None:
-    if (len(record.cells) or 1) != layout.width:
-        first = "the header" if layout.header else "row 1"
-        cells = counted(len(record.cells), "cell")
-        problem = f"{_place(row, record.start)} has {cells}, but {first} has {layout.width}"
-        raise malformed(problem, csv_layout.ragged_hint(layout, row))
-
-
-def _texts(table: Any, columns: range) -> Any:
-    chunks = [chunk for position in columns for chunk in table.column(position).chunks]
-    return pa.chunked_array(chunks, pa.large_string())
-
-
-def _column(header: list[str] | None, position: int) -> str:
-    return f"column {position + 1}" + (f" ({quoted(header[position])})" if header else "")
-
-
-def _parse(
-    layout: Layout, parallel: bool, block_size: int, on_ragged: Callable[[Any], str] | None = None
-) -> Any:
-    names = default_labels(layout.width)
-    compression = "gzip" if csv_layout.is_compressed(layout.path) else None
-    block_size = min(block_size, 2**31 - 2)
-    with pa.input_stream(pa.OSFile(os.fsencode(layout.path)), compression) as stream:
-        stream.read(layout.bytes_before)
-        return csv.read_csv(
-            stream,
-            csv.ReadOptions(use_threads=parallel, block_size=block_size, column_names=names),
-            csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=layout.width > 1,
-                invalid_row_handler=on_ragged,
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-
-
-def _place(row: int, lines_before: int) -> str:
-    return f"row {row}" if row == lines_before + 1 else f"row {row} (line {lines_before + 1})"
-
-
-def _without_padding(table: Any) -> Any:
-    """A space that follows every delimiter, as in `Ada, London`, is part of the delimiter."""
-    import pyarrow.compute as pc
-
-    first, *others = table.columns
-    if not others or not all(pc.all(pc.starts_with(each, " ")).as_py() for each in others):
-        return table
-    trimmed = (pc.utf8_slice_codeunits(each, 1) for each in others)
-    # Arrow knows a quote only at the very start of a cell.
-    unquoted = (pc.replace_substring_regex(each, '^"([^"]*)"$', r"\1") for each in trimmed)
-    return pa.Table.from_arrays([first, *unquoted], table.column_names)
+        record = record or next(itertools.islice(self._records(), index, None), None)
+        row += self.rows_before
+        line = f" (line {record.start + 1})" if record and record.start != row else ""
+        return f"row {row + 1}{line}"
 
 
 def _is_empty(texts: Any) -> Array:
     import pyarrow.compute as pc
 
     return ~to_numpy(pc.binary_length(pc.utf8_trim_whitespace(texts))).astype(bool)
-
-
-def _spans_lines(texts: Any) -> bool:
-    characters = (chunk.buffers()[2].to_pybytes() for chunk in texts.chunks if len(chunk))
-    return any(b"\n" in each or b"\r" in each for each in characters)

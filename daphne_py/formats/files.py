@@ -5,15 +5,17 @@ import importlib
 import stat
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.formats import atomic, entries, meta, tables
-from daphne_py.formats.options import Options, parse
+from daphne_py.formats.options import Options, escapes_formulas, parse
 from daphne_py.formats.problems import Warn, naming
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.sparse import compacted
+
+T = TypeVar("T")
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 # Modules with `read(path, meta)` and `write(table, file)`, imported on first use.
@@ -23,23 +25,45 @@ _SPARSE = (".dbdf", ".mtx")  # these can leave out zeros
 
 def read_matrix(filename: str, options: Frame | None, warn: Warn) -> Matrix:
     with naming("read", filename):
-        return tables.as_matrix(*_read(filename, parse(options), warn, as_matrix=True))
+        read = functools.partial(_read, filename, parse(options), as_matrix=True)
+        return tables.as_matrix(*with_meta(filename, warn, read))
 
 
 def read_frame(filename: str, options: Frame | None, warn: Warn) -> Frame:
     with naming("read", filename):
-        return tables.as_frame(*_read(filename, parse(options), warn, as_matrix=False))
+        read = functools.partial(_read, filename, parse(options), as_matrix=False)
+        return tables.as_frame(*with_meta(filename, warn, read))
+
+
+def with_meta(filename: str, warn: Warn, read: Callable[[meta.Meta | None, Warn], T]) -> T:
+    """Call `read` with the .meta file that belongs to the data it will find.
+
+    A call in a script warns only once, so all warnings about the file become one.
+    """
+    extension_of(filename)
+    path = Path(filename)
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise DaphneError("file", "it is not a regular file")
+    warnings: dict[str, str] = {}
+
+    def start() -> meta.Meta | None:
+        warnings.clear()
+        return meta.read(path, warnings.__setitem__)
+
+    try:
+        return atomic.read_pair(
+            path, start, lambda described: read(described, warnings.__setitem__)
+        )
+    finally:
+        if warnings:
+            warn("; ".join(warnings), "; ".join(dict.fromkeys(warnings.values())))
 
 
 def _read(
-    filename: str, options: Options, warn: Warn, as_matrix: bool
+    filename: str, options: Options, described: meta.Meta | None, warn: Warn, as_matrix: bool
 ) -> tuple[Matrix | Frame, meta.Meta | None]:
     """The file's content, and what is still to be applied to it."""
     extension, path = extension_of(filename), Path(filename)
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise DaphneError("file", "it is not a regular file")
-    version = atomic.version(path)
-    described = meta.read(path)
     may_be_sparse = extension in _SPARSE or (described and described.non_zeros is not None)
     if extension in DELIMITERS:
         from daphne_py.formats import csv_reader
@@ -54,36 +78,40 @@ def _read(
             if extension == ".parquet" and entries.lists_positions(table.shape, described):
                 table = entries.ones_at(table, described)
             described.require_shape(table.shape)
-            described.require_order(table.labels if isinstance(table, Frame) else ())
-    if atomic.version(path) != version:
-        raise DaphneError("file", "it changed while it was being read")
+            described.require_labels(table.labels if isinstance(table, Frame) else ())
+            if extension in (".npy", ".parquet"):
+                described.require_types(table)
     if as_matrix and may_be_sparse:
         return compacted(tables.as_matrix(table, described)), None
     return table, described
 
 
-def write(table: Matrix | Frame, filename: str) -> None:
+def write(table: Matrix | Frame, filename: str, options: Frame | None = None) -> None:
     with naming("write", filename):
         extension, path = extension_of(filename), Path(filename)
-        put = writer(extension)
+        escape = escapes_formulas(options) and extension in DELIMITERS
+        put = writer(extension, escape)
         if extension in DELIMITERS:
             entries.require_disk_for_text(table, path.parent)
         listed = entries.to_list(table) if extension in _SPARSE else None
-        description = meta.encode(table, len(listed.values) if listed else None)
+        non_zeros = len(listed.values) if listed else None
+        describe = functools.partial(meta.encode, table, non_zeros=non_zeros, escaped=escape)
         # DAPHNE needs a .meta file for all that it reads. A .npy file describes itself.
         alone = extension == ".npy" and not (path.exists() and atomic.find_sidecar(path, ".meta"))
-        with atomic.replacing(path, None if alone else (meta.SUFFIX, description)) as file:
+        with atomic.replacing(path, None if alone else (meta.SUFFIX, describe)) as file:
             put(table, file)
 
 
-def writer(extension: str) -> Callable[[Matrix | Frame, BinaryIO], None]:
+def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, BinaryIO], None]:
     if extension not in DELIMITERS:
         put: Callable[[Matrix | Frame, BinaryIO], None] = _module(extension).write
         return put
     from daphne_py.formats import csv_writer
 
     delimiter, compress = DELIMITERS[extension], extension.endswith(".gz")
-    return functools.partial(csv_writer.write, delimiter=delimiter, compress=compress)
+    return functools.partial(
+        csv_writer.write, delimiter=delimiter, compress=compress, escape=escape
+    )
 
 
 def _module(extension: str) -> Any:

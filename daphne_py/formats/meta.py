@@ -1,19 +1,22 @@
 """DAPHNE's `.meta` files: a table's shape, value types and labels, as JSON."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats import atomic
-from daphne_py.formats.problems import malformed, quoted
+from daphne_py.formats.problems import Warn, malformed, quoted
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.types import BOOL, BY_DTYPE, UI8, ValueType
+from daphne_py.values.types import BOOL, BY_DTYPE, STR, UI8, ValueType
 
 SUFFIX = ".meta"
 TYPES = {value_type.name: value_type for value_type in BY_DTYPE.values()}
+# From this size on, a file that still has its time of writing is spared the checksum's pass.
+_LARGE_BYTES = 1 << 24
 
 
 class Meta(NamedTuple):
@@ -21,6 +24,9 @@ class Meta(NamedTuple):
     types: tuple[ValueType, ...]  # one for all columns if there are no labels
     labels: tuple[str, ...] | None = None
     non_zeros: int | None = None
+    checksum: str | None = None  # of the data, which has been found to match
+    escapes_formulas: bool = False
+    is_generated: bool = False  # written along with data, not by hand
 
     def type_of(self, column: int) -> ValueType:
         return self.types[0 if self.labels is None else column]
@@ -30,13 +36,22 @@ class Meta(NamedTuple):
             said = f"{counted(self.shape[0], 'row')} and {counted(self.shape[1], 'column')}"
             raise disagreement(said, f"is {shape[0]}x{shape[1]}", hint)
 
-    def require_order(self, labels: Sequence[str]) -> None:
-        """The .meta file may rename the data's own labels, but not move one to another column."""
+    def require_labels(self, labels: Sequence[str]) -> None:
+        """Written by hand, it may rename the data's own labels, but not move one elsewhere."""
         places = {label: at for at, label in enumerate(self.labels or ())}
         for at, (own, mine) in enumerate(zip(labels, self.labels or (), strict=False)):
             if own and own != mine and own in places:
                 said = f"{quoted(own)} is column {places[own] + 1}"
                 raise disagreement(said, f"has it as column {at + 1}")
+            if own and own != mine and self.is_generated:
+                raise disagreement(f"column {at + 1} is {quoted(mine)}", f"has {quoted(own)}")
+
+    def require_types(self, table: Matrix | Frame) -> None:
+        """Of a file that has types of its own. Only a hand-written .meta may change them."""
+        parts = table.columns if isinstance(table, Frame) else (table,)
+        for at, part in enumerate(parts if self.is_generated and table.cols else ()):
+            if part.type.dtype != self.type_of(at).dtype:
+                raise disagreement(self.type_of(at).name, f"in column {at + 1} is {part.type}")
 
 
 def disagreement(said: str, found: str, hint: str | None = None) -> DaphneError:
@@ -44,7 +59,7 @@ def disagreement(said: str, found: str, hint: str | None = None) -> DaphneError:
     return malformed(f"its .meta file says {said}, but the data {found}", hint)
 
 
-def read(path: Path) -> Meta | None:
+def read(path: Path, warn: Warn) -> Meta | None:
     """What describes the data in `path`, if anything does."""
     place = atomic.find_sidecar(path, SUFFIX)
     if place is None:
@@ -52,7 +67,8 @@ def read(path: Path) -> Meta | None:
     if not place.is_file():
         raise malformed("its .meta file is not a regular file")
     try:
-        fields = json.loads(place.read_text("utf-8-sig"))
+        text = place.read_text("utf-8-sig")
+        fields = json.loads(text)
     except OSError as error:
         raise DaphneError("file", f"its .meta file: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -61,10 +77,18 @@ def read(path: Path) -> Meta | None:
         raise malformed(f"its .meta file is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
         raise malformed("its .meta file must hold a JSON object")
+    checksum = fields.get("checksum")
+    if checksum is not None and not _is_unchanged(path, fields):
+        hint = 'delete the .meta file; if it is still right, delete only its "checksum"'
+        warn("it has changed since its .meta file was written, so that is ignored", hint)
+        return None
+    # With a checksum that matches, labels that differ from the data's own were edited on purpose.
+    is_generated = checksum is None and text == _json(fields)
+    origin = checksum, fields.get("escapeFormulas") is True, is_generated
     shape = _count(fields, "numRows"), _count(fields, "numCols")
     non_zeros = None if fields.get("numNonZeros", -1) == -1 else _count(fields, "numNonZeros")
     if "schema" not in fields:
-        return Meta(shape, (_value_type(fields),), None, non_zeros)
+        return Meta(shape, (_value_type(fields),), None, non_zeros, *origin)
     schema = fields["schema"]
     if not isinstance(schema, list) or not all(isinstance(each, dict) for each in schema):
         raise malformed("`schema` in its .meta file must be a list of objects")
@@ -77,7 +101,27 @@ def read(path: Path) -> Meta | None:
         raise malformed("each `label` in its .meta file must be a string")
     if labels.count("") > 1:
         labels = with_defaults(labels)
-    return Meta(shape, types, tuple(labels), non_zeros)
+    return Meta(shape, types, tuple(labels), non_zeros, *origin)
+
+
+def _is_unchanged(path: Path, fields: dict[str, Any]) -> bool:
+    if not path.is_file():
+        return False
+    return fields.get("written") == _size_and_time(path) or fields["checksum"] == _checksum(path)
+
+
+def _size_and_time(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _checksum(path: Path) -> str:
+    """Of text without its carriage returns, which Git and editors add on Windows."""
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block if b"\0" in block else block.replace(b"\r", b""), crc)
+    return f"{crc:08x}"
 
 
 def with_defaults(labels: list[str]) -> list[str]:
@@ -99,9 +143,17 @@ def _value_type(fields: dict[str, Any]) -> ValueType:
     return BOOL if TYPES[name] is UI8 and fields.get("isBool") is True else TYPES[name]
 
 
-def encode(table: Matrix | Frame, non_zeros: int | None = None) -> bytes:
-    """Compact and with sorted keys, byte for byte as DAPHNE writes it."""
+def encode(
+    table: Matrix | Frame, data: Path, non_zeros: int | None = None, escaped: bool = False
+) -> bytes:
+    """For the file `data`, which holds the table. DAPHNE ignores the keys it does not know."""
     fields: dict[str, Any] = {"numRows": table.rows, "numCols": table.cols}
+    fields["checksum"] = _checksum(data)
+    if data.stat().st_size >= _LARGE_BYTES:
+        fields["written"] = _size_and_time(data)
+    parts = table.columns if isinstance(table, Frame) else (table,)
+    if escaped and any(part.type is STR for part in parts):
+        fields["escapeFormulas"] = True
     if non_zeros is not None:
         fields["numNonZeros"] = non_zeros
     if isinstance(table, Matrix):
@@ -111,11 +163,16 @@ def encode(table: Matrix | Frame, non_zeros: int | None = None) -> bytes:
             {"label": label, **_type_fields(column.type)}
             for label, column in zip(table.labels, table.columns, strict=True)
         ]
-    return json.dumps(fields, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
+    return _json(fields).encode()
+
+
+def _json(fields: dict[str, Any]) -> str:
+    """Compact and with sorted keys, as DAPHNE writes it."""
+    return json.dumps(fields, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
 
 
 def _type_fields(value_type: ValueType) -> dict[str, Any]:
-    # DAPHNE stores no bools. It reads these as ui8, and ignores the key it does not know.
+    # DAPHNE stores no bools. It reads these as ui8.
     if value_type is BOOL:
         return {"valueType": UI8.name, "isBool": True}
     return {"valueType": BY_DTYPE[value_type.dtype].name}

@@ -1,7 +1,8 @@
-"""The options of `readMatrix` and `readFrame`, which settle what a CSV file leaves open."""
+"""The options of the file builtins, which settle what a CSV file leaves open."""
 
+import codecs
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.formats.meta import TYPES
@@ -21,6 +22,8 @@ class Options(NamedTuple):
     missing: str | None = None
     keep_empty_rows: bool | None = None
     value_types: tuple[ValueType | None, ...] | None = None  # one for all columns, or one each
+    encoding: str | None = None  # None also for UTF-8
+    quote: str | None = None  # empty for none
 
 
 def _delimiter(text: str) -> str:
@@ -28,6 +31,17 @@ def _delimiter(text: str) -> str:
     if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
         raise ValueError(text)
     return text
+
+
+def _quote(text: str) -> str:
+    if len(text) > 1 or not text.isascii() or (text and text in ",;| \t\r\n\0"):
+        raise ValueError(text)
+    return text
+
+
+def _encoding(name: str) -> str | None:
+    "".encode(name)  # refuses codecs that are not for text, such as base64
+    return None if codecs.lookup(name).name in ("utf-8", "utf-8-sig") else name
 
 
 def _count(text: str) -> int:
@@ -44,9 +58,10 @@ def _one_of(choices: Mapping[str, object]) -> Callable[[str], object]:
     return lambda text: choices[text.lower()]
 
 
+_Known: TypeAlias = dict[str, tuple[Callable[[str], Any], str]]
 _TRUTH = _one_of({"true": True, "1": True, "false": False, "0": False})
 # In the order of `Options`: how to read each, and what it may be.
-_KNOWN: dict[str, tuple[Callable[[str], Any], str]] = {
+_KNOWN: _Known = {
     "delimiter": (_delimiter, "one ASCII character other than a quote or a line end"),
     "hasHeader": (_TRUTH, '"true" or "false"'),
     "skipRows": (_count, "a whole number that is not negative"),
@@ -55,28 +70,42 @@ _KNOWN: dict[str, tuple[Callable[[str], Any], str]] = {
     "missing": (str, "a string"),
     "keepEmptyRows": (_TRUTH, '"true" or "false"'),
     "valueType": (_types, f'one of {", ".join(TYPES)}, or a list such as "str,,f64"'),
+    "encoding": (_encoding, 'the name of an encoding, such as "cp1252" or "utf-16"'),
+    "quote": (_quote, 'one ASCII character that is no delimiter, or "" for none'),
 }
 
 
 def parse(frame: Frame | None) -> Options:
+    options = Options(*_given(frame, _KNOWN))
+    if options.decimal and options.decimal == options.thousands:
+        raise DaphneError("bad-argument", "the options `decimal` and `thousands` must differ")
+    if options.quote and options.quote == options.delimiter:
+        raise DaphneError("bad-argument", "the options `quote` and `delimiter` must differ")
+    return options
+
+
+def escapes_formulas(frame: Frame | None) -> bool:
+    """The one option of `write`."""
+    return _given(frame, {"escapeFormulas": (_TRUTH, '"true" or "false"')}) != [False]
+
+
+def _given(frame: Frame | None, known: _Known) -> list[Any]:
+    """A value for each known option, or None."""
     if frame is None:
-        return Options()
+        return [None] * len(known)
     if frame.cols and frame.rows != 1:
         message = f"the options must be a frame of one row, not {frame.rows}"
         raise DaphneError("bad-argument", message, hint=f"write {option('delimiter', ';')}")
-    given = dict.fromkeys(_KNOWN)
+    given = dict.fromkeys(known)
     for name, column in zip(frame.labels, frame.columns, strict=True):
-        if name not in _KNOWN:
-            hint = spelling_hint(name, _KNOWN) or f"the options are {', '.join(_KNOWN)}"
+        if name not in known:
+            hint = spelling_hint(name, known) or f"the options are {', '.join(known)}"
             raise DaphneError("bad-argument", f"there is no option {quoted(name)}", hint=hint)
-        read, allowed = _KNOWN[name]
+        read, allowed = known[name]
         text = str(column.cells.item())
         try:
             given[name] = read(text)
-        except (KeyError, ValueError):
+        except (LookupError, ValueError):
             message = f"the option `{name}` must be {allowed}, not {quoted(text)}"
             raise DaphneError("bad-argument", message) from None
-    options = Options(*given.values())
-    if options.decimal and options.decimal == options.thousands:
-        raise DaphneError("bad-argument", "the options `decimal` and `thousands` must differ")
-    return options
+    return list(given.values())

@@ -27,6 +27,12 @@ def option(name: str, value: str) -> str:
     return f'{{"{name}": ["{value}"]}}'
 
 
+ENCODING_HINT = (
+    f"for a CSV file, name its encoding, as in {option('encoding', 'cp1252')} "
+    f"or {option('encoding', 'utf-16')}"
+)
+
+
 def quoted(text: str) -> str:
     shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[:40])
     return f"`{shown}{'...' * (len(text) > 40)}`"
@@ -52,10 +58,12 @@ def naming(verb: str, filename: str) -> Iterator[None]:
         raise DaphneError(error.code, f"{start}: {error.message}", hint=error.hint) from None
     except KernelError as error:
         raise DaphneError(error.code, f"{start}: {error}") from None
-    except UnicodeDecodeError:
-        hint = "save it with the UTF-8 encoding"
-        raise DaphneError("encoding", f"{start}: it is not UTF-8 text", hint=hint) from None
     except UnicodeEncodeError:
         raise DaphneError("encoding", f"{start}: a string has no UTF-8 form") from None
+    except UnicodeError as error:
+        problem = "it is not UTF-8 text"
+        if getattr(error, "encoding", None) != "utf-8":
+            problem = f"it is not in that encoding: {getattr(error, 'reason', error)}"
+        raise DaphneError("encoding", f"{start}: {problem}", hint=ENCODING_HINT) from None
     except (OSError, EOFError, zlib.error) as error:
         raise DaphneError("file", f"{start}: {getattr(error, 'strerror', '') or error}") from None

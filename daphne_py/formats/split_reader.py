@@ -4,6 +4,7 @@ They use the host's readers. If those refuse a part, the host looks for the faul
 the whole file only if it finds none.
 """
 
+import functools
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
@@ -23,7 +24,6 @@ from daphne_py.formats import (
     csv_blocks,
     csv_layout,
     files,
-    meta,
     parquet,
     split_text,
     tables,
@@ -36,7 +36,7 @@ from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.placement import PlacedMatrix
 from daphne_py.values.sparse import pays
-from daphne_py.values.types import BOOL, BY_DTYPE, F64, SI64, STR
+from daphne_py.values.types import BY_DTYPE, F64, STR
 
 
 class _Declined(Exception):
@@ -48,28 +48,19 @@ def read_matrix(
 ) -> Matrix | None:
     """None leaves the file to the host."""
     assert isinstance(backend, DaskBackend)
-    engine = backend.engine
     with naming("read", filename):
-        extension, path, chosen = files.extension_of(filename), Path(filename), parse(options)
-        if not path.is_file():
+        files.extension_of(filename)
+        if not Path(filename).is_file():
             return None
-        path, described = path.absolute(), meta.read(path)
+        read = functools.partial(_read, backend.engine, filename, parse(options))
+        warnings: list[tuple[str, str]] = []  # the host repeats them if it reads the file
         try:
-            if described and _may_be_sparse(described):
-                return None
-            if extension == ".parquet" and chosen == Options():
-                split = _read_parquet(engine, path, described)
-            elif max(path.stat().st_size, _size(described)) < engine.threshold:
-                return None
-            elif extension in (".csv", ".tsv"):
-                usual = files.DELIMITERS[extension]
-                layout = csv_layout.find(path, usual, described, chosen, warn, True)
-                split = _read_text(engine, layout, described, chosen)
-            else:
-                raise _Declined(f"a {extension} file is not read in parts")
+            split = files.with_meta(filename, lambda *warning: warnings.append(warning), read)
         except _Declined as reason:
             declined = f"it is read on this machine, because {reason}"
         else:
+            for warning in warnings if split is not None else ():
+                warn(*warning)
             return None if split is None else _as_matrix(split, backend)
     try:
         matrix = files.read_matrix(filename, options, warn)
@@ -80,6 +71,24 @@ def read_matrix(
     # Last, since a call warns only once, and a doubt about the data matters more.
     warn(declined, "Dask's workers read .csv, .tsv and .parquet files of plain numbers")
     return matrix
+
+
+def _read(
+    engine: Engine, filename: str, options: Options, described: Meta | None, warn: Warn
+) -> Split | None:
+    extension, path = files.extension_of(filename), Path(filename).absolute()
+    if described and _may_be_sparse(described):
+        return None
+    if extension == ".parquet" and options == Options():
+        return _read_parquet(engine, path, described)
+    if max(path.stat().st_size, _size(described)) < engine.threshold:
+        return None
+    if extension not in (".csv", ".tsv"):
+        raise _Declined(f"a {extension} file is not read in parts")
+    if options.encoding:
+        raise _Declined("it is not UTF-8 text")
+    layout = csv_layout.find(path, files.DELIMITERS[extension], described, options, warn, True)
+    return _read_text(engine, layout, described)
 
 
 def _as_matrix(split: Any, backend: DaskBackend) -> Matrix:
@@ -96,12 +105,10 @@ def _size(described: Meta | None) -> int:
     return described.shape[0] * described.shape[1] * described.types[0].dtype.itemsize
 
 
-def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: Options) -> Split:
-    declared, *others = set(options.value_types or (described.types if described else [None]))
-    miscounted = len(options.value_types or ()) not in (0, 1, layout.width)
+def _read_text(engine: Engine, layout: Layout, described: Meta | None) -> Split:
     if not layout.width:
         raise _Declined("it starts with no row")
-    if others or miscounted or declared in (STR, BOOL) or not csv_blocks.suits(layout):
+    if not csv_blocks.suits(layout):
         raise _Declined("its cells are not plain numbers of one type")
     with layout.path.open("rb") as file:
         file.seek(layout.bytes_before)
@@ -109,12 +116,12 @@ def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: 
         if b"\n" not in file.read(4 * layout.longest_line):
             raise _Declined("its lines do not end in a line feed")
     if described and layout.header:
-        described.require_order(layout.header)
+        described.require_labels(layout.header)
     # About as much text as makes one block of cells.
     step = engine.block_bytes * min(layout.longest_line / (8 * layout.width), 3)
     starts = range(layout.bytes_before, layout.path.stat().st_size, max(int(step), 1))
-    for attempt in [declared] if declared else [SI64, F64]:
-        jobs = [(layout, attempt, declared is not None, at, at + starts.step) for at in starts]
+    for attempt in csv_blocks.attempts(layout):
+        jobs = [(layout, attempt, at, at + starts.step) for at in starts]
         split, summaries = _read_parts(engine, layout.path, split_text.rows, jobs)
         if split is not None:
             if described and split.shape != described.shape:
@@ -126,7 +133,7 @@ def _read_text(engine: Engine, layout: Layout, described: Meta | None, options: 
         failed = summaries.index(None)
         rows_before = sum(each.rows for each in summaries[:failed] if each)
         part = starts[failed], starts[failed] + starts.step
-        split_text.require_sound(layout, declared, *part, rows_before)
+        split_text.require_sound(layout, *part, rows_before)
     raise _not_plain(summaries)
 
 
@@ -137,7 +144,7 @@ def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split |
         return None
     if described:
         described.require_shape(shape)
-        described.require_order(labels)
+        described.require_labels(labels)
     cuts = even_cuts(0, shape[0], row_bytes, engine.block_bytes)
     # A null makes integers f64, in every part if in one.
     for widened in (False, True):
@@ -214,9 +221,12 @@ def _parquet_rows(
     path: Path, described: Meta | None, widened: bool, start: int, stop: int
 ) -> Array | None:
     try:
-        matrix = tables.as_matrix(parquet.read_rows(path, start, stop), described)
+        rows = parquet.read_rows(path, start, stop)
+        if described:
+            described.require_types(rows)
+        matrix = tables.as_matrix(rows, described)
         if matrix.type is STR:
             return None
-        return (tables.converted(matrix, F64, may_round=False) if widened else matrix).cells
+        return (tables.converted(matrix, F64) if widened else matrix).cells
     except DaphneError:
         return None

@@ -1,44 +1,38 @@
 """One part of a CSV file: the lines that begin from one byte and before another."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_py.diagnostics import DaphneError
-from daphne_py.formats import csv_blocks, csv_layout, csv_reader
+from daphne_py.formats import csv_blocks, csv_reader, csv_text
 from daphne_py.formats.csv_layout import Layout
 from daphne_py.values.types import F64, ValueType
 
 
-def rows(
-    layout: Layout, value_type: ValueType, declared: bool, start: int, stop: int
-) -> Array | None:
+def rows(layout: Layout, value_type: ValueType, start: int, stop: int) -> Array | None:
     """None unless they are plain numbers of that type."""
     parts = [np.empty((0, layout.width), value_type.dtype)]
     for _, text in _pieces(layout, start, stop):
-        if (some := csv_blocks.rows_of(text, layout, value_type, declared)) is None:
+        if (some := csv_blocks.rows_of(text, layout, value_type)) is None:
             return None
         parts.append(some)
     return np.concatenate(parts)
 
 
-def require_sound(
-    layout: Layout, declared: ValueType | None, start: int, stop: int, rows_before: int
-) -> None:
-    """Raise the error of the first piece that is not plain numbers, if it has one."""
+def require_sound(layout: Layout, start: int, stop: int, rows_before: int) -> None:
+    """Raise the error of the first piece that is not plain numbers, if no other row can undo it."""
     for position, text in _pieces(layout, start, stop):
-        some = csv_blocks.rows_of(text, layout, declared or F64, declared is not None)
+        some = csv_blocks.rows_of(text, layout, layout.types[0] or F64)
         if some is not None:
             rows_before += len(some)
             continue
-        lines, before = io.StringIO(text.decode(), newline=""), _lines_before(layout, position)
-        try:
-            records = list(csv_layout.records_of(lines, layout.delimiter, before, strict=True))
-        except DaphneError:
+        if not csv_text.has_plain_quotes(text, layout.dialect):
             return  # the next piece may close the quote
-        csv_reader.require_sound(layout, records, rows_before, declared)
+        piece = layout._replace(lines_before=_lines_before(layout, position))
+        table = csv_reader.Table(piece, text, lambda message, hint: None, rows_before)
+        if table.is_filled():
+            table.values(range(layout.width), layout.types[0], in_frame=False)
         return
 
 

@@ -1,6 +1,7 @@
 """Writes a matrix from Dask's workers: each block to a part, which one worker then joins."""
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -15,20 +16,24 @@ from daphne_kernels.distributed.cluster import new_name
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.registry import Array
 from daphne_py.formats import atomic, files, meta, parquet, tables
+from daphne_py.formats.options import escapes_formulas
 from daphne_py.formats.problems import naming, on_worker
+from daphne_py.values.frame import Frame
 from daphne_py.values.placement import PlacedMatrix
 
 
-def write(matrix: PlacedMatrix, filename: str) -> bool:
+def write(matrix: PlacedMatrix, filename: str, options: Frame | None) -> bool:
     """False leaves the matrix to the host, which gathers it."""
     split: object = matrix.array
     if not isinstance(split, Split) or split.is_transposed or split.nbytes < split.engine.threshold:
         return False
     with naming("write", filename):
+        escapes_formulas(options)  # numbers need no escape, but a wrong option is an error
         extension = files.extension_of(filename)
         if extension not in (*files.DELIMITERS, ".parquet"):
             return False
-        with atomic.replacing(Path(filename), (meta.SUFFIX, meta.encode(matrix))) as file:
+        sidecar = meta.SUFFIX, functools.partial(meta.encode, matrix)
+        with atomic.replacing(Path(filename), sidecar) as file:
             draft = Path(file.name)
             with _folder_for_parts(draft.parent) as folder:
                 _write_through(split, folder, draft, extension)

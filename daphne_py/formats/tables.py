@@ -26,6 +26,13 @@ def zeros(shape: Shape, value_type: ValueType) -> Matrix:
     return Matrix(np.zeros(shape, value_type.dtype), value_type)
 
 
+def empty(meta: Meta) -> Matrix | Frame:
+    """What a .meta file of no rows or no columns describes."""
+    if meta.labels is None:
+        return zeros(meta.shape, meta.types[0])
+    return Frame(meta.labels, (zeros((0, 1), each) for each in meta.types), meta.shape[0])
+
+
 def as_frame(table: Matrix | Frame, meta: Meta | None = None) -> Frame:
     require_columns(table.cols)
     if isinstance(table, Matrix):
@@ -46,7 +53,7 @@ def as_matrix(table: Matrix | Frame, meta: Meta | None = None) -> Matrix:
         return zeros(frame.shape, meta.types[0] if meta and meta.types else F64)
     matrix = zeros(frame.shape, _common_type(frame))
     for at, column in enumerate(frame.columns):
-        matrix.cells[:, at : at + 1] = converted(column, matrix.type, at, may_round=False).cells
+        matrix.cells[:, at : at + 1] = converted(column, matrix.type, at).cells
     return matrix
 
 
@@ -62,10 +69,8 @@ def _common_type(frame: Frame) -> ValueType:
     return F64 if highest is F32 else highest if highest in (F64, UI64) else SI64
 
 
-def converted(
-    matrix: Matrix, value_type: ValueType, first_column: int = 0, may_round: bool = True
-) -> Matrix:
-    """In another type. Only a float type may round, and nothing may wrap or overflow."""
+def converted(matrix: Matrix, value_type: ValueType, first_column: int = 0) -> Matrix:
+    """In another type. Only a fraction may be rounded, and nothing may wrap or overflow."""
     if matrix.type is value_type:
         return matrix
     if STR in (matrix.type, value_type):
@@ -74,8 +79,8 @@ def converted(
     old = matrix.cells if csr is None else csr.data[None]
     require_room(old.shape, value_type)
     new, changed = cast_with_changes(old, value_type)
-    if value_type.is_float and (may_round or matrix.type.is_float):
-        changed &= np.isinf(new)
+    if value_type.is_float and matrix.type.is_float and changed.any():
+        changed &= np.isinf(new) | loses_whole_numbers(old, new)
     if changed.any():
         row, column = np.argwhere(changed)[0]
         value = old[row, column]
@@ -84,6 +89,15 @@ def converted(
         place = f"row {row + 1}, column {first_column + int(column) + 1}"
         raise malformed(f"{place}: {value_type} cannot hold {value} exactly")
     return Matrix(new, value_type) if csr is None else matrix.astype(value_type)
+
+
+def loses_whole_numbers(wide: Array, narrow: Array) -> Array:
+    """Where f32 has changed a whole number, such as 16777217."""
+    with np.errstate(invalid="ignore"):
+        lost: Array = (wide != narrow) & (wide == np.trunc(wide)) & (np.abs(wide) < 2**53)
+    # Text has the fewest digits that tell an f32 from others: 123456790 stands for 123456792.
+    lost[lost] = narrow[lost].astype(str).astype(wide.dtype) != wide[lost]
+    return lost
 
 
 def of_cells(cells: Array) -> Matrix:

@@ -22,6 +22,7 @@ TEXTS = {
     "a gap in the middle": "\n".join([*WHOLE, "1,,3", *WHOLE]),
     "Excel's": "\ufeffa;b;c\r\n" + "".join(f"{row},5;2;-3,25\r\n" for row in range(700)),
     "blank lines": "\n".join([*WHOLE, *[""] * 9000, *WHOLE, "", ""]),
+    "NumPy's": "# a b c\n" + "\n".join(WHOLE).replace(",", " "),
     "one column": "".join(f"{row}.5\n" for row in range(900)),
     "lines longer than a block": "\n".join(",".join([f"{row}.25"] * 3000) for row in range(5)),
 }
@@ -56,6 +57,14 @@ def test_reading_text_with_options(twins, tmp_path):
     read_on_workers(twins, "x.csv", options)
 
 
+def test_workers_ignore_the_meta_file_of_replaced_data(twins, tmp_path):
+    twins.spread.run('write(fill(1.0f, 700, 3), "x.csv");')
+    (tmp_path / "x.csv").write_text("16777217,2,3\n" * 700)
+    read_on_workers(twins, "x.csv")
+    assert twins.spread.eval("aggMax(X)") == 16777217
+    assert "has changed" in twins.stderr.getvalue()
+
+
 def test_a_count_of_non_zeros_does_not_keep_dense_data_on_the_driver(twins, tmp_path):
     (tmp_path / "x.csv").write_text(TEXTS["integers"])
     described = '{"numRows": 700, "numCols": 3, "valueType": "f64", "numNonZeros": 2100}'
@@ -82,11 +91,12 @@ def test_the_index_of_pandas_is_no_column(twins, tmp_path):
     [
         ("x.csv", "\n".join(f"{line}," for line in WHOLE).encode(), "last column is left out"),
         ("x.csv", "\n".join(f"{line},nan" for line in WHOLE).encode(), "last column is empty"),
+        ("x.csv", "\n".join(["a,b,c", *WHOLE, ",,", *WHOLE]).encode(), "skipped 1 such row"),
         ("x.csv", "\r".join(WHOLE).encode(), "line feed"),
         ("x.csv", "\n".join([*WHOLE, '"1\n",2,3']).encode(), "plain numbers"),
         ("x.csv.gz", gzip.compress(TEXTS["integers"].encode()), "not read in parts"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_other_files_are_read_by_the_driver(twins, tmp_path, filename, content, reason):
     (tmp_path / filename).write_bytes(content)

@@ -27,8 +27,8 @@ def _site(stderr=None):
     return Site(Context(stderr=stderr or io.StringIO()), Span(Source("", "test"), 0, 0), None)
 
 
-def write(table, name):
-    files.write(_site(), table, str(name))
+def write(table, name, **options):
+    files.write(_site(), table, str(name), frame(**{k: [v] for k, v in options.items()}))
 
 
 def read(kind, name, stderr=None, **options):

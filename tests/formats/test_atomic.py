@@ -5,12 +5,13 @@ import itertools
 import os
 import shutil
 import stat
+import threading
 from pathlib import Path
 
 import pytest
 
 from daphne_py.diagnostics import DaphneError
-from daphne_py.formats import atomic, meta
+from daphne_py.formats import atomic, csv_reader, meta
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
@@ -44,11 +45,44 @@ def test_a_kill_at_any_step(monkeypatch):
         table = NEW if (moment / "x.csv").read_text().startswith("3") else OLD
         assert exact(read(Frame, moment / "x.csv")) == exact(table)
         visible = moment / "x.csv.meta"
-        assert not visible.exists() or visible.read_bytes() == meta.encode(table)
+        described = meta.encode(table, moment / "x.csv", escaped=True)
+        assert not visible.exists() or visible.read_bytes() == described
         states.append((table is NEW, visible.exists()))
         write(frame(other=[5]), moment / "x.csv")
         assert read(Frame, moment / "x.csv").labels == ("other",)
     assert len(set(states)) == 4
+
+
+@pytest.mark.parametrize("new", [NEW, frame(other=[5])])
+def test_a_write_during_a_read(monkeypatch, new):
+    write(OLD, "x.csv")
+    real, pending = csv_reader.read, [new]
+
+    def read_after_a_write(*arguments):
+        while pending:
+            write(pending.pop(), "x.csv")
+        return real(*arguments)
+
+    monkeypatch.setattr(csv_reader, "read", read_after_a_write)
+    assert exact(read(Frame, "x.csv")) == exact(new)
+
+
+def test_a_read_at_any_step_of_a_write(monkeypatch):
+    write(OLD, "x.csv")
+    writer, readers, found = threading.current_thread(), [], []
+
+    def start_a_read():
+        if threading.current_thread() is writer:
+            readers.append(threading.Thread(target=lambda: found.append(read(Frame, "x.csv"))))
+            readers[-1].start()
+
+    with monkeypatch.context() as patch:
+        before_each_step(patch, start_a_read)
+        write(NEW, "x.csv")
+    for reader in readers:
+        reader.join()
+    assert len(found) == len(readers) > 6
+    assert all(exact(table) in (exact(OLD), exact(NEW)) for table in found)
 
 
 def test_a_full_disk_at_any_step(monkeypatch):

@@ -55,6 +55,14 @@ def either_way(request, monkeypatch):
         "# made by hand\n1.5,2.5\n3,-4\n",
         "# x,y\n1.5,2.5\n3,-4\n",
         "x,y,\n1.5,2.5,\n3,-4,\n",
+        "x,y\n1.5,2.5,\n3,-4,\n",
+        "x,y,\n1.5,2.5\n3,-4\n",
+        "x;y;;\n1,5;2,5;;\n3;-4;;\n",
+        "x,y\n,\n1.5,2.5\n,,,\n3,-4\n,\n",
+        "# one, two, three\n# x y\n1.5 2.5\n3 -4\n",
+        "#note\n1.5,2.5\n3,-4\n",
+        "Sales\n1.5,2.5\n3,-4\n",
+        ",Sales\nx,y\n1.5,2.5\n3,-4\n",
     ],
 )
 def test_spellings_of_one_matrix(text, shape):
@@ -78,6 +86,12 @@ def test_spellings_of_one_matrix(text, shape):
         ("18446744073709551615\n1\n", {}, np.array([2**64 - 1, 1], np.uint64)),
         ("1e300,inf\n", {}, [[1e300, np.inf]]),
         ("TRUE,false\n", {}, [[True, False]]),
+        ("TRUE,2\n,false\n", {"valueType": "f64"}, [[1, 2], [NAN, 0]]),
+        ("1 NA\n2 3\n4 NA\n", {}, [[1, NAN], [2, 3], [4, NAN]]),
+        ("?,2\n3,4\n", {"missing": "?"}, [[NAN, 2], [3, 4]]),
+        ("2001,1999\n2004,2010\n", {}, [[2001, 1999], [2004, 2010]]),
+        ("'1','2'\n3,4\n", {"quote": "'"}, [[1, 2], [3, 4]]),
+        ("16777217\n", {"valueType": "f32"}, np.array([2**24], np.float32)),
         ("1,5\n2\n", {"decimal": ","}, [1.5, 2]),
         ('"1,234",5\n', {"thousands": ","}, [[1234, 5]]),
         ("1.234,5;6\n", {"thousands": "."}, [[1234.5, 6]]),
@@ -101,11 +115,16 @@ def test_matrices_without_meta(text, options, expected):
         ("1,2\n3\n4,5,6\n", (), ["row 2 has 1 cell"]),
         ("x\n1,5\n2,5\n", (), ["decimal"]),
         ("x,y\n\n1,2\n3,oops\n", (), ["row 2 (line 4), column 2 (`y`): `oops`"]),
-        ("1,oops\n3,4\n", (), ["row 1, column 2", "hasHeader"]),
+        ("1,oops\n3,4\n", (), ["row 1 has both words and numbers", "hasHeader"]),
         ("1,oops\n3,4\n", [(2, 2)], ["row 1, column 2: `oops`"]),
         ("oops\n3\n", [(2, 1)], ["row 1, column 1: `oops`"]),
         ("0,1\n0.5,1.5\n", (), ["hasHeader"]),
         ("2023,2024\n5,6\n", (), ["hasHeader"]),
+        ("2021,2024,2019\n5,1950,6\n7,8,9\n1,2,3\n", (), ["hasHeader"]),
+        ("50,10,20\n0.5,1.5,2.5\n3.5,4.5,5.5\n", (), ["hasHeader"]),
+        (",0,1\n0,5,6\n1,7,8\n", (), ["hasHeader"]),
+        ("1,16777217\n", [(1, 2), "f32"], ["`16777217`", "f32 cannot hold"]),
+        ("1,16777217.0\n", [(1, 2), "f32"], ["`16777217.0`", "f32 cannot hold"]),
         ("1,234;5\n", (), ["`1,234`", "thousands"]),
         ('x,y\n"1,234.5",5\n', (), ["`1,234.5`", "thousands"]),
         ("1,5;2.5\n", (), ["`1,5`", "decimal"]),
@@ -153,11 +172,63 @@ def test_refusals(text, meta, causes):
         ("n,tags\n1,a;b;c\n2,d;e;f\n", {"n": [1, 2], "tags": ["a;b;c", "d;e;f"]}),
         ("n, who\n1, Ada\n", {"n": [1], "who": ["Ada"]}),
         ('n, "who"\n1, "Ada"\n', {"n": [1], "who": ["Ada"]}),
+        ("# t v\n1 2\n", {"t": [1], "v": [2]}),
+        ("# from the lab\n# t,v\n1,2\n", {"t": [1], "v": [2]}),
+        ("# note, short\nt,v\n1,2\n", {"t": [1], "v": [2]}),
+        ("#,v\n1,2\n", {"#": [1], "v": [2]}),
+        ("#fff,1\n#abc,2\n", {"col_0": ["#fff", "#abc"], "col_1": [1, 2]}),
+        ("Ada,\nBob,2\n", {"col_0": ["Ada", "Bob"], "col_1": [NAN, 2]}),
+        ("kg\tn\nfox\t5\t1\nelk\t9\t2\n", {"col_0": ["fox", "elk"], "kg": [5, 9], "n": [1, 2]}),
+        ('"kg","n"\n"4",5,1\n"7",9,2\n', {"col_0": [4, 7], "kg": [5, 9], "n": [1, 2]}),
+        ("who\nAda\nBob\n1;2\n", {"who": ["Ada", "Bob", "1;2"]}),
+        ("n,ids\n1,2;3;4\n5,6;7;8\n", {"n": [1, 5], "ids": ["2;3;4", "6;7;8"]}),
+        ('n,s\n1,"a \\"b\\", ""c"""\n', {"n": [1], "s": ['a \\"b\\", "c"']}),
+        ('n,s\n1,"C:\\"\n2,"\\""x"\n', {"n": [1, 2], "s": ["C:\\", '\\"x']}),
+        ('n,s\n1,5" nail\n2,"a\r\nb"\n', {"n": [1, 2], "s": ['5" nail', "a\r\nb"]}),
         ("a,b\n", {"a": np.zeros(0), "b": np.zeros(0)}),
     ],
 )
 def test_frames_without_meta(text, expected):
     assert exact(read(Frame, saved(text))) == exact(frame(**expected))
+
+
+@pytest.mark.parametrize(
+    ("text", "causes"),
+    [
+        *(
+            (f"fir,{marker}\nyew,4\nbox,5\n", [f"row 1, column 2: `{marker}`", "missing"])
+            for marker in ("?", "-", "None", "#DIV/0!", "#VALUE!", "n.d.", ".", "unknown")
+        ),
+        ("a,b\n1,?\n2,-\n3,None\n4,no data\n5,6\n", ["row 1 (line 2), column 2"]),
+        ("fir\nyew,4,1\nbox,5,2\n", ["3 cells", "skipRows"]),
+        ("a,b\nfir,1\nyew,2,3\nbox,4,5\nelm,6,7\n", ["row 2 (line 3) has 3 cells"]),
+        ("tree,m\nfir,1,5\nyew,2,5\n", ["3 cells"]),
+        ("who\nLee, Ann\nRoy, Bo\n", ["2 cells"]),
+        ("site,2024\nfir,4\nyew,5\n", ["hasHeader"]),
+        ("site,1/2/24,1/3/24\nfir,4,1\nyew,5,2\n", ["hasHeader"]),
+        ("site,10,20\nfir,red,blue\n", ["hasHeader"]),
+        ("fir,?\nyew,old\n", ["hasHeader"]),
+        ('n,s\n1,"a\n2,b\n3,c"\n', ["lines 2 to 4", '{"quote": [""]}']),
+    ],
+)
+def test_no_row_is_lost_on_a_guess(text, causes):
+    message = refusal(read, Frame, saved(text))
+    assert all(cause in message for cause in causes), message
+
+
+def test_the_quote_option_settles_lone_quotes():
+    name = saved('n,s\n1,"a\n2,b"\n')
+    assert exact(read(Frame, name, quote="")) == exact(frame(n=[1, 2], s=['"a', 'b"']))
+    assert exact(read(Frame, name, quote='"')) == exact(frame(n=[1], s=["a\n2,b"]))
+
+
+def test_one_warning_tells_of_skipped_rows_and_of_prose():
+    stderr = io.StringIO()
+    found = read(Frame, saved("n,kg\n1,4\n,\n2,too heavy\n,\n3,5\n"), stderr)
+    assert exact(found) == exact(frame(n=[1, 2, 3], kg=["4", "too heavy", "5"]))
+    assert stderr.getvalue().count("warning") == 1
+    assert "skipped 2 such rows" in stderr.getvalue()
+    assert "row 2 (line 4), column 2 (`kg`): `too heavy`" in stderr.getvalue()
 
 
 def test_a_header_of_text_is_a_guess_that_warns():
@@ -206,7 +277,13 @@ def test_surprises_far_down(kind):
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
 def test_other_encodings(encoding):
     Path("x.csv").write_text("é,b\n1,2\n", encoding)
-    assert "x.csv: it is not UTF-8 text" in refusal(read, Frame, "x.csv")
+    message = refusal(read, Frame, "x.csv")
+    assert "x.csv: it is not UTF-8 text" in message
+    assert '"encoding"' in message
+    assert exact(read(Frame, "x.csv", encoding=encoding)) == exact(frame(é=[1], b=[2]))
+    Path("x.csv").write_text("é,b\n" + "1,2\n" * 999, encoding)
+    assert exact(read(Matrix, "x.csv", encoding=encoding)) == exact(matrix([[1, 2]] * 999))
+    assert "not in that encoding" in refusal(read, Frame, "x.csv", encoding="ascii")
 
 
 @pytest.mark.parametrize(
@@ -214,6 +291,8 @@ def test_other_encodings(encoding):
     [
         ({"delimeter": ";"}, "did you mean `delimiter`"),
         ({"hasHeader": "maybe"}, '"true" or "false"'),
+        ({"encoding": "base64"}, "the name of an encoding"),
+        ({"quote": "<>"}, "one ASCII character"),
         ({"skipRows": -1}, "not negative"),
         ({"valueType": "f64,f64,f32"}, "3 types"),
     ],

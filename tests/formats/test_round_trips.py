@@ -1,6 +1,8 @@
 """What is written reads back exactly, or is refused; and other programs agree on the bytes."""
 
+import csv
 import gzip
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -81,7 +83,7 @@ def test_strings(extension):
 
 @given(st.data(), st.integers(1, 3), st.integers(1, 4))
 def test_any_strings_in_csv(data, cols, rows):
-    cell = st.text('a1 ,;"\n\r\t#.\0\x0c\ufeff', max_size=3)
+    cell = st.text("a1=-' \\,;\"\n\r\t#.\0\x0c\ufeff", max_size=3)
     cells = data.draw(st.lists(cell, min_size=rows * cols, max_size=rows * cols))
     strings = np.array(cells, object).reshape(rows, cols)
     assert_survives(matrix(strings), ".csv")
@@ -117,7 +119,22 @@ def test_csv_and_meta_bytes_are_daphnes():
     assert Path("f.csv").read_bytes() == b'1,2.0,a b\n-2,0.1,"c,""d"""\n'
     write(matrix([[1, 2]]), "m.csv.gz")
     assert gzip.decompress(Path("m.csv.gz").read_bytes()) == b"1,2\n"
-    assert Path("m.csv.gz.meta").read_text() == '{"numCols":2,"numRows":1,"valueType":"si64"}'
+    described = json.loads(Path("m.csv.gz.meta").read_text())
+    assert described.pop("checksum")
+    assert described == {"numCols": 2, "numRows": 1, "valueType": "si64"}
+
+
+def test_text_that_a_spreadsheet_would_run():
+    risky = ["=1+1", "@SUM(A1)", "+a", "-", "\tx", "\rx", "'=1", "''-5", "=a,b"]
+    harmless = ["-5", "+1.5e3", "'quoted'", "a=b", "a\n=b"]
+    table = frame(text=risky + harmless, n=np.full(14, -np.inf))
+    assert_survives(table, ".csv")
+    with Path("data.csv").open(newline="") as file:
+        expected = [f"'{text}" for text in risky] + harmless
+        assert list(csv.reader(file)) == [[text, "-inf"] for text in expected]
+    write(matrix(["=1", "'=1"]), "raw.csv", escapeFormulas="false")
+    assert Path("raw.csv").read_text() == "=1\n'=1\n"
+    assert exact(read(Matrix, "raw.csv")) == exact(matrix(["=1", "'=1"]))
 
 
 def test_other_libraries_read_ours():
@@ -151,12 +168,6 @@ def test_a_pandas_index_is_data_only_with_a_name():
     assert exact(read(Matrix, "x.parquet")) == exact(matrix([1.5, 2.5, 3.5]))
     table.rename_axis("id").to_parquet("x.parquet")
     assert read(Frame, "x.parquet").labels == ("a", "id")
-
-
-def test_a_meta_file_left_from_another_column_order():
-    write(frame(a=[1], b=[2]), "x.parquet")
-    pq.write_table(pa.table({"b": [2], "a": [1]}), "x.parquet")
-    assert "`b` is column 2" in refusal(read, Frame, "x.parquet")
 
 
 def test_npy_of_others():
