@@ -163,7 +163,8 @@ def test_what_is_no_address(script, capsys, address):
     assert "--dask takes `local` or an address" in capsys.readouterr().err
 
 
-def test_without_the_extra(script, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
+@pytest.mark.parametrize("package", ["distributed", "cryptography"])
+def test_without_the_extra(script, capsys, monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
     assert main(["run", "--dask", "local", script]) == 1
     assert "pip install 'daphpy[dask]'" in capsys.readouterr().err

@@ -14,7 +14,7 @@ import distributed
 from distributed.comm.addressing import parse_address, parse_host_port
 
 from daphne_kernels import threads
-from daphne_kernels.distributed import checkpoint, signals
+from daphne_kernels.distributed import checkpoint, no_http, signals
 from daphne_kernels.errors import KernelError
 
 _LOOPBACK = "127.0.0.1"
@@ -39,13 +39,20 @@ def connected(address: str, workers: int | None = None) -> Iterator[Any]:
 
 
 def _start(stack: contextlib.ExitStack, workers: int) -> Any:
+    try:
+        # Other users can reach the loopback too. The key goes to the workers through pipes.
+        security = _distributed.Security.temporary()
+    except ImportError:
+        message = "--dask local needs the package cryptography; pip install 'daphpy[dask]'"
+        raise KernelError("option", message) from None
     parent = dask.config.get("temporary-directory", None)
-    settings = {
-        "distributed.scheduler.http.routes": [],
-        "distributed.worker.http.routes": [],
+    settings: dict[str, Any] = {
         "distributed.worker.profile.enabled": False,
         "logging": dict.fromkeys(_LOGGERS, "critical"),  # the workers inherit the settings
     }
+    for server in ("distributed.scheduler", "distributed.worker"):
+        settings[f"{server}.http.routes"] = []  # for the moment before the preload runs
+        settings[f"{server}.preload"] = [no_http.__name__, *dask.config.get(f"{server}.preload")]
     try:
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="daphpy-", dir=parent, ignore_cleanup_errors=True)
@@ -56,6 +63,7 @@ def _start(stack: contextlib.ExitStack, workers: int) -> Any:
                 n_workers=workers,
                 threads_per_worker=1,
                 host=_LOOPBACK,
+                security=security,
                 dashboard_address=None,
                 # Dask opens a port for HTTP even with no dashboard, and would ask for 8787.
                 scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
