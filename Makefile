@@ -18,18 +18,20 @@ test-torch:
 	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch'
 	$(VENV)-torch/bin/pytest -q tests/neural/test_against_torch.py
 
-# Compiles the CUDA kernels under each CUDA version, with no GPU. These environments hold only CuPy,
-# NVRTC and its headers, and borrow the rest from the one for tests. The tests use private CuPy API.
+# Compiles the CUDA kernels with no GPU: with the CuPy that pip picks today under CUDA 12, and with
+# the oldest that pyproject.toml allows under CUDA 13. These environments hold only CuPy, NVRTC and
+# its headers, and borrow the rest from the one for tests.
 .PHONY: test-nvrtc test-nvrtc-12 test-nvrtc-13
-NVRTC_12 := cupy-cuda12x==14.2.0 'nvidia-cuda-nvrtc-cu12==12.9.*' 'nvidia-cuda-runtime-cu12==12.9.*'
-NVRTC_13 := cupy-cuda13x==14.2.0 'cuda-toolkit[nvrtc,cudart]==13.0.*'
+NVRTC_12 := cupy-cuda12x 'cuda-bindings==12.*' 'cuda-toolkit[nvrtc,cudart]==12.*'
+NVRTC_13 := cupy-cuda13x==14.2.0 'cuda-bindings==13.*' 'cuda-toolkit[nvrtc,cudart]==13.0.*'
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
 test-nvrtc: $(VENV)/.installed-test
 	$(MAKE) -j2 --output-sync test-nvrtc-12 test-nvrtc-13
 
 test-nvrtc-12 test-nvrtc-13: test-nvrtc-%: .venv-cuda%/.nvrtc
-	.venv-cuda$*/bin/python -c 'import cupy'
+	.venv-cuda$*/bin/pip install -q --no-compile --upgrade $(NVRTC_$*)
+	.venv-cuda$*/bin/python -c 'import cupy; print("CuPy", cupy.__version__)'
 	.venv-cuda$*/bin/python -P -m pytest -q tests/cuda/test_with_cupy_*.py
 
 .venv-cuda%/.nvrtc: Makefile

@@ -153,10 +153,10 @@ _function = cache(_Function)
 
 
 class RawModule:
-    def __init__(self, code, *, options=(), name_expressions=()):
-        self.code, self.name_expressions = code, name_expressions
+    """The file holds source, which is compiled when a kernel of it first runs."""
+
+    def __init__(self, *, path):
+        self.code = Path(path).read_text()
 
     def get_function(self, name):
-        if "<" in name and name not in self.name_expressions:
-            raise EmulationError(f"{name} is not among the module's name expressions")
-        return _function(self.code, name)
+        return lambda *launch: _function(self.code, name)(*launch)

@@ -21,12 +21,13 @@ _REDUCTION = "axis out keepdims"
 FUNCTIONS = {
     **dict.fromkeys(["where", "ix_", "isneginf", "flatnonzero", "broadcast_to", "diagflat"], ""),
     **dict.fromkeys(["reshape", "transpose", "triu", "tril", "linalg.solve", "linalg.norm"], ""),
-    **dict.fromkeys(["empty", "zeros", "ones", "full", "eye", "arange", "tri"], "dtype"),
+    **dict.fromkeys(["zeros", "ones", "full", "eye", "arange", "tri"], "dtype"),
     **dict.fromkeys(["empty_like", "zeros_like", "ones_like"], "dtype shape"),
     **dict.fromkeys(["ascontiguousarray", "asfortranarray"], "dtype"),
     **dict.fromkeys(["concatenate", "count_nonzero", "take"], "axis"),
     **dict.fromkeys(["matmul", "dot"], "out"),
     "argsort": "axis kind",
+    "empty": "dtype order",
 }
 METHODS = {
     **dict.fromkeys(["min", "max", "any", "all"], _REDUCTION),
@@ -53,7 +54,9 @@ class OutOfMemoryError(MemoryError):
 
 
 class CUDARuntimeError(RuntimeError):
-    pass
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
 
 
 class CompileException(Exception):
@@ -100,6 +103,12 @@ class ndarray(NDArrayOperatorsMixin):
     def get(self, order="C"):
         TRANSFERS.append(("down", self.shape))
         return self.host.copy(order)
+
+    def set(self, cells):
+        assert (type(cells), cells.shape, cells.dtype) == (np.ndarray, self.shape, self.dtype)
+        assert self.host.flags.forc, "Cannot set to non-contiguous array"
+        TRANSFERS.append(("up", self.shape))
+        self.host[...] = cells
 
     def __array__(self, *args, **keywords):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -230,20 +239,14 @@ def _ufunc(name, method, /, *args, **keywords):
     return _call(name, UFUNC_METHODS[method], compiled, *args, **keywords)
 
 
-def _compile_with_cache_cuda(source, options, arch):
-    options += ("-ftz=true",)
-    return options
-
-
 def _flushed(values):
     if getattr(values, "dtype", None) != np.float32:
-        return values
-    if "-ftz=true" not in cuda.compiler._compile_with_cache_cuda("", (), None):
         return values
     return np.where(np.abs(values) < np.finfo(np.float32).tiny, values * 0, values)
 
 
 def _astype(values, dtype, **options):
+    values = values if values.dtype == dtype else _flushed(values)
     if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
         limits = np.iinfo(dtype)
         inside = np.nan_to_num(values).astype(np.longdouble).clip(limits.min, limits.max)
@@ -316,9 +319,9 @@ def _filled(shape, value, dtype=None):
     return np.full(shape, value, dtype)
 
 
-def _empty(shape, dtype=float):
+def _empty(shape, dtype=float, order="C"):
     """Fresh device memory is not zero."""
-    return _filled(shape, np.nan if np.dtype(dtype).kind == "f" else 85, dtype)
+    return _filled(shape, np.nan if np.dtype(dtype).kind == "f" else 85, dtype).copy(order)
 
 
 _QUIRKS = {
@@ -356,8 +359,8 @@ def __getattr__(name):
     raise AttributeError(f"the stand-in for cupy has no {name}")
 
 
-def asarray(array, dtype=None, *, blocking=False):
-    USED.add(("asarray", 1, ("dtype", "blocking")))
+def asarray(array, dtype=None):
+    USED.add(("asarray", 1, ("dtype",)))
     if isinstance(array, ndarray):
         return array.astype(dtype or array.dtype, copy=False)
     host = np.array(array, dtype)
@@ -390,9 +393,9 @@ def _synchronize():
 linalg = SimpleNamespace(solve=_function("linalg.solve"), norm=_function("linalg.norm"))
 cupyx = SimpleNamespace(errstate=_errstate)
 cuda = SimpleNamespace(
-    compiler=SimpleNamespace(
-        CompileException=CompileException, _compile_with_cache_cuda=_compile_with_cache_cuda
-    ),
+    compiler=SimpleNamespace(CompileException=CompileException),
+    Device=lambda: SimpleNamespace(compute_capability="90"),
+    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
@@ -410,10 +413,29 @@ cuda = SimpleNamespace(
 )
 
 
+def _copy_source(program, buffer):
+    buffer[:] = program
+    return (0,)
+
+
+# Its "cubin" is the source, and its symbols are the names as written. The emulator compiles them.
+nvrtc = SimpleNamespace(
+    nvrtcVersion=lambda: (0, 0, 0),
+    nvrtcGetSupportedArchs=lambda: (0, [80, 90]),
+    nvrtcCreateProgram=lambda source, *_: (0, source),
+    nvrtcGetLoweredName=lambda program, name: (0, name),
+    nvrtcGetCUBINSize=lambda program: (0, len(program)),
+    nvrtcGetCUBIN=_copy_source,
+    nvrtcGetProgramLogSize=lambda program: (0, 0),
+    **dict.fromkeys(["nvrtcAddNameExpression", "nvrtcCompileProgram"], lambda *_: (0,)),
+    **dict.fromkeys(["nvrtcGetProgramLog", "nvrtcDestroyProgram"], lambda *_: (0,)),
+)
+
+
 @contextlib.contextmanager
 def installed():
-    """Makes `import cupy` give this module."""
-    stand_ins = {"cupy": sys.modules[__name__], "cupyx": cupyx}
+    """Makes `import cupy` give this module, and leaves our own kernels to the emulator."""
+    stand_ins = {"cupy": sys.modules[__name__], "cupyx": cupyx, "cuda.bindings.nvrtc": nvrtc}
     real = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
     sys.modules.update(stand_ins)
     TRANSFERS.clear()

@@ -9,6 +9,7 @@ import pytest
 from conv_cases import TOLERANCE
 from cuda import emulator
 from daphne_kernels.cuda import networks
+from script_cases import cuda_device
 
 ON_GPU = os.environ.get("DAPHPY_TEST_DEVICE") == "cuda"
 cupy = importlib.import_module("cupy" if ON_GPU else "cuda.fake_cupy")
@@ -18,9 +19,9 @@ needs_kernels = pytest.mark.skipif(not (ON_GPU or emulator.AVAILABLE), reason="n
 def on_device(operation, *operands, hint=None, layout=lambda array: array):
     """The results, as host arrays. No plan is kept from call to call."""
     given = [layout(cupy.asarray(x)) if isinstance(x, np.ndarray) else x for x in operands]
-    results = [
-        each.get() for each in _tuple(networks.operations(cupy)[operation](*given, hint=hint))
-    ]
+    with cuda_device():
+        found = networks.operations(cupy)[operation](*given, hint=hint)
+    results = [each.get() for each in _tuple(found)]
     for before, after in zip(operands, given, strict=True):
         if isinstance(before, np.ndarray):
             assert after.get().tobytes() == before.tobytes(), "an operand was written"

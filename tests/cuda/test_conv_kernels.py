@@ -14,6 +14,7 @@ from daphne_kernels.reference.convolution import (
     conv2d_backward_data,
     conv2d_backward_filter,
 )
+from script_cases import cuda_device
 
 pytestmark = needs_kernels
 KERNELS = ["direct", "im2col", "naive"]
@@ -186,8 +187,9 @@ def test_a_geometry_is_planned_once(monkeypatch):
     monkeypatch.setattr(direct_plan, "forward", lambda *key: plans.append(key) or plan(*key))
     on_gpu = networks.operations(cupy)[conv2d]
     *arrays, geometry = operands(conv2d, GROUPED)
-    for _ in range(3):
-        on_gpu(*map(cupy.asarray, arrays), geometry)
+    with cuda_device():
+        for _ in range(3):
+            on_gpu(*map(cupy.asarray, arrays), geometry)
     assert len(plans) == 1
 
 

@@ -73,10 +73,12 @@ __global__ void scale(float* out, const float* in, long long count, Pair pair) {
         ({"block": (1025,)}, "cannot have 1025 threads"),
     ],
 )
-def test_a_bad_launch_is_refused(change, problem):
+def test_a_bad_launch_is_refused(change, problem, tmp_path):
+    (path := tmp_path / "scale.cu").write_text(SCALE)
+
     def run(launched):
         grid, block, *arguments = launched.values()
-        emulator.RawModule(SCALE).get_function("scale")(grid, block, arguments)
+        emulator.RawModule(path=path).get_function("scale")(grid, block, arguments)
 
     out, cells = np.zeros(4, np.float32), np.arange(4, dtype=np.float32)
     good = {"grid": (1,), "block": (32,), "out": out, "in": cells, "count": 4}

@@ -95,7 +95,7 @@ def test_a_hint_names_a_kernel_of_either_side(it):
     it.run(f"A, h, w = conv2d::naive{call}\nB = abs::reference(A);\nC = abs::cupy(B);")
     assert it["C"].tolist() == [[4] * 4]
     assert transfers(it) == [(2, 1, "host", 32), (2, 1, "cuda", 32)]
-    assert "it has: reference, cupy" in error_of("abs::none([1]);", device="cuda").message
+    assert "it has: reference, cuda, cupy" in error_of("abs::none([1]);", device="cuda").message
 
 
 @pytest.mark.skipif(not units.host(), reason="the CPU's generated kernels need llvmlite")
@@ -136,6 +136,27 @@ def test_what_the_cpu_holds_sparse_is_dense_on_the_device(it, cupy, source, tmp_
     assert (host.peek("X").is_sparse, it.peek("X").is_sparse) == (True, False)
     assert isinstance(it.peek("R").array, cupy.ndarray)
     assert it["R"].tolist() == host["R"].tolist() == [[0, 2, 10]]
+
+
+@pytest.mark.parametrize("shape", [(50, 3), (3, 50), (1, 90), (90, 1), (0, 90)])
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda x: x[::-1, ::-1]])
+def test_a_large_matrix_goes_up_in_pieces(it, cupy, monkeypatch, shape, layout):
+    monkeypatch.setattr("daphne_kernels.cuda.backend._UPLOAD_BYTES", 100)
+    it["X"] = cells = layout(np.random.default_rng(0).random(shape))
+    assert np.array_equal(it.eval("X * 2").get(), cells * 2)
+    if not ON_GPU:
+        pieces = [np.prod(size) for way, size in cupy.TRANSFERS if way == "up" and size != (2, 2)]
+        assert (sum(pieces), max(pieces) * 8 <= 100) == (cells.size, True)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "aggMin", "aggMax"])
+def test_a_lone_column_aggregate_is_our_reduction(it, name):
+    cells = np.random.default_rng(0).integers(-99, 99, (3000, 2)).astype(float)
+    it["X"] = cells
+    assert np.array_equal(
+        it.eval(f"{name}(X, 1)").get(), dp.run(f"R = {name}(X, 1);", {"X": cells})["R"]
+    )
+    assert f"{name}::cuda" in it.profile_report()
 
 
 def test_a_copy_on_the_other_side_never_outlives_a_write():

@@ -28,33 +28,68 @@ def failing(error):
     return Mock(side_effect=error)
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "value", "needs", "remedy"),
-    [
-        (sys.modules, "cupy", None, "CuPy (", "daphpy[cuda12]"),
-        (vars(fake_cupy), "__version__", "13.6.0", "CuPy 14.2 or later", "daphpy[cuda12]"),
-        (vars(fake_cupy.cuda.runtime), "getDeviceCount", lambda: 0, "a GPU", "nvidia-smi"),
-        (
-            vars(fake_cupy.cuda.runtime),
-            "getDeviceCount",
-            failing(fake_cupy.CUDARuntimeError("cudaErrorInsufficientDriver")),
-            "a GPU and its driver (cudaErrorInsufficientDriver)",
-            "NVIDIA's driver",
-        ),
-        (vars(fake_cupy), "add", failing(RuntimeError("libnvrtc.so")), "NVRTC", "daphpy[cuda13]"),
-        (vars(fake_cupy), "matmul", failing(ImportError("libcublas")), "cuBLAS", "daphpy[cuda12]"),
-    ],
-)
-def test_what_is_missing_is_named(owner, name, value, needs, remedy, script, capsys):
+class DynamicLibNotFoundError(RuntimeError):
+    pass
+
+
+def caused(error, cause):
+    error.__cause__ = cause
+    return failing(error)
+
+
+def refusals(owner, name, value, script, capsys):
+    """What a run and `daphpy info` say while `owner[name]` is `value`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(owner, name, value)
         assert main(["run", "--device", "cuda", script]) == 1
         described = probe.describe()
     output, message = capsys.readouterr()
     assert output == ""
-    for text in (message, described):
+    return message, described
+
+
+CUPY, RUNTIME, NVRTC = map(vars, (fake_cupy, fake_cupy.cuda.runtime, fake_cupy.nvrtc))
+NOT_FOUND = DynamicLibNotFoundError("no lib.so")
+
+
+def status(number):
+    return failing(fake_cupy.CUDARuntimeError(number))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "needs", "remedy"),
+    [
+        (sys.modules, "cupy", None, "CuPy (", "daphpy[cuda12]"),
+        (CUPY, "__version__", "13.6.0", "CuPy 14.2 or later", "daphpy[cuda12]"),
+        (RUNTIME, "getDeviceCount", lambda: 0, "a GPU", "nvidia-smi"),
+        (RUNTIME, "getDeviceCount", status(35), "a GPU and its driver", "NVIDIA's driver"),
+        (RUNTIME, "getDeviceCount", status(100), "a GPU", "CUDA_VISIBLE_DEVICES"),
+        (sys.modules, "cuda.bindings.nvrtc", None, "NVRTC", "daphpy[cuda13]"),
+        (NVRTC, "nvrtcVersion", failing(NOT_FOUND), "NVRTC (no lib.so)", "daphpy[cuda13]"),
+        (CUPY, "matmul", caused(ImportError(), NOT_FOUND), "cuBLAS (no lib.so)", "daphpy[cuda12]"),
+    ],
+)
+def test_what_is_missing_is_named(owner, name, value, needs, remedy, script, capsys):
+    for text in refusals(owner, name, value, script, capsys):
         assert f"the device cuda needs {needs}" in text
         assert remedy in text
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value", "cause"),
+    [
+        (CUPY, "add", failing(TypeError("no tuple")), "CuPy's kernels: TypeError: no tuple"),
+        (CUPY, "add", failing(PermissionError(".cupy")), "PermissionError: .cupy"),
+        (CUPY, "asarray", status(46), "the GPU: CUDARuntimeError: status 46"),
+        (CUPY, "asarray", failing(MemoryError()), "no memory left"),
+        (CUPY, "matmul", failing(RuntimeError("ALLOC_FAILED")), "cuBLAS: RuntimeError: ALLOC"),
+        (NVRTC, "nvrtcGetSupportedArchs", lambda: (0, [100]), "the GPU is sm_90, and CUDA"),
+    ],
+)
+def test_no_installing_is_advised_for_another_cause(owner, name, value, cause, script, capsys):
+    for text in refusals(owner, name, value, script, capsys):
+        assert cause in text
+        assert "install" not in text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The device gives the CPU's result or error, on the values where CuPy alone would not."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ EXACT = [
     *(f"k {op} N" for op in ("-", "/", "%", ">", "&&")),
     *(f"A {op} k" for op in ("-", "/", "%", ">=")),
     *("A / N[0, 0]", "A[0, ] < B", "A[, 0] * B", "outerLt(A[, 0], B[0, ])", "A ^ 2"),
+    *("A * 1.0", "as.f32(as.f64(A))", "sum(A[, 5], 1)", "mean(A[, 5])", "aggMax(A[, 5])"),
     *(
         "S ^ t(S)",
         "k ^ S",
@@ -61,12 +64,15 @@ WRITES = [
     "A[2, ] = -0.0; A[3, 3] = -0.0; A[[4, 5], 0] = -0.0;",
     "A[[0, 9], ] = k;",
 ]
+# What CuPy's own kernels compute from A and B. They flush f32 subnormals, as docs/gpu.md says.
+FLUSHING = re.compile(r"cum|Tri|order|idx|replace|sparsity|isSymmetric|relu_backward|A \^ B|\[\[B")
 
 
-def inputs(dtype):
+def inputs(dtype, subnormal):
     """A and B pair each of nine awkward values with each. N has no zeros, and S is small."""
     if np.dtype(dtype).kind == "f":
         tiny, huge = np.finfo(dtype).smallest_subnormal * 8, np.finfo(dtype).max
+        tiny = tiny if subnormal else np.finfo(dtype).tiny
         values = [np.nan, -0.0, 0.0, 0.1, -3, tiny, huge, np.inf, -np.inf]
     elif dtype == "bool":
         values = [0, 1, 1, 0, 1, 0, 0, 1, 1]
@@ -86,8 +92,9 @@ def inputs(dtype):
 
 
 def outcome(script, dtype, device):
+    subnormal = dtype != "float32" or not FLUSHING.search(script)
     try:
-        result = dp.run(script, inputs(dtype), device=device)["R"]
+        result = dp.run(script, inputs(dtype, subnormal), device=device)["R"]
     except dp.DaphneError as error:
         return np.array(f"{error.code}: {error.message}")
     return result.get() if hasattr(result, "get") else np.array(result)

@@ -6,7 +6,7 @@ from typing import Any
 
 from daphne_kernels import memory
 from daphne_kernels.backend import Backend
-from daphne_kernels.cuda import fused, networks, portable
+from daphne_kernels.cuda import fused, lone, networks, portable
 from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.cuda.probe import working_cupy
 from daphne_kernels.errors import KernelError
@@ -16,12 +16,28 @@ from daphne_kernels.registry import Array, Operation
 # CuPy's sums, scans, gathers and integer products overflow silently from here on.
 _TOO_MANY_CELLS = 2**31
 _DLPACK_CUDA = 2, 13  # device memory and managed memory
+_UPLOAD_BYTES = 32 << 20  # at a time
 
 
 @functools.cache
 def _operations(cupy: Any) -> dict[Operation, Operation]:
-    generated = Operation(fuse.name, functools.partial(fused.run, Launcher(cupy)), "fused")
-    return portable.operations(cupy) | networks.operations(cupy) | {fuse: generated}
+    gpu, found = Launcher(cupy), portable.operations(cupy)
+    for operation in found.values():
+        lone.add_kernel(gpu, operation)
+    generated = Operation(fuse.name, functools.partial(fused.run, gpu), "fused")
+    return found | networks.operations(cupy) | {fuse: generated}
+
+
+def _upload(target: Any, cells: Array) -> None:
+    """In pieces, since `set` copies on the host whatever is not contiguous."""
+    if cells.nbytes <= _UPLOAD_BYTES:
+        target.set(cells)
+    elif len(cells) == 1:
+        _upload(target[0], cells[0])
+    else:
+        step = max(1, _UPLOAD_BYTES // cells[0].nbytes)
+        for at in range(0, len(cells), step):
+            _upload(target[at : at + step], cells[at : at + step])
 
 
 class CudaBackend(Backend):
@@ -37,8 +53,13 @@ class CudaBackend(Backend):
         self._failures = RuntimeError, ImportError, OSError, compiler.CompileException
 
     def _from_host(self, cells: Array) -> Any:
-        # Blocking, since the caller may free or write the cells as soon as this returns.
-        return self._cupy.asarray(cells, blocking=True)
+        """`asarray` would stage the whole matrix in pinned memory, and keep that in a pool."""
+        by_column = cells.flags.f_contiguous and not cells.flags.c_contiguous
+        array = self._cupy.empty(cells.shape, cells.dtype, order="F" if by_column else "C")
+        _upload(*((array.T, cells.T) if by_column else (array, cells)))
+        # The caller may free or write the cells as soon as this returns.
+        self._cupy.cuda.get_current_stream().synchronize()
+        return array
 
     def _to_host(self, array: Any) -> Any:
         return array.get()

@@ -93,7 +93,7 @@ def _launch(
     # Reading the flag waits for the GPU, so a formula that cannot fail has none.
     fault = gpu.cupy.zeros(1, np.int32) if code.may_fault else None
     listed = (argument for each in operands for argument in each.arguments())
-    function = gpu.generated(code.source, fused_generator.OPTIONS, "fused")
+    function = gpu.kernel(code.source, "fused", fused_generator.OPTIONS)
     gpu.start(function, ceil_div(threads, BLOCK), result, fault, *formula.shape, *sharing, *listed)
     if fault is not None and fault.item():
         raise Fault

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from daphne_kernels.cuda import compiler
 from daphne_kernels.geometry import Axis, ConvGeometry
 
 Plan = TypeVar("Plan")
@@ -16,11 +17,11 @@ Struct: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
 
 BLOCK = 256  # as in common.cu
 MOST_BLOCKS = 2**31 - 1
-OPTIONS = ("--std=c++17",)
 # The most scratch memory that a convolution takes, unless one pixel or one result needs more.
 WORKSPACE_BYTES = 256 << 20
-# Adding more terms than this one by one would lose the accuracy that f32 results must have.
-LONGEST_SUM = 16384
+# Adding more terms than this one by one would lose the accuracy that f32 results must have:
+# the roundings of equal terms all go one way.
+LONGEST_SUM = 2048
 
 _FILES = (
     *("common", "naive", "im2col", "tile", "gather", "direct", "depthwise"),
@@ -34,6 +35,7 @@ def text(name: str) -> str:
     return f'#line 1 "{name}.cu"\n{file.read_text("utf-8")}'
 
 
+@cache
 def source() -> str:
     return "".join(map(text, _FILES))
 
@@ -74,8 +76,7 @@ class Launcher:
 
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
-        self._function = cache(self._compile)
-        self.generated = lru_cache(256)(self._compile_generated)
+        self._kernels = lru_cache(512)(lambda device, *key: compiler.kernel(cupy, *key))
         self._plans = lru_cache(256)(lambda device, make, *key: make(self, *key))
 
     def planned(self, make: Callable[..., Plan], *key: Hashable) -> Plan:
@@ -83,14 +84,9 @@ class Launcher:
         plan: Plan = self._plans(self.cupy.cuda.runtime.getDevice(), make, *key)
         return plan
 
-    def _compile(self, name: str, itemsize: int, sizes: tuple[int, ...]) -> Any:
-        # A module for each instantiation, so that a script waits only for those it uses.
-        expression = instantiation(name, itemsize, sizes)
-        module = self.cupy.RawModule(code=source(), options=OPTIONS, name_expressions=(expression,))
-        return module.get_function(expression)
-
-    def _compile_generated(self, code: str, options: tuple[str, ...], name: str) -> Any:
-        return self.cupy.RawModule(code=code, options=options).get_function(name)
+    def kernel(self, code: str, name: str, options: tuple[str, ...] = compiler.OPTIONS) -> Any:
+        """Each instantiation is compiled alone, so that a script waits only for those it uses."""
+        return self._kernels(self.cupy.cuda.runtime.getDevice(), code, name, options)
 
     def dense(self, *arrays: DeviceArray | None) -> list[DeviceArray]:
         """Kernels know nothing of strides."""
@@ -107,7 +103,7 @@ class Launcher:
     ) -> None:
         """Run `count` blocks of `name<dtype, sizes...>`."""
         if count:
-            function = self._function(name, dtype.itemsize, sizes)
+            function = self.kernel(source(), instantiation(name, dtype.itemsize, sizes))
             self.start(function, count, *arguments, threads=threads)
 
     def start(self, function: Any, count: int, *arguments: object, threads: int = BLOCK) -> None:

@@ -1,4 +1,4 @@
-"""Finds CuPy and tries each library that it needs, so that a missing one is named at the start."""
+"""Finds CuPy and tries each library that it needs, so that a fault is named at the start."""
 
 import contextlib
 import functools
@@ -9,27 +9,49 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.cuda import compiler
 from daphne_kernels.errors import KernelError
 
-_OLDEST_CUPY = 14, 2
+OLDEST_CUPY = 14, 2
 _INSTALL = "pip install 'daphpy[cuda12]', or 'daphpy[cuda13]' if nvidia-smi shows CUDA 13"
-_DRIVER = "install NVIDIA's driver, and check that nvidia-smi lists a GPU"
+_NO_GPU = "check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
+# By the status of CUDA's runtime: cudaErrorInsufficientDriver and cudaErrorNoDevice.
+_DRIVER_REMEDIES = {
+    35: "install NVIDIA's driver, or a newer one if nvidia-smi shows an older CUDA than CuPy's",
+    100: _NO_GPU,
+}
+# What Python and NVIDIA's library finder raise. The latter may itself be what is missing.
+_NOT_INSTALLED = "ModuleNotFoundError", "DynamicLibNotFoundError"
+_EMPTY_KERNEL = "__global__ void nothing() {}"
+
+
+def _lacking(what: str, cause: str, remedy: str) -> KernelError:
+    return KernelError("device", f"the device cuda needs {what} ({cause}); {remedy}")
 
 
 @contextlib.contextmanager
-def _needing(what: str, remedy: str) -> Iterator[None]:
+def _trying(what: str) -> Iterator[None]:
+    """A remedy is named only where the cause shows that it would help."""
     try:
         yield
     except MemoryError as error:
         raise KernelError("device", f"the GPU has no memory left. {error}") from None
-    except Exception as error:  # each library, and each way of lacking it, has its own class
-        cause = next((line for line in str(error).splitlines() if line.strip("= ")), repr(error))
-        raise KernelError("device", f"the device cuda needs {what} ({cause}); {remedy}") from None
+    except Exception as error:  # each library has its own classes
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        kind, text = type(root).__name__, str(root).strip()
+        if kind in _NOT_INSTALLED:
+            raise _lacking(what, text.partition("\n")[0], _INSTALL) from None
+        if remedy := _DRIVER_REMEDIES.get(getattr(root, "status", 0)):
+            raise _lacking("a GPU and its driver", text, remedy) from None
+        message = f"the device cuda cannot use {what}: {kind}: {text}"
+        raise KernelError("device", message) from None
 
 
 def working_cupy() -> Any:
-    """The module, or an error that says what is missing and how to get it."""
-    with _needing("CuPy", _INSTALL):
+    """The module, or an error that says what is wrong."""
+    with _trying("CuPy"):
         cupy = importlib.import_module("cupy")
     _try_out(cupy)
     return cupy
@@ -37,38 +59,21 @@ def working_cupy() -> Any:
 
 @functools.cache
 def _try_out(cupy: Any) -> None:
-    with _needing("CuPy {}.{} or later".format(*_OLDEST_CUPY), _INSTALL):
-        if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < _OLDEST_CUPY:
-            raise ImportError(f"this is {cupy.__version__}")
-    with _needing("a GPU and its driver", _DRIVER):
-        if not cupy.cuda.runtime.getDeviceCount():
-            raise RuntimeError("no GPU is visible")
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
+        wanted = "CuPy {}.{} or later".format(*OLDEST_CUPY)
+        raise _lacking(wanted, f"this is {cupy.__version__}", _INSTALL)
+    with _trying("the GPU"):
+        count = cupy.cuda.runtime.getDeviceCount()
+    if not count:
+        raise _lacking("a GPU", "none is visible", _NO_GPU)
+    with _trying("the GPU"):
         square = cupy.asarray(np.eye(2))
-    keep_subnormals(cupy)
-    with _needing("NVRTC and the CUDA headers", _INSTALL):
-        # A kernel in CuPy's cache asks NVRTC for its version all the same.
+    with _trying("NVRTC"):
+        compiler.kernel(cupy, _EMPTY_KERNEL, "nothing")
+    with _trying("CuPy's kernels"):
         cupy.add(square, square).get()
-    with _needing("cuBLAS", _INSTALL):
+    with _trying("cuBLAS"):
         cupy.matmul(square, square).get()
-
-
-class _WithoutFlush(tuple[str, ...]):
-    def __iadd__(self, more: Any) -> Any:  # type: ignore[misc]
-        return (*self, *(option for option in more if option != "-ftz=true"))
-
-
-def keep_subnormals(cupy: Any) -> None:
-    """CuPy appends -ftz=true to every compilation, and has no setting against it.
-
-    The options are part of the key in CuPy's cache, so other processes are not affected.
-    """
-    compiler = cupy.cuda.compiler
-    if original := getattr(compiler, "_compile_with_cache_cuda", None):
-
-        def compile_exactly(source: str, options: Any, *rest: Any, **keywords: Any) -> Any:
-            return original(source, _WithoutFlush(options), *rest, **keywords)
-
-        compiler._compile_with_cache_cuda = compile_exactly
 
 
 def describe() -> str:

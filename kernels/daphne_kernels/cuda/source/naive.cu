@@ -12,15 +12,13 @@ __global__ void naive_forward(Index first_block, Index cells, T* result, const T
     const T* weight = filters + filter * g.channels * h.window * w.window;
     double total = bias ? bias[filter] : 0;
     for (Index channel = 0; channel < g.channels; channel++, plane += h.size * w.size) {
-        T sum = 0;
         for (Index r = 0; r < h.window; r++) {
             for (Index s = 0; s < w.window; s++) {
                 // The padding is multiplied like any cell: infinity times it is NaN.
                 const Index y = h.cell(out.row, r), x = w.cell(out.column, s);
-                sum += *weight++ * (h.holds(y) && w.holds(x) ? plane[y * w.size + x] : T(0));
+                total += *weight++ * (h.holds(y) && w.holds(x) ? plane[y * w.size + x] : T(0));
             }
         }
-        total += sum;
     }
     result[at] = T(total);
 }
