@@ -41,6 +41,9 @@ def test_what_is_lacking_is_named(bare_python):
 def test_a_script_and_the_tests_need_nothing_more(bare_python, tmp_path, monkeypatch):
     python, packages = bare_python
     (packages / "cupy.py").symlink_to(Path(__file__).with_name("fake_cupy.py"))
+    (bindings := packages / "cuda" / "bindings").mkdir(parents=True)
+    (packages / "cuda" / "emulator.py").write_text("from unittest.mock import Mock as RawModule")
+    (bindings / "nvrtc.py").write_text("import cupy\nglobals().update(vars(cupy.nvrtc))")
     (tmp_path / "s.daph").write_text("print(sum(rand(9, 9, 1, 1, 1, 0) * 2));")
     # Every test module is imported, and one test that starts a process of its own is run.
     (tmp_path / "one_test.py").write_text(
