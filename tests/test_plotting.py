@@ -63,6 +63,16 @@ def test_text_stays_text_and_settings_stay_alone():
     assert dict.copy(matplotlib.rcParams) == settings
 
 
+@pytest.mark.parametrize("fonts", ["none", "path"])
+def test_control_characters_show_as_escapes(fonts, capsys):
+    text = "a\0\x1b[0m\x0c\uffff\tb --> c\r\n"
+    with matplotlib.rc_context({"svg.fonttype": fonts}):
+        dp.run('plot([1], "a.svg", title=T, xLabel=T, yLabel=T);', {"T": text})
+    assert ElementTree.parse("a.svg").getroot().tag.endswith("svg")
+    assert Path("a.svg").read_text().count(r"a\x00\x1b[0m\x0c\uffff b") == 3
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize("function", ["plot", "imshow"])
 @pytest.mark.parametrize("cells", [np.zeros((0, 3)), np.array([np.nan, np.inf])])
 def test_nothing_to_draw_gives_empty_axes(function, cells, capsys):

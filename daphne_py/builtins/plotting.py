@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,8 @@ from daphne_py.values.types import F64, UI8
 # A `$` in a title is a dollar sign.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_IN_LEGEND, _MOST_MARKED = 10, 50
+# No font has these, and XML forbids most of them.
+_UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @builtin("plot", pure=False)
@@ -45,8 +48,8 @@ def plot(
     if not site.computes:
         return
     with _axes(site, filename, title) as axes:
-        axes.set_xlabel(x_label, **_PLAIN)
-        axes.set_ylabel(y_label, **_PLAIN)
+        axes.set_xlabel(_drawable(x_label), **_PLAIN)
+        axes.set_ylabel(_drawable(y_label), **_PLAIN)
         axes.grid(alpha=0.3)
         if arg.size:
             positions = np.arange(arg.rows) if x is None else _floats(x).ravel()
@@ -95,6 +98,12 @@ def imshow(
         axes.locator_params(integer=True, min_n_ticks=1)
         if channels not in (1, 3):
             axes.set_axis_off()
+
+
+def _drawable(text: str) -> str:
+    """A control character shows as its escape, such as `\\x1b`."""
+    spaced = re.sub(r"\r\n?", "\n", text).replace("\t", " ")
+    return _UNDRAWABLE.sub(lambda found: ascii(found[0])[1:-1], spaced)
 
 
 def _floats(matrix: Matrix) -> Array:
@@ -149,7 +158,7 @@ def _axes(site: Site, filename: str, title: str) -> Iterator[Any]:
         try:
             figure = Figure(layout="constrained", dpi=150)
             axes = figure.add_subplot()
-            axes.set_title(title, **_PLAIN)
+            axes.set_title(_drawable(title), **_PLAIN)
             yield axes
             figure.savefig(content, format=extension[1:])
         except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:
