@@ -1,7 +1,7 @@
 """Files
 
-The extension names the format: `.csv`, `.tsv`, `.csv.gz`, `.tsv.gz`, `.parquet`, `.mtx`, `.npy` or
-`.dbdf`. [Data](data.md) describes them and the options.
+The extension names the format: `.csv`, `.tsv`, `.csv.gz`, `.tsv.gz`, `.parquet`, `.mtx`, `.mtx.gz`,
+`.npy` or `.dbdf`. [Data](data.md) describes them and the options.
 """
 
 from collections.abc import Callable

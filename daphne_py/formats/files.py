@@ -18,9 +18,15 @@ from daphne_py.values.sparse import compacted
 T = TypeVar("T")
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
-# Modules with `read(path, meta)` and `write(table, file)`, imported on first use.
-_OTHERS = {".dbdf": "dbdf", ".mtx": "matrix_market", ".npy": "npy", ".parquet": "parquet"}
-_SPARSE = (".dbdf", ".mtx")  # these can leave out zeros
+# Modules with `read` and `write`, imported on first use.
+_OTHERS = {
+    ".dbdf": "dbdf",
+    ".mtx": "matrix_market",
+    ".mtx.gz": "matrix_market",
+    ".npy": "npy",
+    ".parquet": "parquet",
+}
+_SPARSE = (".dbdf", ".mtx", ".mtx.gz")  # these can leave out zeros
 
 
 def read_matrix(filename: str, options: Frame | None, warn: Warn) -> Matrix:
@@ -40,9 +46,8 @@ def with_meta(filename: str, warn: Warn, read: Callable[[meta.Meta | None, Warn]
 
     A call in a script warns only once, so all warnings about the file become one.
     """
-    extension_of(filename)
     path = Path(filename)
-    if not stat.S_ISREG(path.stat().st_mode):
+    if not (is_parquet_folder(filename) or stat.S_ISREG(path.stat().st_mode)):
         raise DaphneError("file", "it is not a regular file")
     warnings: dict[str, str] = {}
 
@@ -73,7 +78,7 @@ def _read(
     elif options != Options():
         raise DaphneError("bad-argument", f"options are for CSV files, and {extension} takes none")
     else:
-        table = _module(extension).read(path, described)
+        table = _module(extension).read(path, warn if extension == ".parquet" else described)
         if described:
             if extension == ".parquet" and entries.lists_positions(table.shape, described):
                 table = entries.ones_at(table, described)
@@ -104,7 +109,10 @@ def write(table: Matrix | Frame, filename: str, options: Frame | None = None) ->
 
 def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, BinaryIO], None]:
     if extension not in DELIMITERS:
-        put: Callable[[Matrix | Frame, BinaryIO], None] = _module(extension).write
+        module = _module(extension)
+        put: Callable[[Matrix | Frame, BinaryIO], None] = (
+            module.write_compressed if extension.endswith(".gz") else module.write
+        )
         return put
     from daphne_py.formats import csv_writer
 
@@ -118,6 +126,10 @@ def _module(extension: str) -> Any:
     return importlib.import_module(f"daphne_py.formats.{_OTHERS[extension]}")
 
 
+def is_parquet_folder(filename: str) -> bool:
+    return extension_of(filename) == ".parquet" and Path(filename).is_dir()
+
+
 def extension_of(filename: str) -> str:
     if "\0" in filename:
         raise DaphneError("file", "a file's name cannot hold a zero byte")
@@ -125,6 +137,8 @@ def extension_of(filename: str) -> str:
     for extension in known:
         if filename.lower().endswith(extension):
             return extension
+    if filename and Path(filename).is_dir():
+        return ".parquet"  # the one format that comes as a folder, often without an extension
     suffix = Path(filename).suffix
     problem = f"the file extension `{suffix}` is not supported" if suffix else "it has no extension"
     hint = spelling_hint(suffix, known) or f"the formats are {', '.join(known)}"

@@ -1,6 +1,7 @@
 """Matrix Market files, through SciPy."""
 
 import codecs
+import gzip
 import io
 import re
 from pathlib import Path
@@ -31,10 +32,11 @@ _FIELDS = {
 _HEAD = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+.*\n")
 _BLANK_LINES = re.compile(rb"(?:[ \t]*+\n)*+")
 _BYTES_PER_ENTRY = 64  # its line of text, and its position
+_COPIES = 3  # of the text, while it is read
+_PIECE_BYTES = 1 << 24
 
 
 def read(path: Path, meta: Meta | None) -> Matrix:
-    memory.require(3 * path.stat().st_size, "its text")
     try:
         return _parse(_text(path), meta)
     except UnicodeError:
@@ -45,12 +47,24 @@ def read(path: Path, meta: Meta | None) -> Matrix:
 
 def _text(path: Path) -> bytes:
     """With every line ended by a line feed. A usual file is not copied on the way."""
-    text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    text = _content(path).removeprefix(codecs.BOM_UTF8)
     if not text.isascii():
         text.decode()
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return text if text.endswith(b"\n") else text + b"\n"
+
+
+def _content(path: Path) -> bytes:
+    if not path.name.lower().endswith(".gz"):
+        memory.require(_COPIES * path.stat().st_size, "its text")
+        return path.read_bytes()
+    content = io.BytesIO()
+    with gzip.open(path) as file:
+        while piece := file.read(_PIECE_BYTES):  # a small file can unpack to any size
+            content.write(piece)
+            memory.require(_COPIES * content.tell(), "its text so far")
+    return content.getvalue()
 
 
 def _parse(text: bytes, meta: Meta | None) -> Matrix:
@@ -76,7 +90,7 @@ def _parse(text: bytes, meta: Meta | None) -> Matrix:
         return entries.matrix_of((rows, cols), nowhere, nowhere, np.empty(0, value_type.dtype))
     # SciPy does not take a plus sign before a value.
     content = re.sub(rb"\+(?<![eE]\+)", b"", text)
-    stored = scipy.io.mmread(io.BytesIO(content))
+    stored = scipy.io.mmread(io.BytesIO(content), spmatrix=False)
     values = stored if layout == "array" else stored.data
     if np.isinf(values).any() and (large := _too_large(text, head.end())):
         number = quoted(large[0].decode())
@@ -129,7 +143,7 @@ def _line(text: bytes, position: int) -> str:
     return f"line {number}"
 
 
-def write(table: Matrix | Frame, file: BinaryIO) -> None:
+def write(table: Matrix | Frame, file: BinaryIO | gzip.GzipFile) -> None:
     matrix = tables.require_matrix(table, ".mtx")
     tables.require_numbers(matrix, ".mtx")
     if not matrix.size:
@@ -148,6 +162,11 @@ def write(table: Matrix | Frame, file: BinaryIO) -> None:
     content = io.BytesIO()
     scipy.io.mmwrite(content, cells, symmetry="general")
     file.write(content.getbuffer())
+
+
+def write_compressed(table: Matrix | Frame, file: BinaryIO) -> None:
+    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
+        write(table, packed)
 
 
 def _widened(matrix: Matrix) -> Array:

@@ -6,7 +6,7 @@ the whole file only if it finds none.
 
 import functools
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,8 +49,7 @@ def read_matrix(
     """None leaves the file to the host."""
     assert isinstance(backend, DaskBackend)
     with naming("read", filename):
-        files.extension_of(filename)
-        if not Path(filename).is_file():
+        if not (files.is_parquet_folder(filename) or Path(filename).is_file()):
             return None
         read = functools.partial(_read, backend.engine, filename, parse(options))
         warnings: list[tuple[str, str]] = []  # the host repeats them if it reads the file
@@ -138,7 +137,8 @@ def _read_text(engine: Engine, layout: Layout, described: Meta | None) -> Split:
 
 
 def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split | None:
-    shape, labels = parquet.outline(path)
+    table = parquet.outline(path)
+    shape, labels = table.shape, table.schema.names
     row_bytes = shape[1] * F64.dtype.itemsize
     if shape[0] * row_bytes < engine.threshold:
         return None
@@ -148,7 +148,7 @@ def _read_parquet(engine: Engine, path: Path, described: Meta | None) -> Split |
     cuts = even_cuts(0, shape[0], row_bytes, engine.block_bytes)
     # A null makes integers f64, in every part if in one.
     for widened in (False, True):
-        jobs = [(path, described, widened, *cuts[at : at + 2]) for at in range(len(cuts) - 1)]
+        jobs = [(table.rows(*block), described, widened) for block in pairwise(cuts)]
         split, summaries = _read_parts(engine, path, _parquet_rows, jobs)
         if split is not None:
             return split
@@ -217,11 +217,9 @@ def _unchanged(path: Path, version: str, read: Callable[..., Array | None], *job
     return rows
 
 
-def _parquet_rows(
-    path: Path, described: Meta | None, widened: bool, start: int, stop: int
-) -> Array | None:
+def _parquet_rows(block: parquet.Outline, described: Meta | None, widened: bool) -> Array | None:
     try:
-        rows = parquet.read_rows(path, start, stop)
+        rows = parquet.read_numbers(block)
         if described:
             described.require_types(rows)
         matrix = tables.as_matrix(rows, described)

@@ -88,10 +88,10 @@ def to_arrow(frame: Frame) -> Any:
 def from_arrow(table: Any) -> Frame:
     """A null becomes NaN, which makes integers and bools f64, or else the empty string."""
     labels = table.column_names
-    return Frame(labels, map(_column, table.columns, labels), table.num_rows)
+    return Frame(labels, map(column_of, table.columns, labels), table.num_rows)
 
 
-def _column(column: Any, label: str) -> Matrix:
+def column_of(column: Any, label: str) -> Matrix:
     try:
         column = _in_plain_type(column, label)
     except pa.ArrowInvalid as error:

@@ -80,6 +80,16 @@ def test_reading_parquet(twins, tmp_path, group_rows, last):
     read_on_workers(twins, "x.parquet")
 
 
+def test_reading_a_parquet_folder(twins, tmp_path):
+    for at, (rows, dtype) in enumerate(
+        [(900, np.int32), (0, float), (5, np.int64), (700, np.int8)]
+    ):
+        (folder := tmp_path / "x" / f"k={at * 4}").mkdir(parents=True)
+        pq.write_table(pa.table({"a": np.arange(rows).astype(dtype)}), folder / "part.parquet")
+    (tmp_path / "x" / "_SUCCESS").touch()
+    read_on_workers(twins, "x")
+
+
 def test_the_index_of_pandas_is_no_column(twins, tmp_path):
     frame = pd.DataFrame({"a": np.arange(3000.0), "b": 1.5})
     frame[frame.a % 7 > 1].to_parquet(tmp_path / "x.parquet")

@@ -17,6 +17,7 @@ import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daphne_kernels import memory
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
@@ -141,7 +142,7 @@ def test_other_libraries_read_ours():
     cells = np.array([[1.5, 2], [3, 4], [5, 6]])
     for name in ("x.npy", "x.mtx", "x.parquet"):
         write(matrix(cells), name)
-    for theirs in (np.load("x.npy"), scipy.io.mmread("x.mtx")):
+    for theirs in (np.load("x.npy"), scipy.io.mmread("x.mtx", spmatrix=False)):
         np.testing.assert_array_equal(theirs, cells)
     assert pq.read_table("x.parquet").to_pydict() == {"col_0": [1.5, 3, 5], "col_1": [2, 4, 6]}
 
@@ -199,15 +200,26 @@ def test_npy_of_others():
         ("array complex general\n1 1\n1 1\n", "complex"),
     ],
 )
-def test_matrix_market_of_others(text, expected):
-    Path("x.mtx").write_bytes(b"%%MatrixMarket matrix " + text.encode())
+@pytest.mark.parametrize(("name", "pack"), [("x.mtx", bytes), ("x.mtx.gz", gzip.compress)])
+def test_matrix_market_of_others(text, expected, name, pack):
+    Path(name).write_bytes(pack(b"%%MatrixMarket matrix " + text.encode()))
     if isinstance(expected, str):
-        assert expected in refusal(read, Matrix, "x.mtx")
+        assert expected in refusal(read, Matrix, name)
     else:
-        assert exact(read(Matrix, "x.mtx")) == exact(matrix(expected))
+        assert exact(read(Matrix, name)) == exact(matrix(expected))
 
 
-@pytest.mark.parametrize("extension", [".csv.gz", ".parquet", ".npy", ".dbdf"])
+def test_compressed_matrix_market(monkeypatch):
+    assert_survives(matrix(extremes("float32")), ".mtx.gz")
+    write(matrix(np.eye(3)), "x.mtx.gz")
+    assert scipy.io.mmread("x.mtx.gz", spmatrix=False).toarray().tolist() == np.eye(3).tolist()
+    Path("y.mtx.gz").write_bytes(gzip.compress(b"\n" * 100_000))
+    monkeypatch.setattr(memory, "UNCHECKED_BYTES", 1000)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1000)
+    assert "its text so far" in refusal(read, Matrix, "y.mtx.gz")
+
+
+@pytest.mark.parametrize("extension", [".csv.gz", ".mtx.gz", ".parquet", ".npy", ".dbdf"])
 def test_a_file_cut_anywhere_is_refused(extension):
     path = Path("x" + extension)
     write(matrix([[1.5, 2.5]]), path)

@@ -82,7 +82,7 @@ def test_a_round_trip(name, matrix, turned):
 
 def test_scipy_reads_our_matrix_market_and_we_read_its_symmetric_one():
     graph = dp.run(f'G = rand({HUGE}, {HUGE}, -1.0, 1.0, 1e-8, 1); write(G, "g.mtx");')["G"]
-    assert entries(scipy.io.mmread("g.mtx")) == entries(graph)
+    assert entries(scipy.io.mmread("g.mtx", spmatrix=False)) == entries(graph)
     scipy.io.mmwrite("s.mtx", graph + graph.T, symmetry="symmetric")
     assert entries(read("s.mtx")) == entries(graph + graph.T)
 
