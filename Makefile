@@ -36,7 +36,6 @@ test-nvrtc-12 test-nvrtc-13: test-nvrtc-%: .venv-cuda%/.nvrtc
 
 .venv-cuda%/.nvrtc: Makefile
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install -q --no-compile $(NVRTC_$*)
 	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 		> "$$($(@D)/bin/python $(SITE))/borrowed.pth"
 	touch $@

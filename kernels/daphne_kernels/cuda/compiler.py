@@ -77,4 +77,4 @@ def _call(function: str, *arguments: object) -> list[Any]:
     status, *results = getattr(importlib.import_module("cuda.bindings.nvrtc"), function)(*arguments)
     if status:
         raise RuntimeError(f"{function} gave {status.name}")
-    return results
+    return list(results)

@@ -41,6 +41,12 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
     alike += [linear_algebra.is_symmetric, linear_algebra.norm, convert]
     alike += [layers.bias_add, layers.batch_norm2d, layers.relu, gradients.relu_backward]
     bound = functools.partial
+
+    def on_gpu(operation: Operation) -> Callable[..., Any]:
+        """With whichever kernel suits, so that column aggregates get our reduction."""
+        return lambda *operands: found[operation](*operands)
+
+    smallest, largest = on_gpu(aggregate.smallest), on_gpu(aggregate.largest)
     own: dict[Operation, Callable[..., Any]] = {
         construct.fill: lambda value, rows, cols: cupy.full((rows, cols), value, value.dtype),
         elementwise.divide: _divide,
@@ -50,8 +56,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         elementwise.maximum: bound(_either, np.maximum),
         aggregate.smallest: bound(_extreme, "min"),
         aggregate.largest: bound(_extreme, "max"),
-        aggregate.position_of_smallest: bound(_first_position, cupy, "min"),
-        aggregate.position_of_largest: bound(_first_position, cupy, "max"),
+        aggregate.position_of_smallest: bound(_first_position, cupy, smallest, smallest),
+        aggregate.position_of_largest: bound(_first_position, cupy, largest, smallest),
         aggregate.running_sum: bound(_running_total, "cumsum"),
         aggregate.running_product: bound(_running_total, "cumprod"),
         aggregate.running_minimum: bound(_running_extreme, np.fmin),
@@ -64,7 +70,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         layers.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
     }
     kernels = {each: _reference(each) for each in alike} | own
-    return {each: Operation(each.name, run, "cupy") for each, run in kernels.items()}
+    found = {each: Operation(each.name, run, "cupy") for each, run in kernels.items()}
+    return found
 
 
 def _reference(operation: Operation) -> Any:
@@ -124,14 +131,14 @@ def _extreme(which: str, cells: Array, axis: int | None) -> Any:
     return np.where(missing.all(axis, keepdims=True), cells.dtype.type(np.nan), found)
 
 
-def _first_position(cupy: Any, which: str, cells: Array, axis: int) -> Any:
+def _first_position(cupy: Any, extreme: Any, smallest: Any, cells: Array, axis: int) -> Any:
     """CuPy's argmin picks any one of several NaNs, where the first number is wanted."""
     if not cells.size:
-        return _extreme(which, cells, axis)
+        return extreme(cells, axis)
     count = cells.shape[axis]
     positions = cupy.arange(count, dtype=np.int32).reshape((1, count) if axis else (count, 1))
-    matches = cells == _extreme(which, cells, axis)
-    first = np.where(matches, positions, np.int32(count)).min(axis, keepdims=True)
+    matches = cells == extreme(cells, axis)
+    first = smallest(np.where(matches, positions, np.int32(count)), axis)
     return np.where(first == count, np.int32(0), first)
 
 
