@@ -3,6 +3,9 @@
 Without an `axis` the result is one scalar. Axis 0 gives a column with one value for each row,
 and axis 1 a row with one value for each column.
 
+`sum`, `cumSum` and `cumProd` of bools and of 8-bit or 32-bit integers are si64. Those of f32 are
+computed in f64 and then rounded.
+
 `aggMin`, `aggMax`, `cumMin` and `cumMax` skip NaN unless nothing else is there. Of a matrix without
 cells, `aggMin` is the largest value of its type and `aggMax` the smallest.
 """
@@ -16,7 +19,7 @@ from daphne_py.builtins.kinds import Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import BOOL, SI64, SIZE, ValueType, floating
+from daphne_py.values.types import BOOL, SIZE, ValueType, floating, widened
 from daphne_py.values.value import Value
 
 TypeRule = Callable[[ValueType], ValueType]
@@ -24,10 +27,6 @@ TypeRule = Callable[[ValueType], ValueType]
 
 def _same(value_type: ValueType) -> ValueType:
     return value_type
-
-
-def _counting(value_type: ValueType) -> ValueType:
-    return SI64 if value_type is BOOL else value_type
 
 
 def _along(site: Site, name: str, arg: Matrix, axis: int, result: ValueType, picks: bool) -> Matrix:
@@ -54,7 +53,7 @@ def _aggregate(name: str, operation: Operation, rule: TypeRule, doc: str) -> Non
         return site.scalar(result, arg, None)
 
 
-_aggregate("sum", kernels.total, _counting, "The sum.")
+_aggregate("sum", kernels.total, widened, "The sum.")
 _aggregate("aggMin", kernels.smallest, _same, "The smallest value.")
 _aggregate("aggMax", kernels.largest, _same, "The largest value.")
 _aggregate("mean", kernels.mean, floating, "The arithmetic mean.")
@@ -81,7 +80,7 @@ def _cumulative(name: str, operation: Operation, rule: TypeRule, what: str) -> N
         return site.matrix(arg.shape, result, arg.astype(result))
 
 
-_cumulative("cumSum", kernels.running_sum, _counting, "sum")
-_cumulative("cumProd", kernels.running_product, _same, "product")
+_cumulative("cumSum", kernels.running_sum, widened, "sum")
+_cumulative("cumProd", kernels.running_product, widened, "product")
 _cumulative("cumMin", kernels.running_minimum, _same, "minimum")
 _cumulative("cumMax", kernels.running_maximum, _same, "maximum")

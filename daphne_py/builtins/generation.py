@@ -11,9 +11,10 @@ from daphne_py.builtins.declaration import builtin
 from daphne_py.builtins.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
-from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import (
     BOOL,
+    F32,
     OF_SCALAR,
     SI8,
     SI64,
@@ -23,6 +24,8 @@ from daphne_py.values.types import (
     floating,
     promote,
 )
+
+_STEP_FUZZ = 1e-10  # of a step: what rounding may add up to in an end that a script has computed
 
 
 def _common_type(*numbers: Scalar) -> ValueType:
@@ -118,7 +121,8 @@ def sample(site: Site, range: Number, size: Count, with_replacement: bool, seed:
 def seq(site: Site, from_: Number, to: Number, inc: Number | None = None) -> Matrix:
     """A column from `from` through `to` in steps of `inc`, by default 1.
 
-    It is empty if the step points away from the end.
+    It never passes `to`, and ends on it exactly if a step meets it up to rounding. It is empty if
+    the step points away from the end.
     """
     inc = SI8.scalar(1) if inc is None else inc
     _require_finite("seq", **{"from": from_, "to": to, "inc": inc})
@@ -129,18 +133,30 @@ def seq(site: Site, from_: Number, to: Number, inc: Number | None = None) -> Mat
         raise DaphneError("bad-argument", "`inc` of seq must not be zero")
     start, stop, step = (as_cell(each, value_type) for each in (from_, to, inc))
     if value_type.is_integer:
-        count = max(0, (int(stop) - int(start)) // int(inc) + 1)
-        return site.matrix((count, 1), value_type, start, stop, step, count)
+        count, ends_at_stop = max(0, (int(stop) - int(start)) // int(inc) + 1), False
+    else:
+        noise = [_rounding_of(each) for each in (from_, to, inc)]
+        count, ends_at_stop = _float_count(float(start), float(stop), float(step), *noise)
+    return site.matrix((count, 1), value_type, start, stop, step, count, ends_at_stop)
+
+
+def _rounding_of(number: Scalar) -> float:
+    """How far a number may lie from the one that was meant. A whole number is taken as it is."""
+    size, is_f32 = abs(float(number)), OF_SCALAR[type(number)] is F32
+    if size.is_integer() and size <= 2 ** (24 if is_f32 else 53):
+        return 0.0
+    return size * (2**-23 if is_f32 else 2**-51)
+
+
+def _float_count(start: float, stop: float, step: float, *noise: float) -> tuple[int, bool]:
+    """The length of a sequence, and whether it meets `stop` up to the operands' rounding."""
     if start != stop and (start < stop) != (step > 0):
-        return site.matrix((0, 1), value_type, start, stop, step, 0)
-    steps = min(float((stop - start) / step), 2.0**63)
-    count = math.ceil(steps) + 1
-    if steps < 2**53 and all(float(each).is_integer() for each in (start, stop, step)):
-        count = math.floor(steps) + 1
-        return site.matrix((count, 1), value_type, start, stop, step, count)
-    # Whether the last value passes the end depends on rounding, so only the kernel knows.
-    require_room((count, 1), value_type)
-    return Matrix(site.run(start, stop, step, count), value_type)
+        return 0, False
+    steps = min((stop - start) / step, 2.0**63)
+    slack = (noise[0] + noise[1] + steps * noise[2]) / abs(step)
+    if slack and abs(steps - round(steps)) <= slack + _STEP_FUZZ:
+        return round(steps) + 1, True
+    return math.floor(steps) + 1, False
 
 
 @builtin("diagMatrix", reorganize.diagonal_matrix)

@@ -1,6 +1,11 @@
 """Linear algebra
 
-Solvers and decompositions keep f32 and work in f64 on every other type.
+Solvers and decompositions keep f32 and work in f64 on every other type. A product of 8-bit or
+32-bit integers is si64.
+
+A matrix is singular if rounding could change its inverse entirely: if, with its rows and columns
+scaled to like sizes, its condition number is above about 5e14, or 2e6 in f32. From 17 rows on, the
+first limit falls with the root of their number.
 """
 
 from daphne_kernels.reference import linear_algebra as kernels
@@ -10,7 +15,7 @@ from daphne_py.builtins.reorganization import require_square
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import BOOL, Scalar, floating, promote
+from daphne_py.values.types import BOOL, Scalar, floating, promote, widened
 from daphne_py.values.value import Value
 
 
@@ -40,6 +45,8 @@ def multiply(site: Site, left: Value, right: Value) -> Matrix:
     right = to_numeric_matrix(right, "the right side of `@`")
     require_product(left, right)
     common = promote(left.type, right.type)
+    if common.is_integer:
+        common = widened(common)
     if site.backend:
         left, right = site.placed(left), site.placed(right)
     return site.matrix((left.rows, right.cols), common, left.astype(common), right.astype(common))
@@ -75,7 +82,8 @@ def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
         message = f"solve needs {counted(lhs.rows, 'row')} for a {lhs} system, not a {rhs} matrix"
         raise DaphneError("shape-mismatch", message)
     common = floating(promote(lhs.type, rhs.type))
-    return site.matrix(rhs.shape, common, lhs.astype(common), rhs.astype(common))
+    # `lhs` keeps its own precision, by which it is judged singular.
+    return site.matrix(rhs.shape, common, _in_floats(lhs), rhs.astype(common))
 
 
 @builtin("inverse", kernels.inverse)

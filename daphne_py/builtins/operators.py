@@ -10,6 +10,7 @@ import numpy as np
 
 from daphne_kernels import memory
 from daphne_kernels.reference import elementwise as kernels
+from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation
 from daphne_py.builtins import scalar_arithmetic as scalars
 from daphne_py.builtins.kinds import as_cell
@@ -143,7 +144,7 @@ class BinaryOperator:
         if result is common and shape[0] * shape[1] >= SMALL_CELLS:
             for side in (0, 1):
                 if pair[side].shape == shape and site.computes and is_unshared(pair, side):
-                    spare = pair[side].array
+                    spare = pair[side].array if _has_result_layout(pair, side) else None
                     break
         return site.matrix(shape, result, *pair, spare=spare)
 
@@ -162,6 +163,17 @@ class BinaryOperator:
             hint = "transposing one side with t() would fit"
         message = f"`{self.name}` cannot combine a {left} matrix with a {right} matrix"
         raise DaphneError("shape-mismatch", message, hint=hint)
+
+
+def _has_result_layout(pair: list[Any], side: int) -> bool:
+    """A result lies by column only if all its whole operands do, whether it is fused or not.
+
+    The order of a later sum, and so its last bits, follow from that.
+    """
+    mine, other = pair[side], pair[1 - side]
+    if type(mine) is not Matrix or type(other) is not Matrix or other.shape != mine.shape:
+        return True
+    return lies_by_column(other.cells) or not lies_by_column(mine.cells)
 
 
 def _on_floats(function: ScalarFunction) -> ScalarFunction:
@@ -213,7 +225,9 @@ BINARY = {
             "/", kernels.divide, "arithmetic", scalars.divide_integers, scalars.divide_floats
         ),
         BinaryOperator("%", kernels.modulo, "arithmetic", scalars.modulo_integers, math.fmod),
-        BinaryOperator("^", kernels.power, "arithmetic", None, math.pow),
+        BinaryOperator(
+            "^", kernels.power, "arithmetic", scalars.raise_integer, scalars.raise_float
+        ),
         BinaryOperator("log", kernels.logarithm, "fraction"),
         BinaryOperator(
             "min", kernels.minimum, "arithmetic", lambda a, b: int(min(a, b)), scalars.smaller_float

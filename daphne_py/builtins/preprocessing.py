@@ -10,7 +10,18 @@ from daphne_py.builtins.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import BOOL, F32, F64, OF_SCALAR, SI64, STR, UI8, Scalar, ValueType
+from daphne_py.values.types import (
+    BOOL,
+    F32,
+    F64,
+    OF_SCALAR,
+    SI64,
+    STR,
+    UI8,
+    Scalar,
+    ValueType,
+    widened,
+)
 
 
 @builtin(
@@ -42,6 +53,8 @@ def ctable(
         positions.append(cells)
         shape.append(size if size >= 0 else int(cells.max(initial=-1)) + 1)
     value_type = OF_SCALAR[type(weight)]
+    if value_type.is_integer:
+        value_type = widened(value_type)
     cell = as_cell(weight, value_type)
     return site.scattered((shape[0], shape[1]), value_type, lhs.rows, *positions, cell, *shape)
 

@@ -6,6 +6,7 @@ from daphne_py.builtins.kinds import Count, Number, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
+from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.sparse import SparseMatrix
@@ -52,7 +53,10 @@ def cbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
 
 @builtin("rbind", kernels.bind_rows)
 def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Frame:
-    """`lhs` on top of `rhs`: two matrices, or two frames with the same labels."""
+    """`lhs` on top of `rhs`: two matrices, or two frames with the same labels.
+
+    Columns of two types get one that changes no value.
+    """
     if lhs.cols != rhs.cols:
         raise _unequal("rbind", "columns", lhs, rhs)
     rows = lhs.rows + rhs.rows
@@ -61,8 +65,14 @@ def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
     for upper, lower in zip(lhs.labels, rhs.labels, strict=True):
         if upper != lower:
             raise DaphneError("label", f"rbind cannot put column `{upper}` on top of `{lower}`")
-    pairs = zip(lhs.columns, rhs.columns, strict=True)
-    return Frame(lhs.labels, [_bound(site.on_host(), (rows, 1), *pair) for pair in pairs], rows)
+    columns = []
+    for label, top, bottom in zip(lhs.labels, lhs.columns, rhs.columns, strict=True):
+        if (common := exact_type([top, bottom])) is None:
+            message = f"no type holds both the {top.type} and the {bottom.type} column `{label}`"
+            raise DaphneError("domain", message, hint="cast one of them")
+        parts = exactly_as(top, common), exactly_as(bottom, common)
+        columns.append(_bound(site.on_host(), (rows, 1), *parts))
+    return Frame(lhs.labels, columns, rows)
 
 
 def _unequal(function: str, what: str, lhs: Matrix | Frame, rhs: Matrix | Frame) -> DaphneError:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels import memory
+from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
-from daphne_py.values.exactness import cast_with_changes
+from daphne_py.values.exactness import cast_with_changes, exact_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import BOOL, F64, SI64, STR, promote
+from daphne_py.values.types import F64, STR, widened
 
 MISSING = -1  # the position of an outer join's absent partner
 
@@ -62,15 +63,11 @@ def stacked(lhs: Frame, rhs: Frame, positions: Sequence[tuple[int, int]]) -> lis
 
 
 def _stacked(left: Matrix, right: Matrix, label: str) -> Matrix:
-    """Promotion may round or wrap, which would make different keys equal, so it can go further."""
-    if left.type is right.type:
-        return Matrix(np.concatenate([left.cells, right.cells]), left.type)
-    for common in (promote(left.type, right.type), SI64, F64):
-        parts = [cast_with_changes(each.cells, common) for each in (left, right)]
-        if not any(changed.any() for _, changed in parts):
-            return Matrix(np.concatenate([cells for cells, _ in parts]), common)
-    message = f"no type holds both the {left.type} column `{label}` and its {right.type} partner"
-    raise DaphneError("domain", message, hint="cast one of them")
+    """Promotion may round or wrap, which would make different keys equal."""
+    if (common := exact_type([left, right])) is None:
+        both = f"the {left.type} column `{label}` and its {right.type} partner"
+        raise DaphneError("domain", f"no type holds both {both}", hint="cast one of them")
+    return Matrix(np.concatenate([left.astype(common).cells, right.astype(common).cells]), common)
 
 
 class Matches(NamedTuple):
@@ -133,8 +130,7 @@ def sums(frame: Frame, label: str, numbers: Array, count: int) -> Matrix:
     column = frame.column(label)
     if column.type is STR:
         raise DaphneError("type-mismatch", f"cannot add up the strings in column `{label}`")
-    if column.type is BOOL:
-        column = column.astype(SI64)
-    totals = np.zeros(count, column.type.dtype)
-    np.add.at(totals, numbers, column.flat())
-    return Matrix(totals.reshape(-1, 1), column.type)
+    result, cells = widened(column.type), column.flat().astype(accumulator(column.type.dtype))
+    totals = np.zeros(count, cells.dtype)
+    np.add.at(totals, numbers, cells)
+    return Matrix(totals.astype(result.dtype, copy=False).reshape(-1, 1), result)

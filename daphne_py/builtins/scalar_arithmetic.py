@@ -37,6 +37,17 @@ def divide_integers(left: int, right: int) -> int:
     return result if result <= _HIGHEST else _wrap(result)
 
 
+def raise_integer(base: int, exponent: int) -> int:
+    if 0 <= exponent < 64 and _LOWEST <= (result := int(base**exponent)) <= _HIGHEST:
+        return result
+    raise OverflowError  # the kernel saturates, and cuts fractions
+
+
+def raise_float(base: float, exponent: float) -> float:
+    """The C library's `pow` may miss the last bit of a square."""
+    return base * base if exponent == 2 else math.pow(base, exponent)
+
+
 def divide_floats(left: float, right: float) -> float:
     return left / right if right else left * math.copysign(math.inf, right)
 

@@ -109,6 +109,8 @@ def _inferred(node: exp.Expr) -> ValueType | None:
         return _common(node.expressions)
     if isinstance(node, (*ARITHMETIC, exp.Sum)):
         common = _common([node.this, node.expression])
+        if common and isinstance(node, exp.Sum):
+            return types.widened(common)
         return SI64 if common is BOOL else common
     if isinstance(node, COMPARISONS):
         common = _common([node.this, node.expression])

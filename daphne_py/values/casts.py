@@ -8,6 +8,7 @@ from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
 from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
+from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, MatrixList, require_room
 from daphne_py.values.types import BY_NAME, F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
@@ -101,13 +102,18 @@ def cast(value: Value, target: TypeSpec) -> Value:
 
 
 def _frame_as_matrix(frame: Frame, value_type: ValueType | None) -> Matrix:
-    value_type = value_type or (frame.columns[0].type if frame.columns else F64)
+    """A type that is not given is one that changes no value."""
+    converted = (lambda column, to: column.astype(to)) if value_type else exactly_as
+    value_type = value_type or (exact_type(frame.columns) if frame.columns else F64)
+    if value_type is None:
+        message = "no one type holds the values of all the frame's columns exactly"
+        raise DaphneError("domain", message, hint="as.matrix<f64>() rounds the large integers")
     if frame.cols == 1:
         return frame.columns[0].astype(value_type)
     require_room(frame.shape, value_type)
     cells = np.empty(frame.shape, value_type.dtype, order="F")
     for position, column in enumerate(frame.columns):
-        cells[:, position : position + 1] = column.astype(value_type).cells
+        cells[:, position : position + 1] = converted(column, value_type).cells
     return Matrix(cells, value_type)
 
 

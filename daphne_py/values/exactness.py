@@ -1,9 +1,33 @@
-"""Tells whether a cast between numeric types has changed a value."""
+"""Casts that keep every value, and the test of whether one has."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_py.values.types import ValueType
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import F64, SI64, STR, UI64, ValueType, promote
+
+
+def exact_type(columns: Sequence[Matrix]) -> ValueType | None:
+    """The columns' promoted type, or a wider one if that would round or wrap a cell."""
+    promoted = promote(*(column.type for column in columns))
+    if promoted is STR:
+        return STR  # for `exactly_as`
+    for common in (promoted, F64, SI64, UI64) if promoted.is_float else (promoted, SI64, F64):
+        others = (column for column in columns if column.type is not common)
+        if not any(cast_with_changes(column.cells, common)[1].any() for column in others):
+            return common
+    return None
+
+
+def exactly_as(column: Matrix, common: ValueType) -> Matrix:
+    """In its `exact_type`. As a string, a float has the digits that it takes to read it back."""
+    result = column.astype(common)
+    if common is STR and column.type.is_float:
+        rounded = result.cells.astype(column.type.dtype) != column.cells
+        result.cells[rounded] = [str(cell) for cell in column.cells[rounded]]
+    return result
 
 
 def cast_with_changes(old: Array, value_type: ValueType) -> tuple[Array, Array]:

@@ -61,6 +61,11 @@ def promote(first: ValueType, *others: ValueType) -> ValueType:
     return first
 
 
+def widened(value_type: ValueType) -> ValueType:
+    """The type of a sum: bools and integers of 8 or 32 bits become si64, signed or not."""
+    return SI64 if value_type.rank < SIZE.rank else value_type
+
+
 def floating(value_type: ValueType) -> ValueType:
     """The type of a result that has fractions: f32 stays, and any other number becomes f64."""
     return F32 if value_type is F32 else F64

@@ -4,6 +4,7 @@
 from daphne_kernels import filter_gradient as filter_gradient
 from daphne_kernels import im2col
 from daphne_kernels import layer_kernels as layer_kernels
+from daphne_kernels import threaded_functions as threaded_functions
 from daphne_kernels.simd import direct
 from daphne_kernels.simd import sparse_conv as sparse_conv
 from daphne_kernels.simd import winograd as winograd

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.simd.lowering import OPERATIONS
+from daphne_kernels.simd.lowering import LIBRARY_OPERATIONS, OPERATIONS
 
-# For the others, NumPy's vector code beats a call to the C library for each cell.
-FUSABLE = OPERATIONS - {"power", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"}
+# NumPy's last bits of these depend on its version and the processor, so only NumPy can give them.
+FUSABLE = OPERATIONS - LIBRARY_OPERATIONS
 AGGREGATES = ("total", "mean", "smallest", "largest")
 
 
@@ -30,8 +31,9 @@ class Formula(NamedTuple):
     def accumulator(self) -> np.dtype[Any]:
         """The type that the aggregate is computed in, as in the reference."""
         dtype = self.steps[-1].dtype
-        is_wide = self.aggregate == "mean" or (self.aggregate == "total" and dtype.kind == "f")
-        return np.dtype(np.float64) if is_wide else dtype
+        if self.aggregate == "mean":
+            return np.dtype(np.float64)
+        return accumulator(dtype) if self.aggregate == "total" else dtype
 
 
 class Fault(Exception):

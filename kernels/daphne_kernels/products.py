@@ -3,15 +3,13 @@
 OpenBLAS's threads spin for about 0.1 s after a product, on the cores that our next kernel needs.
 """
 
-import contextvars
-from collections import deque
 from itertools import pairwise, product
 
 import numpy as np
 
 from daphne_kernels import blas, buffers, memory, threads
 from daphne_kernels.reference import linear_algebra
-from daphne_kernels.reference.linear_algebra import _are_transposes
+from daphne_kernels.reference.linear_algebra import _are_transposes, would_drift
 from daphne_kernels.registry import Array
 
 # Work is counted in multiply-adds of f32, of which a core does about 50,000 per microsecond.
@@ -44,7 +42,8 @@ def matmul(left: Array, right: Array) -> Array:
     try:
         if work >= 2 * _WORK_PER_THREAD:
             return _in_blocks(left, right, _team(work))
-        result: Array = left @ right if right.flags.forc else _reference(left, right)
+        is_plain = right.flags.forc and not would_drift(left, right)
+        result: Array = left @ right if is_plain else _reference(left, right)
         return result
     finally:
         blas.limits.remove(1)
@@ -68,18 +67,12 @@ def _in_blocks(left: Array, right: Array, team: int) -> Array:
     parts = [buffers.empty(shape, left.dtype)]
     memory.require((len(inner_blocks) - 1) * parts[0].nbytes, "a product's partial sums")
     parts += [buffers.empty(shape, left.dtype) for _ in inner_blocks[1:]]
-    waiting = deque(product(row_blocks, column_blocks, zip(inner_blocks, parts, strict=True)))
-    context = contextvars.copy_context()  # holds NumPy's settings for floating-point errors
-
-    def step() -> bool:
-        try:
-            rows, columns, (inner, part) = waiting.popleft()
-        except IndexError:
-            return False
-        context.copy().run(_multiply, left[rows, inner], right[inner, columns], part[rows, columns])
-        return bool(waiting)
-
-    threads.share(step, len(waiting))
+    blocks = [
+        (left[rows, inner], right[inner, columns], part[rows, columns])
+        for rows, columns in product(row_blocks, column_blocks)
+        for inner, part in zip(inner_blocks, parts, strict=True)
+    ]
+    threads.for_each(lambda block: _multiply(*block), blocks, len(blocks))
     result = parts[0]
     for part in parts[1:]:
         result += part
@@ -87,8 +80,10 @@ def _in_blocks(left: Array, right: Array, team: int) -> Array:
 
 
 def _multiply(left: Array, right: Array, result: Array) -> None:
+    if would_drift(left, right):
+        result[...] = linear_algebra.in_short_sums(left, right)
     # `dot` always lets other threads run, but it copies an operand with gaps.
-    if result.size <= _HOLDS_THE_GIL and left.flags.forc and right.flags.forc:
+    elif result.size <= _HOLDS_THE_GIL and left.flags.forc and right.flags.forc:
         result[...] = np.dot(left, right)
     else:
         np.matmul(left, right, out=result)

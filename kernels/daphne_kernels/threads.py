@@ -4,10 +4,14 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from queue import SimpleQueue
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 # Set by whoever calls the kernels; None means one thread for each usable core.
 limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -39,6 +43,21 @@ def share(step: Callable[[], object], threads: int) -> None:
         job.close()
     if job.error is not None:
         raise job.error
+
+
+def for_each(work: Callable[[Item], object], items: Iterable[Item], most_threads: int) -> None:
+    """Call `work` on every item, in any order, with the caller's settings for NumPy's errors."""
+    waiting, context = deque(items), copy_context()
+
+    def step() -> bool:
+        try:
+            item = waiting.popleft()
+        except IndexError:
+            return False
+        context.copy().run(work, item)
+        return bool(waiting)
+
+    share(step, min(count(), most_threads))
 
 
 @functools.cache

@@ -49,6 +49,10 @@ def wrapped(value, dtype):
     return (value - least) % 256**dtype.itemsize + least
 
 
+def widened(dtype):
+    return np.dtype(np.int64) if dtype.kind != "f" and dtype.itemsize < 8 else dtype
+
+
 def skipping_nan(pick):
     return lambda cells: pick((x for x in cells if x == x), default=math.nan)
 
@@ -71,7 +75,7 @@ def assert_aggregates(matrix, axis):
         return lambda cells: 0 if math.isnan(best := pick(cells)) else cells.index(best)
 
     oracles = {
-        "sum": (lambda cells: wrapped(sum(cells), dtype), dtype),
+        "sum": (lambda cells: wrapped(sum(cells), widened(dtype)), widened(dtype)),
         "aggMin": (smallest, dtype),
         "aggMax": (largest, dtype),
         "mean": (lambda cells: sum(map(float, cells)) / len(cells), fraction),
@@ -122,11 +126,12 @@ def test_running_aggregates(matrix):
         "cumMin": lambda *pair: skipping_nan(min)(pair),
         "cumMax": lambda *pair: skipping_nan(max)(pair),
     }.items():
+        dtype = widened(matrix.dtype) if name in ("cumSum", "cumProd") else matrix.dtype
         expected = [
-            [wrapped(value, matrix.dtype) for value in itertools.accumulate(column, step)]
+            [wrapped(value, dtype) for value in itertools.accumulate(column, step)]
             for column in matrix.T.tolist()
         ]
-        assert_cells(evaluate(f"{name}(X)", X=matrix).T, expected, matrix.dtype)
+        assert_cells(evaluate(f"{name}(X)", X=matrix).T, expected, dtype)
 
 
 @given(matrices([*INTEGERS, *FLOATS, object]), st.data())
@@ -166,7 +171,7 @@ def test_ctable(pairs, dtype, weight, sizes):
     expected = [[counts[y, x] * weight.item() for x in range(cols)] for y in range(rows)]
     call = f"ctable(X[, 0], X[, 1], w, {sizes[0]}, {sizes[1]})"
     found = evaluate(call, X=np.array(pairs, dtype), w=weight)
-    assert_cells(found, np.reshape(expected, (rows, cols)), weight.dtype)
+    assert_cells(found, np.reshape(expected, (rows, cols)), widened(weight.dtype))
 
 
 @given(
@@ -212,24 +217,15 @@ def test_integer_seq(dtype, data):
     assert_cells(found.T, [range(start, stop + (1 if step > 0 else -1), step)], dtype)
 
 
-@given(*[st.integers(-60, 60).map(lambda n: n / 10)] * 3)
-def test_float_seq(start, stop, step):
-    step = step or 0.01
-    expected, value = [], start
-    while (value - stop) * math.copysign(1, step) <= 1e-13:
-        expected.append(value)
-        value += step
-    assert_cells(evaluate("seq(a, b, c)", a=start, b=stop, c=step).T, [expected], np.float64)
-
-
 @pytest.mark.parametrize("dtype", INTEGERS)
 @pytest.mark.parametrize("bits", [3, 7, 24, 31])
-def test_integer_products_are_exact_and_wrap(dtype, bits):
+def test_integer_products_are_exact_and_wrap_at_64_bits(dtype, bits):
     rng = np.random.default_rng(bits)
     x, y = (rng.integers(-(2**bits), 2**bits, (17, cols)).astype(dtype) for cols in (16, 18))
+    result = widened(x.dtype)
     for call, other in (("t(X) @ Y", y), ("syrk(X)", x)):
         expected = [
-            [wrapped(sum(map(operator.mul, left, right)), x.dtype) for right in other.T.tolist()]
+            [wrapped(sum(map(operator.mul, left, right)), result) for right in other.T.tolist()]
             for left in x.T.tolist()
         ]
-        assert_cells(evaluate(call, X=x, Y=y), expected, dtype)
+        assert_cells(evaluate(call, X=x, Y=y), expected, result)

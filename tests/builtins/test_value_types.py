@@ -110,13 +110,19 @@ def unless_nan(pick):
     return lambda a, b: pick(a, b) + 0 if a == a and b == b else math.nan
 
 
+def power(base, exponent):
+    if isinstance(exponent, int) and abs(exponent) > 99:  # as a float, it would lose its parity
+        exponent = (1000 if exponent > 0 else -1000) + exponent % 2
+    return ieee(np.power)(base, exponent)
+
+
 BINARY = {
     "{} + {}": operator.add,
     "{} - {}": operator.sub,
     "{} * {}": operator.mul,
     "{} / {}": quotient,
     "{} % {}": remainder,
-    "{} ^ {}": ieee(np.power),
+    "{} ^ {}": power,
     "log({}, {})": ieee(lambda a, b: np.log(a) / np.log(b)),
     "min({}, {}) + false": unless_nan(min),
     "max({}, {}) + false": unless_nan(max),

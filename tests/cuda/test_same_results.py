@@ -131,7 +131,7 @@ def test_an_integer_product_with_more_rows_than_a_grid_covers():
     tall = np.random.default_rng(0).integers(-99, 99, (65_535 * 128 + 1, 1), np.int8)
     with cuda_device():
         found = dp.run("R = X @ as.si8([3]);", {"X": tall}, device="cuda")["R"].get()
-    assert np.array_equal(found, tall * 3)
+    assert np.array_equal(found, tall * np.int64(3))
 
 
 def test_the_cases_are_scripts_that_run():

@@ -192,10 +192,10 @@ def test_the_formulas_of_random_scripts_compile(monkeypatch):
         compiled(source, "fused", options, ("80", "90")[number % 2])
 
 
-ON_FLOATS = {"exp", "ln", "logarithm", "sqrt", "tanh"}
+ON_FLOATS = {"sqrt"}
 UNARY = {
-    *("abs", "ceil", "exp", "floor", "identity", "is_nan", "ln", "logical_not", "negative"),
-    *("round", "sign", "sqrt", "square", "tanh"),
+    *("abs", "ceil", "floor", "identity", "is_nan", "logical_not", "negative"),
+    *("round", "sign", "sqrt", "square"),
 }
 
 

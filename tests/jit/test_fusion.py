@@ -43,7 +43,7 @@ def test_many_tiles_against_numpy_on_any_number_of_threads(dtype, shape, order):
 @pytest.mark.usefixtures("forced")
 @pytest.mark.parametrize(
     ("formula", "results"),
-    [("(X - 1) / N * X + (X > 0 ? exp(X) : as.f32(N))", 1), ("sum((X - N) ^ 2, 0)", 0)],
+    [("(X - 1) / N * X + (X > 0 ? sqrt(X) : as.f32(N))", 1), ("sum((X - N) ^ 2, 0)", 0)],
 )
 def test_only_the_result_is_allocated(formula, results):
     it = dp.Interpreter()

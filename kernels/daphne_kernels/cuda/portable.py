@@ -25,6 +25,8 @@ from daphne_kernels.reference import (
     reorganize,
 )
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.solver import solution
+from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 
 # CuPy's integer product has a row of blocks for every 128 rows, and a grid only 65,535 of those.
@@ -65,8 +67,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         reorganize.assign: bound(_assign, cupy),
         reorganize.sort_order: _sort_order,
         linear_algebra.matmul: bound(_matmul, cupy),
-        linear_algebra.solve: _solve,
-        linear_algebra.inverse: lambda cells: _solve(cells, cupy.eye(len(cells))),
+        linear_algebra.solve: bound(_solve, cupy),
+        linear_algebra.inverse: lambda cells: _solve(cupy, cells, cupy.eye(len(cells))),
         layers.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
     }
     kernels = {each: _reference(each) for each in alike} | own
@@ -96,8 +98,10 @@ def _modulo(left: Array, right: Array, out: Array | None = None) -> Any:
 
 
 def _power(left: Array, right: Array, out: Array | None = None) -> Any:
-    """CUDA's pow may miss a whole result by a bit, so that 3^3 would be cut to 26."""
-    if left.dtype.kind == "f" and left.ndim and right.size == 1:
+    """CUDA's pow may miss a whole result by a bit, so that floor(3.0^3) would be 26."""
+    if left.dtype.kind != "f":
+        return _reference(elementwise.power)(left, right, out)
+    if left.ndim and right.size == 1:
         single = right.item()
         if single == 2 or single < 0 or not single.is_integer():
             return _reference(elementwise.power)(left, right, out)
@@ -143,8 +147,7 @@ def _first_position(cupy: Any, extreme: Any, smallest: Any, cells: Array, axis: 
 
 
 def _running_total(method: str, cells: Array) -> Any:
-    """Integers wrap alike whether they are cut at each step or at the end."""
-    return getattr(cells, method)(0).astype(cells.dtype, copy=False) if cells.size else cells
+    return getattr(cells, method)(0, accumulator(cells.dtype)) if cells.size else cells
 
 
 def _running_extreme(pick: np.ufunc, cells: Array) -> Array:
@@ -212,10 +215,9 @@ def _matmul(cupy: Any, left: Any, right: Any) -> Any:
     return product
 
 
-def _solve(system: Array, right_side: Array) -> Any:
-    """In f64, as NumPy does it. Unless told to, CuPy does not report a singular matrix."""
+def _solve(cupy: Any, system: Array, right_side: Array) -> Any:
+    """Unless told to, CuPy does not report a singular matrix."""
     if not right_side.size:
         return right_side
     with importlib.import_module("cupyx").errstate(linalg="raise"):
-        operands = (each.astype(np.float64, copy=False) for each in (system, right_side))
-        return _reference(linear_algebra.solve)(*operands)
+        return solution(system, right_side, cupy.asarray)

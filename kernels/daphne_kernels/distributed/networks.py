@@ -1,11 +1,11 @@
 """The layers whose result depends on the whole batch. All others work image by image."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.distributed.engine import Engine
-from daphne_kernels.distributed.reductions import Moments, added, pooled
+from daphne_kernels.distributed.reductions import added
 from daphne_kernels.distributed.rowwise import blockwise, by_rows
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.distributed.tasks import Remote
@@ -16,6 +16,23 @@ from daphne_kernels.registry import Array
 
 def filter_gradient(engine: Engine, kernel: Remote, *operands: Any) -> Any:
     return engine.reduce(blockwise(engine, kernel, operands, [0, 1]), added)
+
+
+class Moments(NamedTuple):
+    """Of some cells, in f64. `squares` sums the squares of their distances from their own mean."""
+
+    cells: int
+    total: Array
+    squares: Array
+
+
+def pooled(*parts: Moments) -> Moments:
+    cells, total = sum(part.cells for part in parts), added(*(part.total for part in parts))
+    squares = (
+        part.squares + part.cells * np.square(part.total / part.cells - total / cells)
+        for part in parts
+    )
+    return Moments(cells, total, added(*squares))
 
 
 def _channel_moments(images: Array, channels: int) -> Moments:

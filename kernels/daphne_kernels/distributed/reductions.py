@@ -11,6 +11,7 @@ from daphne_kernels.distributed.rowwise import blockwise, by_rows
 from daphne_kernels.distributed.split import Split, flipped, is_by_rows
 from daphne_kernels.distributed.tasks import Remote
 from daphne_kernels.reference import aggregate, linear_algebra
+from daphne_kernels.reference.spread import Spread, pooled_spread, spread
 from daphne_kernels.registry import Array
 
 
@@ -18,30 +19,17 @@ def added(*parts: Array) -> Array:
     return functools.reduce(np.add, parts)
 
 
-class Moments(NamedTuple):
-    """Of some cells, in f64. `squares` sums the squares of their distances from their own mean."""
-
-    cells: int
-    total: Array
-    squares: Array
-
-
-def pooled(*parts: Moments) -> Moments:
-    cells, total = sum(part.cells for part in parts), added(*(part.total for part in parts))
-    squares = (
-        part.squares + part.cells * np.square(part.total / part.cells - total / cells)
-        for part in parts
-    )
-    return Moments(cells, total, added(*squares))
-
-
 def _wide_total(cells: Array, axis: int | None) -> Any:
     return aggregate.total(cells if cells.dtype.kind == "f" else cells.astype(np.float64), axis)
 
 
-def _moments(cells: Array, axis: int | None) -> Moments:
-    count = cells.size if axis is None else len(cells)
-    return Moments(count, _wide_total(cells, axis), aggregate.variance(cells, axis) * count)
+def _spread(cells: Array, axis: int | None) -> tuple[int, Spread]:
+    return cells.size if axis is None else len(cells), spread(cells, axis, aggregate.mean)
+
+
+def _spread_of(*parts: tuple[int, Spread]) -> tuple[int, Spread]:
+    counts = [count for count, _ in parts]
+    return sum(counts), pooled_spread(counts, [each for _, each in parts])
 
 
 def _again(kernel: Remote, *parts: Array) -> Any:
@@ -79,8 +67,8 @@ def aggregated(engine: Engine, kernel: Remote, cells: Split, axis: int | None) -
     if operation is aggregate.mean:
         return _reduced(cells, _wide_total, added, axis) / count
     if operation in (aggregate.variance, aggregate.standard_deviation):
-        variance = _reduced(cells, _moments, pooled, axis).squares / count
-        return variance if operation is aggregate.variance else np.sqrt(variance)
+        _, found = _reduced(cells, _spread, _spread_of, axis)
+        return found.variance if operation is aggregate.variance else found.deviation
     if operation in (aggregate.position_of_smallest, aggregate.position_of_largest):
         partials = blockwise(engine, _best, [kernel, cells], [1])
         return engine.reduce(partials, functools.partial(_best_of, kernel)).positions

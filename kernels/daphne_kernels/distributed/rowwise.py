@@ -16,9 +16,7 @@ from daphne_kernels.reference import elementwise
 _WITH_DOMAIN = {
     each.name for each in (elementwise.sqrt, elementwise.ln, elementwise.asin, elementwise.acos)
 }
-_FAILING_ON_INTEGERS = {
-    each.name for each in (elementwise.divide, elementwise.modulo, elementwise.power)
-}
+_FAILING_ON_INTEGERS = {elementwise.divide.name, elementwise.modulo.name}
 
 
 def blockwise(
@@ -84,7 +82,7 @@ def by_rows(
 def _may_fail(kernel: Remote, operands: Sequence[Any]) -> bool:
     if kernel.name in _FAILING_ON_INTEGERS and operands[0].dtype.kind != "f":
         divisor = operands[1]
-        is_safe = kernel.name != "power" and not isinstance(divisor, Split) and divisor.all()
+        is_safe = not isinstance(divisor, Split) and divisor.all()
         return not is_safe or kernel.hint is not None
     return kernel.name in _WITH_DOMAIN or kernel.hint is not None  # a hinted kernel may decline
 

@@ -4,78 +4,73 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.spread import spread
+from daphne_kernels.reference.summation import NARROW, accumulator, float_sums
 from daphne_kernels.registry import Array, Operation, operation
 
-_NARROW, _BLOCK_ROWS = 12, 4096
-# Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
-# ties in its decision trees. A longer sum would drift.
-ORDERED_TERMS = 1 << 14
+_BLOCK_ROWS = 4096
+_RUNNING_CELLS = 1 << 16  # that are held in the accumulator's type at a time
 
 
 def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
-    is_sum = combine is np.add and cells.dtype == np.float64 and isinstance(cells, np.ndarray)
-    if is_sum and axis is not None and cells.size and cells.shape[axis] <= ORDERED_TERMS:
-        return _row_sums(cells) if axis else _row_sums(cells.T).T
-    is_tall = 1 < cells.shape[1] <= _NARROW and len(cells) > _BLOCK_ROWS
+    """For results that no order of steps can change."""
+    is_tall = 1 < cells.shape[1] <= NARROW and len(cells) > _BLOCK_ROWS
     if axis is None or not is_tall or not isinstance(cells, np.ndarray):
         reduced: Array = combine.reduce(cells, axis, dtype, keepdims=True)
         return reduced
-    # NumPy's inner loop runs along memory and is slow when short, so lay blocks out by column.
     blocks = (cells[at : at + _BLOCK_ROWS] for at in range(0, len(cells), _BLOCK_ROWS))
     parts = [combine.reduce(np.asfortranarray(b), axis, dtype, keepdims=True) for b in blocks]
     result = np.concatenate(parts)
     return result if axis else _reduce(combine, result, 0, dtype)
 
 
-def _row_sums(cells: Array) -> Array:
-    """NumPy adds in order across memory, but pairwise along it."""
-    rows, cols = cells.shape
-    if rows > 1 and 0 < abs(cells.strides[0]) < abs(cells.strides[1]):
-        sums: Array = cells.sum(1, keepdims=True)
-        return sums
-    sums, step = np.empty((rows, 1)), 2 * ORDERED_TERMS // cols
-    for at in range(0, rows, step):
-        block = cells[at : at + step]
-        if len(block) > 16 and cols < 256:
-            np.asfortranarray(block).sum(1, out=sums[at : at + step, 0])
-        else:
-            sums[at : at + step] = block.cumsum(1)[:, -1:] + 0
-    return sums
+def _sums(cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
+    if dtype == np.float64 and isinstance(cells, np.ndarray):
+        return float_sums(cells, axis)
+    return _reduce(np.add, cells, axis, dtype)
 
 
 @operation
 def total(cells: Array, axis: int | None) -> Array:
-    # Only along memory does NumPy add pairwise; across it, a long f32 sum would drift.
-    dtype = np.float64 if cells.dtype == np.float32 else cells.dtype
-    return _reduce(np.add, cells, axis, dtype)
+    return _sums(cells, axis, accumulator(cells.dtype))
 
 
 @operation
 def mean(cells: Array, axis: int | None) -> Array:
     count = cells.size if axis is None else cells.shape[axis]
-    result: Array = _reduce(np.add, cells, axis, np.float64) / np.float64(count)
+    result: Array = _sums(cells, axis, np.float64) / np.float64(count)
     return result
 
 
 @operation
 def variance(cells: Array, axis: int | None) -> Array:
-    deviations = cells - mean(cells, axis)
-    result: Array = mean(np.square(deviations, out=deviations), axis)
+    result: Array = spread(cells, axis, mean).variance
     return result
 
 
 @operation
 def standard_deviation(cells: Array, axis: int | None) -> Array:
-    result: Array = np.sqrt(variance(cells, axis))
+    result: Array = spread(cells, axis, mean).deviation
     return result
 
 
 def _extreme(name: str, pick: np.ufunc, neutral: float) -> Operation:
+    """Of 0 and -0, the smaller is -0. NumPy gives whichever its order of steps leaves."""
+    zero = np.copysign(0.0, -neutral)
+
     def run(cells: Array, axis: int | None) -> Array:
         if axis is None and not cells.size:
             result: Array = convert(np.full((1, 1), neutral), cells.dtype)
             return result
-        return _reduce(pick, cells, axis, cells.dtype)
+        result = _reduce(pick, cells, axis, cells.dtype)
+        if cells.dtype.kind != "f" or result.all():
+            return result
+        if (other_zero := (result == 0) & (np.signbit(result) != np.signbit(zero))).any():
+            # -0 has the bits of the least signed integer, and 0 those of the least unsigned one.
+            bits = cells.view(f"{'i' if np.signbit(zero) else 'u'}{cells.itemsize}")
+            is_present = _reduce(np.minimum, bits, axis, bits.dtype) == np.iinfo(bits.dtype).min
+            result[other_zero & is_present] = zero
+        return result
 
     return Operation(name, run)
 
@@ -99,12 +94,30 @@ position_of_smallest = _first_position("position_of_smallest", smallest)
 position_of_largest = _first_position("position_of_largest", largest)
 
 
+def _running_total(name: str, combine: np.ufunc) -> Operation:
+    def run(cells: Array) -> Array:
+        if cells.dtype != np.float32:
+            result: Array = combine.accumulate(cells, 0, accumulator(cells.dtype))
+            return result
+        result, carried = np.empty_like(cells), None
+        step = max(1, _RUNNING_CELLS // max(cells.shape[1], 1))
+        for at in range(0, len(cells) if cells.size else 0, step):
+            block = cells[at : at + step].astype(np.float64)
+            if carried is not None:
+                combine(carried, block[0], out=block[0])
+            result[at : at + step] = combine.accumulate(block, 0, out=block)
+            carried = block[-1]
+        return result
+
+    return Operation(name, run)
+
+
 def _running(name: str, combine: np.ufunc) -> Operation:
     return Operation(name, lambda cells: combine.accumulate(cells, 0, cells.dtype))
 
 
-running_sum = _running("running_sum", np.add)
-running_product = _running("running_product", np.multiply)
+running_sum = _running_total("running_sum", np.add)
+running_product = _running_total("running_product", np.multiply)
 running_minimum = _running("running_minimum", np.fmin)
 running_maximum = _running("running_maximum", np.fmax)
 

@@ -1,10 +1,10 @@
 """Matrices made from a few numbers."""
 
+import math
+
 import numpy as np
 
 from daphne_kernels.registry import Array, operation
-
-_OVERSHOOT = 1e-13
 
 
 @operation
@@ -13,15 +13,35 @@ def fill(value: Array, rows: int, cols: int) -> Array:
 
 
 @operation
-def sequence(start: Array, stop: Array, step: Array, count: int) -> Array:
-    """`count` values by repeated addition, less the last if it is a float that passed `stop`."""
-    values = np.full(count, step, step.dtype)
+def sequence(start: Array, stop: Array, step: Array, count: int, ends_at_stop: bool) -> Array:
+    """`count` values. Each comes from its position, since repeated addition would drift."""
+    if step.dtype.kind != "f":
+        values = np.full(count, step, step.dtype)
+        values[:1] = start
+        return np.cumsum(values, dtype=values.dtype, out=values).reshape(-1, 1)
+    first, increment, scale = _as_whole_numbers(start, step, count)
+    values = np.arange(count, dtype=np.float64)
+    values *= increment
+    values += first
+    values /= scale
+    if ends_at_stop:
+        values[-1] = stop
     values[:1] = start
-    if values.dtype == np.float32 and step == np.trunc(step):
-        # In f32, repeated addition would stall at 2^24.
-        values = np.cumsum(values, dtype=np.float64).astype(np.float32)
-    else:
-        np.cumsum(values, dtype=values.dtype, out=values)
-    if count and values.dtype.kind == "f" and (values[-1] - stop) * np.sign(step) > _OVERSHOOT:
-        values = values[:-1]
-    return values.reshape(-1, 1)
+    return values.astype(step.dtype, copy=False).reshape(-1, 1)
+
+
+def _as_whole_numbers(start: Array, step: Array, count: int) -> tuple[float, float, float]:
+    """Both times a scale, and that scale. It is 1 unless they are short decimals.
+
+    The fourth value from 0 in steps of 0.1 is then 3 / 10, which is 0.3, unlike 3 * 0.1.
+    """
+    from fractions import Fraction  # start-up does without it
+
+    texts = [np.format_float_scientific(each[()]) for each in (start, step)]
+    digits = max(sum(map(str.isdigit, text.partition("e")[0])) for text in texts)
+    if digits <= np.finfo(step.dtype).precision:
+        first, increment = map(Fraction, texts)
+        scale = math.lcm(first.denominator, increment.denominator)
+        if (1 + abs(first) + count * abs(increment)) * scale <= 2**53:
+            return float(first * scale), float(increment * scale), scale
+    return float(start), float(step), 1

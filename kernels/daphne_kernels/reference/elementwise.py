@@ -4,12 +4,15 @@
 operand, and the kernel is free to ignore it.
 """
 
+import contextlib
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation, operation
 
 identity = Operation("identity", lambda cells: cells)
@@ -53,26 +56,75 @@ def modulo(left: Array, right: Array, out: Array | None = None) -> Array:
     return result.astype(left.dtype, copy=False)
 
 
+def _of_library(name: str, function: np.ufunc) -> Callable[..., Array]:
+    """NumPy's function, but for a single cell the C library's in f64, as in a compiled loop.
+
+    NumPy has vector code of its own, whose last bit may differ.
+    """
+    on_floats = getattr(math, name)
+
+    def run(*operands: Array, out: Array | None = None) -> Array:
+        result: Array = function(*operands, out=out)
+        if result.size == 1 and isinstance(result, np.ndarray | np.generic):
+            # Where Python raises, the result is infinite or NaN in any library.
+            with contextlib.suppress(ValueError, OverflowError):
+                value = on_floats(*(each.item() for each in operands))
+                result = np.array(value, result.dtype, ndmin=result.ndim)
+                return result if result.ndim else result[()]
+        return result
+
+    return run
+
+
+_pow, _log = _of_library("pow", np.power), _of_library("log", np.log)
+
+
 @operation
 def power(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
     exponent = right.item() if right.size == 1 and right.ndim <= left.ndim else None
     if left.dtype.kind != "f":
-        # The C library's pow, as in DAPHNE; `np.power` may differ from it in the last bit.
-        result = convert(np.float_power(left, right), left.dtype)
+        result = _integer_power(left, right, exponent)
     elif exponent == 2:
         result = np.square(left, out=out)
-    elif exponent == 0.5:
+    elif left.size == right.size == 1 and right.item() == 2:
+        result = np.square(left).reshape(right.shape)
+    elif exponent == 0.5 and left.size != 1:
         # NumPy takes a square root here, which differs from pow at -0 and -inf.
         result = np.where(np.isneginf(left), np.inf, np.sqrt(left) + 0)
     else:
-        result = np.power(left, right, out=out)
+        result = _pow(left, right, out=out)
     return result
+
+
+def _integer_power(left: Array, right: Array, exponent: int | None) -> Array:
+    """Exact where it fits, and saturated elsewhere. A fraction is cut to 0."""
+    result: Array
+    if left.dtype.kind == "b":
+        result = np.logical_or(left, np.logical_not(right))
+        return result
+    if exponent is not None and 0 <= exponent < 64 and left.size:
+        peak = max(-int(left.min()), int(left.max()))
+        if peak**exponent <= np.iinfo(left.dtype).max:
+            result = np.power(left, right)
+            return result
+    # Beyond these bounds only an exponent's parity counts, which a float would lose.
+    number, parity = right.dtype.type, right & right.dtype.type(1)
+    right = np.where(right > 64, number(64) + parity, right)[()]
+    if right.dtype.kind == "i":
+        right = np.where(right < 0, parity - number(2), right)[()]
+    estimate = np.power(left.astype(np.float64), right.astype(np.float64))
+    wrapped = np.power(left, np.maximum(right, number(0)))
+    # A power that has wrapped is off by at least half of its size.
+    fits = np.abs(estimate - wrapped) < 0.25 * np.abs(estimate)
+    return np.where(fits, wrapped, convert(1.5 * estimate, left.dtype))
 
 
 @operation
 def logarithm(left: Array, base: Array, out: Array | None = None) -> Array:
-    result: Array = np.divide(np.log(left), np.log(base), out=out)
+    """In f64, so that a logarithm in f32 that should be whole is."""
+    logarithms = (_log(each.astype(np.float64, copy=False)) for each in (left, base))
+    result: Array = np.divide(*logarithms, out=out).astype(left.dtype, copy=False)
     return result
 
 
@@ -85,7 +137,10 @@ def _predicate(test: np.ufunc) -> Operation:
             shape = left.shape
             if right.ndim and right.shape != shape:
                 shape = np.broadcast_shapes(shape, right.shape)
-            out = np.empty_like(left if left.ndim else right, dtype, shape=shape)
+            # By column only if every whole operand is, as in NumPy's arithmetic.
+            whole = [each for each in (left, right) if each.shape == shape] or [left]
+            model = whole[-1] if len(shape) == 2 and lies_by_column(whole[0]) else whole[0]
+            out = np.empty_like(model, dtype, shape=shape)
         test(left, right, out=out)
         return out
 
@@ -146,7 +201,9 @@ round_half_away = _rounding("round", _round_half_away)
 floor, ceil = _rounding("floor", np.floor), _rounding("ceil", np.ceil)
 
 
-def _partial(name: str, function: np.ufunc, low: float, high: float = np.inf) -> Operation:
+def _partial(
+    name: str, function: Callable[[Array], Array], low: float, high: float = np.inf
+) -> Operation:
     """A function that is an error outside [low, high]. NaN passes."""
 
     def run(cells: Array) -> Array:
@@ -161,11 +218,16 @@ def _partial(name: str, function: np.ufunc, low: float, high: float = np.inf) ->
     return Operation(name, run)
 
 
-sqrt, ln = _partial("sqrt", np.sqrt, 0), _partial("ln", np.log, 0)
-asin, acos = _partial("asin", np.arcsin, -1, 1), _partial("acos", np.arccos, -1, 1)
-absolute, exp = Operation("abs", np.abs), Operation("exp", np.exp)
-sin, cos, tan = Operation("sin", np.sin), Operation("cos", np.cos), Operation("tan", np.tan)
-sinh, cosh = Operation("sinh", np.sinh), Operation("cosh", np.cosh)
-tanh, atan = Operation("tanh", np.tanh), Operation("atan", np.arctan)
+def _function(name: str, function: np.ufunc) -> Operation:
+    return Operation(name, _of_library(name, function))
+
+
+sqrt, ln = _partial("sqrt", np.sqrt, 0), _partial("ln", _log, 0)
+asin = _partial("asin", _of_library("asin", np.arcsin), -1, 1)
+acos = _partial("acos", _of_library("acos", np.arccos), -1, 1)
+absolute, exp = Operation("abs", np.abs), _function("exp", np.exp)
+sin, cos, tan = _function("sin", np.sin), _function("cos", np.cos), _function("tan", np.tan)
+sinh, cosh = _function("sinh", np.sinh), _function("cosh", np.cosh)
+tanh, atan = _function("tanh", np.tanh), _function("atan", np.arctan)
 lower = Operation("lower", np.frompyfunc(str.lower, 1, 1))
 upper = Operation("upper", np.frompyfunc(str.upper, 1, 1))

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels import buffers
+from daphne_kernels import buffers, threads
 from daphne_kernels.fusion import Fault, Formula, Step
-from daphne_kernels.reference.aggregate import ORDERED_TERMS
+from daphne_kernels.reference import aggregate
+from daphne_kernels.reference.summation import ORDERED_TERMS, is_ordered, tiled_sums
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import jit, tasks, units
 from daphne_kernels.simd.rounding import ceil_div
@@ -17,6 +18,7 @@ from daphne_kernels.simd.units import VectorUnit
 # A tile holds all the terms that the reference adds in order, so such sums get the same bits.
 _TILE_CELLS = ORDERED_TERMS
 _COLUMN_TILE = ORDERED_TERMS, 512
+SUMS = ("total", "mean")
 ARITY = len(tasks.Control._fields) + 1
 
 
@@ -47,18 +49,45 @@ def run(formula: Formula, operands: Sequence[Array]) -> Array:
     assert unit is not None
     arrays, axis = [np.broadcast_to(operand, formula.shape) for operand in operands], formula.axis
     full = [array for array in arrays if all(array.strides)]
-    is_turned = formula.shape[1] == 1 or all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
-    if is_turned := is_turned and formula.shape[0] > 1:
+    by_column = bool(full) and all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
+    if is_turned := formula.shape[0] > 1 and (formula.shape[1] == 1 or by_column):
         arrays, axis = [array.T for array in arrays], None if axis is None else 1 - axis
-    shape = arrays[0].shape
-    if axis is None and all(a.strides[0] == a.strides[1] * shape[1] for a in arrays):
-        arrays = [array.reshape(1, -1) for array in arrays]
-    loop = Loop(
-        formula.steps, tuple(map(_access, arrays)), formula.aggregate, axis, formula.accumulator
-    )
-    result = _launch(_compiled(loop, unit), loop, arrays, unit)
-    result = _combined(result, loop, shape) if loop.aggregate else result.reshape(shape)
+    shape, dtype = arrays[0].shape, formula.steps[-1].dtype
+    rounds = formula.aggregate in SUMS and formula.accumulator.kind == "f"
+    if rounds and not is_ordered(shape, dtype, axis):
+        result = _tiled_sums(formula, arrays, axis, unit)
+    else:
+        arrays = _flattened(arrays) if axis is None else arrays
+        accesses = tuple(map(_access, arrays))
+        loop = Loop(formula.steps, accesses, formula.aggregate, axis, formula.accumulator)
+        result = _launch(_compiled(loop, unit), loop, arrays, unit)
+        result = _combined(result, loop) if loop.aggregate else result.reshape(shape)
+    if formula.aggregate == "mean":
+        result /= shape[0] * shape[1] if axis is None else shape[axis]
     return result.T if is_turned else result
+
+
+def _flattened(arrays: list[Array]) -> list[Array]:
+    """As single rows, if that takes no copy."""
+    if all(a.strides[0] == a.strides[1] * a.shape[1] for a in arrays):
+        return [array.reshape(1, -1) for array in arrays]
+    return arrays
+
+
+def _tiled_sums(formula: Formula, arrays: list[Array], axis: int | None, unit: VectorUnit) -> Array:
+    """The loop computes each tile's cells, and the reference's own code adds them up."""
+    loop = Loop(formula.steps, tuple(map(_access, arrays)), None, None, formula.steps[-1].dtype)
+    function = _compiled(loop, unit)
+
+    def tile(rows: slice, cols: slice) -> Array:
+        parts = [array[rows, cols] for array in arrays]
+        one_thread = threads.limit.set(1)  # the tiles are shared out already
+        try:
+            return _launch(function, loop, _flattened(parts), unit).reshape(parts[0].shape)
+        finally:
+            threads.limit.reset(one_thread)
+
+    return tiled_sums(arrays[0].shape, axis, tile)
 
 
 def _access(array: Array) -> str:
@@ -98,10 +127,9 @@ def _launch(function: jit.Compiled, loop: Loop, arrays: list[Array], unit: Vecto
     return result
 
 
-def _combined(parts: Array, loop: Loop, shape: tuple[int, ...]) -> Array:
-    combine = {"smallest": np.fmin, "largest": np.fmax}.get(loop.aggregate or "", np.add)
-    if loop.axis is None or parts.shape[loop.axis] > 1:
-        parts = combine.reduce(parts, loop.axis, parts.dtype, keepdims=True)
-    if loop.aggregate == "mean":
-        parts /= shape[0] * shape[1] if loop.axis is None else shape[loop.axis]
-    return parts
+def _combined(parts: Array, loop: Loop) -> Array:
+    if loop.axis is not None and parts.shape[loop.axis] == 1:
+        return parts
+    name = "total" if loop.aggregate in SUMS else str(loop.aggregate)
+    result: Array = getattr(aggregate, name)(parts, loop.axis)
+    return result

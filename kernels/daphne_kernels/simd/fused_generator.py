@@ -8,11 +8,10 @@ from llvmlite import ir
 
 from daphne_kernels.simd import jit, tasks
 from daphne_kernels.simd.builder import Code, Int
-from daphne_kernels.simd.fused import ARITY, Loop, Sizes
-from daphne_kernels.simd.llvm_target import INTRINSICS, LlvmTarget, stored_type
+from daphne_kernels.simd.fused import ARITY, SUMS, Loop, Sizes
+from daphne_kernels.simd.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
 from daphne_kernels.simd.units import VectorUnit
-from daphne_kernels.simd.vector_math import VectorMath
 
 _ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
 _I32, _INT64 = ir.IntType(32), np.dtype(np.int64)
@@ -51,12 +50,9 @@ class _Generator(LlvmTarget):
         self.faults.append(condition)
 
     def function(self, name: str, *arguments: Term) -> Term:
-        if name in (*INTRINSICS, "fmuladd"):
-            return super().function(name, *arguments)
         if name == "fmod":
             return self.apply("%", *arguments)
-        (value,) = arguments
-        return self.cast(getattr(VectorMath(self), name)(self.cast(value, FLOAT64)), value.dtype)
+        return super().function(name, *arguments)
 
     # Memory
 
@@ -179,8 +175,7 @@ class _Generator(LlvmTarget):
             elif self.loop.axis == 0:
                 self.down_columns(rows, cols, down)
             else:
-                is_sum = self.loop.aggregate in ("total", "mean") and self.loop.axis == 1
-                in_order = is_sum and self.loop.steps[-1].dtype == FLOAT64
+                in_order = self.loop.aggregate in SUMS and self.loop.accumulator == FLOAT64
                 (self.rows_in_order if in_order else self.along_rows)(rows, cols, down, across)
             lanes = self.emit.bitcast(self.emit.load(self.failed), ir.IntType(code.lanes))
             with self.emit.if_then(self.emit.icmp_unsigned("!=", lanes, lanes.type(0))):

@@ -1,7 +1,8 @@
 """The cell-wise operations, spelled in the few primitives that every target has.
 
 Compiled loops and fused expressions share this one definition, which follows
-`reference/elementwise.py` and `reference/convert.py` bit for bit, library functions apart.
+`reference/elementwise.py` and `reference/convert.py` bit for bit. The library's functions have the
+reference's bits for a single cell.
 """
 
 import math
@@ -23,7 +24,7 @@ class Target(Protocol):
     def constant(self, value: float, dtype: np.dtype[Any]) -> Term: ...
 
     def apply(self, symbol: str, left: Term, right: Term) -> Term:
-        """C's `+ - * / %` on numbers, wrapping, and `& |` on bools. No divisor is 0 or -1."""
+        """C's `+ - * / %` on numbers, wrapping, and `& |` on bits. No divisor is 0 or -1."""
 
     def compare(self, relation: str, left: Term, right: Term) -> Term: ...
 
@@ -50,6 +51,7 @@ _RELATIONS = {
 }
 _DOMAINS = {"sqrt": (0, math.inf), "ln": (0, math.inf), "asin": (-1, 1), "acos": (-1, 1)}
 _FUNCTIONS = ("exp", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", *_DOMAINS)
+LIBRARY_OPERATIONS = frozenset((*_FUNCTIONS, "power", "logarithm")) - {"sqrt"}
 # The names of the reference's operations that `lower` takes. It also takes "convert" and "square".
 OPERATIONS = frozenset(
     (
@@ -88,7 +90,12 @@ def neutral(target: Target, aggregate: str | None, dtype: np.dtype[Any]) -> Term
 def combine(target: Target, aggregate: str | None, total: Term, value: Term) -> Term:
     if aggregate in ("total", "mean"):
         return target.apply("+", total, value)
-    wins = target.compare("<" if aggregate == "smallest" else ">", value, total)
+    relation = "<" if aggregate == "smallest" else ">"
+    wins = target.compare(relation, value, total)
+    if value.dtype.kind == "f":  # -0 is below 0
+        sign = target.function("copysign", target.constant(1, value.dtype), value)
+        leans = target.compare(relation, sign, target.constant(0, value.dtype))
+        wins = target.apply("|", wins, target.apply("&", leans, target.compare("==", value, total)))
     return target.select(target.apply("|", wins, target.compare("!=", total, total)), value, total)
 
 
@@ -133,10 +140,14 @@ class _Lowering:
                 return to.apply("/", left, right)
             case "modulo":
                 return to.function("fmod", left, right)
+            case "power" if left.dtype.kind != "f":
+                return self.raise_integer(left, right)
             case "power":
-                return to.function("pow", self.in_floats(left), self.in_floats(right))
+                square = to.apply("*", left, left)
+                return to.select(self.test(right, "==", 2), square, to.function("pow", left, right))
             case "logarithm":
-                return to.apply("/", to.function("log", left), to.function("log", right))
+                top, bottom = (to.function("log", to.cast(each, FLOAT64)) for each in (left, right))
+                return to.apply("/", top, bottom)
             case "minimum" | "maximum":
                 wins = to.compare("<=" if name == "minimum" else ">=", left, right)
                 return to.select(to.apply("|", wins, self.is_nan(left)), left, right)
@@ -147,8 +158,30 @@ class _Lowering:
                 return to.compare("!=", self.truth(left), self.truth(right))
         raise ValueError(name)
 
-    def in_floats(self, value: Term) -> Term:
-        return value if value.dtype.kind == "f" else self.to.cast(value, FLOAT64)
+    def raise_integer(self, base: Term, exponent: Term) -> Term:
+        """As the reference: the wrapped power, unless an estimate in floats shows it wrapped."""
+        to, one = self.to, self.like(1, base)
+        parity = to.apply("&", exponent, one)
+        for relation, bound, even in ((">", 64, 64), ("<", 0, -2))[: 1 + (base.dtype.kind == "i")]:
+            near = to.apply("+", self.like(even, base), parity)
+            exponent = to.select(self.test(exponent, relation, bound), near, exponent)
+        wrapped, factor = one, base
+        for bit in range(6):
+            is_set = self.truth(to.apply("&", exponent, self.like(1 << bit, base)))
+            wrapped = to.apply("*", wrapped, to.select(is_set, factor, one))
+            factor = to.apply("*", factor, factor)
+        estimate = to.function("pow", to.cast(base, FLOAT64), to.cast(exponent, FLOAT64))
+        error = to.function("fabs", to.apply("-", estimate, to.cast(wrapped, FLOAT64)))
+        margin = to.apply("*", to.function("fabs", estimate), self.like(0.25, estimate))
+        beyond = self.convert(to.apply("*", estimate, self.like(1.5, estimate)), base.dtype)
+        return to.select(to.compare("<", error, margin), wrapped, beyond)
+
+    def square_integer(self, value: Term) -> Term:
+        to, most = self.to, int(np.iinfo(value.dtype).max)
+        overflows = self.test(value, ">", math.isqrt(most))
+        if value.dtype.kind == "i":
+            overflows = to.apply("|", overflows, self.test(value, "<", -math.isqrt(most)))
+        return to.select(overflows, self.like(most, value), to.apply("*", value, value))
 
     def divide_integers(self, left: Term, right: Term, want_remainder: bool) -> Term:
         """The processor traps on a zero divisor, and on the lowest integer over -1."""
@@ -170,7 +203,7 @@ class _Lowering:
             return to.function("log" if name == "ln" else name, value)
         match name:
             case "square":
-                return to.apply("*", self.in_floats(value), self.in_floats(value))
+                return to.apply("*", value, value) if is_float else self.square_integer(value)
             case "negative":
                 # -0.0 - x is -x for every float, zeros too.
                 return to.apply("-", self.like(-0.0 if is_float else 0, value), value)

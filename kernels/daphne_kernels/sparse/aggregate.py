@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 
 from daphne_kernels import memory
 from daphne_kernels.reference import aggregate, linear_algebra
+from daphne_kernels.reference.spread import Spread, exponent_of, pooled_spread, spread
+from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, rows_of
 from daphne_kernels.sparse.signs import PLUS
@@ -52,26 +54,37 @@ def _sum(cells: Sparse, axis: int | None, dtype: DTypeLike) -> Any:
 
 
 def total(cells: Sparse, axis: int | None) -> Any:
-    return _sum(cells, axis, np.float64 if cells.dtype == np.float32 else cells.dtype)
+    return _sum(cells, axis, accumulator(cells.dtype))
 
 
 def mean(cells: Sparse, axis: int | None) -> Any:
     return _sum(cells, axis, np.float64) / (cells.size if axis is None else cells.shape[axis])
 
 
-def _row_variances(cells: Sparse) -> Array:
-    means, left_out = mean(cells, 1)[:, 0], cells.shape[1] - _counts(cells)
-    squares = _row_sums(cells.with_values(np.square(cells.values - means[_owners(cells)])))
-    variances: Array = (squares + np.where(left_out, left_out * means**2, 0)) / cells.shape[1]
-    return variances
+def _row_spreads(cells: Sparse) -> Spread:
+    """As in the reference, the cells are scaled, and measured from one of them."""
+    cells, owners, width = cells.astype(np.dtype(np.float64)), _owners(cells), cells.shape[1]
+    left_out = width - _counts(cells)
+    exponent = exponent_of(_row_extremes(np.fmax, cells.with_values(np.abs(cells.values))))
+    values = np.ldexp(cells.values, -exponent[owners])
+    origin = np.zeros(cells.shape[0])
+    origin[owners] = values
+    origin[left_out > 0] = 0
+    values -= origin[owners]
+    means = _row_sums(cells.with_values(values)) / width
+    squares = _row_sums(cells.with_values(np.square(values - means[owners])))
+    variances = (squares + np.where(left_out, left_out * means**2, 0)) / width
+    return Spread(origin + means, variances, exponent)
 
 
-def variance(cells: Sparse, axis: int | None) -> Any:
+def _spread(measure: Callable[[Spread], Array], cells: Sparse, axis: int | None) -> Any:
     if axis is not None:
-        return _along(_row_variances, cells, axis)
-    centre, left_out = mean(cells, None), cells.size - len(cells.values)
-    squares = np.square(cells.values - centre).sum()
-    return (squares + (left_out and left_out * centre**2)) / cells.size
+        return _along(lambda rows: measure(_row_spreads(rows)), cells, axis)
+    values, zero = cells.values, np.zeros(1, cells.dtype)
+    groups = [(len(values), values), (cells.size - len(values), zero)]
+    groups = [(count, each) for count, each in groups if count]
+    parts = [spread(each[None], None, aggregate.mean) for _, each in groups]
+    return measure(pooled_spread([count for count, _ in groups], parts))
 
 
 def _first_gaps(cells: Sparse) -> Array:
@@ -119,8 +132,8 @@ def _position(pick: np.ufunc, cells: Sparse, axis: int) -> Array:
 RUNS: dict[Operation, Callable[..., Any]] = {
     aggregate.total: total,
     aggregate.mean: mean,
-    aggregate.variance: variance,
-    aggregate.standard_deviation: lambda cells, axis: np.sqrt(variance(cells, axis)),
+    aggregate.variance: functools.partial(_spread, lambda found: found.variance),
+    aggregate.standard_deviation: functools.partial(_spread, lambda found: found.deviation),
     aggregate.smallest: functools.partial(_extreme, np.fmin),
     aggregate.largest: functools.partial(_extreme, np.fmax),
     aggregate.position_of_smallest: functools.partial(_position, np.fmin),

@@ -1,0 +1,89 @@
+"""Linear systems, refused if they are singular up to rounding in whatever units."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Array
+
+_PROBES = 16
+_BALANCING_PASSES = 16
+# The rounding that a computed matrix carries, in units of its type's epsilon.
+_ROUNDING = {np.dtype(np.float32): 4, np.dtype(np.float64): 8}
+
+
+def solution(system: Array, right_side: Array, place: Callable[[Array], Any] = np.asarray) -> Array:
+    """In f64. `place` takes a NumPy array to where the operands are.
+
+    A system that is well conditioned under any one scaling of its rows and columns is regular.
+    """
+    if not system.size:
+        return right_side
+    # The second is the rounding of the elimination itself.
+    tolerance = max(
+        _ROUNDING[system.dtype] * float(np.finfo(system.dtype).eps),
+        2 * math.sqrt(len(system)) * float(np.finfo(np.float64).eps),
+    )
+    system, right_side = (each.astype(np.float64, copy=False) for each in (system, right_side))
+    probes = place(_probes(len(system)))
+    found, condition = _solved(system, right_side, probes)
+    if found is not None and (condition * tolerance < 1 or not np.isfinite(system).all()):
+        return found
+    for rows, cols in _equilibrations(system):
+        scaled = np.ldexp(system, -(rows + cols))
+        found, condition = _solved(scaled, np.ldexp(right_side, -rows), probes)
+        if found is not None and condition * tolerance < 1:
+            unscaled: Array = np.ldexp(found, -cols.T)
+            return unscaled
+    raise KernelError(
+        "domain", "the matrix is singular: up to rounding, a column is a combination of the others"
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _probes(size: int) -> Array:
+    """Right sides whose solutions have about the Frobenius norm of the inverse."""
+    if size <= _PROBES:
+        return np.eye(size)
+    return np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+
+
+def _solved(system: Array, right_side: Array, probes: Array) -> tuple[Array | None, float]:
+    """The solution and an estimate of the condition number, from one factorization."""
+    try:
+        both = np.linalg.solve(system, np.concatenate((right_side, probes), 1))
+    except np.linalg.LinAlgError:
+        return None, math.inf
+    width = right_side.shape[1]
+    norms = float(np.linalg.norm(system)) * float(np.linalg.norm(both[:, width:]))
+    return both[:, :width].copy(), norms / math.sqrt(len(system))
+
+
+def _equilibrations(system: Array) -> Iterator[tuple[Array, Array]]:
+    """Powers of two to divide the rows and the columns by, so that each one's peak is near 1."""
+    sizes = np.abs(system)
+
+    def peaks(others: Array | int, axis: int) -> Array:
+        exponents: Array = np.frexp(np.ldexp(sizes, -others).max(axis, keepdims=True))[1]
+        return exponents
+
+    cols = peaks(0, 0)  # for columns in different units
+    yield peaks(cols, 1), cols
+    rows = peaks(0, 1)  # for rows in different units
+    yield rows, peaks(rows, 0)
+    # For both at once: the geometric mean of each line's non-zeros is brought to 1.
+    present, logarithms = sizes != 0, np.frexp(sizes)[1]
+
+    def means(others: Array, axis: int) -> Array:
+        sums = ((logarithms - others) * present).sum(axis, keepdims=True)
+        result: Array = sums / np.maximum(present.sum(axis, keepdims=True), 1)
+        return result
+
+    for _ in range(_BALANCING_PASSES):
+        cols = means(means(cols, 1), 0)
+    rows = peaks(cols.astype(np.int32), 1)
+    yield rows, peaks(rows, 0)
