@@ -220,4 +220,4 @@ def _solve(cupy: Any, system: Array, right_side: Array) -> Any:
     if not right_side.size:
         return right_side
     with importlib.import_module("cupyx").errstate(linalg="raise"):
-        return solution(system, right_side, cupy.asarray)
+        return solution(system, right_side, cupy)

@@ -63,7 +63,7 @@ def _extreme(name: str, pick: np.ufunc, neutral: float) -> Operation:
             result: Array = convert(np.full((1, 1), neutral), cells.dtype)
             return result
         result = _reduce(pick, cells, axis, cells.dtype)
-        if cells.dtype.kind != "f" or result.all():
+        if cells.dtype.kind != "f" or np.count_nonzero(result) == result.size:
             return result
         if (other_zero := (result == 0) & (np.signbit(result) != np.signbit(zero))).any():
             # -0 has the bits of the least signed integer, and 0 those of the least unsigned one.

@@ -35,6 +35,8 @@ def _as_whole_numbers(start: Array, step: Array, count: int) -> tuple[float, flo
 
     The fourth value from 0 in steps of 0.1 is then 3 / 10, which is 0.3, unlike 3 * 0.1.
     """
+    if float(start).is_integer() and float(step).is_integer():
+        return float(start), float(step), 1
     from fractions import Fraction  # start-up does without it
 
     texts = [np.format_float_scientific(each[()]) for each in (start, step)]

@@ -1,8 +1,7 @@
 """Linear systems, refused if they are singular up to rounding in whatever units."""
 
-import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ _BALANCING_PASSES = 16
 _ROUNDING = {np.dtype(np.float32): 4, np.dtype(np.float64): 8}
 
 
-def solution(system: Array, right_side: Array, place: Callable[[Array], Any] = np.asarray) -> Array:
-    """In f64. `place` takes a NumPy array to where the operands are.
+def solution(system: Array, right_side: Array, library: Any = np) -> Array:
+    """In f64. `library` is the operands' own, NumPy or CuPy.
 
     A system that is well conditioned under any one scaling of its rows and columns is regular.
     """
@@ -29,7 +28,7 @@ def solution(system: Array, right_side: Array, place: Callable[[Array], Any] = n
         2 * math.sqrt(len(system)) * float(np.finfo(np.float64).eps),
     )
     system, right_side = (each.astype(np.float64, copy=False) for each in (system, right_side))
-    probes = place(_probes(len(system)))
+    probes = _probes(len(system), library)
     found, condition = _solved(system, right_side, probes)
     if found is not None and (condition * tolerance < 1 or not np.isfinite(system).all()):
         return found
@@ -44,12 +43,13 @@ def solution(system: Array, right_side: Array, place: Callable[[Array], Any] = n
     )
 
 
-@functools.lru_cache(maxsize=8)
-def _probes(size: int) -> Array:
+def _probes(size: int, library: Any) -> Any:
     """Right sides whose solutions have about the Frobenius norm of the inverse."""
     if size <= _PROBES:
-        return np.eye(size)
-    return np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+        return library.eye(size)
+    # As good as random here, and the same on every run.
+    noise = np.sin(np.square(library.arange(size * _PROBES, dtype=np.float64)))
+    return noise.reshape(size, _PROBES) * math.sqrt(2 / _PROBES)
 
 
 def _solved(system: Array, right_side: Array, probes: Array) -> tuple[Array | None, float]:

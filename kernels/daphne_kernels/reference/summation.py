@@ -16,8 +16,8 @@ from daphne_kernels.registry import Array
 # ties in its decision trees. A longer sum would drift.
 ORDERED_TERMS = 1 << 14
 NARROW = 12  # columns; NumPy's inner loop runs along memory, and is slow when this short
-_TILE_CELLS = 1 << 17  # they stay in cache, and take far longer than the calls for them
-_COLUMN_TILE_WIDTH = 512
+_TILE_CELLS = 1 << 18  # they stay in cache, and take far longer than the calls for them
+_COLUMN_TILE_WIDTH = _FOLDED_WIDTH = 512
 _TILES_PER_THREAD = 2
 
 
@@ -90,6 +90,12 @@ def tiled_sums(
 
 
 def _tile_sums(cells: Array, axis: int | None) -> Array:
+    rows, cols = cells.shape
+    if axis == 0 and cols < _FOLDED_WIDTH and rows > (fold := _FOLDED_WIDTH // cols + 1) * 4:
+        # Several rows side by side make NumPy's inner loop long.
+        whole = rows - rows % fold
+        wide = np.ascontiguousarray(cells[:whole]).reshape(-1, fold * cols)
+        cells = np.concatenate((wide.sum(0, np.float64).reshape(fold, cols), cells[whole:]))
     is_narrow = axis is not None and cells.shape[1] <= NARROW
     laid_out = np.asarray(cells, order="F" if is_narrow else "C")
     sums: Array = np.add.reduce(laid_out, axis, np.float64, keepdims=True)
