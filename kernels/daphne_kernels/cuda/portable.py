@@ -26,6 +26,7 @@ from daphne_kernels.reference import (
 )
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.solver import solution
+from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 
@@ -48,7 +49,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         """With whichever kernel suits, so that column aggregates get our reduction."""
         return lambda *operands: found[operation](*operands)
 
-    smallest, largest = on_gpu(aggregate.smallest), on_gpu(aggregate.largest)
+    mean, smallest, largest = map(on_gpu, (aggregate.mean, aggregate.smallest, aggregate.largest))
     own: dict[Operation, Callable[..., Any]] = {
         construct.fill: lambda value, rows, cols: cupy.full((rows, cols), value, value.dtype),
         elementwise.divide: _divide,
@@ -56,6 +57,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         elementwise.power: _power,
         elementwise.minimum: bound(_either, np.minimum),
         elementwise.maximum: bound(_either, np.maximum),
+        aggregate.variance: lambda cells, axis: spread(cells, axis, mean).variance,
+        aggregate.standard_deviation: lambda cells, axis: spread(cells, axis, mean).deviation,
         aggregate.smallest: bound(_extreme, "min"),
         aggregate.largest: bound(_extreme, "max"),
         aggregate.position_of_smallest: bound(_first_position, cupy, smallest, smallest),
