@@ -1,8 +1,10 @@
 """An interpreter for DaphneDSL."""
 
-from typing import TYPE_CHECKING, Any
-
+# This file imports nothing, not even `typing`: the command cannot handle Ctrl-C until it has run.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from daphne_py.diagnostics import DaphneError
     from daphne_py.interpreter import Interpreter, run, run_file
 else:
@@ -23,7 +25,7 @@ __version__ = "0.1.0"
 __all__ = ["DaphneError", "Interpreter", "run", "run_file"]
 
 
-def load_ipython_extension(shell: Any) -> None:
+def load_ipython_extension(shell: "Any") -> None:
     """`%load_ext daphne_py` adds the `%%daph` cell magic."""
     from daphne_py.notebook import DaphneMagics
 

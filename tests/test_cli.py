@@ -176,6 +176,29 @@ def test_an_interrupt_in_a_long_kernel_ends_the_run(tmp_path, kernel):
             process.kill()
 
 
+# NumPy's extension module imports `datetime`, and reports any failure as an ImportError.
+@pytest.mark.parametrize("module", ["typing", "signal", "numpy", "datetime", "argparse"])
+def test_an_interrupt_during_start_up_is_quiet(module):
+    code = f"""
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "{module}" and not sent:
+        sent.append(True)
+        signal.raise_signal(signal.SIGINT)
+
+sent = []
+sys.modules.pop("{module}", None)
+sys.addaudithook(interrupt)
+sys.argv = ["daphpy", "run", "-"]
+import daphne_py.__main__
+"""
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, input=b"print(1);", capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+
+
 def test_heavy_libraries_load_only_when_used():
     code = "import sys, daphne_py as dp; dp.run('x = sum([1]);'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -1,15 +1,17 @@
 """The entry point: picks the command, and turns every way of ending into an exit status."""
 
+# Only modules that Python has loaded anyway: a Ctrl-C during an import here would be a traceback.
 import _thread
-import contextlib
-import importlib
 import io
 import os
 import sys
 import time
-from typing import NoReturn
 
 import daphne_py
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 BEFORE_START, WHILE_RUNNING, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
 _BY_SIGNAL = 128  # plus a signal's number is the status that it gives
@@ -26,16 +28,42 @@ _USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".
 )
 
 
-def command() -> NoReturn:
+def command() -> "NoReturn":
     sys.unraisablehook = _repeat_lost_signal
-    status = main()
+    try:
+        _load_interpreter()
+        status = main()
+        _exit_on_interrupt()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
     long_calls = sys.modules.get("daphne_kernels.interruptible")
     if long_calls and long_calls.still_running():
         # Nobody wants the result of an interrupted kernel, so do not wait for it.
-        with contextlib.suppress(OSError):
+        try:
             sys.stdout.flush()
-        os._exit(status)
+        finally:
+            os._exit(status)
     sys.exit(status)
+
+
+def _exit_on_interrupt() -> bool:
+    """For times when nothing needs cleaning up. False if Ctrl-C is being ignored."""
+    import signal
+
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_default:
+        signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
+    return is_default
+
+
+def _load_interpreter() -> None:
+    """NumPy turns a KeyboardInterrupt during its import into an ImportError."""
+    import signal
+
+    if sys.argv[1:2] not in (["--version"], ["-h"], ["--help"]) and _exit_on_interrupt():
+        import daphne_py.interpreter  # noqa: F401
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
@@ -91,9 +119,13 @@ def _dispatch(arguments: list[str]) -> int:
         hint = f"; to run a script: daphpy run {name}" if "." in name else ""
         print(f"daphpy: unknown command `{name}`{hint}\n\n{_USAGE}", end="", file=sys.stderr)
         return BEFORE_START
+    import importlib
+
+    from daphne_py.diagnostics import DaphneError
+
     try:
         status: int = importlib.import_module(f"daphne_py.cli.{name}").main(rest)
-    except daphne_py.DaphneError as error:
+    except DaphneError as error:
         sys.stdout.flush()
         print(error, file=sys.stderr)
         return WHILE_RUNNING if error.at_run_time else BEFORE_START
