@@ -76,6 +76,7 @@ def test_a_script_prints_what_run_prints_wherever_its_lines_break(pipe, broken_a
         ("fill(0, 0, 3)", "DenseMatrix(0x3, int64_t)\n"),
         ("createList([7])", "List(1, DenseMatrix, int64_t)\n[0] DenseMatrix(1x1, int64_t)\n7\n"),
         ('F = {"n": [1], "s": ["a"]}\nF', 'Frame(1x2)\n   n    s\nsi64  str\n   1  "a"\n'),
+        ('F = {"5\\" \\\\\\n": [1]}\nF', 'Frame(1x1)\n5" \\\\n\n  si64\n     1\n'),
         ("def f() { return 1, 0.5; }\nf()", "1\n0.5\n"),
         ("def f() { return 1; }\ndef f() { return 2; }\nf()", "2\n"),
         ("1\n:quit\n2", "1\n"),

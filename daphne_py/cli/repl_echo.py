@@ -76,12 +76,19 @@ def _rows(value: Matrix | Frame, width: int) -> list[str]:
 
 def _column(value: Matrix | Frame, at: int) -> list[str]:
     if isinstance(value, Frame):
-        column, label = value.columns[at], _cell(value.labels[at]).replace('"', "")
+        column, label = value.columns[at], _label(value.labels[at])
         return [label, str(column.type), *_column(column, 0)]
     return [
         _GAP if row is None else _cell(value.type.scalar(value.cell(row, at % value.cols)))
         for row in _shown(value.rows, _MOST_ROWS)
     ]
+
+
+def _label(label: str) -> str:
+    """As it is, except that a character such as a line break is escaped."""
+    kept = label[:_MOST_CELL_CHARACTERS]
+    shown = "".join(json.dumps(char)[1:-1] if char < " " else char for char in kept)
+    return shown + (_GAP if kept != label else "")
 
 
 def _cell(cell: Scalar) -> str:
