@@ -131,6 +131,12 @@ class DaphneError(Exception):
         return "\n".join(lines)
 
 
+def warning(code: str, message: str, span: Span, hint: str | None = None) -> DaphneError:
+    finding = DaphneError(code, message, span, hint)
+    finding.severity = "warning"
+    return finding
+
+
 # What an operation can raise when it is the script that is at fault.
 FAILURES = (DaphneError, KernelError, MemoryError)
 

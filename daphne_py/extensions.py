@@ -74,6 +74,8 @@ class PythonFunction(Builtin):
         def run(values: list[Any]) -> Any:
             given = [interop.taken(values, position, backend) for position in range(count)]
             named = dict(zip(keywords, given[unnamed:], strict=True))
+            if site.context.before_python:
+                site.context.before_python()
             if backend:
                 backend.epoch += 1
             function = self._latest[self.name].function

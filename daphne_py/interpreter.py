@@ -113,13 +113,17 @@ class Interpreter(MutableMapping[str, Any]):
         self._expire_copies()
         given = *args, *keywords.values()
         values = [interop.from_python(value, what, self._backend) for value in given]
-        if function in self._session.functions:
-            results = self._session.call(function, values, tuple(keywords))
-        elif function in self._builtins:
-            results = self._session.call_builtin(self._builtins[function], values, tuple(keywords))
-        else:
-            hint = spelling_hint(function, [*self._session.functions, *self._builtins])
-            raise DaphneError("unknown-name", f"unknown function `{function}`", hint=hint)
+        session = self._session
+        try:
+            if function in session.functions:
+                results = session.call(function, values, tuple(keywords))
+            elif function in self._builtins:
+                results = session.call_builtin(self._builtins[function], values, tuple(keywords))
+            else:
+                hint = spelling_hint(function, [*session.functions, *self._builtins])
+                raise DaphneError("unknown-name", f"unknown function `{function}`", hint=hint)
+        finally:
+            session.loans.settle_views()  # all that a call can leave behind
         values.clear()  # a result that is also one of the callee's variables is not shared
         return interop.packed(results, self._backend)
 
@@ -216,6 +220,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def __delitem__(self, name: str) -> None:
         self._session.env[self._slot(name)] = None
+        self._session.release(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._session.variables())
@@ -228,6 +233,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""
+        self._session.release(name)
         return interop.taken(self._session.env, self._slot(name), self._backend)
 
 

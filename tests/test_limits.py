@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import daphne_py as dp
+from daphne_kernels import memory
 from daphne_py.check.expressions import MAX_ERRORS, MAX_NESTING
 from script_cases import error_of, output_of
 
@@ -57,6 +58,35 @@ def test_a_flood_of_errors_is_cut_short():
 )
 def test_a_matrix_beyond_memory_is_refused(script):
     assert error_of(script).code == "too-large"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        's = "ab"; for (i in 1:22) s = s + s;',
+        's = "ab"; for (i in 1:22) s = concat(s, s);',
+        's = "😀"; for (i in 1:19) s = s + s;',
+        'S = fill("ab", 30, 2); for (i in 1:17) S = S + S;',
+        'S = ["ab", "c"]; for (i in 1:20) S = outerConcat(S[, 0], t(S[, 0]));',
+        'F = {"a": ["x", "y"]}; for (i in 1:22) F = {"a": as.matrix(F) + as.matrix(F)};',
+        's = "ab"; for (i in 1:12) s = s + s; S = upper(fill(s, 500, 1));',
+        's = "ab"; for (i in 1:12) s = s + s; write({"a": fill(s, 500, 1)}, "text.parquet");',
+    ],
+)
+def test_text_beyond_memory_is_refused(script, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(memory, "UNCHECKED_BYTES", 1000)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1_000_000)
+    error = error_of(script)
+    assert (error.code, error.line) == ("too-large", 1)
+
+
+@pytest.mark.parametrize("start", ['"a"', '["a", ""]'])
+def test_a_string_has_a_longest_length(start, monkeypatch):
+    monkeypatch.setattr("daphne_py.values.text.MAX_CHARACTERS", 1024)
+    script = f"s = {start}; for (i in 1:$n) s = s + s;"
+    assert output_of(script, args={"n": 10}) == ""
+    assert "2,048 characters; the limit is 1,024" in error_of(script, args={"n": 11}).message
 
 
 def peak_bytes(interpreter, script):

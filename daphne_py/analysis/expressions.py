@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from daphne_kernels.registry import Operation
 from daphne_py.analysis import operations
 from daphne_py.analysis.sketches import Known, Sketch, SketchSite, SomeScalar, Undecided
+from daphne_py.analysis.widening import widening
 from daphne_py.builtins import indexing
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.linear_algebra import multiply
@@ -86,8 +87,20 @@ class Inference:
             case nodes.Literal() | nodes.ScriptArgument():
                 return self.bindings.constants.get(node)
         known = {operand: self.value(operand, variables) for operand in nodes.operands(node)}
+        if isinstance(node, nodes.Index):
+            self.watch_comparisons(node, known)
         result = self.attempt(node.span, lambda: self._apply(node, known))
+        is_user_call = isinstance(node, nodes.Call) and node not in self.bindings.builtins
+        if not is_user_call and (found := widening(node, known, result)):
+            self.report(found)
         return None if isinstance(result, str) and len(result) > _LONGEST_STRING else result
+
+    def watch_comparisons(
+        self, node: nodes.Index | nodes.Filter, known: dict[nodes.Expression, Known]
+    ) -> None:
+        for axis, each in enumerate(nodes.positions(node)):
+            if each in self.bindings.comparisons:
+                indexing.warn_of_comparison(self._site(node), known[node.target], axis, known[each])
 
     def _site(self, node: nodes.Expression, operation: Operation | None = None) -> SketchSite:
         return SketchSite(node.span, operation, self.report)

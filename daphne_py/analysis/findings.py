@@ -24,5 +24,6 @@ def findings(source: Source, scope: Scope, surroundings: Surroundings) -> list[D
         blamed = {error.span for error in errors}
         errors += [error for error in flow.inference.found.values() if error.span not in blamed]
     return sorted(
-        errors, key=lambda error: (error.file or "", error.span.start if error.span else 0)
+        errors + bindings.warnings,
+        key=lambda error: (error.file or "", error.span.start if error.span else 0),
     )

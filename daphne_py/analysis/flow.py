@@ -142,6 +142,7 @@ class Flow:
     ) -> Known:
         known = {part: self.inference.value(part, variables) for part in nodes.operands(region)}
         target = known[region.target]
+        self.inference.watch_comparisons(region, known)
         if not (region.rows or region.columns) and (value is None or isinstance(value, Matrix)):
             return value
         self.inference.attempt(

@@ -5,7 +5,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from daphne_kernels.registry import Array, Operation
 from daphne_py.builtins.site import Context, Site
-from daphne_py.diagnostics import DaphneError, Span
+from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import OF_SCALAR, Scalar, ValueType
 from daphne_py.values.value import Value
@@ -117,6 +117,8 @@ class SketchSite(Site):
         return result
 
     def warn(self, code: str, message: str, hint: str | None = None) -> None:
-        warning = DaphneError(code, message, self.span, hint)
-        warning.severity = "warning"
-        self.report(warning)
+        self.report(warning(code, message, self.span, hint))
+
+    def watch_integer_power(self, base: Any, exponent: Any) -> None:
+        if not isinstance(exponent, Sketch):
+            super().watch_integer_power(base, exponent)

@@ -106,6 +106,23 @@ def _indexable(target: Value) -> Matrix:
     return target
 
 
+def warn_of_comparison(site: Site, target: object, axis: int, cells: object) -> None:
+    """For a comparison that stands as positions. `check` gives None for what it does not know."""
+    count = target.shape[axis] if isinstance(target, Matrix | Frame) else None
+    if isinstance(cells, Matrix):
+        # With other than two cells, it cannot be meant as the bits of a table of two entries.
+        is_mistake = cells.size > 1 and (count != 2 or cells.size == 2)
+    else:
+        is_mistake = cells is None and target is None
+    if is_mistake:
+        unit, fix = ("column", "X[[, condition]]") if axis else ("row", "X[[condition, ]]")
+        site.warn(
+            "comparison-index",
+            f"a comparison in single brackets gives positions, so it picks only {unit}s 0 and 1",
+            f"write `{fix}` for the {unit}s where it holds, or as.si64() if positions are meant",
+        )
+
+
 def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Value:
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)

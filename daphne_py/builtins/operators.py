@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation
@@ -18,6 +17,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import cast_scalar, to_truth, wrong_type
 from daphne_py.values.matrix import Matrix, Shape, is_unshared
+from daphne_py.values.text import require_room_for_text
 from daphne_py.values.types import (
     F64,
     OF_SCALAR,
@@ -134,12 +134,14 @@ class BinaryOperator:
         if not (isinstance(pair[0], Matrix) or isinstance(pair[1], Matrix)):
             left, right = as_cell(pair[0], common), as_cell(pair[1], common)
             if result is STR:
-                memory.require(len(left.item()) + len(right.item()), "the joined string")
+                require_room_for_text("the joined string", 1, left, right)
             return site.scalar(result, left.reshape(1), right.reshape(1))
         shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
         if site.backend and common is not STR:
             pair[:] = map(site.placed, pair)
         pair[0], pair[1] = as_operand(pair[0], common), as_operand(pair[1], common)
+        if result is STR:
+            _require_room_for_strings(site, shape, *pair)
         spare = None
         if result is common and shape[0] * shape[1] >= SMALL_CELLS:
             for side in (0, 1):
@@ -163,6 +165,31 @@ class BinaryOperator:
             hint = "transposing one side with t() would fit"
         message = f"`{self.name}` cannot combine a {left} matrix with a {right} matrix"
         raise DaphneError("shape-mismatch", message, hint=hint)
+
+
+class PowerOperator(BinaryOperator):
+    """Warns where an integer is raised to a negative power."""
+
+    def on_small(self, left: Any, right: Any) -> Matrix | None:
+        if type(right) is Matrix and not right.type.is_float:
+            return None
+        if isinstance(right, int | np.integer) and right < 0 and type(left) is Matrix:
+            return super().on_small(left, right) if left.type.is_float else None
+        return super().on_small(left, right)
+
+    def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
+        base, exponent = (cell_type(each, self.what) for each in pair)
+        if exponent.dtype.kind == "i" and promote(base, exponent).is_integer:
+            site.watch_integer_power(*pair)
+        return super().apply(site, pair, outer)
+
+
+def _require_room_for_strings(site: Site, shape: Shape, *operands: Matrix | Array) -> None:
+    if site.computes:
+        site.require_room(shape, STR)
+        cells = [each.cells if isinstance(each, Matrix) else each for each in operands]
+        what = f"the text of a {shape[0]}x{shape[1]} matrix"
+        require_room_for_text(what, shape[0] * shape[1], *cells)
 
 
 def _has_result_layout(pair: list[Any], side: int) -> bool:
@@ -225,9 +252,7 @@ BINARY = {
             "/", kernels.divide, "arithmetic", scalars.divide_integers, scalars.divide_floats
         ),
         BinaryOperator("%", kernels.modulo, "arithmetic", scalars.modulo_integers, math.fmod),
-        BinaryOperator(
-            "^", kernels.power, "arithmetic", scalars.raise_integer, scalars.raise_float
-        ),
+        PowerOperator("^", kernels.power, "arithmetic", scalars.raise_integer, scalars.raise_float),
         BinaryOperator("log", kernels.logarithm, "fraction"),
         BinaryOperator(
             "min", kernels.minimum, "arithmetic", lambda a, b: int(min(a, b)), scalars.smaller_float
@@ -284,6 +309,8 @@ class UnaryOperator:
                 pass  # a corner case, which the kernel knows
         result_type = self.result_type(cell_type(value, self.what))
         if isinstance(value, Matrix):
+            if result_type is STR:
+                _require_room_for_strings(site, value.shape, value)
             return site.matrix(value.shape, result_type, value.astype(result_type))
         return site.scalar(result_type, as_cell(value, result_type).reshape(1))
 

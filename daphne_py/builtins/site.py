@@ -9,8 +9,9 @@ import numpy as np
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
+from daphne_kernels.reference.aggregate import smallest
 from daphne_kernels.registry import Array, Kernel, Operation
-from daphne_py.diagnostics import DaphneError, Span
+from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.placement import (
@@ -23,6 +24,12 @@ from daphne_py.values.placement import (
 )
 from daphne_py.values.sparse import SparseMatrix, held, pays
 from daphne_py.values.types import STR, Scalar, ValueType
+
+INTEGER_POWER = (
+    "integer-power",
+    "an integer to a negative power is an integer, so its fraction is cut off",
+    "make the base a float, as in `10.0 ^ -3` or `as.f64(X) ^ -1`",
+)
 
 
 class Context:
@@ -44,6 +51,9 @@ class Context:
         # Copies of the operations that this interpreter has more kernels for.
         self.operations: dict[Operation, Operation] = {}
         self.views: dict[str, Frame] = {}  # what SQL queries can see
+        # Called before a script calls Python code, which may write the arrays that it has lent.
+        self.before_python: Callable[[], None] | None = None
+        self._warnings: set[str] = set()
 
     # Looked up at each use, so that redirecting `sys.stdout` works as it does for `print`.
     @property
@@ -66,6 +76,12 @@ class Context:
         self.stdout.flush()
         self.stderr.write(text)
         self.stderr.flush()
+
+    def warn(self, finding: DaphneError) -> None:
+        """Each warning is given once, also if its script is run again or compiled."""
+        if (report := f"{finding}\n") not in self._warnings:
+            self._warnings.add(report)
+            self.write_aside(report)
 
 
 class Site:
@@ -259,9 +275,25 @@ class Site:
         """Report once for this site, however often it runs."""
         if not self.warned:
             self.warned = True
-            warning = DaphneError(code, message, self.span, hint)
-            warning.severity = "warning"
-            self.context.write_aside(f"{warning}\n")
+            self.context.warn(warning(code, message, self.span, hint))
+
+    def watch_integer_power(self, base: Any, exponent: Any) -> None:
+        """Warns if a negative exponent cuts off a fraction. Powers of -1 have none."""
+        if not self.warned and self._lowest(exponent) < 0 and not _is_minus_one(base):
+            self.warn(*INTEGER_POWER)
+
+    def _lowest(self, value: Any) -> Any:
+        if not isinstance(value, Matrix):
+            return value
+        if type(value) is Matrix:
+            return value.cells.min(initial=0)
+        return Site(self.context, self.span, smallest).scalar(value.type, value, None)
+
+
+def _is_minus_one(value: Any) -> bool:
+    if isinstance(value, Matrix):
+        return type(value) is Matrix and value.size == 1 and value.cell(0, 0) == -1
+    return bool(value == -1)
 
 
 def _item(result: Any) -> Any:

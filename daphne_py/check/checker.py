@@ -7,6 +7,7 @@ from daphne_py.check.expressions import ExpressionChecker, GiveUp, Surroundings
 from daphne_py.check.imports import imported_files
 from daphne_py.check.program import Bindings, Definition, Module, UserFunction
 from daphne_py.check.scope import Scope
+from daphne_py.check.traps import is_comparison
 from daphne_py.diagnostics import DaphneError, Source, counted
 from daphne_py.syntax import nodes
 from daphne_py.syntax.parser import parse
@@ -49,7 +50,8 @@ class _Checker:
 
     def module(self, statements: tuple[nodes.Statement, ...], scope: Scope) -> Module:
         self.sequence(statements, scope)
-        return Module(statements, scope.slots, frozenset(scope.visible), scope.functions)
+        variables, comparisons = frozenset(scope.visible), frozenset(scope.comparisons)
+        return Module(statements, scope.slots, variables, scope.functions, comparisons)
 
     def sequence(self, statements: Sequence[nodes.Statement], scope: Scope) -> bool:
         """Whether the statements always leave by a jump, a `return` or `stop`."""
@@ -105,12 +107,17 @@ class _Checker:
 
     def assignment(self, node: nodes.Assignment, scope: Scope) -> None:
         self.expressions.check(node.value, scope, wanted=len(node.targets))
+        compares = is_comparison(node.value, scope.comparisons, self.bindings)
         for variable, region in node.targets:
             if variable.name in scope.read_only:
                 message = f"`{variable.name}` is a loop variable, which cannot be assigned"
                 self.report(DaphneError("read-only", message, variable.span))
             if region:
                 self.expressions.check(region, scope)
+            if compares and not region:
+                scope.comparisons.add(variable.name)
+            else:
+                scope.comparisons.discard(variable.name)
             scope.define(variable.name)
 
     def branches(self, node: nodes.If, scope: Scope) -> bool:
@@ -139,6 +146,7 @@ class _Checker:
             self.expressions.check(bound, scope)
         with scope.block():
             scope.define(node.variable.name)
+            scope.comparisons.discard(node.variable.name)
             scope.read_only.append(node.variable.name)
             self.loop_body(node.body, scope)
             scope.read_only.pop()

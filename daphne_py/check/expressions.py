@@ -14,6 +14,7 @@ from daphne_py.check.imports import ImportPaths
 from daphne_py.check.overloads import fitting_overloads, require_results
 from daphne_py.check.program import Bindings
 from daphne_py.check.scope import Scope
+from daphne_py.check.traps import is_comparison, signed_power
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.syntax import nodes
 from daphne_py.values.types import Scalar
@@ -78,7 +79,17 @@ class ExpressionChecker:
             ]
         for operand in operands:
             self.check(operand, scope)
+        self._note_traps(node, scope)
         self.depth -= 1
+
+    def _note_traps(self, node: nodes.Expression, scope: Scope) -> None:
+        bindings = self.bindings
+        if isinstance(node, nodes.Binary) and (found := signed_power(node)):
+            bindings.warnings.append(found)
+        elif isinstance(node, nodes.Index):
+            for subscript in nodes.positions(node):
+                if subscript and is_comparison(subscript, scope.comparisons, bindings):
+                    bindings.comparisons.add(subscript)
 
     def _check_node(
         self, node: nodes.Expression, scope: Scope, wanted: int | None

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from daphne_py.builtins.declaration import Builtin
 from daphne_py.builtins.signature import Signature
+from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax import nodes
 from daphne_py.values.types import Scalar
 
@@ -60,6 +61,8 @@ class Bindings:
         self.jumps: dict[nodes.ExpressionStatement, Literal["break", "continue"]] = {}
         self.definitions: dict[nodes.Function, Definition] = {}
         self.imports: dict[nodes.Import, list[tuple[str, Module]]] = {}  # each with its prefix
+        self.comparisons: set[nodes.Expression] = set()  # those that stand as positions
+        self.warnings: list[DaphneError] = []
 
 
 class Module(NamedTuple):
@@ -69,3 +72,4 @@ class Module(NamedTuple):
     slots: dict[str, int]
     variables: frozenset[str]
     functions: Functions
+    comparisons: frozenset[str]  # the variables that then hold one

@@ -24,6 +24,7 @@ class Scope:
         self.functions = functions
         self.function = function
         self.read_only: list[str] = []
+        self.comparisons: set[str] = set()  # the variables that are sure to hold one
         self.loops = 0
         self.ended: set[str] = set()  # visible once, in a block that is over
         self._blocks: list[set[str]] = []
@@ -44,7 +45,9 @@ class Scope:
         """Gives the set of the variables first set inside, which are gone afterwards."""
         introduced: set[str] = set()
         self._blocks.append(introduced)
+        comparisons = set(self.comparisons)
         yield introduced
         self._blocks.pop()
+        self.comparisons &= comparisons  # the block may not have run
         self.visible -= introduced
         self.ended |= introduced

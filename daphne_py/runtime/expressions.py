@@ -44,7 +44,7 @@ class Expressions:
         self.bindings = bindings
         self.slots = slots
         self.functions = functions
-        self.home = Home(bindings, functions, machine.context.operations)
+        self.home = Home(bindings, functions, machine.context.operations, machine.context.warn)
         self.trees = Trees(machine.context, bindings, machine.deferred) if machine.jit else None
 
     def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:
@@ -178,9 +178,29 @@ class Expressions:
         value = self._optional(subscript)
         return (lambda env: indexing.Bits(value(env))) if is_filter and subscript else value
 
+    def comparison_watch(self, node: nodes.Index | nodes.Filter) -> Callable[..., None] | None:
+        """What takes the target and the subscripts, if one of them is a comparison."""
+        compared = self.bindings.comparisons
+        axes = [axis for axis, each in enumerate(nodes.positions(node)) if each in compared]
+        if not axes:
+            return None
+        site = self._site(node.span, None)
+
+        def watch(target: Value, *subscripts: indexing.Subscript) -> None:
+            for axis in axes:
+                indexing.warn_of_comparison(site, target, axis, subscripts[axis])
+
+        return watch
+
     def _index(self, node: nodes.Index | nodes.Filter) -> Evaluate:
         target, (rows, columns) = self.build(node.target), self.subscripts(node)
-        site, read = self._site(node.span, reorganize.extract), indexing.read
+        site = self._site(node.span, reorganize.extract)
+        read: Callable[[Site, Any, Any, Any], Value] = indexing.read
+        if watch := self.comparison_watch(node):
+
+            def read(site: Site, target: Any, rows: Any, columns: Any) -> Value:
+                watch(target, rows, columns)
+                return indexing.read(site, target, rows, columns)
 
         def index(env: Env) -> Value:
             try:

@@ -1,6 +1,6 @@
 """Calls to user functions: choosing an overload, casting to declared types, limiting depth."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from daphne_kernels.registry import Operation
@@ -21,6 +21,7 @@ class Home(NamedTuple):
     bindings: Bindings
     functions: dict[str, "Overloads"]
     replaced: Container[Operation]  # the operations that have kernels registered from Python
+    warn: Callable[[DaphneError], None]
 
 
 class Routine(NamedTuple):

@@ -1,8 +1,8 @@
 """The variables and functions that outlive a run, and the way from parsed text to its effects."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from daphne_py.builtins.declaration import Builtin
 from daphne_py.builtins.kinds import FUNCTION
@@ -14,6 +14,7 @@ from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.runtime.closures import Env, result_list
 from daphne_py.runtime.functions import Overloads
+from daphne_py.runtime.loans import Loans
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
@@ -21,15 +22,28 @@ from daphne_py.syntax import nodes
 from daphne_py.values.value import Value
 
 Result = TypeVar("Result")
-# A script ready to run, and the slots of the variables that end with its blocks.
-_Prepared = tuple[Callable[[Env], list[Any]], list[int]]
 _SCRIPTS_KEPT = 64
+
+
+class _Prepared(NamedTuple):
+    script: Callable[[Env], list[Any]]
+    block_slots: list[int]  # of the variables that end with its blocks
+    assigned: frozenset[str]
+    comparisons: frozenset[str]  # the variables that hold one at its end
 
 
 @functools.lru_cache(maxsize=_SCRIPTS_KEPT)
 def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
     """The names that a script's top level reads or sets."""
     return frozenset(node.name for node in nodes.walk(statements) if isinstance(node, nodes.Name))
+
+
+def _assigned(statements: tuple[nodes.Statement, ...]) -> Iterator[str]:
+    for node in nodes.walk(statements):
+        if isinstance(node, nodes.Assignment):
+            yield from (target.variable.name for target in node.targets)
+        elif isinstance(node, nodes.For):
+            yield node.variable.name
 
 
 class Session:
@@ -40,6 +54,8 @@ class Session:
         self.env: Env = []
         self.functions: dict[str, Overloads] = {}
         self.prepared: dict[tuple[object, ...], _Prepared] = {}
+        self.loans = Loans(self.env, self.slots, machine.context.views)
+        self._comparisons: set[str] = set()
 
     def variables(self) -> list[str]:
         return [name for name, slot in self.slots.items() if self.env[slot] is not None]
@@ -55,6 +71,13 @@ class Session:
             self.slots[name] = len(self.env)
             self.env.append(None)
         self.env[self.slots[name]] = value
+        self.loans.bind(name, value)
+        self._comparisons.discard(name)
+
+    def release(self, name: str) -> None:
+        """Forget what is known of a variable that Python removes."""
+        self.loans.inputs.pop(name, None)
+        self._comparisons.discard(name)
 
     def scope(self) -> Scope:
         """What a new script starts with. Checking one changes only this copy."""
@@ -63,12 +86,20 @@ class Session:
     def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(self.threads):
-            script, block_slots = self._prepare(statements, surroundings)
+            script, block_slots, assigned, comparisons = self._prepare(statements, surroundings)
+            context = self.machine.context
+            outer = context.before_python
+            context.before_python = settle = functools.partial(self.loans.settle, assigned)
+            self._comparisons -= assigned
             try:
-                return self._started(lambda: script(self.env))
+                results = self._started(lambda: script(self.env))
             finally:
+                context.before_python = outer
                 for slot in block_slots:
                     self.env[slot] = None
+                settle()
+            self._comparisons |= comparisons
+            return results
 
     def _prepare(
         self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
@@ -77,13 +108,24 @@ class Session:
         # Only the names in the script count, so that a line costs no more in a long session.
         slots, env, names = self.slots, self.env, _mentioned(statements)
         variables = [name for name in names if name in slots and env[slots[name]] is not None]
-        key = statements, repr(surroundings.arguments), *variables, *self.functions.values()
+        compared = names & self._comparisons
+        key = (
+            statements,
+            repr(surroundings.arguments),
+            compared,
+            *variables,
+            *self.functions.values(),
+        )
         if prepared := self.prepared.get(key):
             return prepared
         module, bindings = self._check(statements, variables, surroundings)
+        for finding in bindings.warnings:
+            self.machine.context.warn(finding)
         builder = Statements(self.machine, bindings, self.slots, self.functions)
         block_variables = names - module.variables - set(variables)
-        prepared = builder.script(statements), [slots[n] for n in block_variables if n in slots]
+        block_slots = [slots[name] for name in block_variables if name in slots]
+        assigned = frozenset(_assigned(statements))
+        prepared = _Prepared(builder.script(statements), block_slots, assigned, module.comparisons)
         if not bindings.imports:  # a file may change
             if len(self.prepared) >= _SCRIPTS_KEPT:
                 del self.prepared[next(iter(self.prepared))]
@@ -93,8 +135,10 @@ class Session:
     def _check(
         self, statements: tuple[nodes.Statement, ...], variables: list[str], given: Surroundings
     ) -> tuple[Module, Bindings]:
+        scope = Scope(self.slots, variables, self.signatures())
+        scope.comparisons = self._comparisons.intersection(variables)
         try:
-            return check(statements, Scope(self.slots, variables, self.signatures()), given)
+            return check(statements, scope, given)
         except DaphneError:
             pass
         finally:

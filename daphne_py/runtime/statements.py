@@ -129,7 +129,13 @@ class Statements:
 
             return assign
         rows, columns = self.expressions.subscripts(target.region)
-        span, write = target.region.span, indexing.write
+        span = target.region.span
+        write: Callable[[Env, int, Any, Any, Any], None] = indexing.write
+        if watch := self.expressions.comparison_watch(target.region):
+
+            def write(env: Env, slot: int, rows: Any, columns: Any, value: Any) -> None:
+                watch(env[slot], rows, columns)
+                indexing.write(env, slot, rows, columns, value)
 
         def assign_region(env: Env) -> None:
             result = value(env)

@@ -7,9 +7,11 @@ from lark import Token, Transformer
 
 from daphne_py.diagnostics import DaphneError, Source, Span, counted
 from daphne_py.syntax import literals, nodes
+from daphne_py.syntax.grouping import Grouping
 
 # The parser is shared between threads, so the text being parsed cannot be an attribute of it.
 current_source: ContextVar[Source] = ContextVar("current_source")
+current_grouping: ContextVar[Grouping] = ContextVar("current_grouping")
 
 Children = list[Any]
 
@@ -50,6 +52,13 @@ def _needs_two_subscripts(target: nodes.Expression, opening: Token, closing: Tok
         span,
         hint=f"write `{name}[{inside}, ]` for rows or `{name}[, {inside}]` for columns",
     )
+
+
+def _starts_with_bare_minus(base: nodes.Expression, power: Span) -> bool:
+    while isinstance(base, nodes.Binary) and base.operator == "@":
+        base = base.left
+    is_negated = isinstance(base, nodes.Unary | nodes.Literal) and base.span.text.startswith("-")
+    return is_negated and current_grouping.get().is_bare(base, power)
 
 
 class Builder(Transformer[Token, Any]):
@@ -135,11 +144,17 @@ class Builder(Transformer[Token, Any]):
 
     def conditional(self, children: Children) -> nodes.Conditional:
         condition, mark, then, _, otherwise = children
-        return nodes.Conditional(span_of(mark), condition, then, otherwise)
+        node = nodes.Conditional(span_of(mark), condition, then, otherwise)
+        grouping = current_grouping.get()
+        if isinstance(condition, nodes.Conditional) and grouping.is_bare(condition, node.span):
+            grouping.chained.append(node)
+        return node
 
     def binary(self, children: Children) -> nodes.Binary:
         left, operator, right = children
-        return nodes.Binary(span_of(operator), str(operator), left, right, None)
+        span = span_of(operator)
+        has_bare_minus = operator == "^" and _starts_with_bare_minus(left, span)
+        return nodes.Binary(span, str(operator), left, right, None, has_bare_minus)
 
     def hinted_binary(self, children: Children) -> nodes.Binary:
         left, operator, hint, right = children

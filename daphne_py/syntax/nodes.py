@@ -62,6 +62,7 @@ class Binary:
     left: Expression
     right: Expression
     hint: Name | None
+    has_bare_minus: bool = False  # as in `-X ^ 2`, and not in `(-X) ^ 2`
 
 
 @node
@@ -248,6 +249,11 @@ def operands(expression: Expression) -> list[Expression]:
             parts = (expression.target, expression.rows, expression.columns)
     flat = (bound for part in parts for bound in (part if isinstance(part, Range) else [part]))
     return [part for part in flat if part is not None]
+
+
+def positions(node: Index | Filter) -> list[Expression | None]:
+    """The subscripts of rows and of columns, with None for a range."""
+    return [None if isinstance(each, Range) else each for each in (node.rows, node.columns)]
 
 
 def substatements(statement: Statement) -> list[Statement]:

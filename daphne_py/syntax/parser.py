@@ -14,7 +14,8 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from daphne_kernels.cache import cached
 from daphne_py.diagnostics import DaphneError, Source, Span
 from daphne_py.syntax import mistakes, nodes
-from daphne_py.syntax.builder import Builder, current_source, span_of
+from daphne_py.syntax.builder import Builder, current_grouping, current_source, span_of
+from daphne_py.syntax.grouping import Grouping
 
 MAX_BRACKET_DEPTH = 1000
 
@@ -45,11 +46,15 @@ def _closed_comment(token: lark.Token) -> lark.Token:
 
 def parse(source: Source, final_semicolon: bool = True) -> tuple[nodes.Statement, ...]:
     """The statements of a script. Without `final_semicolon`, the last `;` may be left out."""
-    reset = current_source.set(source)
+    grouping = Grouping()
+    outer_source, outer_grouping = current_source.set(source), current_grouping.set(grouping)
     try:
-        return _parse(source, final_semicolon)
+        statements = _parse(source, final_semicolon, grouping)
     finally:
-        current_source.reset(reset)
+        current_source.reset(outer_source)
+        current_grouping.reset(outer_grouping)
+    grouping.refuse_chains()
+    return statements
 
 
 def parse_expression(source: Source) -> nodes.Expression:
@@ -71,18 +76,22 @@ def is_name(text: str) -> bool:
     return isinstance(expression, nodes.Name) and expression.name == text
 
 
-def _parse(source: Source, final_semicolon: bool) -> tuple[nodes.Statement, ...]:
+def _parse(
+    source: Source, final_semicolon: bool, grouping: Grouping
+) -> tuple[nodes.Statement, ...]:
     parser: Any = _lark().parse_interactive(source.text)
     opened: list[lark.Token] = []
     last: lark.Token | None = None
     try:
         tokens: Iterator[lark.Token] = parser.lexer_thread.lex(parser.parser_state)
         for token in tokens:
+            opens = token.type in ("LPAR", "LSQB", "LBRACE")
+            grouping.add(token, len(opened) + opens)
             parser.feed_token(token)
             last = token
             if token.type in ("RPAR", "RSQB", "RBRACE"):
                 opened.pop()
-            elif token.type in ("LPAR", "LSQB", "LBRACE"):
+            elif opens:
                 opened.append(token)
                 if len(opened) > MAX_BRACKET_DEPTH:
                     message = f"brackets are nested more than {MAX_BRACKET_DEPTH} deep"

@@ -13,6 +13,7 @@ from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.text import require_room_for_text
 from daphne_py.values.types import BOOL, BY_DTYPE, STR, ValueType
 
 _MANY_STRINGS = 500_000  # from here on, Arrow's faster conversion pays for the import
@@ -31,6 +32,8 @@ def from_numpy(cells: Array, *, nan_is_null: bool = False) -> Any:
     """The cells, row by row. Contiguous numbers are shared."""
     value_type, flat = BY_DTYPE[cells.dtype], cells.ravel()
     buffers: list[Array | bytes]
+    if value_type is STR:  # cells that share one string each get its bytes
+        require_room_for_text("the text of a column", flat.size, flat)
     if value_type is not STR:
         buffers = [np.packbits(flat, bitorder="little") if value_type is BOOL else flat]
     elif flat.size < _MANY_STRINGS:

@@ -6,8 +6,8 @@ import numpy as np
 
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.simd.scalar_program import STATE, Constant, Instruction, Operand, Register
-from daphne_py.builtins.site import Context, Site
-from daphne_py.diagnostics import Span
+from daphne_py.builtins.site import INTEGER_POWER, Context, Site
+from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import BOOL, SI64, ValueType
 
@@ -63,6 +63,7 @@ class Assembler:
         self.labels = 0  # also numbers the registers
         self.words = 0  # of the state that the program shares with Python
         self.fault_label = 0
+        self.warnings: dict[int, DaphneError] = {}  # by the word of the state that calls for each
 
     def emit(self, *instruction: object) -> None:
         self.instructions.append(instruction)
@@ -172,6 +173,18 @@ class TracingSite(Site):
         super().__init__(Context(), span, operation)
         self.assembler = assembler
         self.name = operation.name
+
+    def watch_integer_power(self, base: Any, exponent: Any) -> None:
+        asm, given = self.assembler, exponent.number.operand
+        if isinstance(given, Constant) and given.value >= 0:
+            return
+        word, harmless = asm.reserve(1), asm.label()
+        asm.branch(asm.compute("less", BOOL, exponent.number, 0), harmless)
+        asm.branch(asm.compute("not_equal", BOOL, asm.convert(base.number, SI64), -1), harmless)
+        asm.store(asm.word(word), constant(1))
+        asm.place(harmless)
+        code, message, hint = INTEGER_POWER
+        asm.warnings[word] = warning(code, message, self.span, hint)
 
     def matrix(
         self, shape: Shape, value_type: ValueType, *operands: Any, spare: Array | None = None

@@ -97,6 +97,11 @@ class _DeferringSite(Site):
             raise _NotFusable
         return Deferred(name, operands, shape, value_type)
 
+    def watch_integer_power(self, base: Any, exponent: Any) -> None:
+        if isinstance(exponent, Deferred):
+            raise _NotFusable  # its signs are not known yet
+        super().watch_integer_power(base, exponent)
+
     def scalar(self, value_type: ValueType, *operands: Any) -> Any:
         formula, arrays = _formula(operands[0], self.name, None)
         return Site(self.context, self.span, fuse).scalar(value_type, formula, *arrays)

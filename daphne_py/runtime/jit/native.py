@@ -42,7 +42,8 @@ def kind_of(value: Any) -> Kind:
 class _Native:
     """The first words of the state serve calls; the rest are the subclass's."""
 
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, home: Home, lessons: Lessons) -> None:
+        self._warn = home.warn
         self.asm = Assembler(lessons)
         self.calls = Calls(self.asm)
         self._stack: Array | None = None
@@ -68,6 +69,14 @@ class _Native:
                 self._stack = np.empty((MAX_CALL_DEPTH + 1) * self.calls.largest_save, np.int64)
             state[:2] = depth, self._stack.ctypes.data
         return state
+
+    def _execute(self, state: Array) -> int:
+        try:
+            return self.program.run(state)
+        finally:
+            for word, finding in self.asm.warnings.items():
+                if state[word]:
+                    self._warn(finding)
 
     def is_current(self) -> bool:
         assumed = self.calls.assumed
@@ -117,7 +126,7 @@ class NativeLoop(_Native):
     def __init__(
         self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind], lessons: Lessons
     ) -> None:
-        super().__init__(lessons)
+        super().__init__(home, lessons)
         asm = self.asm
         self.body = body = _LoopBody(Expressions(asm, home, self.calls.call))
         self.inputs: dict[str, tuple[int, ValueType, int]] = {}
@@ -162,7 +171,7 @@ class NativeLoop(_Native):
             state[self.counter : self.counter + 2] = counts.start, counts.step
             _word(state, self.counter + 2, UI64)[0] = (counts[-1] - counts.start) // counts.step
         try:
-            code, body = self.program.run(state), self.body
+            code, body = self._execute(state), self.body
             return self.body.exits.get(code) or (Jump.BREAK if state[body.broke] else Jump.CONTINUE)
         finally:
             for name, first in self.body.outputs.items():
@@ -180,7 +189,7 @@ class NativeMap(_Native):
     """`map` with one function, over matrices of one value type."""
 
     def __init__(self, overloads: Overloads, value_type: ValueType, lessons: Lessons) -> None:
-        super().__init__(lessons)
+        super().__init__(overloads.routines[0].home, lessons)
         asm = self.asm
         self.source, source = self._grid(value_type, _GRID, None)
         self.target = asm.reserve(1)
@@ -214,4 +223,4 @@ class NativeMap(_Native):
         state = self._state(depth)
         _describe(state, self.source, source)
         state[self.target] = result.ctypes.data
-        return None if self.program.run(state) else Matrix(result, self.result_type)
+        return None if self._execute(state) else Matrix(result, self.result_type)
