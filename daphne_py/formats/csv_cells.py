@@ -45,13 +45,17 @@ class Cells:
         self.plain = _in_plain_notation(trimmed, notation)
         self.whole = _matches(self.plain, patterns.INTEGER) & ~self.missing
         words = ~(self.missing | (self.whole if self.whole.all() else _are_numbers(self.plain)))
-        if words.any() and (truths := _matches(trimmed, patterns.TRUTH)).any():
-            if value_type is None and truths.all():
-                return _matches(trimmed, "(?i:true)")
-            if value_type:
-                self.plain = pc.replace_substring_regex(self.plain, "^(?i:true)$", "1")
-                self.plain = pc.replace_substring_regex(self.plain, "^(?i:false)$", "0")
-                words &= ~truths
+        if (
+            not value_type
+            and words.size
+            and words.all()
+            and _matches(trimmed, patterns.TRUTH).all()
+        ):
+            return _matches(trimmed, "(?i:true)")
+        if value_type and words.any():
+            self.plain = pc.replace_substring_regex(self.plain, "^(?i:true)$", "1")
+            self.plain = pc.replace_substring_regex(self.plain, "^(?i:false)$", "0")
+            words &= ~_matches(trimmed, patterns.TRUTH)
         if value_type is None and self._is_text(trimmed, words, in_frame):
             return to_numpy(self.texts)
         if words.any():

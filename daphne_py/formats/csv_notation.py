@@ -1,13 +1,14 @@
 """How a CSV file spells its numbers. The patterns suit both Python's `re` and Arrow's RE2."""
 
-import itertools
 import re
-from collections.abc import Iterable
 from enum import Enum, auto
-from typing import NamedTuple
+from itertools import compress, cycle, islice
+from typing import NamedTuple, TypeAlias
 
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import malformed, option, quoted
+
+Rows: TypeAlias = list[list[str]]
 
 INTEGER = r"[-+]?[0-9]+"
 FINITE = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -35,16 +36,16 @@ _CELLS_SEEN = 20_000
 
 
 class Kind(Enum):
+    MARKER = auto()  # also a missing cell
     NUMBER = auto()
     OTHER_VALUE = auto()  # a truth value, or digits with hardly a letter: a date, time or amount
-    MARKER = auto()  # also a missing cell
     WORD = auto()
 
 
 class Notation(NamedTuple):
-    decimal: str
-    thousands: str | None
-    missing: tuple[str, ...]
+    decimal: str = "."
+    thousands: str | None = None
+    missing: tuple[str, ...] = MISSING
 
     def kind(self, cell: str) -> Kind:
         cell = cell.strip()
@@ -59,36 +60,25 @@ def is_numeric(cell: str) -> bool:
     return _ANY_NUMBER.fullmatch(cell.strip().replace("\u2212", "-")) is not None
 
 
-def is_number_or_marker(cell: str) -> bool:
-    return is_numeric(cell) or _MARKER.fullmatch(cell) is not None
-
-
-def notation_of(
-    rows: Iterable[list[str]], delimiter: str, options: Options, numeric: list[bool]
-) -> Notation:
+def notation_of(rows: Rows, delimiter: str, options: Options, numeric: list[bool]) -> Notation:
     """The decimal mark is a comma only if some number must have it so, and none has a point.
 
     `numeric` tells, where that is declared, whether all columns or each may hold numbers.
     """
     missing = MISSING if options.missing is None else (*MISSING, options.missing.strip())
-    implied = {".": ",", ",": "."}.get(options.thousands or "")
-    if decimal := options.decimal or implied:
+    if decimal := options.decimal or {".": ",", ",": "."}.get(options.thousands or ""):
         return Notation(decimal, options.thousands, missing)
-    cells = (
-        cell for row in rows for cell in itertools.compress(row, itertools.cycle(numeric or [1]))
-    )
-    decimal, doubtful = ".", None
-    for cell in itertools.islice(cells, _CELLS_SEEN):
-        if number := _DECIMAL.fullmatch(cell.strip()):
-            may_be_thousands = _MAY_BE_THOUSANDS.fullmatch(number[0])
-            if number[1] == ",":
-                decimal = decimal if may_be_thousands else ","
-            elif may_be_thousands and delimiter == ";" and not options.thousands:
-                # Spreadsheets write semicolons in countries where a point marks thousands.
-                doubtful = doubtful or number[0]
-            else:
-                return Notation(".", options.thousands, missing)
-    if doubtful:
+    cells = (cell.strip() for row in rows for cell in compress(row, cycle(numeric)))
+    decimal, unclear = ".", None
+    for number in filter(None, map(_DECIMAL.fullmatch, islice(cells, _CELLS_SEEN))):
+        may_be_thousands = _MAY_BE_THOUSANDS.fullmatch(number[0])
+        if number[1] == ",":
+            decimal = decimal if may_be_thousands else ","
+        elif may_be_thousands and delimiter == ";" and not options.thousands:
+            unclear = unclear or number[0]  # where semicolons are usual, so are such thousands
+        else:
+            return Notation(".", options.thousands, missing)
+    if unclear:
         hint = f"pass {option('decimal', '.')} or {option('thousands', '.')}"
-        raise malformed(f"the point in {quoted(doubtful)} may mark a fraction or thousands", hint)
+        raise malformed(f"the point in {quoted(unclear)} may mark a fraction or thousands", hint)
     return Notation(decimal, options.thousands, missing)

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def read(
             return tables.empty(meta)
         if entries.lists_positions((0, 2), meta):
             return entries.ones_at(tables.zeros((0, 2), SI64), meta)
-        layout = layout._replace(width=1, lines_before=0, bytes_before=0)
+        meta.require_shape((0, 0))
     if meta and layout.header:
         meta.require_labels(layout.header)
     if meta and meta.non_zeros and layout.width == 2 != meta.shape[1]:
@@ -71,7 +72,9 @@ def _read(
         table.drop_empty_rows(meta, options)
     rows, cols = table.texts.shape
     if meta:
-        meta.require_shape((rows, cols), _shape_hint(layout, rows, meta))
+        setting = ("hasHeader", "false" if layout.header else "true")
+        setting = ("decimal", ",") if cols == 2 * meta.shape[1] else setting
+        meta.require_shape((rows, cols), f"try {option(*setting)}")
     if len(types) not in (1, cols):
         listed, has = counted(len(types), "type"), counted(cols, "column")
         raise DaphneError("bad-argument", f"`valueType` lists {listed}, but the file has {has}")
@@ -85,14 +88,6 @@ def _read(
     )
     own = [""] * cols if as_matrix or not layout.header else layout.header[:cols]
     return Frame((meta and meta.labels) or with_defaults(own), map(tables.of_cells, columns))
-
-
-def _shape_hint(layout: Layout, rows: int, meta: Meta) -> str | None:
-    if rows - meta.shape[0] == (-1 if layout.header else 1):
-        return f"pass {option('hasHeader', 'false' if layout.header else 'true')} for row 1"
-    if layout.width == 2 * meta.shape[1] and layout.dialect.delimiter == ",":
-        return f"pass {option('decimal', ',')} for decimal commas"
-    return None
 
 
 class Table:
@@ -144,34 +139,28 @@ class Table:
             return cells
         if not "".join(cells).strip():
             return [""] * layout.width
-        hint = (
-            f"a cell that holds the delimiter needs quotes; {option('delimiter', ';')} sets another"
-        )
+        hint = "a cell that holds the delimiter needs quotes"
         if self.rows_before + row < 10:
-            hint = f"if the table starts further down, pass {option('skipRows', '1')} or more"
-        if layout.header and row == 0 and len(cells) == layout.width + 1:
-            hint += f"; for row names without a label, {option('hasHeader', 'true')}"
-        if layout.dialect.delimiter == "," and layout.width == 1:
-            hint += f"; for decimal commas, {option('decimal', ',')}"
+            hint += f"; {option('skipRows', '1')} skips a line above the table"
+            hint += f", and {option('hasHeader', 'true')} allows row names without a label"
+        if layout.width == 1:
+            hint += f"; {option('decimal', ',')} allows decimal commas"
         first, has = "the header" if layout.header else "row 1", counted(len(cells), "cell")
-        raise malformed(
-            f"{self._place(row, record)} has {has}, but {first} has {layout.width}", hint
-        )
+        problem = f"{self._place(row, record)} has {has}, but {first} has {layout.width}"
+        raise malformed(problem, hint)
 
     def require_clear_quotes(self) -> None:
         """Two lone quotes make one cell of all the lines between them."""
         mark, width = self.layout.dialect.delimiter.encode(), self.layout.width
         if b'"' not in self.data or self.data.count(mark) == (width - 1) * len(self.texts) > 0:
             return
-        lines = self.data.splitlines()
+        lines = (line[0] for line in re.finditer(rb"[^\r\n]+", self.data))
         if all(line.count(mark) == width - 1 for line in lines if line.strip()):
+            settings = option("quote", ""), option("quote", '\\"')
             for start, end, _ in self._records():
                 if end > start + 1:
-                    problem = (
-                        f"quotes join lines {start + 1} to {end}, but each line is a whole row"
-                    )
-                    hint = f"pass {option('quote', '')} if quotes are plain text, or else "
-                    raise malformed(problem, hint + option("quote", '\\"'))
+                    problem = f"quotes join lines {start + 1} to {end}, but each is a whole row"
+                    raise malformed(problem, "pass {} if they are text, or {}".format(*settings))
 
     def drop_empty_columns(self, meta: Meta | None) -> None:
         """Those that come from delimiters at the end of every row."""
@@ -239,8 +228,9 @@ class Table:
         def located(cell: BadCell) -> tuple[str, str]:
             offset, row = divmod(cell.index, len(self.texts))
             at, header, hint = columns[offset], self.layout.header, cell.hint
-            if hint and not (header or row or self.rows_before):
-                hint += f"; if row 1 is a header, pass {option('hasHeader', 'true')}"
+            if hint and not (row or self.rows_before):
+                setting = ("skipRows", "1") if header else ("hasHeader", "true")
+                hint += f"; if this row is the header, pass {option(*setting)}"
             label = f" ({quoted(header[at])})" if header else ""
             return f"{self._place(row)}, column {at + 1}{label}: {cell.problem}", hint or ""
 

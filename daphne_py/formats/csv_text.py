@@ -46,21 +46,37 @@ def open_utf8(path: Path, dialect: Dialect) -> BinaryIO:
         return io.BytesIO(file.read().decode(dialect.encoding).encode())
 
 
-def sample(path: Path, dialect: Dialect, skipped: int) -> tuple[list[str], bool, str]:
-    """The first lines, whether they are all, and the byte-order mark that stood before them."""
-    with io.TextIOWrapper(_stored(path), dialect.encoding or "utf-8", newline="") as file:
-        first = file.readline()
-        bom = "\ufeff" * first.startswith("\ufeff")
-        rest = itertools.chain(filter(None, [first.removeprefix(bom)]), file)
-        lines, size, filled, in_quotes = list(itertools.islice(rest, skipped)), 0, 0, False
-        for line in rest:
-            if filled >= (_FEWEST_LINES if size > _SAMPLE_CHARACTERS else _MOST_LINES):
-                return lines, False, bom
-            lines.append(line)
-            # The first row must be whole, however many lines its cells have.
-            in_quotes ^= bool(dialect.quote) and not filled and line.count(dialect.quote) % 2 == 1
-            size, filled = size + len(line), filled + (not in_quotes and not line.isspace())
-    return lines, True, bom
+class Sample:
+    """The first lines of a file. The table is looked for from the line `top` on."""
+
+    def __init__(self, path: Path, dialect: Dialect, top: int) -> None:
+        with io.TextIOWrapper(_stored(path), dialect.encoding or "utf-8", newline="") as file:
+            lines, size, filled, in_quotes = list(itertools.islice(file, top)), 0, 0, False
+            while filled < (_FEWEST_LINES if size > _SAMPLE_CHARACTERS else _MOST_LINES):
+                if not (line := file.readline()):
+                    break
+                lines.append(line)
+                # The first row must be whole, however many lines its cells have.
+                in_quotes ^= (
+                    bool(dialect.quote) and not filled and line.count(dialect.quote) % 2 == 1
+                )
+                size, filled = size + len(line), filled + (not in_quotes and not line.isspace())
+            self.lines, self.top, self.is_whole = lines, top, not file.read(1)
+        self.bom = "\ufeff" * self.line(0).startswith("\ufeff")
+        lines[:1] = [line.removeprefix(self.bom) for line in lines[:1]]
+
+    def line(self, at: int) -> str:
+        return "".join(self.lines[at : at + 1])
+
+    def bytes_before(self, at: int) -> int:
+        return len("".join([self.bom, *self.lines[:at]]).encode())
+
+    def records(self, dialect: Dialect) -> list[Record]:
+        found = list(records("".join(self.lines[self.top :]).encode(), dialect, self.top, False))
+        return found if self.is_whole else found[:-1] or found  # the last may be cut short
+
+    def rows(self, dialect: Dialect) -> list[list[str]]:
+        return [record.cells for record in self.records(dialect) if record.cells]
 
 
 def records(data: bytes, dialect: Dialect, skipped: int, strict: bool = True) -> Iterator[Record]:
