@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from enum import Enum
+from itertools import islice
 
-from daphne_py.formats.csv_notation import Kind, Notation, Rows
+from daphne_py.formats.csv_notation import Kind, Notation, Rows, is_numeric
 from daphne_py.formats.problems import Warn, malformed, option
 
 _VALUES = {Kind.NUMBER, Kind.OTHER_VALUE}
@@ -30,6 +31,8 @@ def first_row(rows: Rows, notation: Notation) -> FirstRow:
     below = [row for row in rows[1 : 1 + _ROWS_COMPARED] if len(row) == width]
     if len(first) == width - 1 and any(row[-1].strip() for row in below):
         below = [row[1:] for row in below]  # R has no label above its row names
+    if all(map(is_numeric, first)) and any(re.search("[-.,]", cell) for cell in first):
+        return FirstRow.DATA  # spares a wide matrix the rest
     columns = [[cell.strip() for cell in cells] for cells in zip(first, *below, strict=False)]
     kinds = [[notation.kind(cell) for cell in column] for column in columns]
     # The kind of each column's first cell, and that of most others.
@@ -89,7 +92,7 @@ def count_titles(rows: Rows, notation: Notation, delimiter: str) -> int:
     width = usual_width([row for row in rows if len(row) > 1])
 
     def may_be_title(row: list[str]) -> bool:
-        kinds = [notation.kind(cell) for cell in row if cell.strip()]
+        kinds = [notation.kind(cell) for cell in islice(filter(str.strip, row), 2)]
         return kinds in ([], [Kind.WORD]) or (len(row) != width and row[0].startswith("#"))
 
     count = next((at for at, row in enumerate(rows) if not may_be_title(row)), 0)

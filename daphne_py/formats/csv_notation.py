@@ -48,11 +48,10 @@ class Notation(NamedTuple):
     missing: tuple[str, ...] = MISSING
 
     def kind(self, cell: str) -> Kind:
-        cell = cell.strip()
+        if (cell := cell.strip()) not in self.missing and is_numeric(cell):
+            return Kind.NUMBER
         if cell in self.missing or _MARKER.fullmatch(cell):
             return Kind.MARKER
-        if is_numeric(cell):
-            return Kind.NUMBER
         return Kind.OTHER_VALUE if _OTHER_VALUE.fullmatch(cell) else Kind.WORD
 
 
