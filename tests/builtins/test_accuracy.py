@@ -156,6 +156,10 @@ def test_rows_and_columns_in_any_units_solve(size, units, density, seed):
     np.testing.assert_allclose(found.ravel() * across, wanted, 1e-9)
 
 
+def test_nan_in_a_system_is_passed_on():
+    assert np.isnan(evaluate("solve([nan, 1, 1, 1](2, 2), [1, 2])")).all()
+
+
 def test_an_ill_conditioned_matrix_still_solves():
     hilbert = 1 / (np.arange(10)[:, None] + np.arange(10) + 1)
     np.testing.assert_allclose(evaluate("solve(A, sum(A, 0))", A=hilbert), 1, 1e-2)

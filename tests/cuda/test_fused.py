@@ -58,6 +58,15 @@ def test_aggregates_of_many_parts(cupy, monkeypatch, shape, layout):
         np.testing.assert_array_equal(found[name].get(), wanted[name], strict=True)
 
 
+def test_a_sum_has_the_same_bits_fused_or_not():
+    x = np.random.default_rng(0).normal(size=(90, 700))
+    script = "a = sum(X * 3 + X); R = sum(X * 3 + X, 0); C = sum(X * 3 + X, 1);"
+    found, plain = (dp.run(script, {"X": x}, device="cuda", jit=jit) for jit in (True, False))
+    assert found["a"] == plain["a"]
+    for name in "RC":
+        np.testing.assert_array_equal(found[name].get(), plain[name].get())
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 2e-15)])
 def test_library_functions(dtype, tolerance):
     x = np.random.default_rng(1).uniform(2, 9, (3, 50)).astype(dtype)

@@ -83,6 +83,17 @@ def test_an_assignment_changes_only_its_own_variable(operands, assignment):
         operands.require_same(name, exactly=True)
 
 
+def test_the_spread_of_equal_huge_and_tiny_values(twins):
+    twins.run("""X = fill(1.0, 90, 5) * t([0.7, 0, 1e308, 1e300, 1e-300]);
+        X[0:40, 3:5] = 0; R = stddev(X, 1); none = var(fill(0.7, 90, 5));""")
+    share = (40 * 50) ** 0.5 / 90
+    wanted = [0, 0, 0, share * 1e300, share * 1e-300]
+    assert twins.is_split("X")
+    for each in (twins.local, twins.spread):
+        assert each["R"].ravel().tolist() == pytest.approx(wanted, 1e-14, 0)
+        assert each["none"] == 0
+
+
 def test_a_waiting_step_does_not_see_later_writes(operands):
     operands.run("v = row + 0; R = X * v; v[0, 0] = 9.0; v = v * 2;")
     operands.require_same("R", exactly=True)

@@ -47,7 +47,8 @@ def add_kernel(gpu: Launcher, operation: Operation) -> None:
 
 
 def _aggregate(name: str, cells: DeviceArray, axis: int | None) -> _Translation:
-    if not cells.size or (axis != 0 and cells.dtype != np.float32):
+    rounds = cells.dtype.kind == "f" or name == "mean"  # so the order must be a fused one's
+    if not cells.size or not (axis == 0 or rounds):
         return None
     return Formula((Step("operand", cells.dtype, (0,)),), cells.shape, name, axis), (cells,)
 

@@ -39,7 +39,7 @@ def _as_whole_numbers(start: Array, step: Array, count: int) -> tuple[float, flo
         return float(start), float(step), 1
     from fractions import Fraction  # start-up does without it
 
-    texts = [np.format_float_scientific(each[()]) for each in (start, step)]
+    texts = [np.format_float_scientific(each.flat[0]) for each in (start, step)]
     digits = max(sum(map(str.isdigit, text.partition("e")[0])) for text in texts)
     if digits <= np.finfo(step.dtype).precision:
         first, increment = map(Fraction, texts)

@@ -117,14 +117,15 @@ def _integer_power(left: Array, right: Array, exponent: int | None) -> Array:
     wrapped = np.power(left, np.maximum(right, number(0)))
     # A power that has wrapped is off by at least half of its size.
     fits = np.abs(estimate - wrapped) < 0.25 * np.abs(estimate)
-    return np.where(fits, wrapped, convert(1.5 * estimate, left.dtype))
+    power: Array = np.where(fits, wrapped, convert(1.5 * estimate, left.dtype))
+    return power
 
 
 @operation
 def logarithm(left: Array, base: Array, out: Array | None = None) -> Array:
     """In f64, so that a logarithm in f32 that should be whole is."""
-    logarithms = (_log(each.astype(np.float64, copy=False)) for each in (left, base))
-    result: Array = np.divide(*logarithms, out=out).astype(left.dtype, copy=False)
+    top, bottom = (_log(each.astype(np.float64, copy=False)) for each in (left, base))
+    result: Array = np.divide(top, bottom, out=out).astype(left.dtype, copy=False)
     return result
 
 

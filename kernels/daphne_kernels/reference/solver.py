@@ -30,8 +30,10 @@ def solution(system: Array, right_side: Array, library: Any = np) -> Array:
     system, right_side = (each.astype(np.float64, copy=False) for each in (system, right_side))
     probes = _probes(len(system), library)
     found, condition = _solved(system, right_side, probes)
-    if found is not None and (condition * tolerance < 1 or not np.isfinite(system).all()):
+    if found is not None and condition * tolerance < 1:
         return found
+    if not np.isfinite(system).all():  # it has no condition, and LAPACK may take NaN for 0
+        return right_side * math.nan if found is None else found
     for rows, cols in _equilibrations(system):
         scaled = np.ldexp(system, -(rows + cols))
         found, condition = _solved(scaled, np.ldexp(right_side, -rows), probes)
