@@ -67,7 +67,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
         loaded = function, [guarded(np.atleast_1d(table), at_end) for table in tables]
         with guarded_buffers(unit, at_end), pytest.MonkeyPatch.context() as patch:
             patch.setattr(filter_launch, "_load", lambda _, loaded=loaded: loaded)
-            result = filter_launch.run(schedule, *(guarded(array, at_end) for array in arrays))
+            result, failures = filter_launch.run(schedule, *(guarded(a, at_end) for a in arrays))
+        assert not failures[0]
         assert_close(result, expected)
 
 

@@ -1,5 +1,7 @@
 """Winograd's convolution and data gradient: any plan, the choice of it, and hard data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -23,6 +25,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd import direct, units, winograd_plan, winograd_search
 from daphne_kernels.simd.conv_problem import Problem, Sweep
+from daphne_kernels.simd.winograd_report import FAILED_PATCHES
 
 BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
 
@@ -35,11 +38,23 @@ def supported(geometry):
 tileable = geometries(planes=40, dilations=[1, 1, 2, 3, 5]).filter(supported)
 
 
+def without_blank_windows(geometry, backward):
+    """The nearest geometry in which every result reads the image, as Winograd's own must."""
+
+    def fitted(axis):
+        axis = replace(axis, size=max(axis.size, axis.reach), padding=axis.padding % axis.window)
+        unread = (axis.padded - axis.reach) % axis.stride if backward else 0
+        return replace(axis, size=axis.size + -unread % axis.stride)
+
+    return replace(geometry, height=fitted(geometry.height), width=fitted(geometry.width))
+
+
 @pytest.fixture
 def without_direct(monkeypatch):
     """So that a result cannot be right just because `direct` redid it."""
-    monkeypatch.delattr(direct, "convolve")
-    monkeypatch.delattr(direct, "backward_data")
+    monkeypatch.setattr(direct, "convolve", None)
+    monkeypatch.setattr(direct, "recompute", None)
+    monkeypatch.setattr(direct, "backward_data", None)
 
 
 @each_way
@@ -79,6 +94,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         count = data.draw(st.just(most) | st.integers(1, most))
         return matrices, winograd_search.spans(sweep, matrices, count)
 
+    geometry = without_blank_windows(geometry, backward)
     case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
     (down, rows), (across, columns) = tiling(problem.height), tiling(problem.width)
     plan = winograd_search.choose(problem, unit, case.images.itemsize, True, images=3)
@@ -92,8 +108,9 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         abreast=data.draw(st.integers(1, 4)),
         keeps_filters=problem.groups == 1 and data.draw(st.booleans()),
     )
-    doubts, result = run_guarded(plan, case, np.zeros(1, np.int64))
-    assume(not doubts.any())  # as when a patch lies wholly in the padding
+    patches = 3 * problem.groups * rows.pieces * columns.pieces
+    report, result = run_guarded(plan, case, np.zeros(FAILED_PATCHES + patches, np.int64))
+    assume(not report.any())  # as when one weight is all that a corner reads
     case.assert_right(result)
 
 
@@ -123,6 +140,7 @@ def test_large_layers_use_it_and_are_accurate_on_ordinary_data(geometry, backwar
     [
         pytest.param(shape(256, 64, (28, 1), (28, 1)), id="pointwise"),
         pytest.param(shape(128, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=128), id="thin groups"),
+        pytest.param(shape(64, 64, (28, 3, 1, 3), (28, 3, 1, 3)), id="windows in the padding"),
     ],
 )
 def test_layers_with_nothing_to_gain_stay_direct(geometry):

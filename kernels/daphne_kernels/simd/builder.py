@@ -6,7 +6,7 @@ run while generating, and so unroll and specialize. Integers have 64 bits. Nothi
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -35,6 +35,9 @@ class Value:
 class Flag(Value):
     def __and__(self, other: Flag) -> Flag:
         return Flag(self.code, self.code.emit.and_(self.ir, other.ir))
+
+    def __invert__(self) -> Flag:
+        return Flag(self.code, self.code.emit.not_(self.ir))
 
     def select(self, if_set: Index, otherwise: Index) -> Int:
         return Int(self.code, self.code.emit.select(self.ir, _integer(if_set), _integer(otherwise)))
@@ -113,12 +116,15 @@ class Vector(Value):
             self.code.instruction("shufflevector", kind, self.ir, second.ir, _lanes(lanes)),
         )
 
-    def total(self) -> Vector:
-        """The sum of the lanes, in each of them. Their number must be a power of two."""
+    def across_lanes(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """All lanes combined, in each of them. Their number must be a power of two."""
         lanes, result = self.ir.type.count, self
         for bit in range(lanes.bit_length() - 1):
-            result += result.pick([lane ^ 1 << bit for lane in range(lanes)])
+            result = combine(result, result.pick([lane ^ 1 << bit for lane in range(lanes)]))
         return result
+
+    def total(self) -> Vector:
+        return self.across_lanes(Vector.__add__)
 
     def first_exceeds(self, other: Vector) -> Flag:
         """Whether the first lane is greater than that of `other`, or either is NaN."""
@@ -190,6 +196,10 @@ class Pointer(Value):
         """
         return Pointer(self.code, self.code.instruction("freeze", _POINTER, self.ir), self.step)
 
+    def where(self, condition: Flag, otherwise: Pointer) -> Pointer:
+        address = self.code.emit.select(condition.ir, self.ir, otherwise.ir)
+        return Pointer(self.code, address, self.step)
+
     def integer(self) -> Int:
         return Int(self.code, self.code.emit.load(self.ir, typ=_I64, align=8))
 
@@ -217,6 +227,11 @@ class Pointer(Value):
         else:
             name = f"llvm.masked.store.{_suffix(vector.ir.type)}.p0"
             self.code.call(name, ir.VoidType(), vector.ir, self.ir, _I32(1), mask.ir)
+
+    def clear(self, cells: Index) -> None:
+        """Write whole vectors of zeros over this many cells."""
+        for cell in self.code.range(0, cells, self.code.lanes):
+            (self + cell).store(self.code.zeros())
 
     def prefetch(self) -> None:
         """Start fetching this line into the cache. Any address will do."""
@@ -249,6 +264,13 @@ class Code:
     def constant(self, value: float) -> Vector:
         lane = str(self.float_type(value))
         return Vector(self, _VectorConstant(self.float_type, [lane] * self.lanes))
+
+    def constants(self, values: Sequence[float]) -> Vector:
+        """These values in the first lanes, and zeros in the rest."""
+        lanes = [*map(float, values), *[0.0] * (self.lanes - len(values))]
+        return Vector(
+            self, _VectorConstant(self.float_type, [str(self.float_type(v)) for v in lanes])
+        )
 
     def floats(self, address: Int, step: Index | None = None) -> Pointer:
         pointer = self.emit.inttoptr(address.ir, _POINTER)

@@ -14,8 +14,7 @@ from daphne_kernels.simd import jit, tasks, units
 from daphne_kernels.simd.rounding import ceil_div
 
 LOADED_KERNELS = 128
-# Below this many products there is little to save, and `direct` is exact on small integers.
-FEWEST_PRODUCTS = 1 << 23
+FEWEST_PRODUCTS = 1 << 23  # with fewer there is little to save
 LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 _EXACT_BATCHES, _USUAL_BATCH = 4, 16
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
@@ -46,9 +45,10 @@ class Schedule(NamedTuple):
     abreast: int  # images that share their tasks
     tasks: int  # for those images, as is the work
     work: float
-    grain: int
+    grain: int  # tasks for one patch
     scratch_bytes: int
     table: bytes
+    patch: tuple[int, int]  # stops of the window, down and across
 
 
 class Plan(Protocol):
@@ -61,18 +61,32 @@ class Prepared(NamedTuple):
     schedule: Schedule
     function: jit.Compiled
 
-    def run(self, images: Array, filters: Array, bias: Array, table: Array, result: Array) -> None:
-        """The operands must fit the plan, and all but the images be contiguous."""
+    def run(
+        self,
+        images: Array,
+        filters: Array,
+        bias: Array,
+        table: Array,
+        result: Array,
+        patches: range | None = None,
+    ) -> None:
+        """Compute the result, or the `patches` with these numbers.
+
+        The operands must fit the plan, and all but the images be contiguous.
+        """
         schedule = self.schedule
-        rounds = ceil_div(len(images), schedule.abreast)
+        first, stop = 0, ceil_div(len(images), schedule.abreast) * schedule.tasks
+        if patches is not None:
+            first, stop = patches.start * schedule.grain, patches.stop * schedule.grain
         image_step, cell_step = images.strides
         tasks.run(
             self.function,
             (images, len(images), image_step, cell_step, filters, bias, table, result),
-            tasks=rounds * schedule.tasks,
-            work=rounds * schedule.work,
+            tasks=stop - first,
+            work=(stop - first) / schedule.tasks * schedule.work,
             scratch_bytes=schedule.scratch_bytes,
             grain=schedule.grain,
+            first=first,
         )
 
 

@@ -252,6 +252,7 @@ class Plan(NamedTuple):
             grain=self.blocks,  # threads that share a patch each have to pack it
             scratch_bytes=self.scratch_bytes,
             table=self.table().tobytes() if self.problem.terms <= _KEPT_TERMS else b"",
+            patch=(self.rows.outputs, self.columns.outputs),
         )
 
     def source(self) -> str:

@@ -1,5 +1,6 @@
 """A convolution and its data gradient as one kind of problem: windows that slide over an input."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,45 @@ class Sweep(NamedTuple):
             return taps, np.zeros_like(taps)
         behind, turn = np.divmod(taps * self.axis.dilation - self.axis.padding, self.spread)
         return (self.padding - behind) // self.dilation, turn
+
+    def windows(self, stops: int) -> list[list[int]]:
+        """For each result of so many stops, the cells that it reads, a dilation apart."""
+        places, turns = self.taps()
+        return [
+            (stop * self.stride + places[turns == turn]).tolist()
+            for stop in range(stops)
+            for turn in range(self.spread)
+        ]
+
+    def fewest_taps(self, padded: bool) -> list[list[int]]:
+        """Sets of taps, such that every result that reads the image does so with all of one set.
+
+        Unless `padded`, results whose windows reach into the padding are left out.
+        """
+        if not padded:
+            turns = self.taps()[1]
+            return [np.flatnonzero(turns == turn).tolist() for turn in sorted(set(turns.tolist()))]
+        found = self._taps_on_image() - {frozenset()}
+        return sorted(sorted(taps) for taps in found if not any(other < taps for other in found))
+
+    @property
+    def has_blank_windows(self) -> bool:
+        """Whether the window of some result lies wholly in the padding."""
+        return frozenset() in self._taps_on_image()
+
+    def _taps_on_image(self) -> set[frozenset[int]]:
+        """For every result that has taps, those that are off the padding."""
+        places, turns = self.taps()
+        offsets = places * self.dilation - self.padding
+        # They change only where a tap enters or leaves the image.
+        edges = {-((at - end) // self.stride) for at in offsets.tolist() for end in (0, self.size)}
+        found = set()
+        for stop, turn in product({0, *edges}, set(turns.tolist())):
+            if 0 <= stop * self.spread + turn < self.results:
+                cells = stop * self.stride + offsets
+                taps = np.flatnonzero((turns == turn) & (cells >= 0) & (cells < self.size))
+                found.add(frozenset(taps.tolist()))
+        return found
 
 
 class Problem(NamedTuple):

@@ -13,7 +13,8 @@ from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import conv_launch, units
-from daphne_kernels.simd.conv_launch import Prepared
+from daphne_kernels.simd.conv_launch import Prepared, Schedule
+from daphne_kernels.simd.rounding import ceil_div
 
 if TYPE_CHECKING:
     from daphne_kernels.simd import conv_plan
@@ -94,11 +95,43 @@ def _run(
 ) -> Array:
     filters, bias, result = conv_launch.checked(images, filters, bias, geometry, backward)
     if len(images):
-        adjacent = images.strides[1] == images.itemsize
-        batch = planned_batch(geometry, len(images))
-        kernel, table = _load(geometry, backward, units.host(), images.itemsize, adjacent, batch)
+        kernel, table = _kernel_for(images, geometry, backward)
         kernel.run(images, filters, bias, table(), result)
     return result
+
+
+def recompute(
+    operands: tuple[Array, Array, Array],
+    result: Array,
+    geometry: ConvGeometry,
+    backward: bool,
+    other: Schedule,
+    failed: Array,
+) -> None:
+    """Write again every patch of the result that overlaps a `failed` one of the `other` plan.
+
+    The operands are the images, and what `conv_launch.checked` gave. The weights must be finite.
+    """
+    from daphne_kernels.simd.conv_problem import Problem
+
+    images, problem = operands[0], Problem.of(geometry, backward)
+    kernel, table = _kernel_for(images, geometry, backward)
+    sizes = len(images), geometry.groups, problem.height.out, problem.width.out
+    theirs, ours = ((each.abreast, 1, *each.patch) for each in (other, kernel.schedule))
+    failed = failed.reshape(list(map(ceil_div, sizes, theirs)))
+    for axis, (size, given, needed) in enumerate(zip(sizes, theirs, ours, strict=True)):
+        by_cell = failed.take(np.arange(size) // given, axis)
+        failed = np.logical_or.reduceat(by_cell, np.arange(0, size, needed), axis)
+    edges, terms = np.flatnonzero(np.diff(failed.ravel(), prepend=False, append=False)), table()
+    for start, stop in edges.reshape(-1, 2).tolist():
+        kernel.run(*operands, terms, result, range(start, stop))
+
+
+def _kernel_for(
+    images: Array, geometry: ConvGeometry, backward: bool
+) -> tuple[Prepared, Callable[[], Array]]:
+    adjacent, batch = images.strides[1] == images.itemsize, planned_batch(geometry, len(images))
+    return _load(geometry, backward, units.host(), images.itemsize, adjacent, batch)
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)

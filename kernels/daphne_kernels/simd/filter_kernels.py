@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from daphne_kernels import buffers
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
@@ -13,13 +15,14 @@ from daphne_kernels.simd import (
     filter_direct_plan,
     filter_sparse_plan,
     filter_winograd_plan,
+    samples,
     units,
-    zeros,
 )
 from daphne_kernels.simd.filter_direct_plan import Direct
 from daphne_kernels.simd.filter_launch import run
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT, Plan, Problem, Schedule, cheapest
 from daphne_kernels.simd.filter_sparse_plan import Sparse
+from daphne_kernels.simd.filter_winograd_guard import corrected
 
 _DENSEST_SKIPPED = 0.65  # with fewer zeros, listing the other cells never pays
 
@@ -38,7 +41,7 @@ def declines(images: Array, gradient: Array, geometry: ConvGeometry) -> str | No
 def declines_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
     if reason := declines(images, gradient, geometry):
         return reason
-    finite = zeros.all_finite(images) and zeros.all_finite(gradient)
+    finite = samples.all_finite(images) and samples.all_finite(gradient)
     return None if finite else "the operands hold NaN or infinity"
 
 
@@ -55,7 +58,19 @@ def winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
         raise KernelError(
             "kernel-hint", f"conv2d_backward_filter::winograd cannot be used: {reason}"
         )
-    return _compute(images, gradient, geometry, lambda p: _schedule(_WINOGRAD, p, len(images)))
+    problem = problem_of(images, gradient, geometry)
+    if not len(images) or samples.may_be_whole(gradient, images):
+        return direct(images, gradient, geometry)
+    result, failures = run(_schedule(_WINOGRAD, problem, len(images)), images, gradient)
+    if failures[0]:
+        return direct(images, gradient, geometry)
+    if failures.any():
+        suspects = [np.flatnonzero(each) for each in np.split(failures[1:], [geometry.channels])]
+        result = corrected((images, gradient), geometry, result, suspects, direct)
+    negative = samples.may_be_non_negative(gradient, images) and result.min() < 0
+    if negative and samples.are_non_negative(gradient, images):
+        np.maximum(result, 0, out=result)  # which only takes away from their errors
+    return result
 
 
 def sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
@@ -103,11 +118,8 @@ def _compute(
         result.fill(0)
         return result
     # The code itself notices NaN and infinity, which spares a pass over the operands.
-    computed = run(pick(problem), images, gradient)
-    if computed is None:
-        computed = run(_schedule(_DIRECT, problem, len(images)), images, gradient)
-    assert computed is not None
-    return computed
+    result, failures = run(pick(problem), images, gradient)
+    return direct(images, gradient, geometry) if failures[0] else result
 
 
 def _cost(schedule: Schedule) -> float:
@@ -155,7 +167,7 @@ def _skipping(
 ) -> Iterator[Schedule]:
     """A schedule for each operand that has enough zeros, with its cost for that many."""
     for method, operand in zip(_SPARSE, (images, gradient), strict=True):
-        if (density := zeros.density(operand)) <= densest:
+        if (density := samples.density(operand)) <= densest:
             yield _at_density(method, problem, len(images), density)
 
 

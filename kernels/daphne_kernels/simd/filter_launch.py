@@ -10,15 +10,16 @@ from daphne_kernels.simd import conv_launch, jit, tasks
 from daphne_kernels.simd.filter_plan import Arguments, Plan, Schedule
 
 
-def run(schedule: Schedule, images: Array, gradient: Array) -> Array | None:
-    """The result, or None if the method cannot vouch for it on this data.
+def run(schedule: Schedule, images: Array, gradient: Array) -> tuple[Array, Array]:
+    """The result, and the `failures` of `Arguments`.
 
     The operands must fit the plan, and hold at least one patch for each slice.
     """
     plan, slices = schedule.plan, schedule.slices
     function, (terms, pixels) = _load(plan)
-    shape = plan.problem.geometry.filters, plan.problem.geometry.filter_cells
-    doubts = np.zeros(1, np.int64)
+    geometry = plan.problem.geometry
+    shape = geometry.filters, geometry.filter_cells
+    failures = np.zeros(1 + geometry.channels + geometry.filters, np.int64)
 
     def sum_slices(first: int) -> Array:
         count = min(plan.slices_at_once, slices - first)
@@ -35,7 +36,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> Array | None:
             slices=slices,
             terms=terms,
             pixels=pixels,
-            doubts=doubts,
+            failures=failures,
             result=sums,
         )
         tasks.run(
@@ -54,7 +55,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> Array | None:
             for first in range(plan.slices_at_once, slices, plan.slices_at_once):
                 total += sum_slices(first)
             result[...] = total
-    return None if doubts[0] else result
+    return result, failures
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)

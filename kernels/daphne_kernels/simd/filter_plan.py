@@ -51,7 +51,8 @@ class Arguments(NamedTuple, Generic[Number]):
     slices: Number  # in the whole batch
     terms: Number  # the plan's tables
     pixels: Number
-    doubts: Number  # a count of the reasons not to use the result
+    # Counts of failed checks: of the whole result, then of each channel, then of each filter.
+    failures: Number
     result: Number  # one for each slice from the first on
 
 

@@ -30,7 +30,7 @@ class SparseGenerator(Generator[Sparse]):
                 sums = self.sums + (first * (plan.counts[0] * taps) + plane * (taps * plan.panel))
                 prefetch()
                 self._add_plane(plane, sums, begun)
-        self.doubt(poison.value.total().first_exceeds(code.zeros()))
+        self.fail_if(poison.value.total().first_exceeds(code.zeros()))
 
     def write(self, block: Block) -> None:
         plan, taps = self.plan, self.problem.taps

@@ -80,10 +80,10 @@ class Generator(ABC, Generic[Planned]):
             self.write(block)
         return str(code.module)
 
-    def doubt(self, condition: Flag) -> None:
-        """Say that the result is not to be used, if the condition holds."""
+    def fail_if(self, condition: Flag, check: Index = 0) -> None:
+        """Count a failure of one of the checks that `Arguments.failures` lists."""
         with self.code.when(condition):
-            self.code.integers(self.given.doubts).add_atomically(1)
+            (self.code.integers(self.given.failures) + check).add_atomically(1)
 
     def planes(self, block: Block, image: Int) -> tuple[Planes, Planes]:
         """The block's planes in an image, and in its gradient."""

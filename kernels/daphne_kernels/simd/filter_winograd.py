@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from daphne_kernels.simd.builder import Flag, Int, Pointer, Variable, Vector
+from daphne_kernels.geometry import Axis
+from daphne_kernels.simd.builder import Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.filter_moves import pack_across
 from daphne_kernels.simd.filter_plan import GRADIENT, INPUT
 from daphne_kernels.simd.filter_task import Block, Generator, Patch
+from daphne_kernels.simd.filter_winograd_guard import LEAST_SHARE, spans
 from daphne_kernels.simd.filter_winograd_plan import Winograd
+from daphne_kernels.simd.winograd_guard import energy, finite
 from daphne_kernels.simd.winograd_matrices import Matrix
+from daphne_kernels.simd.winograd_plan import LEAST_ENERGY
 from daphne_kernels.simd.winograd_transforms import combine
 
 # How much larger than on random data the sums may be beside the results, both squared.
@@ -17,7 +21,10 @@ _MOST_CANCELLATION = 25
 
 class WinogradGenerator(Generator[Winograd]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
-        plan, (inputs, gradient, _) = self.plan, self.regions
+        plan, (inputs, gradient, _, *energies) = self.plan, self.regions
+        with self.code.when(~begun):
+            for start, cells in zip(energies, plan.regions[-2:], strict=True):
+                start.clear(cells)
         panels = (block.filters.number + (plan.panel - 1)) // plan.panel
         for image in self.each_image(patch):
             for c in self.loop(block.channels.number, self.code.lanes):
@@ -31,7 +38,7 @@ class WinogradGenerator(Generator[Winograd]):
         self._multiply_points(block, patch, following, begun)
 
     def write(self, block: Block) -> None:
-        """Rounding errors grow with the sums. Results that are far smaller are in doubt."""
+        """Rounding errors grow with the sums, so results that are far smaller are not used."""
         code, folds = self.code, self.plan.folds
         of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
         for f in self.loop(block.filters.number, code.lanes):
@@ -40,9 +47,61 @@ class WinogradGenerator(Generator[Winograd]):
                     self._transform_back(f, part, c, of_sums, of_results)
             self.write_vector(block, f, self.regions[2], code.lanes)
         most = code.constant(_MOST_CANCELLATION * math.prod(f.matrices.energy for f in folds))
-        squares = of_sums.value.total()
-        # Infinity less itself is NaN, which exceeds anything.
-        self.doubt((squares + (squares - squares)).first_exceeds(of_results.value.total() * most))
+        self.fail_if(finite(of_sums.value.total()).first_exceeds(of_results.value.total() * most))
+        for operand in (INPUT, GRADIENT):
+            for _ in self._if_measured(operand, block):
+                self._check_planes(operand, block)
+
+    def _if_measured(self, operand: int, block: Block) -> Iterator[None]:
+        """The first block that has a plane measures it, if some tap leaves a part of it out."""
+        problem = self.problem
+        sizes = [axis.size if operand == INPUT else axis.out for axis in problem.axes]
+        if [_core(axis, operand) for axis in problem.axes] != [(0, size) for size in sizes]:
+            others = (problem.filters, problem.channels)[operand]
+            with self.code.when(divmod(block[1 - operand].first, others)[1] < 1):
+                yield
+
+    def _measure(self, operand: int, patch: Patch, first: Int) -> None:
+        """Add the staged planes to the energies of their cores and of their borders."""
+        code, views = self.code, self.plan.views[operand]
+        bounds = []
+        for axis, view, at in zip(self.problem.axes, views, (patch.top, patch.left), strict=True):
+            origin = at * view.stride - view.padding
+            start, stop = ((end - origin).at_least(0) for end in _core(axis, operand))
+            bounds.append((start.at_most(view.cells), stop.at_most(view.cells)))
+        (top, bottom), (left, right) = bounds
+        # Patches overlap, and no cell of the core may count twice.
+        own_rows, own_columns = (
+            steps * view.stride for steps, view in zip(self.plan.patch[1:], views, strict=True)
+        )
+        places = [self.regions[3 + operand] + (first * 2 + nth * code.lanes) for nth in (0, 1)]
+        core, border = (Variable(place.load()) for place in places)
+
+        def add(total: Variable[Vector], y: Int, start: Index, stop: Index) -> None:
+            row = Variable(code.zeros())
+            for x in code.range(start, stop):
+                cells = (self.regions[2] + (y * views[1].cells + x) * code.lanes).load()
+                row.value = row.value.plus_product(cells, cells)
+            total.value += row.value
+
+        for y in code.range(0, views[0].cells):
+            inside = (y > top - 1) & (y < bottom)
+            add(border, y, 0, inside.select(left, views[1].cells))
+            add(border, y, inside.select(right, views[1].cells), views[1].cells)
+            add(core, y, left, (inside & (y < own_rows)).select(right.at_most(own_columns), 0))
+        for place, total in zip(places, (core, border), strict=True):
+            place.store(total.value)
+
+    def _check_planes(self, operand: int, block: Block) -> None:
+        code, share = self.code, block[operand]
+        checks = share.first + (1 + operand * self.problem.geometry.channels)
+        least = code.constant(LEAST_ENERGY[code.itemsize])
+        for plane in code.range(0, share.number):
+            vector, lane = divmod(plane, code.lanes)
+            energies = self.regions[3 + operand] + (vector * (2 * code.lanes) + lane)
+            core, border = energies.broadcast(), (energies + code.lanes).broadcast()
+            needed = (core + border) * code.constant(LEAST_SHARE) + least
+            self.fail_if(finite(needed).first_exceeds(core), checks + plane)
 
     def _stage(self, operand: int, block: Block, patch: Patch, image: Int, first: Int) -> None:
         """Transpose a vector of an operand's planes."""
@@ -52,6 +111,8 @@ class WinogradGenerator(Generator[Winograd]):
 
         planes = self.planes(block, patch.image + image)[operand].vector(first)
         pack_across(planes, self.plan.views[operand], patch.top, patch.left, put)
+        for _ in self._if_measured(operand, block):
+            self._measure(operand, patch, first)
 
     def _transform(
         self, operand: int, patch: Patch, image: Int, target: Pointer, pitch: int
@@ -82,10 +143,8 @@ class WinogradGenerator(Generator[Winograd]):
         load = _loader(self.sums + self._place(f, part, c), folds[1].points * pitch, pitch)
 
         def column(x: int, length: int) -> list[Vector]:
-            sums, squares = load(x, length), code.zeros()
-            for vector in sums:
-                squares = squares.plus_product(vector, vector)
-            of_sums.value += squares
+            sums = load(x, length)
+            of_sums.value += energy(sums)
             return sums
 
         for y, x, vector in self._both_ways([fold.matrices.outputs for fold in folds], column):
@@ -135,6 +194,13 @@ class WinogradGenerator(Generator[Winograd]):
         plan = self.plan
         panel, lane = divmod(f, plan.panel)
         return ((panel * plan.parts + part) * plan.sum_channels + c) * plan.panel + lane
+
+
+def _core(axis: Axis, operand: int) -> tuple[int, int]:
+    """The start and the end of the cells that every tap multiplies."""
+    read = spans(axis, operand)
+    start = max(span.start for span in read)
+    return start, max(start, min(span.stop for span in read))
 
 
 def _loader(corner: Pointer, row_pitch: int, pitch: int) -> Callable[[int, int], list[Vector]]:

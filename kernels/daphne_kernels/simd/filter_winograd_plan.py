@@ -119,7 +119,9 @@ class Winograd(Plan):
     def regions(self) -> tuple[int, ...]:
         (rows, columns), lanes = self.views[0], self.problem.lanes
         staged = max(rows.cells * columns.cells, self.channels * self.problem.taps + lanes)
-        return *(self.points * pitch for pitch in self.point_pitches), staged * lanes
+        transformed = (self.points * pitch for pitch in self.point_pitches)
+        energies = (2 * round_up(planes, lanes) for planes in (self.channels, self.filters))
+        return *transformed, staged * lanes, *energies
 
     def tables(self) -> tuple[int, Array]:
         (rows, columns), pitch = self.views[0], self.input_pitch
@@ -127,7 +129,7 @@ class Winograd(Plan):
         return 0, grid(self.patch, (rows.steps * row, row, pitch))
 
     def patch_cost(self) -> float:
-        tile, lanes, (sums, inputs, gradient, _) = self.tile, self.problem.lanes, self.regions
+        tile, lanes, (sums, inputs, gradient, *_) = self.tile, self.problem.lanes, self.regions
         held = tile.terms * tile.vectors
         cost = sums / lanes / held * (self.steps * tile.cost + 2 * held + TILE_START)
         for count, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):

@@ -39,6 +39,11 @@ def maximum(left: Vector, right: Vector) -> Vector:
     return where(is_nan(left), left, where(compare(left, ">", right), left, right))
 
 
+def minimum(left: Vector, right: Vector) -> Vector:
+    """The smaller in each lane, in one instruction: `right` if either is NaN."""
+    return where(compare(left, "<", right), left, right)
+
+
 def divide(left: Vector, right: Vector) -> Vector:
     return Vector(left.code, left.code.emit.fdiv(left.ir, right.ir))
 

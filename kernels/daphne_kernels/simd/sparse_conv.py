@@ -9,7 +9,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array, Kernel, Operation
-from daphne_kernels.simd import conv_launch, units, winograd
+from daphne_kernels.simd import conv_launch, samples, units, winograd
 
 if TYPE_CHECKING:
     from daphne_kernels.simd.sparse_plan import Plan
@@ -62,10 +62,8 @@ def _register(operation: Operation, backward: bool) -> None:
     def declines(
         images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
     ) -> str | None:
-        from daphne_kernels.simd import zeros
-
         # In the input they are listed like any other cell, so they need no check.
-        finite = zeros.all_finite(filters)
+        finite = samples.all_finite(filters)
         return unsupported(images, geometry) if finite else "the filter holds NaN or infinity"
 
     def declines_unless_faster(
@@ -77,9 +75,7 @@ def _register(operation: Operation, backward: bool) -> None:
             return "there are too few products to save"
         if reason := conv_launch.unsupported(images, geometry):
             return reason
-        from daphne_kernels.simd import zeros
-
-        density = zeros.density(images)
+        density = samples.density(images)
         plan = _plan(images, geometry, backward) if density <= _DENSEST_SKIPPED else None
         if plan is None or not _is_faster(images, geometry, plan, density):
             return "there are too few zeros"

@@ -112,6 +112,7 @@ class Plan(NamedTuple):
             grain=self.panels,  # threads that share a patch each have to list it
             scratch_bytes=self.starts[-1] * self.itemsize,
             table=np.stack([read, fed], axis=-1).astype(np.int64).tobytes(),
+            patch=(self.rows.outputs, self.columns.outputs),
         )
 
     def source(self) -> str:

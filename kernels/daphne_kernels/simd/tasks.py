@@ -41,16 +41,18 @@ def run(
     work: float,
     scratch_bytes: int,
     grain: int = 1,
+    first: int = 0,
 ) -> None:
-    """Do `tasks` tasks that add up to `work`. An array is passed as its address.
+    """Do `tasks` tasks, numbered from `first`, that add up to `work`.
 
-    Each `grain` tasks in a row go to one thread, unless that would leave another idle.
+    An array is passed as its address. Each `grain` tasks in a row go to one thread, unless that
+    would leave another idle.
     """
     team = max(1, min(threads.count(), tasks, int(work // _WORK_PER_THREAD)))
     memory.require(team * scratch_bytes, "a kernel's working space")
-    counter = ctypes.c_int64(0)
+    counter = ctypes.c_int64(first)
     quota = max(1, int(WORK_PER_CALL * tasks // work))
-    control = (tasks, quota, 1 if team == 1 else 2 * team, grain)
+    control = (first + tasks, quota, 1 if team == 1 else 2 * team, grain)
     numbers = [item if isinstance(item, int) else item.ctypes.data for item in arguments]
 
     def step(keep_alive: object = arguments) -> int:

@@ -10,9 +10,10 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array, Kernel, Operation
-from daphne_kernels.simd import conv_launch, direct, units
+from daphne_kernels.simd import conv_launch, direct, samples, units
 from daphne_kernels.simd.conv_launch import Prepared, Schedule
 from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.winograd_report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
 
 if TYPE_CHECKING:
     from daphne_kernels.simd import winograd_plan
@@ -48,6 +49,8 @@ class _Choice:
         plan, (unit, itemsize, adjacent, images) = self.plan, self._target
         if plan is None:
             return None
+        if plan.problem.height.has_blank_windows or plan.problem.width.has_blank_windows:
+            return None  # they must give exact zeros, so `direct` would compute them again
         geometry, cost = self._layer[0], plan.cost(images) * conv_launch.LEAST_GAIN
         if cost * plan.lanes < images * geometry.output_cells * geometry.filter_cells:
             return plan  # no direct plan can beat its own multiply-adds
@@ -99,6 +102,37 @@ def cost(images: Array, geometry: ConvGeometry, backward: bool) -> float:
     return math.inf if plan is None else plan.cost(len(images))
 
 
+def _convolve(
+    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, backward: bool
+) -> Array:
+    """Whatever the transforms would round too much goes to `direct`, which takes every product."""
+    directly = direct.backward_data if backward else direct.convolve
+    weights, offsets, result = conv_launch.checked(images, filters, bias, geometry, backward)
+    if not len(images):
+        return result
+    if samples.may_be_whole(weights, images):
+        del result
+        return directly(images, weights, bias, geometry)
+    kernel = _choice(images, geometry, backward).kernel
+    schedule = kernel.schedule
+    patches = ceil_div(len(images), schedule.abreast) * schedule.tasks // schedule.grain
+    report = np.zeros(FAILED_PATCHES + patches, np.int64)
+    report[WATCHES_SIGN] = samples.may_be_non_negative(weights, images)
+    kernel.run(images, weights, offsets, report, result)
+    failed = report[FAILED_PATCHES:]
+    if failed.any():
+        if backward and not samples.all_finite(weights):
+            del result
+            return directly(images, weights, bias, geometry)
+        operands = images, weights, offsets
+        direct.recompute(operands, result, geometry, backward, schedule, failed > 0)
+    if report[NEGATIVE_RESULTS] and samples.are_non_negative(weights, images):
+        # The true sums are not negative, so this only takes away from their errors.
+        planes = result.reshape(len(images), offsets.size, -1)
+        np.maximum(planes, offsets.reshape(-1, 1), out=planes)
+    return result
+
+
 def _register(operation: Operation, backward: bool) -> None:
     def declines(
         images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
@@ -125,16 +159,7 @@ def _register(operation: Operation, backward: bool) -> None:
     def run(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
         if reason := declines(images, filters, bias, geometry):
             raise KernelError("kernel-hint", f"{operation.name}::winograd cannot be used: {reason}")
-        weights, offsets, result = conv_launch.checked(images, filters, bias, geometry, backward)
-        doubts = np.zeros(1, np.int64)
-        if len(images):
-            _choice(images, geometry, backward).kernel.run(images, weights, offsets, doubts, result)
-        if not doubts[0]:
-            return result
-        del result
-        return (direct.backward_data if backward else direct.convolve)(
-            images, weights, bias, geometry
-        )
+        return _convolve(images, filters, bias, geometry, backward)
 
     # A hint must be able to force it where it is slower, so it has an entry behind `direct` too.
     operation.kernels.insert(1, Kernel("winograd", run, declines))

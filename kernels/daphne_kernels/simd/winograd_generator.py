@@ -8,6 +8,7 @@ from daphne_kernels.simd.conv_tasks import Patch, PatchGenerator
 from daphne_kernels.simd.lookahead import Lookahead
 from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.winograd_plan import Plan
+from daphne_kernels.simd.winograd_report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
 from daphne_kernels.simd.winograd_transforms import Transforms
 
 _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
@@ -16,7 +17,7 @@ _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do no
 def generate(plan: Plan) -> str:
     """The IR of a function whose tasks are each one block of filters over one patch.
 
-    Its table is one integer, which it raises if the result cannot be trusted.
+    Its table has the entries that `winograd_report` names.
     """
     return _Generator(plan).function()
 
@@ -28,22 +29,28 @@ class _Generator(PatchGenerator[Plan]):
 
     def function(self) -> str:
         code, plan, transforms = self.code, self.plan, self.transforms
-        doubts, transformed_number = code.integers(self.given.table), Variable(code.integer(-1))
+        table, failed = code.integers(self.given.table), transforms.guard.failed
+        transformed_number = Variable(code.integer(-1))
         for task in code.tasks(self.control):
-            with code.when(doubts.add_atomically(0) > 0):
-                code.finish(0)
             if plan.keeps_filters:
                 with code.when(transformed_number.value < 0):
                     self._transform_all_filters()
             number, block = divmod(task, plan.blocks)
             patch = self.locate(number)
             with code.when(number.differs(transformed_number.value)):
+                failed.value = code.integer(0)
                 transforms.transform_inputs(patch, partial(self.input_planes, patch))
                 transformed_number.value = number
-            self._sum_block(patch, block)
-            corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
-            with code.when(transforms.transform_outputs(patch, block, corner, biases)):
-                doubts.add_atomically(1)
+            with code.when(failed.value < 1):
+                self._sum_block(patch, block)
+                corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
+                watches_sign = (table + WATCHES_SIGN).integer() > 0
+                with code.when(
+                    transforms.transform_outputs(patch, block, corner, biases, watches_sign)
+                ):
+                    (table + NEGATIVE_RESULTS).add_atomically(1)
+            with code.when(failed.value > 0):
+                (table + FAILED_PATCHES + number).add_atomically(1)
         return str(code.module)
 
     def _transform_all_filters(self) -> None:
@@ -53,7 +60,7 @@ class _Generator(PatchGenerator[Plan]):
                 self.transforms.transform_filters(self.weights(0), block, chunk, target)
 
     def _transformed_filters(self, block: Int, chunk: Int) -> Pointer:
-        plan, start = self.plan, self.transforms.filters
+        plan, start = self.plan, self.transforms.spaces.filters
         if not plan.keeps_filters:
             return start
         return start + (block * plan.chunks + chunk) * (plan.products * plan.pitches[1])
@@ -70,9 +77,9 @@ class _Generator(PatchGenerator[Plan]):
                 transforms.transform_filters(self.weights(patch.group), block, chunk, filters)
                 ahead = self._fetch_filters(patch, block, chunk)
             for nth in code.range(0, plan.products):
-                inputs = transforms.inputs + (chunk * plan.products + nth) * input_pitch
+                inputs = transforms.spaces.inputs + (chunk * plan.products + nth) * input_pitch
                 for tile in code.range(0, patch.images * down * across, plan.tile.tiles):
-                    sums = transforms.sums + (nth * sum_pitch + tile * plan.block)
+                    sums = transforms.spaces.sums + (nth * sum_pitch + tile * plan.block)
                     self._sum_tile(
                         inputs + tile * plan.chunk,
                         filters + nth * filter_pitch,

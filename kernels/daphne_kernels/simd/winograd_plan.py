@@ -8,20 +8,27 @@ Costs are in the units of `conv_plan`, whose cheapest plan is the one to beat.
 import functools
 import math
 from itertools import product
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.simd.conv_launch import Schedule
 from daphne_kernels.simd.conv_plan import Cut
 from daphne_kernels.simd.conv_problem import Problem, Sweep
-from daphne_kernels.simd.rounding import ceil_div, odd_lines
+from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
 from daphne_kernels.simd.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.simd.winograd_matrices import Matrices, Matrix
 
 _TOLERANCE = {4: 1e-5, 8: 1e-12}
+_CELL_TOLERANCE = {4: 5e-5, 8: 1e-11}
 _ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
 _ACCEPTED_ERROR = 0.9  # of the tolerance, as estimated from the data at hand
+_DEVIATIONS = 4  # a cell's error may be this many times what its tile's sums suggest
+_EVEN_CHANNELS = 24  # no more than these are assumed to share a window's energy evenly
+LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}  # squares that add up to less may have underflowed
 _TEAM = 3  # threads that a plan allows for. Their real number must not change the result.
+
+
+Place = TypeVar("Place")
 
 
 class Tile(NamedTuple):
@@ -103,7 +110,18 @@ class Plan(NamedTuple):
         return inputs, filters, sums
 
     @property
-    def spaces(self) -> "Spaces":
+    def windows(self) -> tuple[list[list[int]], list[list[int]]]:
+        """Down and across a tile, the cells that each of its results reads."""
+        height, width = self.problem.height, self.problem.width
+        return height.windows(self.down.stops), width.windows(self.across.stops)
+
+    @property
+    def column_vectors(self) -> int:
+        """That have a lane for each of a tile's rows of results."""
+        return ceil_div(self.down.results, self.lanes)
+
+    @property
+    def spaces(self) -> "Spaces[int]":
         problem, lanes, products = self.problem, self.lanes, self.products
         (rows, columns), (inputs, filters, sums) = self.under, self.pitches
         results = self.columns.outputs * problem.width.spread
@@ -116,19 +134,45 @@ class Plan(NamedTuple):
             inputs=self.chunks * products * inputs,
             filters=(self.blocks * self.chunks if self.keeps_filters else 1) * products * filters,
             sums=products * sums,
+            pixel_energy=(self.abreast * rows * columns // lanes + 2) * lanes,
+            column_energy=self.columns.reach * self.column_vectors * lanes,
+            weakest_window=round_up(2 * self.tiles, lanes),
+            tap_energy=self.block * problem.taps,
+            weakest_weights=(self.blocks if self.keeps_filters else 1) * 2 * self.block,
+            tile_energy=self._tiles_across * lanes,
         )
+
+    @property
+    def _rounding(self) -> float:
+        """The typical relative error of a transformed sum."""
+        roundings = 4 + (min(self.chunk, self.problem.channels) + self.chunks) / 11
+        return math.sqrt(roundings) * _ROUNDING[self.itemsize]
 
     @property
     def error(self) -> float:
         """What to expect on random data, as a share of the tolerance."""
-        roundings = 4 + (min(self.chunk, self.problem.channels) + self.chunks) / 11
-        relative = math.sqrt(self.down.noise * self.across.noise * roundings)
-        return relative * _ROUNDING[self.itemsize] / _TOLERANCE[self.itemsize]
+        relative = math.sqrt(self.down.noise * self.across.noise) * self._rounding
+        return relative / _TOLERANCE[self.itemsize]
 
     @property
     def most_energy(self) -> float:
         """The squares of the summed products may add up to this many times those of the results."""
         return self.down.energy * self.across.energy * (_ACCEPTED_ERROR / self.error) ** 2
+
+    @property
+    def most_tile_energy(self) -> float:
+        """Of a tile's sums for one filter, over those of any result's own window and weights."""
+        return (_CELL_TOLERANCE[self.itemsize] / (_DEVIATIONS * self._rounding)) ** 2
+
+    @property
+    def most_window_energy(self) -> float:
+        """Of all of a tile's windows, over that of the weakest.
+
+        Sums that cancel between channels do not show their rounding errors. So the input alone
+        must pass too, with the sums that random weights would give.
+        """
+        terms = min(self.problem.channels, _EVEN_CHANNELS) * self.problem.taps
+        return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
 
     def schedule(self) -> Schedule:
         groups, patches = self.problem.groups, self.rows.pieces * self.columns.pieces
@@ -140,6 +184,7 @@ class Plan(NamedTuple):
             grain=self.blocks,
             scratch_bytes=sum(self.spaces) * self.itemsize,
             table=b"",
+            patch=(self.rows.outputs, self.columns.outputs),
         )
 
     def source(self) -> str:
@@ -212,15 +257,22 @@ class Plan(NamedTuple):
         )
 
 
-class Spaces(NamedTuple):
+class Spaces(NamedTuple, Generic[Place]):
     """The parts of a thread's scratch memory, in order."""
 
-    zeros: int  # a row of padding
-    staged: int  # cells on their way to or from an operand, with a lane for each plane
-    halfway: int  # a row of tiles, transformed along one axis
-    inputs: int  # chunk x product x tile x channel
-    filters: int  # [block x chunk x] product x channel x filter
-    sums: int  # product x tile x filter
+    zeros: Place  # a row of padding
+    staged: Place  # cells on their way to or from an operand, with a lane for each plane
+    halfway: Place  # a row of tiles, transformed along one axis
+    inputs: Place  # chunk x product x tile x channel
+    filters: Place  # [block x chunk x] product x channel x filter
+    sums: Place  # product x tile x filter
+    # The guard's sums of squares:
+    pixel_energy: Place  # image x row x column, over all channels
+    column_energy: Place  # column x result row, for one row of tiles
+    weakest_window: Place  # tile x (the energy, 1 if the tile reaches into the padding)
+    tap_energy: Place  # vector of filters x tap x filter, over all channels
+    weakest_weights: Place  # [block x] vector of filters x (inside, at the border) x filter
+    tile_energy: Place  # tile x filter, for the sums of one row of tiles
 
 
 def tiles_along(sweep: Sweep, stops: int) -> int:

@@ -5,11 +5,12 @@ from itertools import accumulate, pairwise
 
 from daphne_kernels.simd import transpose
 from daphne_kernels.simd.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.conv_problem import Sweep
 from daphne_kernels.simd.conv_tasks import Patch, each_image
+from daphne_kernels.simd.lanewise import minimum
+from daphne_kernels.simd.winograd_guard import Guard, energy
 from daphne_kernels.simd.winograd_matrices import Matrix
-from daphne_kernels.simd.winograd_plan import Plan
-
-_LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}
+from daphne_kernels.simd.winograd_plan import Plan, Spaces
 
 
 def combine(code: Code, matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
@@ -86,16 +87,26 @@ def _start(tile: Int, length: int, dilation: int) -> Int:
     return span * (length * dilation) + phase
 
 
+def _unpadded(sweep: Sweep, cells: int, start: Int) -> Flag:
+    """Whether the `cells` of a tile that begins at `start` all lie in the image."""
+    return start.within(sweep.size - (cells - 1) * sweep.dilation)
+
+
+def _results_inside(sweep: Sweep, results: int, first_stop: Int, tile: Int) -> Int:
+    """How many of the `results` of a patch's tile, along one axis, lie inside the result."""
+    start = first_stop * sweep.spread + _start(tile, results, sweep.dilation)
+    return ((sweep.results + sweep.dilation - 1 - start) // sweep.dilation).at_most(results)
+
+
 class Transforms:
     def __init__(self, code: Code, plan: Plan, scratch: Pointer) -> None:
         self.code, self.plan = code, plan
         starts = accumulate(plan.spaces[:-1], initial=0)
-        self._zeros, self._staged, self._halfway, self.inputs, self.filters, self.sums = (
-            scratch + start for start in starts
-        )
+        self.spaces = spaces = Spaces(*(scratch + start for start in starts))
+        self._staged, self._halfway = spaces.staged, spaces.halfway
         self._halfway_pitch = plan.spaces.halfway // plan.down.products
-        for cell in code.range(0, plan.spaces.zeros, code.lanes):
-            (self._zeros + cell).store(code.zeros())
+        self.guard = Guard(code, plan, spaces)
+        spaces.zeros.clear(plan.spaces.zeros)
 
     def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
         """Down and across, in one image."""
@@ -118,9 +129,10 @@ class Transforms:
         first_column = left.at_most(width.size - columns).at_least(0)
         runs, length = (1, rows * columns) if columns == width.size else (rows, columns)
         down, across = self.tile_counts(patch)
+        self.spaces.pixel_energy.clear(plan.spaces.pixel_energy)
         for channel in code.range(0, problem.channels, lanes):
             chunk, lane = divmod(channel, plan.chunk)
-            target = self.inputs + (chunk * (plan.products * pitch) + lane)
+            target = self.spaces.inputs + (chunk * (plan.products * pitch) + lane)
             offsets = [
                 n * problem.input_plane for n in transpose.planes(code, channel, problem.channels)
             ]
@@ -131,6 +143,8 @@ class Transforms:
                     transpose.gather(
                         code, corner, offsets, length, self._staged + run * (length * lanes)
                     )
+                    pixel = image * (rows * columns) + run * length
+                    self.guard.add_pixels(corner, offsets, length, pixel, channel)
                 for row in code.range(0, down):
                     y = top + _start(row, plan.down.stops * height.stride, height.dilation)
                     self._inputs_down(y, left, first_row, first_column)
@@ -141,16 +155,53 @@ class Transforms:
                 for nth in code.range(0, plan.products):
                     (target + (nth * pitch + tile * plan.chunk)).store(code.zeros())
 
+        for image in each_image(code, plan, patch):
+            pixels = self.spaces.pixel_energy + (image * (rows * columns) + left - first_column)
+            for row in code.range(0, down):
+                y = top + _start(row, plan.down.stops * height.stride, height.dilation)
+                self._add_up_columns(pixels, y, left, first_row)
+                for tile in code.range(0, across):
+                    x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                    unpadded = _unpadded(height, plan.down.cells, y)
+                    unpadded &= _unpadded(width, plan.across.cells, left + x)
+                    self.guard.check_windows(
+                        (image * down + row) * across + tile,
+                        x,
+                        _results_inside(height, plan.down.results, patch.top, row),
+                        _results_inside(width, plan.across.results, patch.left, tile),
+                        padded=~unpadded,
+                    )
+
+    def _add_up_columns(self, pixels: Pointer, top: Int, left: Int, first_row: Int) -> None:
+        code, plan, height = self.code, self.plan, self.plan.problem.height
+        start, stop = self._columns_inside(left)
+        rows = [
+            (pixels + (top + nth - first_row) * plan.under[1] + start).where(
+                (top + nth).within(height.size), self.spaces.zeros
+            )
+            for nth in range(0, plan.down.cells * height.dilation, height.dilation)
+        ]
+        for x in code.range(start, stop):
+            self.guard.add_up_column(x, [row + (x - start) for row in rows])
+        for padding in ((0, start), (stop, plan.columns.reach)):
+            for x in code.range(*padding):
+                self.guard.add_up_column(x, None)
+
+    def _columns_inside(self, left: Int) -> tuple[Int, Int]:
+        """Which of the columns under a patch are not padding."""
+        reach = self.plan.columns.reach
+        start = (0 - left).at_least(0).at_most(reach)
+        return start, (self.plan.problem.width.size - left).at_least(start).at_most(reach)
+
     def _inputs_down(self, top: Int, left: Int, first_row: Int, first_column: Int) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
-        height, width, reach = plan.problem.height, plan.problem.width, plan.columns.reach
+        height, reach = plan.problem.height, plan.columns.reach
         row_cells, zeros = plan.under[1] * lanes, -plan.spaces.zeros
         rows = [
             (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
             for nth in range(0, plan.down.cells * height.dilation, height.dilation)
         ]
-        start = (0 - left).at_least(0).at_most(reach)
-        stop = (width.size - left).at_least(start).at_most(reach)
+        start, stop = self._columns_inside(left)
         for x in code.range(start, stop):
             column = (self._staged + (x + left - first_column) * lanes).pinned()
             cells = [(column + row).load() for row in rows]
@@ -187,6 +238,8 @@ class Transforms:
         code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
         start = chunk * plan.chunk
         stop = (start + plan.chunk).at_most(problem.channels)
+        with code.when(chunk < 1):
+            self.spaces.tap_energy.clear(plan.spaces.tap_energy)
         # A convolution's weights for neighbouring channels adjoin, and are transposed together.
         together = 1 if problem.backward else min(lanes, problem.channels)
         for first in code.range(start, stop, together):
@@ -201,6 +254,13 @@ class Transforms:
                 for channel in code.range(first, (first + together).at_most(stop)):
                     taps = self._staged + (channel - staged_from) * (problem.taps * lanes)
                     self._transform_filter(taps, target + ((channel - start) * plan.block + lane))
+                    self.guard.add_taps(taps, lane)
+        with code.when(chunk > plan.chunks - 2):
+            self.guard.keep_weakest_weights(self._weakest_weights(block))
+
+    def _weakest_weights(self, block: Int) -> Pointer:
+        plan = self.plan
+        return self.spaces.weakest_weights + (block * (2 * plan.block) if plan.keeps_filters else 0)
 
     def _transform_filter(self, taps: Pointer, target: Pointer) -> None:
         code, plan, lanes, (_, pitch, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
@@ -222,68 +282,60 @@ class Transforms:
             halfway = _load(self._halfway + index * self._halfway_pitch, columns, lanes)
             _store(target + index * row_pitch, pitch, combine(code, plan.across.filters, halfway))
 
-    def transform_outputs(self, patch: Patch, block: Int, corner: Pointer, biases: Pointer) -> Flag:
+    def transform_outputs(
+        self, patch: Patch, block: Int, corner: Pointer, biases: Pointer, watches_sign: Flag
+    ) -> Flag:
         """Write a block's results, given the patch's corner for the group's first filter.
 
-        Rounding errors are in proportion to the sums. So the results are in doubt, which the flag
-        says, if they are far smaller than those, or if anything is not finite.
+        If it `watches_sign`, the flag says whether one of them was negative before its bias.
         """
         code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
         height, width = problem.height, problem.width
-        of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
+        of_sums, of_results, lowest = (Variable(code.zeros()) for _ in range(3))
         down, across = self.tile_counts(patch)
         left, strip = patch.left * width.spread, plan.columns.outputs * width.spread
         columns = (width.results - left).at_most(strip)
         first = block * plan.block
         for f in code.range(first, (first + plan.block).at_most(problem.filters), lanes):
             numbers = transpose.planes(code, f, problem.filters)
+            weakest_weights = self._weakest_weights(block) + (f - first) * 2
             for image in each_image(code, plan, patch):
                 for row in code.range(0, down):
                     tile = (image * down + row) * across
                     y = _start(row, plan.down.results, height.dilation)
-                    below = height.results + height.dilation - 1 - (patch.top * height.spread + y)
-                    rows = (below // height.dilation).at_most(plan.down.results)
-                    self._outputs_across(
-                        self.sums + (tile * plan.block + f - first), across, of_sums
-                    )
+                    rows = _results_inside(height, plan.down.results, patch.top, row)
+                    self._outputs_across(self.spaces.sums + (tile * plan.block + f - first), across)
+                    of_sums.value += self.guard.check_tiles(tile, across, weakest_weights)
                     self._outputs_down(rows, columns, of_results)
+                    with code.when(watches_sign):
+                        self._find_lowest(rows, columns, lowest)
                     start = corner + (image * problem.result_cells + y * width.results)
                     self._write(
                         start + f * problem.result_plane, rows, columns, numbers, biases + f
                     )
-        energy = of_sums.value.total()
-        allowed = Variable(of_results.value.total() * code.constant(plan.most_energy))
-        held = Variable(energy + (energy - energy))  # NaN, which exceeds anything, if infinite
-        with code.when(code.constant(_LEAST_ENERGY[plan.itemsize]).first_exceeds(energy)):
-            # The squares may have underflowed, so only sums that are all zero are beyond doubt.
-            held.value += self._magnified_energy(patch.images * down * across)
-            allowed.value = code.zeros()
-        return held.value.first_exceeds(allowed.value)
+        self.guard.check_norm(of_sums.value, of_results.value, patch.images * down * across)
+        return code.zeros().first_exceeds(lowest.value.total())
 
-    def _magnified_energy(self, tiles: Int) -> Vector:
-        code, plan, energy = self.code, self.plan, Variable(self.code.zeros())
-        for nth in code.range(0, plan.products):
-            for cell in code.range(0, tiles * plan.block, code.lanes):
-                sums = (self.sums + (nth * plan.pitches[2] + cell)).load()
-                magnified = sums * code.constant(1 / _LEAST_ENERGY[plan.itemsize])
-                energy.value = energy.value.plus_product(magnified, magnified)
-        return energy.value.total()
+    def _find_lowest(self, rows: Int, columns: Int, lowest: Variable[Vector]) -> None:
+        for row in self.code.range(0, rows):
+            for x in self.code.range(0, columns):
+                results = self._staged + (row * self._strip + x) * self.code.lanes
+                lowest.value = minimum(lowest.value, results.load())
 
-    def _outputs_across(self, sums: Pointer, tiles: Int, energy: Variable[Vector]) -> None:
+    def _outputs_across(self, sums: Pointer, tiles: Int) -> None:
         code, plan, lanes, (_, _, pitch) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        self.spaces.tile_energy.clear(tiles * lanes)
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
                 source = sums + (nth * (plan.across.products * pitch) + tile * plan.block)
                 products = _load(source, plan.across.products, pitch)
-                squares = products[0] * products[0]
-                for vector in products[1:]:
-                    squares = squares.plus_product(vector, vector)
-                energy.value += squares
+                held = self.spaces.tile_energy + tile * lanes
+                held.store(held.load() + energy(products))
                 x = _start(tile, plan.across.results, dilation := plan.problem.width.dilation)
                 target = self._halfway + (nth * self._halfway_pitch + x * lanes)
                 _store(target, dilation * lanes, combine(code, plan.across.outputs, products))
 
-    def _outputs_down(self, rows: Int, columns: Int, energy: Variable[Vector]) -> None:
+    def _outputs_down(self, rows: Int, columns: Int, of_results: Variable[Vector]) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
         by_row = [Variable(code.zeros()) for _ in range(plan.down.results)]
         for x in code.range(0, columns):
@@ -294,7 +346,7 @@ class Transforms:
                 squares.value = squares.value.plus_product(result, result)
         for nth, squares in enumerate(by_row):
             with code.when(rows > nth):
-                energy.value += squares.value
+                of_results.value += squares.value
 
     @property
     def _strip(self) -> int:
