@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import daphne_kernels
 from daphne_kernels.simd import loader
 from daphne_kernels.simd.units import VectorUnit
 
@@ -57,5 +58,5 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
 def _source_digest() -> str:
     import hashlib
 
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(daphne_kernels.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
