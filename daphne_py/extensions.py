@@ -9,8 +9,8 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_py import interop
-from daphne_py.builtins.declaration import Builtin, Parameter
-from daphne_py.builtins.kinds import PLAIN_KINDS
+from daphne_py.builtins.calling.declaration import Builtin, Parameter
+from daphne_py.builtins.calling.kinds import PLAIN_KINDS
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.value import Value

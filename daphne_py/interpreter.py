@@ -12,15 +12,15 @@ from daphne_kernels.backend import Backend
 from daphne_py import interop
 from daphne_py.backends import backend_of, with_kernels_of
 from daphne_py.builtins import BUILTINS
-from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Context
-from daphne_py.check.arguments import ArgumentText
-from daphne_py.check.expressions import Surroundings, binary_operation
-from daphne_py.check.imports import ImportPaths
-from daphne_py.check.program import Functions
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.extensions import PythonFunction, guarded_kernel
+from daphne_py.resolve.arguments import ArgumentText
+from daphne_py.resolve.expressions import Surroundings, binary_operation
+from daphne_py.resolve.imports import ImportPaths
+from daphne_py.resolve.program import Functions
 from daphne_py.results import Results
 from daphne_py.runtime.functions import CallStack
 from daphne_py.runtime.machine import Machine

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
-from daphne_py.cli.repl_echo import echo
+from daphne_py.cli.repl.echo import echo
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.interpreter import Interpreter
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import daphne_py as dp
-from daphne_kernels import memory
-from daphne_py.check.expressions import MAX_ERRORS, MAX_NESTING
+from daphne_kernels.system import memory
+from daphne_py.resolve.expressions import MAX_ERRORS, MAX_NESTING
 from script_cases import error_of, output_of
 
 

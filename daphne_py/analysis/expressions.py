@@ -11,8 +11,8 @@ from daphne_py.builtins import indexing
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.operators import BINARY, UNARY
-from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import cast
 from daphne_py.values.frame import Frame

@@ -4,10 +4,10 @@ import contextlib
 
 from daphne_py.analysis.expressions import OutOfSteps
 from daphne_py.analysis.flow import Flow
-from daphne_py.check.checker import examine
-from daphne_py.check.expressions import Surroundings
-from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import DaphneError, Source
+from daphne_py.resolve.checker import examine
+from daphne_py.resolve.expressions import Surroundings
+from daphne_py.resolve.scope import Scope
 from daphne_py.syntax.parser import parse
 
 

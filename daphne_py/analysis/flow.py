@@ -8,9 +8,9 @@ from daphne_py.analysis import operations
 from daphne_py.analysis.expressions import Inference, Variables, subscripts
 from daphne_py.analysis.sketches import Known, SomeScalar, Undecided, blurred, either, stand_in
 from daphne_py.builtins import BUILTINS
-from daphne_py.check.checker import exported
-from daphne_py.check.overloads import choose_overload, fitting_overloads
-from daphne_py.check.program import Bindings, Functions, UserFunction
+from daphne_py.resolve.checker import exported
+from daphne_py.resolve.overloads import choose_overload, fitting_overloads
+from daphne_py.resolve.program import Bindings, Functions, UserFunction
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
 from daphne_py.values.conformance import conform

@@ -18,8 +18,8 @@ from daphne_py.analysis.sketches import (
     stand_in,
 )
 from daphne_py.builtins import BUILTINS, indexing
-from daphne_py.builtins.declaration import Builtin, Parameter
-from daphne_py.builtins.kinds import PLAIN_KINDS
+from daphne_py.builtins.calling.declaration import Builtin, Parameter
+from daphne_py.builtins.calling.kinds import PLAIN_KINDS
 from daphne_py.builtins.literals import literal_shape, matrix_literal
 from daphne_py.builtins.operators import choose
 from daphne_py.diagnostics import FAILURES

@@ -21,7 +21,7 @@ from daphne_py.builtins import (
     training,
     weights,
 )
-from daphne_py.builtins.declaration import BUILTINS
+from daphne_py.builtins.calling.declaration import BUILTINS
 
 # In the order of the reference page.
 FAMILIES = (

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from daphne_kernels.reference import aggregate as kernels
 from daphne_kernels.registry import Operation
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.matrix import Matrix

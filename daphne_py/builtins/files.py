@@ -6,7 +6,7 @@ The extension names the format: `.csv`, `.tsv`, `.csv.gz`, `.tsv.gz`, `.parquet`
 
 from collections.abc import Callable
 
-from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
@@ -24,7 +24,7 @@ def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matr
 
     backend, warn = site.context.backend, _warner(site, filename)
     if backend and backend.name == "dask":
-        from daphne_py.formats import split_reader
+        from daphne_py.formats.workers import split_reader
 
         if matrix := split_reader.read_matrix(backend, filename, options, warn):
             return matrix
@@ -45,7 +45,7 @@ def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None 
     from daphne_py.formats import files
 
     if isinstance(arg, PlacedMatrix) and arg.backend.name == "dask":
-        from daphne_py.formats import split_writer
+        from daphne_py.formats.workers import split_writer
 
         if split_writer.write(arg, filename, options):
             return

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import to_matrix, to_text
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import to_matrix, to_text
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.value import Value

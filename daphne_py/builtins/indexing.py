@@ -9,7 +9,7 @@ from daphne_kernels.backend import Backend
 from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Array
 from daphne_py.builtins import sparse_indexing
-from daphne_py.builtins.kinds import to_numeric_matrix
+from daphne_py.builtins.calling.kinds import to_numeric_matrix
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type

@@ -9,8 +9,8 @@ first limit falls with the root of their number.
 """
 
 from daphne_kernels.reference import linear_algebra as kernels
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Numbers, to_numeric_matrix
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Numbers, to_numeric_matrix
 from daphne_py.builtins.reorganization import require_square
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted

@@ -4,7 +4,7 @@ A list holds matrices of one value type, at positions from 0. It never changes: 
 return a new one.
 """
 
-from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix, MatrixList

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daphne_py.builtins.kinds import to_count
+from daphne_py.builtins.calling.kinds import to_count
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import cast_scalar, to_scalar
 from daphne_py.values.matrix import Matrix, Shape, require_room

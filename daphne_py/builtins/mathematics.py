@@ -10,8 +10,8 @@ import numpy as np
 
 from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.registry import Operation
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import ScriptFunction, as_cell
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import ScriptFunction, as_cell
 from daphne_py.builtins.literals import matrix_of
 from daphne_py.builtins.operators import BINARY, UNARY, UnaryOperator
 from daphne_py.builtins.site import Site

@@ -8,8 +8,8 @@ every matrix argument is, and otherwise f64.
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, layers
 from daphne_kernels.registry import Array, Operation
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.linear_algebra import require_product
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted

@@ -12,7 +12,7 @@ from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation
 from daphne_py.builtins import scalar_arithmetic as scalars
-from daphne_py.builtins.kinds import as_cell
+from daphne_py.builtins.calling.kinds import as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import cast_scalar, to_truth, wrong_type

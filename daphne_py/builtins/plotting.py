@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats.atomic import replacing

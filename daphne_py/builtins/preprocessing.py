@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from daphne_kernels.reference import aggregate, encode
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, Number, Numbers, as_cell
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix

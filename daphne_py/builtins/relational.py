@@ -10,7 +10,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_py.builtins import row_keys
-from daphne_py.builtins.declaration import builtin
+from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.row_keys import MISSING, Matches, rows_of
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted

@@ -1,8 +1,8 @@
 """Reorganizing"""
 
 from daphne_kernels.reference import reorganize as kernels
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, Number, Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, Number, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.exactness import cast_with_changes, exact_type
 from daphne_py.values.frame import Frame

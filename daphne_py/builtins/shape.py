@@ -1,8 +1,8 @@
 """Sizes and types"""
 
 from daphne_kernels.reference import aggregate
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Numbers
 from daphne_py.builtins.operators import cell_type
 from daphne_py.builtins.site import Site
 from daphne_py.syntax.nodes import TypeSpec

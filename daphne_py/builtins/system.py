@@ -3,8 +3,8 @@
 import time
 from typing import Annotated, TypeAlias
 
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Kind
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Kind
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values import printing

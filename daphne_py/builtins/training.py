@@ -6,8 +6,8 @@ that result's shape.
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, gradients
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, Numbers
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.neural import (
     channel_vectors,
     float_type,

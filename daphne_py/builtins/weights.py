@@ -6,9 +6,9 @@
 import stat
 from pathlib import Path
 
-from daphne_kernels import memory
-from daphne_py.builtins.declaration import builtin
-from daphne_py.builtins.kinds import Count, to_numeric_matrix, to_text
+from daphne_kernels.system import memory
+from daphne_py.builtins.calling.declaration import builtin
+from daphne_py.builtins.calling.kinds import Count, to_numeric_matrix, to_text
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.problems import naming, quoted
@@ -42,7 +42,7 @@ def read_tensor(site: Site, filename: str, name: str) -> Matrix:
 
     A vector becomes a column. F16 and BF16 become f32, and 16-bit integers become 32-bit ones.
     """
-    from daphne_py.formats import tensors
+    from daphne_py.formats.models import tensors
 
     with naming("read", filename):
         return tensors.read(_existing(filename), name)
@@ -54,7 +54,7 @@ def write_tensors(site: Site, filename: str, *pairs: Value) -> None:
 
     A write that fails leaves the old file as it was.
     """
-    from daphne_py.formats import tensors
+    from daphne_py.formats.models import tensors
 
     if not pairs or len(pairs) % 2:
         raise DaphneError("arguments", "writeTensors needs pairs of a name and a matrix")
@@ -84,7 +84,7 @@ def read_tkdnn(
     The layer is a convolution or deconvolution with that bias, and then `batch_norm2d` with an
     `eps` of 1e-5. What the file lacks is neutral, so the variance is 1 - 1e-5 without batch norm.
     """
-    from daphne_py.formats import tkdnn
+    from daphne_py.formats.models import tkdnn
 
     _require_positive("readTkdnn", numRows=num_rows, numCols=num_cols, numChannels=num_channels)
     if site.computes:
@@ -108,7 +108,7 @@ def read_image(site: Site, filename: str, height: Count, width: Count) -> Matrix
     _require_positive("readImage", height=height, width=width)
     if not site.computes:
         return site.matrix((1, 3 * height * width), F32)
-    from daphne_py.formats import pictures
+    from daphne_py.formats.models import pictures
 
     memory.require(40 * height * width, f"a {height}x{width} picture")  # with Pillow's copies
 

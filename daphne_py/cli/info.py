@@ -6,10 +6,10 @@ from importlib import metadata
 import threadpoolctl
 
 import daphne_py
-from daphne_kernels import cache, threads
 from daphne_kernels.cuda import probe
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
+from daphne_kernels.system import cache, threads
 from daphne_py.cli.options import Parser
 from daphne_py.diagnostics import DaphneError
 

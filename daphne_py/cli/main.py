@@ -36,7 +36,7 @@ def command() -> "NoReturn":
         _exit_on_interrupt()
     except KeyboardInterrupt:
         status = INTERRUPTED
-    long_calls = sys.modules.get("daphne_kernels.interruptible")
+    long_calls = sys.modules.get("daphne_kernels.system.interruptible")
     if long_calls and long_calls.still_running():
         # Nobody wants the result of an interrupted kernel, so do not wait for it.
         try:

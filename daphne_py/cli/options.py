@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 from daphne_kernels.errors import KernelError
 from daphne_py.backends import require_dask
-from daphne_py.check.arguments import ArgumentText
-from daphne_py.check.imports import ImportPaths
 from daphne_py.diagnostics import DaphneError, Source, Span
 from daphne_py.interpreter import require_threads
+from daphne_py.resolve.arguments import ArgumentText
+from daphne_py.resolve.imports import ImportPaths
 
 
 class Parser(argparse.ArgumentParser):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from daphne_kernels import threads
+from daphne_kernels.system import threads
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats import tables
 from daphne_py.formats.meta import Meta, disagreement

@@ -71,9 +71,9 @@ def _read(
     extension, path = extension_of(filename), Path(filename)
     may_be_sparse = extension in _SPARSE or (described and described.non_zeros is not None)
     if extension in DELIMITERS:
-        from daphne_py.formats import csv_reader
+        from daphne_py.formats.csv import reader
 
-        table = csv_reader.read(path, DELIMITERS[extension], described, options, warn, as_matrix)
+        table = reader.read(path, DELIMITERS[extension], described, options, warn, as_matrix)
         described = None
     elif options != Options():
         raise DaphneError("bad-argument", f"options are for CSV files, and {extension} takes none")
@@ -114,7 +114,7 @@ def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, Bi
             module.write_compressed if extension.endswith(".gz") else module.write
         )
         return put
-    from daphne_py.formats import csv_writer
+    from daphne_py.formats.csv import writer as csv_writer
 
     delimiter, compress = DELIMITERS[extension], extension.endswith(".gz")
     return functools.partial(
@@ -123,7 +123,7 @@ def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, Bi
 
 
 def _module(extension: str) -> Any:
-    return importlib.import_module(f"daphne_py.formats.{_OTHERS[extension]}")
+    return importlib.import_module(f"daphne_py.formats.codecs.{_OTHERS[extension]}")
 
 
 def is_parquet_folder(filename: str) -> bool:

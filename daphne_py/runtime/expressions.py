@@ -8,17 +8,17 @@ from typing import Any
 from daphne_kernels.reference import elementwise, reorganize
 from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS, indexing
-from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.calling.declaration import Builtin
+from daphne_py.builtins.calling.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.frames import labelled_frame
-from daphne_py.builtins.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.literals import matrix_literal
 from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Site
-from daphne_py.check.expressions import binary_operation, kernel_hint
-from daphne_py.check.overloads import require_results
-from daphne_py.check.program import Bindings
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.resolve.expressions import binary_operation, kernel_hint
+from daphne_py.resolve.overloads import require_results
+from daphne_py.resolve.program import Bindings
 from daphne_py.runtime.closures import Env, Evaluate
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit.hot import HotMap

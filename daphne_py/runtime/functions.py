@@ -4,9 +4,9 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from daphne_kernels.registry import Operation
-from daphne_py.check.overloads import Steps, choose_overload, require_results
-from daphne_py.check.program import Bindings, UserFunction
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.resolve.overloads import Steps, choose_overload, require_results
+from daphne_py.resolve.program import Bindings, UserFunction
 from daphne_py.runtime.closures import Evaluate, Execute
 from daphne_py.values.conformance import conform, type_key
 

@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 
-from daphne_kernels import blas, threads
+from daphne_kernels.system import blas, threads
 
 # One Python function calling another takes no C stack, so only memory limits this.
 _RECURSION_LIMIT = 1_000_000

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from daphne_py.builtins.declaration import Builtin
-from daphne_py.builtins.kinds import FUNCTION
+from daphne_py.builtins.calling.declaration import Builtin
+from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.site import Site
-from daphne_py.check.checker import check
-from daphne_py.check.expressions import Surroundings
-from daphne_py.check.program import Bindings, Functions, Module
-from daphne_py.check.scope import Scope
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
+from daphne_py.resolve.checker import check
+from daphne_py.resolve.expressions import Surroundings
+from daphne_py.resolve.program import Bindings, Functions, Module
+from daphne_py.resolve.scope import Scope
 from daphne_py.runtime.closures import Env, result_list
 from daphne_py.runtime.functions import Overloads
 from daphne_py.runtime.loans import Loans

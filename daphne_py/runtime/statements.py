@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from daphne_py.builtins import indexing
-from daphne_py.check.checker import exported, under_prefix
-from daphne_py.check.program import Bindings, Module
 from daphne_py.diagnostics import FAILURES, DaphneError, located
+from daphne_py.resolve.checker import exported, under_prefix
+from daphne_py.resolve.program import Bindings, Module
 from daphne_py.runtime import loops
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, result_list
 from daphne_py.runtime.expressions import Expressions

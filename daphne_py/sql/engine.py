@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from daphne_kernels import memory
+from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 
 _SEALED: dict[str, Any] = {

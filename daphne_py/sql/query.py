@@ -9,7 +9,7 @@ import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from daphne_kernels import memory, threads
+from daphne_kernels.system import memory, threads
 from daphne_py.diagnostics import DaphneError
 from daphne_py.sql import dialect, engine, inference, missing, names, ordering, parallel, semantics
 from daphne_py.values.arrow import from_arrow, from_numpy

@@ -11,7 +11,7 @@ from typing import Any
 import lark
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
-from daphne_kernels.cache import cached
+from daphne_kernels.system.cache import cached
 from daphne_py.diagnostics import DaphneError, Source, Span
 from daphne_py.syntax import mistakes, nodes
 from daphne_py.syntax.builder import Builder, current_grouping, current_source, span_of

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
 from daphne_py.values.exactness import exact_type, exactly_as

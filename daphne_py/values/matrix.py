@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels import buffers, memory
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
+from daphne_kernels.system import buffers, memory
 from daphne_py.values.types import F64, ValueType
 
 Shape = tuple[int, int]

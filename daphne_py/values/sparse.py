@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.sparse_edits import Edits
 from daphne_py.values.types import STR, ValueType

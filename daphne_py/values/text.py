@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 
 MAX_CHARACTERS = 1 << 30
 _HEADER_BYTES = 56  # of a Python string

@@ -1,15 +1,9 @@
 """Numerical kernels: arrays in, arrays out, with no knowledge of the language."""
 
 # Importing a kernel's module registers it ahead of the earlier ones, so the slowest comes first.
-from daphne_kernels import filter_gradient as filter_gradient
-from daphne_kernels import im2col
-from daphne_kernels import layer_kernels as layer_kernels
-from daphne_kernels import threaded_functions as threaded_functions
-from daphne_kernels.simd import direct
-from daphne_kernels.simd import sparse_conv as sparse_conv
-from daphne_kernels.simd import winograd as winograd
-
-# isort: split
-from daphne_kernels.simd import depthwise as depthwise
-
-__all__ = ["direct", "im2col"]
+# isort: off
+from daphne_kernels import filter_gradient, layer_kernels  # noqa: F401
+from daphne_kernels.threaded import functions, im2col  # noqa: F401
+import daphne_kernels.simd.conv.direct.kernel
+import daphne_kernels.simd.conv.skip_zeros.kernel
+import daphne_kernels.simd.conv.depthwise.kernel  # noqa: F401

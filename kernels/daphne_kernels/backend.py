@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from daphne_kernels import memory
 from daphne_kernels.registry import Array, Operation
+from daphne_kernels.system import memory
 
 
 class Backend(ABC):

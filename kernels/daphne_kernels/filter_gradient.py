@@ -15,7 +15,7 @@ def _deferred(module: str, name: str) -> Any:
     return lambda *operands: function()(*operands)
 
 
-conv2d_backward_filter.kernel("im2col")(_deferred("filter_im2col", "im2col"))
+conv2d_backward_filter.kernel("im2col")(_deferred("threaded.filter_im2col", "im2col"))
 # The first two are behind `direct`, so only a hint reaches them. The last two stand for them
 # wherever the cost model expects a gain.
 for _name, _run, _declines in (
@@ -25,6 +25,6 @@ for _name, _run, _declines in (
     ("winograd_if_faster", "winograd", "declines_slower_winograd"),
     ("sparse_if_faster", "sparse", "declines_slower_sparse"),
 ):
-    conv2d_backward_filter.kernel(_name, _deferred("simd.filter_kernels", _declines))(
-        _deferred("simd.filter_kernels", _run)
+    conv2d_backward_filter.kernel(_name, _deferred("simd.conv.filter_gradient.kernel", _declines))(
+        _deferred("simd.conv.filter_gradient.kernel", _run)
     )

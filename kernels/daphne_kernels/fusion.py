@@ -6,7 +6,7 @@ import numpy as np
 
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.simd.lowering import LIBRARY_OPERATIONS, OPERATIONS
+from daphne_kernels.simd.codegen.lowering import LIBRARY_OPERATIONS, OPERATIONS
 
 # NumPy's last bits of these depend on its version and the processor, so only NumPy can give them.
 FUSABLE = OPERATIONS - LIBRARY_OPERATIONS
@@ -41,7 +41,7 @@ class Fault(Exception):
 
 
 def _generated(formula: Formula, *operands: Array) -> Array:
-    from daphne_kernels.simd import fused
+    from daphne_kernels.simd.fused import kernel as fused
 
     return fused.run(formula, operands)
 

@@ -82,7 +82,7 @@ def _declines_pooling(first: Array, *others: Any) -> str | None:
 def _declines_product(left: Array, right: Array, *bias: Array) -> str | None:
     if left.size * right.shape[1] < _FEWEST_PRODUCTS:
         return f"it takes at least {_FEWEST_PRODUCTS} multiplications"
-    reason: str | None = _not_floats(left, right, *bias) or _module("products").declines(
+    reason: str | None = _not_floats(left, right, *bias) or _module("threaded.products").declines(
         left, right
     )
     return reason
@@ -102,13 +102,13 @@ def _register(operation: Operation, name: str, module: str, declines: Declines) 
 
 
 for _each in (layers.relu, layers.bias_add, layers.batch_norm2d, gradients.relu_backward):
-    _register(_each, "generated", "simd.channels", _UntilRepaid())
-_register(aggregate.total, "generated", "simd.channels", _ShortColumns())
+    _register(_each, "generated", "simd.channels.kernel", _UntilRepaid())
+_register(aggregate.total, "generated", "simd.channels.kernel", _ShortColumns())
 for _each in (gradients.batch_norm2d_train, gradients.batch_norm2d_backward):
-    _register(_each, "generated", "simd.channels", _unsuited)
+    _register(_each, "generated", "simd.channels.kernel", _unsuited)
 for _each in (layers.max_pool2d, layers.avg_pool2d):
-    _register(_each, "generated", "simd.pooling", _declines_pooling)
+    _register(_each, "generated", "simd.pooling.kernel", _declines_pooling)
 for _each in (gradients.max_pool2d_backward, gradients.avg_pool2d_backward):
-    _register(_each, "generated", "simd.pooling", _declines_pooling)
+    _register(_each, "generated", "simd.pooling.kernel", _declines_pooling)
 for _each in (linear_algebra.matmul, layers.affine):
-    _register(_each, "blocks", "products", _declines_product)
+    _register(_each, "blocks", "threaded.products", _declines_product)

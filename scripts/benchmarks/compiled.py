@@ -13,8 +13,8 @@ import numpy as np
 
 import daphne_py as dp
 from benchmarks.timing import medians, print_table, seconds
-from daphne_kernels import buffers
 from daphne_kernels.registry import Array
+from daphne_kernels.system import buffers
 
 QUADRATURE = """
 def f(x) { return 4.0 / (1.0 + x * x); }

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.workloads import Workload
-from daphne_kernels import threads
 from daphne_kernels.registry import Array
+from daphne_kernels.system import threads
 
 Peer = Callable[[], Any]
 

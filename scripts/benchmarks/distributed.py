@@ -18,10 +18,10 @@ import numpy as np
 import daphne_py as dp
 from benchmarks import timing
 from benchmarks.memory import _peak_bytes
-from daphne_kernels import threads
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d
 from daphne_kernels.registry import Array
+from daphne_kernels.system import threads
 
 WORKERS, MEMORY_LIMIT = 2, 280 * 10**6
 ROWS, IMAGES, STEPS = 1_400_000, 17_100, 2

@@ -14,8 +14,8 @@ import numpy as np
 import daphne_py
 from benchmarks import conv_peers, timing
 from benchmarks.workloads import TOLERANCES, TRAINED_LAYERS, VALUE_TYPES, WORKLOADS, Workload
-from daphne_kernels import threads
 from daphne_kernels.registry import Array
+from daphne_kernels.system import threads
 
 _SLOW_SECONDS = 1.5  # a peer this slow gets few rounds, and only in its better layout
 _TIMES = ("daphpy, ms", "PyTorch, ms", "Speed-up")

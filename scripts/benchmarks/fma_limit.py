@@ -6,9 +6,11 @@ import numpy as np
 
 from benchmarks import timing
 from benchmarks.workloads import VALUE_TYPES
-from daphne_kernels import threads
-from daphne_kernels.simd import compiler, jit, tasks, units
-from daphne_kernels.simd.builder import Code, Variable
+from daphne_kernels.simd import units
+from daphne_kernels.simd.codegen import compiler
+from daphne_kernels.simd.codegen.builder import Code, Variable
+from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.system import threads
 
 _ROUNDS_PER_TASK = 50_000
 _TASKS_PER_THREAD = 64

@@ -15,8 +15,8 @@ import numpy as np
 
 import daphne_py as dp
 from benchmarks import conv_peers, timing
-from daphne_kernels import threads
 from daphne_kernels.registry import Array
+from daphne_kernels.system import threads
 
 _NETWORKS = Path(__file__).parents[1] / "networks"
 _TOLERANCE = 1e-4  # the errors of some twenty layers add up

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import daphne_py as dp
 from benchmarks.timing import medians, print_table
-from daphne_kernels import threads
+from daphne_kernels.system import threads
 
 ROWS, KEYS, GROUPS = 5_000_000, 100_000, 100
 SETUP = """

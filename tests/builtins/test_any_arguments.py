@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
-from daphne_kernels import memory
+from daphne_kernels.system import memory
 from daphne_py import interop
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.site import Site

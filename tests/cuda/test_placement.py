@@ -285,8 +285,8 @@ def test_a_sort_without_room_names_a_size_too(it, cupy, monkeypatch, script):
 
 
 def test_the_hosts_memory_limits_only_what_comes_home(it, monkeypatch):
-    monkeypatch.setattr("daphne_kernels.memory.UNCHECKED_BYTES", 100)
-    monkeypatch.setattr("daphne_kernels.memory.available_bytes", lambda: 0)
+    monkeypatch.setattr("daphne_kernels.system.memory.UNCHECKED_BYTES", 100)
+    monkeypatch.setattr("daphne_kernels.system.memory.available_bytes", lambda: 0)
     it.run("X = as.f32(fill(1.0, 9, 9)) + 1; Y = X; Y[0, 0] = 1; Z = order(Y, 0, true, false);")
     with pytest.raises(dp.DaphneError, match="is available"):
         it.run("print(Z);")

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import daphne_py as dp
-from daphne_kernels import memory
-from daphne_py.formats import csv_reader, parquet
+from daphne_kernels.system import memory
+from daphne_py.formats.codecs import parquet
+from daphne_py.formats.csv import reader
 
 WHOLE = [f"{row},{row * row},{-row}" for row in range(5, 705)]
 TEXTS = {
@@ -38,7 +39,7 @@ def read_on_workers(twins, filename, options=""):
     script = f'X = readMatrix("{filename}"{options});'
     twins.local.run(script)
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(csv_reader, "read")
+        patch.delattr(reader, "read")
         patch.delattr(parquet, "read")
         twins.spread.run(script)
     assert twins.is_split("X")

@@ -14,7 +14,7 @@ import daphne_py as dp
 from daphne_kernels.distributed import checkpoint, engine
 from daphne_kernels.distributed.cluster import Cluster
 from daphne_kernels.distributed.connection import connected
-from daphne_py.cli.repl_echo import echo
+from daphne_py.cli.repl.echo import echo
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 

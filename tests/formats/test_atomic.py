@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from daphne_py.diagnostics import DaphneError
-from daphne_py.formats import atomic, csv_reader, meta
+from daphne_py.formats import atomic, meta
+from daphne_py.formats.csv import reader as csv_reader
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 

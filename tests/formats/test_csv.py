@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from daphne_py.formats import csv_blocks, csv_layout
+from daphne_py.formats.csv import blocks, layout
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
@@ -28,10 +28,10 @@ def saved(text, shape=None, value_type="f64", **fields):
 def either_way(request, monkeypatch):
     """Also sends small files the ways of large and of wide ones."""
     if request.param != "whole":
-        find = csv_layout.find
-        monkeypatch.setattr(csv_layout, "find", lambda *a: find(*a)._replace(is_small=False))
-        monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 4)
-        monkeypatch.setattr(csv_blocks, "_WIDE", 1 if request.param == "as one column" else 99)
+        find = layout.find
+        monkeypatch.setattr(layout, "find", lambda *a: find(*a)._replace(is_small=False))
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 4)
+        monkeypatch.setattr(blocks, "_WIDE", 1 if request.param == "as one column" else 99)
 
 
 @pytest.mark.usefixtures("either_way")

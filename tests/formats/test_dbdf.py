@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from daphne_kernels import memory
+from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix

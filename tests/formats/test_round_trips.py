@@ -17,7 +17,7 @@ import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daphne_kernels import memory
+from daphne_kernels.system import memory
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 

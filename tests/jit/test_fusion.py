@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
-from daphne_kernels import buffers
 from daphne_kernels.fusion import Formula, Step
-from daphne_kernels.simd import compiler, fused, fused_generator, units
+from daphne_kernels.simd import units
+from daphne_kernels.simd.codegen import compiler
+from daphne_kernels.simd.fused import generator as fused_generator
+from daphne_kernels.simd.fused import kernel as fused
+from daphne_kernels.system import buffers
 from random_programs import outcome
 
 

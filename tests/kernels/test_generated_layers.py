@@ -10,18 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_cases import TOLERANCE, capped, dtypes, each_type, each_unit, guarded, needs_guards
-from daphne_kernels import buffers, layer_kernels, threads
+from daphne_kernels import layer_kernels
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers
-from daphne_kernels.simd import (
-    channel_generator,
-    channels,
-    compiler,
-    pool_generator,
-    pooling,
-    units,
-)
+from daphne_kernels.simd import units
+from daphne_kernels.simd.channels import generator as channel_generator
+from daphne_kernels.simd.channels import kernel as channels
+from daphne_kernels.simd.codegen import compiler
+from daphne_kernels.simd.pooling import generator as pool_generator
+from daphne_kernels.simd.pooling import kernel as pooling
+from daphne_kernels.system import buffers, threads
 
 SAME_BITS = [layers.relu, layers.bias_add, layers.batch_norm2d, gradients.relu_backward]
 PER_CHANNEL = [*SAME_BITS, gradients.batch_norm2d_train, gradients.batch_norm2d_backward]
@@ -294,7 +293,7 @@ cells = np.ones((5, 57_600))
 for calls in (1, 100):
     for _ in range(calls):
         relu(cells)
-    print("daphne_kernels.simd.channels" in sys.modules)
+    print("daphne_kernels.simd.channels.kernel" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "True"]

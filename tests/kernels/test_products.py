@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import daphne_py as dp
 from conv_cases import TOLERANCE, dtypes
-from daphne_kernels import blas, products, threads
 from daphne_kernels.reference.layers import affine
 from daphne_kernels.reference.linear_algebra import matmul
+from daphne_kernels.system import blas, threads
+from daphne_kernels.threaded import products
 
 pytestmark = pytest.mark.skipif(not blas.has_own_pool(), reason="this BLAS needs no help")
 sizes = st.sampled_from([1, 2, 7, 33, 300])

@@ -10,9 +10,13 @@ import pytest
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.simd import compiler, conv_plan, jit, loader, tasks, units, winograd_search
-from daphne_kernels.simd.builder import Code, Variable
-from daphne_kernels.simd.conv_problem import Problem
+from daphne_kernels.simd import units
+from daphne_kernels.simd.codegen import compiler
+from daphne_kernels.simd.codegen.builder import Code, Variable
+from daphne_kernels.simd.conv.direct import plan as conv_plan
+from daphne_kernels.simd.conv.problem import Problem
+from daphne_kernels.simd.conv.winograd import search as winograd_search
+from daphne_kernels.simd.runtime import jit, loader, tasks
 
 HOST = units.runnable()[0]
 CONVOLVE = """

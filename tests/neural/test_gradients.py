@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from daphne_py.builtins import BUILTINS
-from daphne_py.check.imports import STDLIB
+from daphne_py.resolve.imports import STDLIB
 from neural.support import SCRIPTS, Geometry, flat, importing, layers, relative_error
 
 SEEDS = range(12)

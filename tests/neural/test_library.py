@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import daphne_py as dp
-from daphne_py.check.imports import STDLIB
 from daphne_py.diagnostics import Source
+from daphne_py.resolve.imports import STDLIB
 from neural.support import SCRIPTS, importing, layers
 from neural.test_gradients import CASES, LAYERS, as_tuple
 from script_cases import error_of, output_of

@@ -11,10 +11,10 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 import daphne_py as dp
-from daphne_kernels import memory
 from daphne_kernels.sparse import assign, products
 from daphne_kernels.sparse.array import from_dense
-from daphne_py.cli.repl_echo import echo
+from daphne_kernels.system import memory
+from daphne_py.cli.repl.echo import echo
 from script_cases import cuda_device
 
 N = 200_000

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daphne_py as dp
-from daphne_kernels import memory
+from daphne_kernels.system import memory
 
 HUGE, MODEST = 200_000, 2048  # dense, the first takes 320 GB
 F64, SI8 = 7, 0  # codes in .dbdf

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from daphne_py.check.overloads import choose_overload
 from daphne_py.diagnostics import DaphneError
+from daphne_py.resolve.overloads import choose_overload
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads, Routine
 from daphne_py.runtime.jit.assembler import (
     WORD_BYTES,

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 from daphne_kernels.reference import elementwise
 from daphne_kernels.registry import Operation
-from daphne_kernels.simd.lowering import OPERATIONS
+from daphne_kernels.simd.codegen.lowering import OPERATIONS
 from daphne_py.builtins import BUILTINS
-from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.operators import BINARY, UNARY, choose
-from daphne_py.check.expressions import kernel_hint
 from daphne_py.diagnostics import DaphneError
+from daphne_py.resolve.expressions import kernel_hint
 from daphne_py.runtime.functions import Home
 from daphne_py.runtime.jit import cells
 from daphne_py.runtime.jit.assembler import (

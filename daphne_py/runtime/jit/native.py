@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from daphne_kernels import buffers
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
-from daphne_kernels.simd.scalar_program import Program
+from daphne_kernels.simd.scalar.program import Program
+from daphne_kernels.system import buffers
 from daphne_py.runtime.closures import Env, Jump
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads
 from daphne_py.runtime.jit import cells

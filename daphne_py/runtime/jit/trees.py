@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from daphne_kernels.registry import Operation
-from daphne_py.builtins.declaration import Builtin
+from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.site import Context, Site
-from daphne_py.check.expressions import kernel_hint
-from daphne_py.check.program import Bindings
+from daphne_py.resolve.expressions import kernel_hint
+from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.matrix import Matrix
 

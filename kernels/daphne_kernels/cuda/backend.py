@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from daphne_kernels import memory
 from daphne_kernels.backend import Backend
 from daphne_kernels.cuda import fused, lone, networks, portable
 from daphne_kernels.cuda.launch import Launcher
@@ -12,6 +11,7 @@ from daphne_kernels.cuda.probe import working_cupy
 from daphne_kernels.errors import KernelError
 from daphne_kernels.fusion import fuse
 from daphne_kernels.registry import Array, Operation
+from daphne_kernels.system import memory
 
 # CuPy's sums, scans, gathers and integer products overflow silently from here on.
 _TOO_MANY_CELLS = 2**31

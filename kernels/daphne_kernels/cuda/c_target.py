@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels.simd.lowering import BOOL, Term
+from daphne_kernels.simd.codegen.lowering import BOOL, Term
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 

@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.cuda import compiler, launch
 from daphne_kernels.cuda.c_target import CTarget, type_name
 from daphne_kernels.fusion import Step
-from daphne_kernels.simd.lowering import Term, combine, lower, neutral
+from daphne_kernels.simd.codegen.lowering import Term, combine, lower, neutral
 
 # Otherwise a product and a sum would round once, where the script's operators round twice.
 OPTIONS = (*compiler.OPTIONS, "--fmad=false")

@@ -5,13 +5,13 @@ from typing import Any
 
 import distributed
 
-from daphne_kernels import memory
 from daphne_kernels.backend import Backend
 from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.operations import PLANS, operations
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array, Operation
+from daphne_kernels.system import memory
 
 _MOST_BLOCKS = 200_000  # the scheduler needs about a millisecond and some kilobytes for each task
 

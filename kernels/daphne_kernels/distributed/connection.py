@@ -13,9 +13,9 @@ import dask.config
 import distributed
 from distributed.comm.addressing import parse_address, parse_host_port
 
-from daphne_kernels import threads
 from daphne_kernels.distributed import checkpoint, no_http, signals
 from daphne_kernels.errors import KernelError
+from daphne_kernels.system import threads
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 5

@@ -12,7 +12,6 @@ import dask.config
 import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
 
-from daphne_kernels import memory
 from daphne_kernels.distributed.blocks import Blocks, upstream
 from daphne_kernels.distributed.checkpoint import cut_history
 from daphne_kernels.distributed.cluster import Cluster
@@ -20,6 +19,7 @@ from daphne_kernels.distributed.graph import Graph
 from daphne_kernels.distributed.tasks import as_claimed
 from daphne_kernels.errors import KernelError, Refusal
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 
 # These three bound what a loop piles up: steps that wait, old matrices that only they still need,
 # and generations of tasks on the scheduler.

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels import buffers, threads
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import (
     aggregate,
@@ -19,6 +18,7 @@ from daphne_kernels.reference import (
     reorganize,
 )
 from daphne_kernels.registry import Array, Operation
+from daphne_kernels.system import buffers, threads
 
 _MODULES = (
     *(aggregate, convert, convolution, elementwise),

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
-from daphne_kernels.interruptible import interruptible
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.registry import Array, operation
+from daphne_kernels.system import memory
+from daphne_kernels.system.interruptible import interruptible
 
 _F32_TERMS = 1 << 12  # that drift by less than 2e-5 when BLAS adds them in one run
 

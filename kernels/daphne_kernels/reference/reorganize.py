@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from daphne_kernels.interruptible import interruptible
 from daphne_kernels.reference.encode import recode
 from daphne_kernels.registry import Array, Operation, operation
+from daphne_kernels.system.interruptible import interruptible
 
 reshape = Operation("reshape", np.reshape)
 transpose = Operation("transpose", np.transpose)

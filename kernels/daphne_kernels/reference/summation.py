@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels import threads
 from daphne_kernels.registry import Array
+from daphne_kernels.system import threads
 
 # Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
 # ties in its decision trees. A longer sum would drift.

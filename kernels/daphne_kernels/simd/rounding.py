@@ -1,6 +1,6 @@
 """Rounding sizes up: to whole pieces, and to cache lines."""
 
-from daphne_kernels.simd.tasks import LINE_BYTES
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from daphne_kernels import memory
 from daphne_kernels.reference import aggregate, linear_algebra
 from daphne_kernels.reference.spread import Spread, exponent_of, pooled_spread, spread
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, rows_of
 from daphne_kernels.sparse.signs import PLUS
+from daphne_kernels.system import memory
 
 _BYTES_PER_LINE = 32  # a result and its temporaries
 

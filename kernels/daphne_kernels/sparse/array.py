@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from daphne_kernels import memory
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
 from daphne_kernels.sparse.signs import PLUS, Signs
+from daphne_kernels.system import memory
 
 Shape = tuple[int, int]
 # With the positions and the temporaries that it takes to put an entry in its place.

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import elementwise, gradients, layers
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Shape, Sparse, pruned, require_entries, rows_of
 from daphne_kernels.sparse.signs import MOST_KINDS, PLUS, Signs, joint_kinds, require_kinds
+from daphne_kernels.system import memory
 
 Run = Callable[..., Array]
 

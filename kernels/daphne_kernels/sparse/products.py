@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels import memory
-from daphne_kernels.interruptible import LONG_STEPS, interruptible
 from daphne_kernels.reference import layers, linear_algebra
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
+from daphne_kernels.system import memory
+from daphne_kernels.system.interruptible import LONG_STEPS, interruptible
 
 _STEPS_PER_TERM = 100  # of BLAS's multiply-adds, in the time of one of SciPy's
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from daphne_kernels import memory
 from daphne_kernels.reference import reorganize
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.sparse.array import (
@@ -20,6 +19,7 @@ from daphne_kernels.sparse.array import (
     require_entries,
 )
 from daphne_kernels.sparse.signs import PLUS, require_kinds, stacked
+from daphne_kernels.system import memory
 
 Selection = slice | Array
 _TURNABLE_LINES = 1 << 26  # the other form has an offset for each line, however empty

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels import memory
 from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
 
 MOST_KINDS = 64  # of rows, and of columns
 _BYTES_PER_LINE = 32  # its kind, and the temporaries that it takes to find that

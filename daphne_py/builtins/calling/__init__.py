@@ -1,0 +1,1 @@
+"""How a builtin is declared, and how a call finds its parameters."""

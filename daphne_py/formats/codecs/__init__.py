@@ -1,0 +1,1 @@
+"""The binary formats of matrices and frames, and Matrix Market."""

@@ -1,0 +1,99 @@
+"""Named tensors in a safetensors file."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from daphne_kernels.registry import Array
+from daphne_kernels.system import memory
+from daphne_py.diagnostics import DaphneError, counted, spelling_hint
+from daphne_py.formats import atomic
+from daphne_py.formats.problems import malformed, quoted, unfit
+from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, UI64
+
+# The 16-bit types widen, which loses nothing.
+_TYPES = {
+    "BOOL": BOOL,
+    "I8": SI8,
+    "U8": UI8,
+    "I16": SI32,
+    "U16": UI32,
+    "I32": SI32,
+    "U32": UI32,
+    "I64": SI64,
+    "U64": UI64,
+    "F16": F32,
+    "BF16": F32,
+    "F32": F32,
+    "F64": F64,
+}
+_NAMES_SHOWN = 8
+
+
+def read(path: Path, name: str) -> Matrix:
+    path.open("rb").close()  # the library reports every failure to open as a missing file
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            if name not in (names := file.keys()):
+                raise _unknown(name, names)
+            described = file.get_slice(name)
+            stored, dimensions = described.get_dtype(), described.get_shape()
+            if (value_type := _TYPES.get(stored)) is None:
+                raise unfit(f"{quoted(name)} holds {stored} values, which no matrix can")
+            shape = math.prod(dimensions[:1]), math.prod(dimensions[1:])
+            require_room(shape, value_type)
+            cells = _bfloat16(path, name) if stored == "BF16" else file.get_tensor(name)
+            cells = cells.reshape(shape)
+    except (safetensors.SafetensorError, ValueError) as error:
+        problem = f"it is damaged, or not a safetensors file ({error})"
+        raise malformed(problem, _what_else(path)) from None
+    if value_type is BOOL:
+        cells = cells.view(np.uint8)  # the file may hold bytes other than 0 and 1
+    return Matrix(cells.astype(value_type.dtype, copy=False), value_type)
+
+
+def _what_else(path: Path) -> str | None:
+    """The two files that are most often taken for published weights."""
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer; `git lfs pull` fetches the weights"
+    if start.startswith(b"PK\x03\x04"):
+        return "it is a ZIP archive, as `torch.save` writes; use `safetensors.torch.save_file`"
+    return None
+
+
+def _unknown(name: str, names: Sequence[str]) -> DaphneError:
+    listed = ", ".join(map(quoted, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
+    hint = spelling_hint(name, names) or f"it has {counted(len(names), 'tensor')}: {listed}"
+    return DaphneError("bad-argument", f"it has no tensor {quoted(name)}", hint=hint.rstrip(": "))
+
+
+def _bfloat16(path: Path, name: str) -> Array:
+    """NumPy lacks the type, so the library cannot give it. It is the upper half of an f32."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start, end = header[name]["data_offsets"]
+        halves = np.fromfile(file, "<u2", (end - start) // 2, offset=start)
+    widened: Array = np.left_shift(halves, 16, dtype=np.uint32)
+    return widened.view(np.float32)
+
+
+def write(path: Path, matrices: Mapping[str, Matrix]) -> None:
+    if "__metadata__" in matrices:
+        raise unfit("the format reserves the name `__metadata__`")
+    memory.require(3 * sum(matrix.cells.nbytes for matrix in matrices.values()), "the file")
+    # The library copies an array's memory as it lies, whatever its strides.
+    arrays = {name: np.ascontiguousarray(matrix.cells) for name, matrix in matrices.items()}
+    try:
+        content = safetensors.numpy.save(arrays)
+    except safetensors.SafetensorError as error:
+        raise unfit(str(error)) from None
+    with atomic.replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,187 @@
+"""Checks expressions: every name is known, and every call fits what it calls."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.reference.linear_algebra import matmul
+from daphne_kernels.registry import Operation
+from daphne_py.builtins.calling.declaration import Builtin
+from daphne_py.builtins.calling.kinds import FUNCTION
+from daphne_py.builtins.operators import BINARY
+from daphne_py.diagnostics import DaphneError, spelling_hint
+from daphne_py.resolve.arguments import ArgumentText, argument_value, literal_value
+from daphne_py.resolve.imports import ImportPaths
+from daphne_py.resolve.overloads import fitting_overloads, require_results
+from daphne_py.resolve.program import Bindings
+from daphne_py.resolve.scope import Scope
+from daphne_py.resolve.traps import is_comparison, signed_power
+from daphne_py.syntax import nodes
+from daphne_py.values.types import Scalar
+
+MAX_NESTING = 50_000
+MAX_ERRORS = 100
+
+
+class Surroundings(NamedTuple):
+    """What a script is given from outside."""
+
+    builtins: Mapping[str, Builtin]
+    arguments: Mapping[str, Scalar | ArgumentText]
+    import_paths: ImportPaths
+    operations: Mapping[Operation, Operation]  # those that have been given more kernels
+    may_lack_arguments: bool = False  # when it is only checked, and not run
+
+
+class GiveUp(Exception):
+    """Checking further would be of no use."""
+
+
+def kernel_hint(hint: nodes.Name | None) -> str | None:
+    """The kernel that a hint forces. DAPHNE's own kernel names start with `_` and are ignored."""
+    return None if hint is None or hint.name.startswith("_") else hint.name
+
+
+def binary_operation(symbol: str) -> Operation:
+    return matmul if symbol == "@" else BINARY[symbol].operation
+
+
+class ExpressionChecker:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self.bindings = Bindings()
+        self.errors: list[DaphneError] = []
+        self.depth = 0
+
+    def report(self, error: DaphneError) -> None:
+        self.errors.append(error)
+        if len(self.errors) >= MAX_ERRORS:
+            raise GiveUp
+
+    def descend(self, node: nodes.Expression | nodes.Statement) -> None:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            message = f"more than {MAX_NESTING} operations or statements are nested in one another"
+            self.report(DaphneError("too-deep", message, node.span))
+            raise GiveUp
+
+    def check(self, node: nodes.Expression, scope: Scope, wanted: int | None = 1) -> None:
+        """`wanted` is how many results the context takes, or None if it ignores them."""
+        self.descend(node)
+        try:
+            operands = self._check_node(node, scope, wanted)
+        except DaphneError as error:
+            self.report(error.at(node.span))
+            operands = [
+                operand
+                for operand in nodes.operands(node)
+                if not (isinstance(operand, nodes.Name) and operand.name in scope.functions)
+            ]
+        for operand in operands:
+            self.check(operand, scope)
+        self._note_traps(node, scope)
+        self.depth -= 1
+
+    def _note_traps(self, node: nodes.Expression, scope: Scope) -> None:
+        bindings = self.bindings
+        if isinstance(node, nodes.Binary) and (found := signed_power(node)):
+            bindings.warnings.append(found)
+        elif isinstance(node, nodes.Index):
+            for subscript in nodes.positions(node):
+                if subscript and is_comparison(subscript, scope.comparisons, bindings):
+                    bindings.comparisons.add(subscript)
+
+    def _check_node(
+        self, node: nodes.Expression, scope: Scope, wanted: int | None
+    ) -> list[nodes.Expression]:
+        """Gives the operands that are still to be checked."""
+        if isinstance(node, nodes.Call):
+            return self._check_call(node, scope, wanted)
+        if wanted not in (1, None):
+            raise DaphneError("results", f"this is one value, but {wanted} variables are assigned")
+        match node:
+            case nodes.Name():
+                if node.name not in scope.visible:
+                    raise self.unknown_variable(node, scope)
+            case nodes.Literal():
+                self.bindings.constants[node] = literal_value(node)
+            case nodes.ScriptArgument():
+                if (
+                    node.name in self.surroundings.arguments
+                    or not self.surroundings.may_lack_arguments
+                ):
+                    self.bindings.constants[node] = self._argument(node.name)
+            case nodes.Binary(hint=nodes.Name() as hint):
+                self._check_hint(hint, node.operator, binary_operation(node.operator))
+        return nodes.operands(node)
+
+    def unknown_variable(self, node: nodes.Name, scope: Scope) -> DaphneError:
+        name = node.name
+        if name in scope.ended:
+            hint = "it ended with the block or loop that first set it; set it before that"
+        elif name in scope.functions:
+            hint = f"`{name}` is a function; call it as `{name}(...)`"
+        else:
+            hint = spelling_hint(name, [*scope.visible, "true", "false"]) or ""
+            if not hint and scope.function:
+                hint = "a function sees only its parameters and its own variables"
+        return DaphneError("unknown-name", f"unknown variable `{name}`", node.span, hint or None)
+
+    def _argument(self, name: str) -> Scalar:
+        given = self.surroundings.arguments
+        if name not in given:
+            hint = spelling_hint(name, given) or f"give it as `{name}=VALUE`"
+            raise DaphneError("script-argument", f"the argument `${name}` is not given", hint=hint)
+        value = given[name]
+        return argument_value(name, value.text) if isinstance(value, ArgumentText) else value
+
+    def _check_call(
+        self, node: nodes.Call, scope: Scope, wanted: int | None
+    ) -> list[nodes.Expression]:
+        keywords = [keyword.name for keyword in node.keywords]
+        if node.name in scope.functions:
+            if node.hint:
+                message = f"`{node.name}` is a user function, which has no kernels to hint at"
+                raise DaphneError("kernel-hint", message, node.hint.span)
+            fitting = fitting_overloads(scope.functions[node.name], len(node.arguments), keywords)
+            if all(function.result_count != wanted for function in fitting):
+                require_results(node.name, fitting[0].result_count, wanted)
+            return list(node.arguments)
+        builtin = self.surroundings.builtins.get(node.name)
+        if builtin is None:
+            hint = spelling_hint(node.name, [*scope.functions, *self.surroundings.builtins])
+            if f"def {node.name}(" in node.span.source.text[node.span.end :]:
+                hint = "a function must be defined above its first use"
+            raise DaphneError("unknown-name", f"unknown function `{node.name}`", hint=hint)
+        self.bindings.builtins[node] = builtin
+        operands = list(node.arguments)
+        for parameter, position in builtin.bound(len(operands), keywords):
+            if parameter.kind is FUNCTION and position is not None:
+                try:
+                    _check_passed_function(operands.pop(position), scope)
+                except DaphneError as error:
+                    self.report(error.at(node.span))
+        if builtin.result_count is not None:
+            require_results(node.name, builtin.result_count, wanted)
+        if node.hint:
+            self._check_hint(node.hint, node.name, builtin.operation)
+        return operands
+
+    def _check_hint(self, hint: nodes.Name, name: str, operation: Operation | None) -> None:
+        if kernel := kernel_hint(hint):
+            if operation is None:
+                raise DaphneError("kernel-hint", f"`{name}` has no kernels to hint at", hint.span)
+            try:
+                self.surroundings.operations.get(operation, operation).named(kernel)
+            except KernelError as error:
+                message = str(error).replace(operation.name, f"`{name}`", 1)
+                raise DaphneError(error.code, message, hint.span) from None
+
+
+def _check_passed_function(node: nodes.Expression, scope: Scope) -> None:
+    if not (isinstance(node, nodes.Name) and node.name in scope.functions):
+        hint = spelling_hint(node.name, scope.functions) if isinstance(node, nodes.Name) else None
+        raise DaphneError("unknown-name", "expected the name of a user function", node.span, hint)
+    fitting = fitting_overloads(scope.functions[node.name], 1, [])
+    if all(function.result_count != 1 for function in fitting):
+        raise DaphneError("results", f"`{node.name}` must return one value here", node.span)

@@ -1,0 +1,1 @@
+"""Per-channel sums and scalings, as in batch normalization."""

@@ -1,0 +1,160 @@
+"""ReLU, bias and batch normalization with their gradients, through generated code."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.channels.plan import Arguments, Plan
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.runtime import jit, layer_launch
+from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
+from daphne_kernels.system import buffers
+
+_SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
+_COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache
+
+
+def relu(cells: Array) -> Array:
+    return _Batch([cells]).apply("relu")
+
+
+def relu_backward(cells: Array, gradient: Array) -> Array:
+    return _Batch([cells, gradient]).apply("relu_backward")
+
+
+def bias_add(images: Array, bias: Array) -> Array:
+    return _Batch([images], bias.size).apply("bias", bias)
+
+
+def batch_norm2d(
+    images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
+) -> Array:
+    scale = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(images.dtype)
+    return _Batch([images], gamma.size).apply("norm", mean, scale, beta)
+
+
+def batch_norm2d_train(
+    images: Array,
+    gamma: Array,
+    beta: Array,
+    running_mean: Array,
+    running_variance: Array,
+    eps: float,
+    momentum: float,
+) -> tuple[Array, Array, Array, Array, Array]:
+    batch = _Batch([images], gamma.size)
+    count = images.size // gamma.size
+    mean = (batch.sums("cells", 1) / count).astype(images.dtype)
+    variance = batch.sums("squared_deviation", 1, mean[:, 0]) / count
+    return (
+        batch_norm2d(batch.images[0], gamma, beta, mean[:, 0], variance[:, 0], eps),
+        (1 - momentum) * running_mean[:, None] + momentum * mean,
+        (1 - momentum) * running_variance[:, None] + momentum * variance,
+        mean,
+        1 / np.sqrt(variance + eps),
+    )
+
+
+def batch_norm2d_backward(
+    images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array
+) -> tuple[Array, Array, Array]:
+    batch = _Batch([images, gradient], gamma.size)
+    sums = batch.sums("norm_gradients", 2, mean, inverse_deviation)
+    of_gamma, of_beta = (sums / (images.size // gamma.size)).astype(images.dtype).T
+    scale = gamma * inverse_deviation
+    result = batch.apply("norm_backward", mean, inverse_deviation, of_beta, of_gamma, scale)
+    return result, sums[:, :1].copy(), sums[:, 1:].copy()
+
+
+def total(cells: Array, axis: int | None) -> Array:
+    """Column sums, which are a bias's gradient. Rows are added in order, as in the reference."""
+    if axis != 0:
+        raise KernelError("kernel-hint", "the generated sum takes only columns")
+    return _Batch([cells], cells.shape[1]).sums("cells", 1, column_images=max(len(cells), 1)).T
+
+
+class _Batch:
+    """Matrices of one shape, an image to a row. Without channels, all their cells are alike."""
+
+    def __init__(self, images: Sequence[Array], channels: int | None = None) -> None:
+        first = images[0]
+        self.images = [checked(each, first.shape, first) for each in images]
+        self.channels = 1 if channels is None else channels
+        self.count = 1 if channels is None else len(first)
+        if channels is not None and (first.ndim != 2 or channels < 1 or first.shape[1] % channels):
+            message = f"images of the shape {first.shape} cannot have {channels} channels"
+            raise KernelError("shape-mismatch", message)
+        self.plane = first.size if channels is None else first.shape[1] // channels
+        self.per_column = channels is not None and self.plane < _SMALL_PLANE
+        self.unit = layer_launch.unit()
+
+    def apply(self, formula: str, *vectors: Array) -> Array:
+        first = self.images[0]
+        result = buffers.empty(first.shape, first.dtype)
+        self._run(formula, vectors, result, ceil_div(first.size, TASK_CELLS), 0, TASK_CELLS)
+        return result
+
+    def sums(
+        self, formula: str, terms: int, *vectors: Array, column_images: int = _COLUMN_IMAGES
+    ) -> Array:
+        """For each channel a row with each term's sum, in f64. Sizes alone fix the order."""
+        if self.per_column:
+            lanes = self.unit.vector_bytes // self.images[0].itemsize
+            task_images, task_cells = column_images, lanes
+            within_image = ceil_div(self.channels * self.plane, lanes), terms, lanes
+        else:
+            task_images, task_cells = ceil_div(TASK_CELLS, self.plane), TASK_CELLS
+            within_image = self.channels, ceil_div(self.plane, TASK_CELLS), terms
+        shape = ceil_div(self.count, task_images), *within_image
+        parts = buffers.empty(shape, np.dtype(np.float64))
+        count = parts.size // terms // (task_cells if self.per_column else 1)
+        self._run(formula, vectors, parts, count, task_images, task_cells)
+        pieces = _added(parts, 0)
+        if self.per_column:
+            columns = pieces.swapaxes(1, 2).reshape(-1, terms)[: self.channels * self.plane]
+            pieces = columns.reshape(self.channels, self.plane, terms)
+        return _added(pieces, 1)
+
+    def _run(
+        self,
+        formula: str,
+        vectors: Sequence[Array],
+        result: Array,
+        count: int,
+        task_images: int,
+        task_cells: int,
+    ) -> None:
+        first, channels, plane = self.images[0], self.channels, self.plane
+        vectors = [checked(vector, (channels,), first) for vector in vectors]
+        if self.per_column:
+            vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
+            channels, plane = 1, channels * plane
+        function = _load(
+            Plan(
+                formula, len(self.images), len(vectors), self.per_column, self.unit, first.itemsize
+            )
+        )
+        fixed: Arguments[Array | int] = Arguments(
+            result, self.count, channels, plane, task_images, task_cells
+        )
+        moved = len(self.images) * first.nbytes + result.nbytes
+        layer_launch.run(function, [*fixed, *self.images, *vectors], count, moved)
+
+
+def _added(parts: Array, axis: int) -> Array:
+    result: Array = parts.squeeze(axis) if parts.shape[axis] == 1 else parts.sum(axis)
+    return result
+
+
+@functools.cache
+def _load(plan: Plan) -> jit.Compiled:
+    def generate() -> str:
+        from daphne_kernels.simd.channels import generator as channel_generator
+
+        return channel_generator.generate(plan)
+
+    arguments = len(Arguments._fields) + plan.images + plan.vectors
+    return layer_launch.load(plan, generate, arguments, plan.unit)

@@ -1,0 +1,1 @@
+"""Layers with one filter for each plane."""

@@ -1,0 +1,182 @@
+"""How the depthwise kernels cut up one geometry. Vectors run across planes, one to a lane."""
+
+from itertools import groupby
+from typing import Generic, Literal, NamedTuple
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.simd.runtime.tasks import Number
+from daphne_kernels.simd.units import VectorUnit
+
+_BAND_BYTES, _MOST_BAND_BYTES = 32 << 10, 128 << 10
+_ROWS_PER_SHARED_ROW = 8  # two bands both transpose the rows between them
+_TILE = 8  # independent sums, enough to hide a multiply-add's latency
+_MOVE = 4  # the cost of transposing one vector, in multiply-adds
+
+Role = Literal["forward", "data gradient", "filter gradient"]
+
+
+class Arguments(NamedTuple, Generic[Number]):
+    """What a generated function takes after the task control. Steps are in bytes.
+
+    The source is the input and the target the output, except in the data gradient. The filter
+    gradient reads both, and writes a copy of the weights for each slice of the batch.
+    """
+
+    source: Number
+    source_step: Number
+    source_cell_step: Number
+    target: Number
+    target_step: Number
+    target_cell_step: Number
+    weights: Number
+    bias: Number
+    images: Number
+    slices: Number
+
+
+class Link(NamedTuple):
+    """One product along a row. Cells count from the tile's first, in the source and the target."""
+
+    source: int
+    tap: int
+    target: int
+
+
+class Run(NamedTuple):
+    """Tiles that follow each other in a row, and have the same length and products."""
+
+    tiles: range
+    length: int
+    links: tuple[Link, ...]
+
+
+class Plan(NamedTuple):
+    """Everything that the generated code depends on."""
+
+    geometry: ConvGeometry
+    role: Role
+    unit: VectorUnit
+    itemsize: int
+    adjacent: bool
+    band: int  # rows of the target that are transposed together
+
+    @property
+    def backward(self) -> bool:
+        return self.role == "data gradient"
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.geometry.groups, self.lanes)
+
+    @property
+    def taps(self) -> int:
+        return self.geometry.filter_cells
+
+    @property
+    def source_shape(self) -> tuple[int, int]:
+        return self._shape(output=self.backward)
+
+    @property
+    def target_shape(self) -> tuple[int, int]:
+        return self._shape(output=not self.backward)
+
+    @property
+    def bands(self) -> int:
+        return ceil_div(self.target_shape[0], self.band)
+
+    @property
+    def under(self) -> int:
+        """The rows of the source that a band may depend on."""
+        height = self.geometry.height
+        if self.backward:
+            return min(height.out, ceil_div(self.band + height.reach - 1, height.stride))
+        return min(height.size, (self.band - 1) * height.stride + height.reach)
+
+    @property
+    def source_cells(self) -> int:
+        return self.under * self.source_shape[1]
+
+    @property
+    def target_cells(self) -> int:
+        return self.band * self.target_shape[1]
+
+    @property
+    def tile(self) -> int:
+        """Cells of the target. In the data gradient, each tile starts on the stride's grid."""
+        length = ceil_div(self.target_shape[1], ceil_div(self.target_shape[1], _TILE))
+        return round_up(length, self.geometry.width.stride) if self.backward else length
+
+    @property
+    def tile_step(self) -> int:
+        """Cells of the source from one tile to the next."""
+        stride = self.geometry.width.stride
+        return self.tile // stride if self.backward else self.tile * stride
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The source, the target, two vectors for each tap, and a square's overrun."""
+        vectors = self.source_cells + self.target_cells + 2 * self.taps + self.lanes
+        return vectors * self.unit.vector_bytes
+
+    @property
+    def work(self) -> int:
+        """Of one image, in vector multiply-adds."""
+        products = self.geometry.height.out * self.geometry.width.out * self.taps
+        moves = self.bands * (self.source_cells + self.target_cells + self.taps)
+        return self.blocks * (products + _MOVE * moves)
+
+    def runs(self) -> list[Run]:
+        """A row's tiles. Those at its ends leave out the products with padding."""
+
+        def contents(tile: int) -> tuple[int, tuple[Link, ...]]:
+            axis, first = self.geometry.width, tile * self.tile
+            length = min(self.tile, self.target_shape[1] - first)
+            links = (
+                Link(source - tile * self.tile_step, tap, target)
+                for target in range(length)
+                for tap in range(axis.window)
+                if (source := _source(axis, first + target, tap, self.backward)) is not None
+            )
+            return length, tuple(sorted(links))
+
+        runs = []
+        for alike, group in groupby(range(ceil_div(self.target_shape[1], self.tile)), contents):
+            tiles = list(group)
+            runs.append(Run(range(tiles[0], tiles[-1] + 1), *alike))
+        return runs
+
+    def source(self) -> str:
+        from daphne_kernels.simd.conv.depthwise import generator as depthwise_generator
+
+        return depthwise_generator.generate(self)
+
+    def _shape(self, output: bool) -> tuple[int, int]:
+        height, width = self.geometry.height, self.geometry.width
+        return (height.out, width.out) if output else (height.size, width.size)
+
+
+def _source(axis: Axis, target: int, tap: int, backward: bool) -> int | None:
+    offset = tap * axis.dilation - axis.padding
+    if not backward:
+        return cell if 0 <= (cell := target * axis.stride + offset) < axis.size else None
+    cell, off_grid = divmod(target - offset, axis.stride)
+    return cell if 0 <= cell < axis.out and not off_grid else None
+
+
+def choose(
+    geometry: ConvGeometry, role: Role, unit: VectorUnit, itemsize: int, adjacent: bool
+) -> Plan:
+    """Even bands that stay in the first-level cache, unless that would repeat too many rows."""
+    plan = Plan(geometry, role, unit, itemsize, adjacent, 1)
+    height, rows = geometry.height, plan.target_shape[0]
+    cells = (geometry.input_cells + geometry.output_cells) // geometry.groups
+    row_bytes = cells / rows * unit.vector_bytes
+    shared = (height.reach - height.stride) / (1 if plan.backward else height.stride)
+    wanted = max(_BAND_BYTES / row_bytes, _ROWS_PER_SHARED_ROW * shared)
+    wanted = max(1, min(wanted, _MOST_BAND_BYTES / row_bytes))
+    return plan._replace(band=ceil_div(rows, max(1, round(rows / wanted))))

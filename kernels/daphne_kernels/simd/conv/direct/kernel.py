@@ -1,0 +1,162 @@
+"""The direct convolution and data gradient: every product, by code generated for the geometry."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
+from daphne_kernels.registry import Array
+from daphne_kernels.simd import units
+from daphne_kernels.simd.conv import launch as conv_launch
+from daphne_kernels.simd.conv.launch import Prepared, Schedule
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.system import blas
+from daphne_kernels.threaded import im2col
+
+if TYPE_CHECKING:
+    from daphne_kernels.simd.conv.direct import plan as conv_plan
+
+_SMALL_IMAGE_CELLS = 256
+_EXACT_BATCHES = 8
+_LARGEST_BATCH = 256
+_LARGEST_SPREAD = 64
+_LARGEST_GAP = 64
+_PIXELS_PER_TRANSPOSE = 1024
+_LARGEST_TRANSPOSE = 128 << 10  # in bytes; NumPy transposes on one thread
+
+
+def declines(
+    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> str | None:
+    return conv_launch.unsupported(images, geometry)
+
+
+def declines_backward(
+    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> str | None:
+    for axis in (geometry.height, geometry.width):
+        if axis.stride > _LARGEST_SPREAD:
+            return f"a stride of {axis.stride} is more than {_LARGEST_SPREAD}"
+        if axis.dilation % axis.stride and axis.dilation > _LARGEST_GAP:
+            return f"a dilation of {axis.dilation} is large, and no multiple of the stride"
+    return conv_launch.unsupported(gradient, geometry)
+
+
+@conv2d.kernel("direct", declines)
+def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
+    if reason := declines(images, filters, bias, geometry):
+        raise KernelError("kernel-hint", f"conv2d::direct cannot be used: {reason}")
+    return _run(images, filters, bias, geometry, backward=False)
+
+
+@conv2d_backward_data.kernel("direct", declines_backward)
+def backward_data(
+    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array:
+    if reason := declines_backward(gradient, filters, bias, geometry):
+        raise KernelError("kernel-hint", f"conv2d_backward_data::direct cannot be used: {reason}")
+    if _repays_transposing(gradient, filters, geometry):
+        turned = replace(geometry, channels=geometry.filters, filters=geometry.channels)
+        return _run(gradient, filters.T, bias, turned, backward=False)
+    result = _run(gradient, filters, bias, geometry, backward=True)
+    # The code multiplies the border as zeros, which a gradient must not do with a weight that is
+    # not finite. Such a weight spoils every cell of its turn, so the first of each will show it.
+    height, width = geometry.height, geometry.width
+    planes = result[:1].reshape(-1, height.size, width.size)
+    if np.isfinite(planes[:, : height.stride, : width.stride]).all() or np.isfinite(filters).all():
+        return result
+    blas.limits.add(1)  # BLAS's last bits depend on its number of threads
+    try:
+        return im2col.backward_data(gradient, filters, bias, geometry)
+    finally:
+        blas.limits.remove(1)
+
+
+def _repays_transposing(gradient: Array, filters: Array, geometry: ConvGeometry) -> bool:
+    """A 1x1 layer's gradient is a convolution, which reads transposed filters side by side."""
+    height, width = geometry.height, geometry.width
+    pointwise = height.is_pointwise and width.is_pointwise and geometry.groups == 1
+    pixels = len(gradient) * height.size * width.size
+    return pointwise and pixels >= _PIXELS_PER_TRANSPOSE and filters.nbytes <= _LARGEST_TRANSPOSE
+
+
+def planned_batch(geometry: ConvGeometry, images: int) -> int:
+    """Only small images share patches, and batches of about one size share a plan."""
+    if geometry.height.out * geometry.width.out > _SMALL_IMAGE_CELLS:
+        return 1
+    return images if images <= _EXACT_BATCHES else min(1 << images.bit_length() - 1, _LARGEST_BATCH)
+
+
+def _run(
+    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, backward: bool
+) -> Array:
+    filters, bias, result = conv_launch.checked(images, filters, bias, geometry, backward)
+    if len(images):
+        kernel, table = _kernel_for(images, geometry, backward)
+        kernel.run(images, filters, bias, table(), result)
+    return result
+
+
+def recompute(
+    operands: tuple[Array, Array, Array],
+    result: Array,
+    geometry: ConvGeometry,
+    backward: bool,
+    other: Schedule,
+    failed: Array,
+) -> None:
+    """Write again every patch of the result that overlaps a `failed` one of the `other` plan.
+
+    The operands are the images, and what `conv_launch.checked` gave. The weights must be finite.
+    """
+    from daphne_kernels.simd.conv.problem import Problem
+
+    images, problem = operands[0], Problem.of(geometry, backward)
+    kernel, table = _kernel_for(images, geometry, backward)
+    sizes = len(images), geometry.groups, problem.height.out, problem.width.out
+    theirs, ours = ((each.abreast, 1, *each.patch) for each in (other, kernel.schedule))
+    failed = failed.reshape(list(map(ceil_div, sizes, theirs)))
+    for axis, (size, given, needed) in enumerate(zip(sizes, theirs, ours, strict=True)):
+        by_cell = failed.take(np.arange(size) // given, axis)
+        failed = np.logical_or.reduceat(by_cell, np.arange(0, size, needed), axis)
+    edges, terms = np.flatnonzero(np.diff(failed.ravel(), prepend=False, append=False)), table()
+    for start, stop in edges.reshape(-1, 2).tolist():
+        kernel.run(*operands, terms, result, range(start, stop))
+
+
+def _kernel_for(
+    images: Array, geometry: ConvGeometry, backward: bool
+) -> tuple[Prepared, Callable[[], Array]]:
+    adjacent, batch = images.strides[1] == images.itemsize, planned_batch(geometry, len(images))
+    return _load(geometry, backward, units.host(), images.itemsize, adjacent, batch)
+
+
+@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
+def _load(
+    geometry: ConvGeometry,
+    backward: bool,
+    unit: units.VectorUnit,
+    itemsize: int,
+    adjacent: bool,
+    images: int,
+) -> tuple[Prepared, Callable[[], Array]]:
+    """The code, and a function that gives its table of terms."""
+
+    @functools.cache
+    def plan() -> "conv_plan.Plan":
+        from daphne_kernels.simd.conv import problem as conv_problem
+        from daphne_kernels.simd.conv.direct import plan as conv_plan
+
+        problem = conv_problem.Problem.of(geometry, backward)
+        return conv_plan.choose(problem, unit, itemsize, adjacent, images)
+
+    key = f"direct {geometry} {backward} {unit} {itemsize} {adjacent} {images}"
+    schedule = conv_launch.remembered(key, plan)
+    assert schedule is not None
+    kept = np.frombuffer(schedule.table, np.int64)
+    return conv_launch.prepare(schedule, plan, unit), lambda: kept if len(kept) else plan().table()

@@ -1,0 +1,403 @@
+"""How the direct convolution lays out and blocks one geometry, chosen by a cost model.
+
+The output is cut into patches. The input under a patch is packed, with its padding, so that any
+one tap reads consecutive cells for consecutive outputs, even from one row to the next.
+Costs are in units of the time that one vector multiply-add takes.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.conv.launch import Schedule
+from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.rounding import ceil_div, odd_lines
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES, WORK_PER_CALL
+from daphne_kernels.simd.units import VectorUnit
+
+MAX_PACKED_BYTES = 8 << 20  # exceeded only if the input under a single output cell is larger
+_MAX_STREAMED_BYTES = 2 << 20  # the cores share the cache that this comes from
+_MAX_PATCH_VECTORS = 256
+_MAX_TILE_SIDE = 8
+_PANEL_BYTES = 64 << 10
+_PANEL_TERMS = 64  # enough to hide the writing of a line
+_CACHE_WAY_BYTES = 64 << 10  # lines a multiple of this apart share a set of the core's cache
+_CHUNK_TERMS = 384
+# The cost of a line from beyond the core's own cache; and of one that follows the line before.
+_FAR_LINE, _STREAMED_LINE = 8, 1.5
+_DEALT_LINE = 10  # of copying a line into a tile's stream
+_MEMORY_WAIT = 100  # the cost of starting to read or write somewhere new
+_TILES_PER_GATHER = 6
+# What a term of a data gradient costs more when its weights come from beyond the core's cache.
+_FAR_GATHER, _FAR_WEIGHT = 24, 4
+_KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
+_ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
+
+
+class Cut(NamedTuple):
+    """One axis of a patch, `outputs` long, and of the input packed for it.
+
+    The input is dealt into `phases` copies. Copy p holds the cells under tap p, a stride apart,
+    and serves tap p + phases as well, `shift` cells further on.
+    """
+
+    axis: Sweep
+    outputs: int
+    phases: int
+
+    @property
+    def shift(self) -> int:
+        shared = self.phases < self.axis.window
+        return self.phases * self.axis.dilation // self.axis.stride if shared else 0
+
+    @property
+    def halo(self) -> int:
+        """How many more cells than outputs a copy holds."""
+        return (self.axis.window - 1) // self.phases * self.shift
+
+    @property
+    def reach(self) -> int:
+        """How many cells of the padded image the patch depends on."""
+        return (self.outputs - 1) * self.axis.stride + self.axis.reach
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.axis.out, self.outputs)
+
+    @property
+    def pitch(self) -> int:
+        """Cells from one packed row to the next. The padding between two rows serves both."""
+        axis, length = self.axis, self.outputs + self.halo
+        if self.outputs < axis.out:
+            return length
+        leading = ceil_div(axis.padding - (self.phases - 1) * axis.dilation, axis.stride)
+        trailing = length - ceil_div(axis.size + axis.padding, axis.stride)
+        return length - max(0, min(leading, trailing, self.halo))
+
+
+class Tile(NamedTuple):
+    """The sums that are held in registers."""
+
+    filters: int
+    vectors: int
+
+    @property
+    def cost(self) -> float:
+        """Of one term: the multiply-adds, their latency or the loads, whichever takes longest."""
+        loads = 2 * self.vectors + self.filters  # an unaligned vector lies in two cache lines
+        return max(self.filters * self.vectors, 8, loads) + loads / 16
+
+
+class Plan(NamedTuple):
+    """Everything that the generated code depends on."""
+
+    problem: Problem
+    unit: VectorUnit
+    itemsize: int
+    adjacent: bool  # whether an image's cells lie side by side
+    tile: Tile
+    rows: Cut
+    columns: Cut
+    abreast: int = 1  # small images share a patch, their rows laid end to end
+    in_place: bool = False  # the input needs no packing, and is read where it lies
+    # Each tile's input lies together, term after term. This needs a phase for each tap.
+    streamed: bool = False
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    @property
+    def blocks(self) -> int:
+        """In one group, as are `patches`."""
+        return ceil_div(self.problem.filters, self.tile.filters)
+
+    @property
+    def patches(self) -> int:
+        return self.rows.pieces * self.columns.pieces
+
+    @property
+    def pitch(self) -> int:
+        """Cells from one row of a patch to the next, both in the packed input and in the sums."""
+        return self.abreast * self.columns.pitch
+
+    @property
+    def width(self) -> int:
+        """Cells from the first output in a row of a patch to the last."""
+        return self.pitch - self.columns.pitch + self.columns.outputs
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether a patch is one tile and one cache line wide, and has a single tap.
+
+        Its packed input is then one short stream, and prefetching hides every wait for memory.
+        """
+        cells = self.tile.vectors * self.lanes
+        one_line = self.width == cells == LINE_BYTES // self.itemsize
+        packed_once = not (self.in_place or self.streamed)
+        return one_line and self.problem.pointwise and self.adjacent and packed_once
+
+    @property
+    def chunk(self) -> int:
+        """Terms summed on their own before they join the total, which bounds rounding errors."""
+        terms = self.problem.terms
+        return ceil_div(terms, ceil_div(terms, max(_CHUNK_TERMS, math.isqrt(terms))))
+
+    @property
+    def writes_through(self) -> bool:
+        """Whether a tile's sums are complete, and lie as in the result, so go straight there."""
+        problem, columns = self.problem, self.columns
+        gapless = self.rows.outputs == 1 or self.pitch == columns.outputs == columns.axis.out
+        return gapless and self.abreast == problem.turns == 1 and self.chunk == problem.terms
+
+    @property
+    def planes(self) -> int:
+        """That are packed. A channel has one for each pair of phases."""
+        return self.problem.channels * self.rows.phases * self.columns.phases
+
+    @property
+    def tile_cells(self) -> int:
+        return self.tile.vectors * self.lanes
+
+    @property
+    def tile_pitch(self) -> int:
+        """From one tile's stream to the next, if `streamed`."""
+        return odd_lines(self.planes * self.tile_cells, self.itemsize)
+
+    @property
+    def plane_cells(self) -> int:
+        """From one packed plane to the next."""
+        if self.in_place:
+            return self.problem.input_plane
+        if self.streamed:
+            return self.tile_cells
+        cells = (self.rows.outputs + self.rows.halo - 1) * self.pitch
+        cells += self.width + self.columns.halo
+        return cells if cells * self.itemsize < LINE_BYTES else odd_lines(cells, self.itemsize)
+
+    @property
+    def packed_cells(self) -> int:
+        if self.in_place:
+            return 0
+        if self.streamed:
+            return ceil_div(self.vectors(self.rows.outputs), self.tile.vectors) * self.tile_pitch
+        return self.planes * self.plane_cells
+
+    @property
+    def sum_cells(self) -> int:
+        """Room for one filter's sums over a patch, and for a vector that reads past them."""
+        return (self.vectors(self.rows.outputs) + 1) * self.lanes
+
+    @property
+    def block_cells(self) -> int:
+        """Room for the sums of a block of filters, in each turn along a row."""
+        return self.columns.axis.spread * self.tile.filters * self.sum_cells
+
+    @property
+    def weight_cells(self) -> int:
+        """Room to gather a chunk of a data gradient's weights, if enough tiles then share them."""
+        shared = self.vectors(self.rows.outputs) >= _TILES_PER_GATHER * self.tile.vectors
+        if not (self.problem.backward and self.problem.channels > 1 and shared):
+            return 0
+        return odd_lines(self.chunk * self.tile.filters, self.itemsize)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The sums, the weights, the packed input, and a vector's overrun."""
+        cells = self.block_cells + self.weight_cells + self.packed_cells + self.lanes
+        return cells * self.itemsize
+
+    @property
+    def steps(self) -> int:
+        """How often one task goes round the innermost loop of a whole tile."""
+        tiles = max(1, self.vectors(self.rows.outputs) // self.tile.vectors)
+        return tiles * self.problem.terms
+
+    def vectors(self, rows: int) -> int:
+        return ceil_div((rows - 1) * self.pitch + self.width, self.lanes)
+
+    def table(self) -> Array:
+        """For each term, the packed cell that a patch's first output reads.
+
+        A data gradient's table starts with the first term of each turn, and its number of terms.
+        Then each term has two entries: that cell, and the place of its weight.
+        """
+        problem, rows, columns, plane = self.problem, self.rows, self.columns, self.plane_cells
+        (row_taps, row_turns), (column_taps, column_turns) = rows.axis.taps(), columns.axis.taps()
+        down, row_phase = np.divmod(row_taps, rows.phases)
+        across, column_phase = np.divmod(column_taps, columns.phases)
+        channels = np.arange(problem.channels, dtype=np.int64)[:, None]
+        by_row = row_phase * (columns.phases * plane) + down * (rows.shift * self.pitch)
+        by_tap = np.ravel(by_row[:, None] + column_phase * plane + across * columns.shift)
+        cells = np.ravel(channels * (rows.phases * columns.phases * plane) + by_tap)
+        if not problem.backward:
+            return cells
+        weights = np.ravel(channels * problem.channel_step + np.arange(problem.taps))
+        turns = np.ravel(row_turns[:, None] * columns.axis.spread + column_turns)
+        turns = np.tile(turns, problem.channels)
+        order = np.argsort(turns, kind="stable")
+        starts = np.searchsorted(turns[order], np.arange(problem.turns + 1))
+        return np.concatenate([starts, np.stack([cells, weights], axis=1)[order].ravel()])
+
+    def schedule(self) -> Schedule:
+        return Schedule(
+            plan=f"direct {self}",
+            abreast=self.abreast,
+            tasks=self.problem.groups * self.patches * self.blocks,
+            work=self.problem.groups * self.cost(),
+            grain=self.blocks,  # threads that share a patch each have to pack it
+            scratch_bytes=self.scratch_bytes,
+            table=self.table().tobytes() if self.problem.terms <= _KEPT_TERMS else b"",
+            patch=(self.rows.outputs, self.columns.outputs),
+        )
+
+    def source(self) -> str:
+        from daphne_kernels.simd.conv.direct import generator as conv_generator
+
+        return conv_generator.generate(self)
+
+    def cost(self) -> float:
+        """Of one group, for the images that are abreast."""
+        bands, rest = divmod(self.rows.axis.out, self.rows.outputs)
+        strip = bands * self._patch_cost(self.rows.outputs) + (rest and self._patch_cost(rest))
+        return strip * self.columns.pieces
+
+    def _patch_cost(self, rows: int) -> float:
+        terms = self.problem.terms
+        tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
+        multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
+        filter_bytes = self.problem.filters * terms * self.itemsize
+        far = self._spilled(filter_bytes)
+        if self.weight_cells:
+            moves = 1 if self.problem.taps == 1 else self.tile.filters
+            multiply += terms * (4 * moves + far * _FAR_GATHER)
+        elif self.problem.backward and self.problem.channels > 1:
+            multiply += terms * (tiles + singles) * (3 + far * _FAR_WEIGHT)
+        # Every block reads the patch's input again: from the core's cache, as far as that holds it.
+        input_bytes = (
+            self.packed_cells or self.problem.channels * self.columns.outputs
+        ) * self.itemsize
+        if self.streamed or self.is_panel:
+            per_line, per_filter_line = self._spilled(input_bytes) * _STREAMED_LINE, (1 + far) / 2
+        else:
+            per_line = (1.0 if self.in_place else 0.5) + self._spilled(input_bytes) * _FAR_LINE
+            per_filter_line = _FAR_LINE
+        reread = input_bytes / LINE_BYTES * per_line
+        fetch_filters = filter_bytes / LINE_BYTES * per_filter_line
+        # Only the first image of a patch is fetched ahead.
+        copies = self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * _MEMORY_WAIT
+        if self.streamed:
+            copies += (
+                self.planes * self.vectors(rows) * self.unit.vector_bytes / LINE_BYTES * _DEALT_LINE
+            )
+        return self.blocks * (multiply + reread) + fetch_filters + copies
+
+    def _spilled(self, size: int) -> float:
+        """The share of so many bytes that the core's own cache does not hold."""
+        return max(0.0, 1 - self.unit.cache_bytes / size)
+
+    def _copy_cost(self, rows: int) -> float:
+        """Of packing and unpacking one image's part of a patch."""
+        columns = self.columns
+        wait = 0 if self.is_panel else _MEMORY_WAIT * (1 if columns.pieces == 1 else rows)
+        packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
+        packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
+        pack = 0 if self.in_place else packed_rows * packed_row
+        unpack = self.problem.turns * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
+        unpack = 0 if self.writes_through else unpack
+        return self.problem.channels * (pack + wait) + self.problem.filters * (unpack + wait)
+
+
+def choose(
+    problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool, images: int = 1
+) -> Plan:
+    """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
+    height, width = problem.height, problem.width
+    single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
+    smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
+    plans = [smallest, *_candidates(smallest, images)]
+    if _suits_panels(problem, itemsize):
+        plans += _panels(smallest)
+    if _can_stream(problem):
+        plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
+    plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
+    return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
+
+
+def _suits_panels(problem: Problem, itemsize: int) -> bool:
+    """A panel touches one line of every plane, which takes long sums and a kind cache to hide."""
+    crowded = problem.input_plane * itemsize % _CACHE_WAY_BYTES == 0
+    return problem.channels >= min(problem.filters, _PANEL_TERMS) and not crowded
+
+
+def _can_stream(problem: Problem) -> bool:
+    """A data gradient meets the cells of a window last to first, so it has no use for a stream."""
+    return not problem.backward or problem.height.window == problem.width.window == 1
+
+
+def can_skip_packing(plan: Plan) -> bool:
+    plane_bytes = plan.columns.axis.size * plan.itemsize
+    # Planes a multiple of a large power of two apart would fight over the same cache sets.
+    spread_out = plane_bytes % (16 * LINE_BYTES) != 0
+    as_it_lies = plan.abreast == 1 and not plan.streamed
+    return plan.problem.pointwise and plan.adjacent and as_it_lies and spread_out
+
+
+def _tile(filters: int, unit: VectorUnit) -> Tile:
+    # Besides the sums, registers hold one vector of input for each column and one weight.
+    tiles = [
+        Tile(side, min((unit.registers - 1) // (side + 1), _MAX_TILE_SIDE))
+        for side in range(1, min(filters, _MAX_TILE_SIDE) + 1)
+    ]
+    return min(tiles, key=lambda tile: ceil_div(filters, tile.filters) * tile.cost / tile.vectors)
+
+
+def _candidates(base: Plan, images: int) -> Iterator[Plan]:
+    height, width = base.problem.height, base.problem.width
+    # One block of filters over one patch cannot be interrupted, so long sums get small patches.
+    affordable = WORK_PER_CALL // (4 * base.problem.terms * base.tile.filters)
+    most_cells = max(1, min(_MAX_PATCH_VECTORS // width.spread, affordable)) * base.lanes
+    most_bytes = _MAX_STREAMED_BYTES if base.streamed else MAX_PACKED_BYTES
+    strips = {width.out, base.lanes, *(base.tile_cells << doubling for doubling in range(7))}
+    shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
+    shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
+    downs, acrosses = ([axis.window] if base.streamed else phases(axis) for axis in (height, width))
+    for (strip, abreast), down, across in product(shapes, downs, acrosses):
+        row = base._replace(columns=Cut(width, strip, across), abreast=abreast)
+        for band in even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
+            plan = row._replace(rows=Cut(height, band, down))
+            if plan.packed_cells * plan.itemsize <= most_bytes:
+                yield plan
+
+
+def _line_tile(base: Plan) -> Tile:
+    """One cache line wide, to read the least input; but one vector would need too many loads."""
+    filters, vectors = base.problem.filters, LINE_BYTES // base.unit.vector_bytes
+    most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, filters)
+    return Tile(ceil_div(filters, ceil_div(filters, most)), vectors) if vectors > 1 else base.tile
+
+
+def _panels(base: Plan) -> Iterator[Plan]:
+    problem, plan = base.problem, base._replace(tile=_line_tile(base))
+    plan = plan._replace(columns=Cut(problem.width, plan.tile_cells, 1))
+    fits = plan.width <= problem.width.out and plan.packed_cells * plan.itemsize <= _PANEL_BYTES
+    if plan.tile.vectors > 1 and fits and plan.is_panel:
+        yield plan
+
+
+def phases(axis: Sweep) -> list[int]:
+    """As few copies as the stride allows; or one for each tap, which needs no halo."""
+    fewest = axis.stride // math.gcd(axis.stride, axis.dilation)
+    return [fewest, axis.window] if fewest < axis.window else [axis.window]
+
+
+def even_pieces(size: int, most: int) -> Iterator[int]:
+    """Falling lengths, from `most` at most, that cut `size` into nearly equal pieces."""
+    while most >= 1:
+        length = ceil_div(size, ceil_div(size, most))
+        yield length
+        most = length * 3 // 4

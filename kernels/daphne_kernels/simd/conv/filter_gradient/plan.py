@@ -1,0 +1,289 @@
+"""What the plans of all generated filter gradients share: blocks, patches, slices and their cost.
+
+The result is cut into blocks of channels x filters, and the sum over the batch into slices. A task
+adds up one block over one slice, a patch at a time. Costs are in vector multiply-adds.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.conv.filter_gradient.sizes import Extent, Tile
+from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES, WORK_PER_CALL
+from daphne_kernels.simd.units import VectorUnit
+
+INPUT, GRADIENT = 0, 1  # the operands, wherever they come in pairs
+# No accumulator takes more terms than this, at any level, which keeps rounding errors small.
+LONGEST_SUM = 512
+MAX_SCRATCH_BYTES = 6 << 20  # exceeded only by a filter too large for even the smallest plan
+FAR_LINE = 4  # the cost of a line that streams in from beyond the core's own cache
+TRANSPOSED_VECTOR = 6
+TILE_START = 30
+_NEW_RUN = 40  # the cost of starting to read somewhere new in an operand
+_PARTIAL_BYTES = 8 << 20  # for the sums of the slices that run together
+_MOST_SLICES_AT_ONCE = 64
+_ADDED_LINE, _ADDING = 14, 20_000  # adding up those sums
+# Plans suit all of these numbers of threads, since the bits must not depend on the real one.
+_TEAMS = (2, 4, 16)
+
+Number = TypeVar("Number")
+
+
+class Arguments(NamedTuple, Generic[Number]):
+    """What a generated function takes after the task control. Steps are in bytes."""
+
+    images: Number
+    image_step: Number
+    image_cell_step: Number
+    gradient: Number
+    gradient_step: Number
+    gradient_cell_step: Number
+    image_count: Number
+    first_slice: Number
+    slices: Number  # in the whole batch
+    terms: Number  # the plan's tables
+    pixels: Number
+    # Counts of failed checks: of the whole result, then of each channel, then of each filter.
+    failures: Number
+    result: Number  # one for each slice from the first on
+
+
+class Problem(NamedTuple):
+    geometry: ConvGeometry
+    unit: VectorUnit
+    itemsize: int
+    adjacent: bool  # whether the cells of an image lie side by side, in both operands
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    @property
+    def channels(self) -> int:
+        """In one group, as are the `filters`."""
+        return self.geometry.channels // self.geometry.groups
+
+    @property
+    def filters(self) -> int:
+        return self.geometry.filters // self.geometry.groups
+
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        return self.geometry.height, self.geometry.width
+
+    @property
+    def taps(self) -> int:
+        return self.geometry.height.window * self.geometry.width.window
+
+
+class View(NamedTuple):
+    """The cells along one axis of an operand that a window sees in `steps` steps, once packed.
+
+    They are one run with everything in between, or else, if `apart`, one run for each tap.
+    """
+
+    size: int
+    steps: int
+    window: int = 1
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+    apart: bool = False
+
+    @classmethod
+    def of(cls, axis: Axis, steps: int, apart: bool = False) -> "View":
+        """The input under `steps` outputs, taken apart if asked or if that is much smaller."""
+        view = cls(axis.size, steps, axis.window, axis.stride, axis.padding, axis.dilation)
+        return view._replace(apart=apart or view.length > axis.window * steps)
+
+    @property
+    def runs(self) -> int:
+        return self.window if self.apart else 1
+
+    @property
+    def reach(self) -> int:
+        return (self.steps - 1) * self.stride + (self.window - 1) * self.dilation + 1
+
+    @property
+    def length(self) -> int:
+        return self.steps if self.apart else self.reach
+
+    @property
+    def cells(self) -> int:
+        return self.runs * self.length
+
+    @property
+    def source_step(self) -> int:
+        """How far apart in the operand the neighbours in a run lie."""
+        return self.stride if self.apart else 1
+
+    @property
+    def step(self) -> int:
+        """Packed cells from one step to the next."""
+        return 1 if self.apart else self.stride
+
+    @property
+    def tap(self) -> int:
+        """Packed cells from one tap to the next."""
+        return self.length if self.apart else self.dilation
+
+
+Views = tuple[View, View]  # of the rows and the columns
+
+
+@dataclass(frozen=True)
+class Plan(ABC):
+    """Everything that the generated code depends on."""
+
+    problem: Problem
+    tile: Tile
+    patch: Extent
+    channels: int  # in a block, as are the `filters`
+    filters: int
+
+    @property
+    def domain(self) -> tuple[int, int]:
+        """The rows and columns of steps in an image, which the patches share out."""
+        return self.problem.geometry.height.out, self.problem.geometry.width.out
+
+    @property
+    @abstractmethod
+    def views(self) -> tuple[Views, Views]:
+        """What a patch needs of an image, and of its gradient."""
+
+    @property
+    @abstractmethod
+    def regions(self) -> tuple[int, ...]:
+        """The cells in each part of a thread's scratch memory, the block's sums first."""
+
+    @abstractmethod
+    def patch_cost(self) -> float:
+        """Of adding a patch to a block, once its operands are in the cache."""
+
+    @abstractmethod
+    def generate(self) -> str:
+        """The IR of the function."""
+
+    def tables(self) -> tuple[Array | int, Array | int]:
+        """The `terms` and `pixels` of `Arguments`."""
+        return 0, 0
+
+    def writing_cost(self) -> float:
+        return 2 * TRANSPOSED_VECTOR * self.regions[0] / self.problem.lanes
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.patch)
+
+    @property
+    def panel(self) -> int:
+        """The cells in a tile's vectors."""
+        return self.tile.vectors * self.problem.lanes
+
+    @property
+    def bands(self) -> int:
+        return ceil_div(self.domain[0], self.patch.rows)
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.domain[1], self.patch.columns)
+
+    @property
+    def channel_blocks(self) -> int:
+        return ceil_div(self.problem.channels, self.channels)
+
+    @property
+    def filter_blocks(self) -> int:
+        return ceil_div(self.problem.filters, self.filters)
+
+    @cached_property
+    def blocks(self) -> int:
+        return self.problem.geometry.groups * self.channel_blocks * self.filter_blocks
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where each region starts, in cells and on a cache line, and where the last one ends."""
+        line, starts = LINE_BYTES // self.problem.itemsize, [0]
+        for cells in self.regions:
+            starts.append(starts[-1] + round_up(cells, line))
+        return starts
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.starts[-1] * self.problem.itemsize
+
+    @cached_property
+    def slices_at_once(self) -> int:
+        geometry = self.problem.geometry
+        size = geometry.filters * geometry.filter_cells * self.problem.itemsize
+        return max(1, min(_MOST_SLICES_AT_ONCE, _PARTIAL_BYTES // size))
+
+    def lines(self, cells: float) -> float:
+        return cells * self.problem.itemsize / LINE_BYTES
+
+    def far_cost(self, cells: float, among: float) -> float:
+        """Of a pass over `cells`, if `among` cells are touched from one pass to the next."""
+        excess = among * self.problem.itemsize / self.problem.unit.cache_bytes - 1
+        return FAR_LINE * self.lines(cells) * max(0, min(1, excess))
+
+    def reading_cost(self) -> float:
+        """Of bringing a patch's operands into the cache."""
+        cost = 0.0
+        for planes, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):
+            cells = min(rows.cells, rows.size) * min(columns.reach, 16 * columns.cells)
+            cost += planes * (_NEW_RUN + FAR_LINE * self.lines(cells))
+        return self.patch.images * cost
+
+    def schedule(self, images: int) -> "Schedule":
+        """The best number of slices for a batch."""
+        geometry = self.problem.geometry
+        patches = ceil_div(images, self.patch.images) * self.bands * self.strips
+        each, writing = self.patch_cost() + self.reading_cost(), self.writing_cost()
+        fewest = ceil_div(patches, max(1, min(LONGEST_SUM, int(WORK_PER_CALL / each))))
+        adding = _ADDED_LINE * self.lines(geometry.filters * geometry.filter_cells)
+
+        def sliced(slices: int) -> Schedule:
+            task = ceil_div(patches, slices) * each + writing
+            together = min(slices, self.slices_at_once)
+            tasks = together * self.blocks
+            turns = sum(ceil_div(tasks, team) for team in _TEAMS) * slices / together
+            alone = len(_TEAMS) * (slices * adding + _ADDING) if slices > 1 else 0
+            return Schedule(turns * task + alone, self, slices, task)
+
+        counts = {max(fewest, min(patches, ceil_div(team, self.blocks))) for team in (1, *_TEAMS)}
+        return min(map(sliced, sorted(counts)), key=lambda schedule: schedule.cost)
+
+
+class Schedule(NamedTuple):
+    cost: float
+    plan: Plan
+    slices: int
+    task_work: float
+
+    @property
+    def work(self) -> float:
+        return self.slices * self.plan.blocks * self.task_work
+
+
+def cheapest(plans: Iterable[Plan], images: int) -> Schedule:
+    def rank(schedule: Schedule) -> tuple[int, float]:
+        return max(schedule.plan.scratch_bytes, MAX_SCRATCH_BYTES), schedule.cost
+
+    return min((plan.schedule(images) for plan in plans), key=rank)
+
+
+def grid(counts: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    """The offset of each point of a grid, in row-major order."""
+    offsets = np.zeros(1, np.int64)
+    for count, step in zip(counts, steps, strict=True):
+        # A step along an axis of length one is never taken, and may be too large to state.
+        offsets = np.add.outer(offsets, np.arange(count) * (step if count > 1 else 0)).ravel()
+    return offsets

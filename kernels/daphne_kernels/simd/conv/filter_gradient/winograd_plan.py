@@ -1,0 +1,187 @@
+"""Plans for the Winograd filter gradient, in which a tile of the gradient acts as the filter."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from daphne_kernels.geometry import Axis
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.conv.filter_gradient.plan import (
+    FAR_LINE,
+    TILE_START,
+    TRANSPOSED_VECTOR,
+    Plan,
+    Problem,
+    View,
+    Views,
+    grid,
+)
+from daphne_kernels.simd.conv.filter_gradient.sizes import (
+    block_sizes,
+    extents,
+    outer_tile,
+    panel_widths,
+    widest_tile,
+)
+from daphne_kernels.simd.conv.problem import Sweep
+from daphne_kernels.simd.conv.winograd.matrices import Matrices, derive
+from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
+
+WIDEST_WINDOW = 16
+# By the size of a cell. Rounding errors grow quickly with the points, and with the sums' length.
+_POINT_COUNTS = {4: (4, 6), 8: (4, 6, 8)}
+_PATCH_TILES = (16, 32, 64, 128)
+
+
+class Fold(NamedTuple):
+    """Along one axis, a tile of `outputs` gradient cells gives `taps` taps.
+
+    A wider window is done in `parts`. Each starts one tile further on, so they share transforms.
+    """
+
+    outputs: int
+    taps: int
+    parts: int
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def matrices(self) -> Matrices:
+        """Those of a convolution whose filter is the tile, and whose results are the taps."""
+        sweep = Sweep.along(Axis("tile", self.points, self.outputs), backward=False)
+        return derive(sweep, self.taps, self.outputs)
+
+    @property
+    def products(self) -> float:
+        """For each cell of the gradient."""
+        return self.parts * self.points / self.outputs
+
+
+@dataclass(frozen=True)
+class Winograd(Plan):
+    """A step is a tile. Each point has a matrix product of its own, summed over the tiles."""
+
+    folds: tuple[Fold, Fold]
+
+    @cached_property
+    def domain(self) -> tuple[int, int]:
+        return _domain(self.problem, self.folds)
+
+    @cached_property
+    def views(self) -> tuple[Views, Views]:
+        def along(nth: int) -> Views:
+            axis, fold, steps = self.problem.axes[nth], self.folds[nth], self.patch[1 + nth]
+            return (
+                View(axis.size, steps + fold.parts - 1, fold.points, fold.outputs, axis.padding),
+                View(axis.out, steps, fold.outputs, fold.outputs),
+            )
+
+        rows, columns = along(0), along(1)
+        return (rows[0], columns[0]), (rows[1], columns[1])
+
+    @property
+    def points(self) -> int:
+        return self.folds[0].points * self.folds[1].points
+
+    @property
+    def parts(self) -> int:
+        return self.folds[0].parts * self.folds[1].parts
+
+    @property
+    def sum_channels(self) -> int:
+        return round_up(self.channels, self.tile.terms)
+
+    @property
+    def input_tiles(self) -> int:
+        rows, columns = self.views[0]
+        return self.patch.images * rows.steps * columns.steps
+
+    @cached_property
+    def input_pitch(self) -> int:
+        """Cells from one transformed tile of the input to the next."""
+        return self._spread(round_up(self.sum_channels, self.problem.lanes))
+
+    @cached_property
+    def point_pitches(self) -> tuple[int, int, int]:
+        """Cells from one point to the next: in the sums, the input and the gradient."""
+        return (
+            self._spread(self.parts * self.sum_channels * self.filters),
+            self._spread(self.input_tiles * self.input_pitch),
+            self._spread(self.steps * self.filters),
+        )
+
+    @cached_property
+    def regions(self) -> tuple[int, ...]:
+        (rows, columns), lanes = self.views[0], self.problem.lanes
+        staged = max(rows.cells * columns.cells, self.channels * self.problem.taps + lanes)
+        transformed = (self.points * pitch for pitch in self.point_pitches)
+        energies = (2 * round_up(planes, lanes) for planes in (self.channels, self.filters))
+        return *transformed, staged * lanes, *energies
+
+    def tables(self) -> tuple[int, Array]:
+        (rows, columns), pitch = self.views[0], self.input_pitch
+        row = columns.steps * pitch
+        return 0, grid(self.patch, (rows.steps * row, row, pitch))
+
+    def patch_cost(self) -> float:
+        tile, lanes, (sums, inputs, gradient, *_) = self.tile, self.problem.lanes, self.regions
+        held = tile.terms * tile.vectors
+        cost = sums / lanes / held * (self.steps * tile.cost + 2 * held + TILE_START)
+        for count, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):
+            staging = TRANSPOSED_VECTOR * rows.cells * round_up(columns.cells, lanes)
+            transform = rows.steps * columns.steps * self.points * (2 + rows.window)
+            cost += self.patch.images * ceil_div(count, lanes) * (staging + transform)
+        operands = inputs + gradient
+        return cost + self.far_cost(sums, sums + operands) + 2 * self.far_cost(operands, operands)
+
+    def writing_cost(self) -> float:
+        written = self.channels * self.problem.taps * self.filters
+        vectors = (4 * self.regions[0] + 2 * TRANSPOSED_VECTOR * written) / self.problem.lanes
+        return vectors + FAR_LINE * self.far_cost(self.regions[0], self.starts[-1]) / 2
+
+    def generate(self) -> str:
+        from daphne_kernels.simd.conv.filter_gradient.winograd_generator import WinogradGenerator
+
+        return WinogradGenerator(self).function()
+
+    def _spread(self, cells: int) -> int:
+        return odd_lines(cells, self.problem.itemsize)
+
+
+def candidates(problem: Problem, images: int) -> Iterator[Plan]:
+    lanes = problem.lanes
+    channel_counts = {
+        min(count, problem.channels)
+        for count in block_sizes(problem.channels, (32, 64, 128), lanes)
+    }
+    for folds in product(*(_folds(axis.window, problem.itemsize) for axis in problem.axes)):
+        if problem.axes[0].window == problem.axes[1].window and folds[0] != folds[1]:
+            continue
+        patches = list(extents(_domain(problem, (folds[0], folds[1])), images, _PATCH_TILES))
+        for vectors in panel_widths(problem.filters, lanes, widest_tile(problem.unit))[:1]:
+            filter_counts = block_sizes(problem.filters, (1, 64, 128), vectors * lanes)
+            for channels in sorted(channel_counts):
+                tile = outer_tile(problem.unit, vectors, channels)
+                for patch, filters in product(patches, filter_counts):
+                    yield Winograd(problem, tile, patch, channels, filters, (folds[0], folds[1]))
+
+
+def _folds(window: int, itemsize: int) -> list[Fold]:
+    """The two ways to cover a window that take the fewest products."""
+    folds = [Fold(1, 1, window)]
+    for points in _POINT_COUNTS[itemsize]:
+        for taps in range(2, min(window, points - 1) + 1):
+            outputs = points - taps + 1
+            if taps == window or taps >= outputs:  # or the parts would leave gaps
+                folds.append(Fold(outputs, taps, 1 + math.ceil((window - taps) / outputs)))
+    return sorted(folds, key=lambda fold: (fold.products, fold.points))[:2]
+
+
+def _domain(problem: Problem, folds: tuple[Fold, Fold]) -> tuple[int, int]:
+    height, width = problem.axes
+    return ceil_div(height.out, folds[0].outputs), ceil_div(width.out, folds[1].outputs)

@@ -1,0 +1,124 @@
+"""What the generators of convolutions share: finding a task's patch, and the operands under it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.lookahead import Lookahead
+from daphne_kernels.simd.conv.direct.plan import Cut
+from daphne_kernels.simd.conv.launch import ARITY, Arguments
+from daphne_kernels.simd.conv.problem import Problem
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.runtime.jit import ENTRY
+from daphne_kernels.simd.runtime.tasks import Control
+from daphne_kernels.simd.units import VectorUnit
+
+
+class Patched(Protocol):
+    """A plan that cuts the result into patches."""
+
+    @property
+    def problem(self) -> Problem: ...
+    @property
+    def unit(self) -> VectorUnit: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def adjacent(self) -> bool: ...
+    @property
+    def rows(self) -> Cut: ...
+    @property
+    def columns(self) -> Cut: ...
+    @property
+    def abreast(self) -> int: ...
+
+
+AnyPlan = TypeVar("AnyPlan", bound=Patched)
+
+
+class Patch(NamedTuple):
+    """A rectangle of the outputs of one group, in one image or a few."""
+
+    image: Int
+    group: Int
+    top: Int
+    left: Int
+    images: Int
+    rows: Int
+    columns: Int
+
+
+def each_image(code: Code, plan: Patched, patch: Patch) -> Iterator[Int]:
+    return code.range(0, patch.images) if plan.abreast > 1 else code.unrolled(0, 1, most=1)
+
+
+class PatchGenerator(Generic[AnyPlan]):
+    def __init__(self, plan: AnyPlan) -> None:
+        split = len(Control._fields)
+        self.plan = plan
+        self.code = code = Code(ENTRY, ARITY, plan.unit, plan.itemsize)
+        self.control = Control(*code.arguments[:split])
+        self.given = Arguments(*code.arguments[split:])
+
+    def locate(self, number: Int) -> Patch:
+        plan = self.plan
+        rest, strip = divmod(number, plan.columns.pieces)
+        rest, band = divmod(rest, plan.rows.pieces)
+        rest, group = divmod(rest, plan.problem.groups)
+        image = rest * plan.abreast
+        images = (self.given.image_count - image).at_most(plan.abreast).at_least(1)
+        top, left = band * plan.rows.outputs, strip * plan.columns.outputs
+        rows = (plan.rows.axis.out - top).at_most(plan.rows.outputs)
+        columns = (plan.columns.axis.out - left).at_most(plan.columns.outputs)
+        return Patch(image, group, top, left, images, rows, columns)
+
+    def weights(self, group: Index) -> Pointer:
+        problem = self.plan.problem
+        return self.code.floats(self.given.filters) + group * (problem.filters * problem.terms)
+
+    def biases(self, group: Int) -> Pointer:
+        return self.code.floats(self.given.bias) + group * self.plan.problem.filters
+
+    def input_planes(self, patch: Patch, nth: Index) -> Pointer:
+        """The group's channels in the patch's nth image."""
+        given, problem = self.given, self.plan.problem
+        address = given.images + (patch.image + nth) * given.image_step
+        image = self.code.floats(address, None if self.plan.adjacent else given.cell_step)
+        return image + patch.group * (problem.channels * problem.input_plane)
+
+    def result_corner(self, patch: Patch, f: Index) -> Pointer:
+        """Where the patch starts in the result of the group's filter `f`."""
+        problem = self.plan.problem
+        plane = (patch.image * problem.groups + patch.group) * problem.filters + f
+        row = plane * problem.height.results + patch.top * problem.height.spread
+        cell = row * problem.width.results + patch.left * problem.width.spread
+        return self.code.floats(self.given.result) + cell
+
+    def fetch_input(self, number: Int, block: Int, blocks: int, steps: int) -> list[Lookahead]:
+        """One block's share of the channels under a patch that is yet to be read."""
+        plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
+        if not plan.adjacent:
+            return []
+        patch = self.locate(number)
+        plane, channels = plan.problem.input_plane, ceil_div(plan.problem.channels, blocks)
+        rows, columns = min(plan.rows.reach, height.size), min(plan.columns.reach, width.size)
+        top = (patch.top * height.stride - height.padding).at_least(0)
+        left = (patch.left * width.stride - width.padding).at_least(0)
+        start = self.input_planes(patch, 0) + (block * (channels * plane) + top * width.size + left)
+        return [Lookahead(start, channels, (rows - 1) * width.size + columns, plane, steps)]
+
+    def fetch_output(self, patch: Patch, first: Int, filters: int, steps: int) -> Lookahead:
+        plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
+        length = (plan.rows.outputs * height.spread - 1) * width.results
+        length += plan.columns.outputs * width.spread
+        start = self.result_corner(patch, first)
+        return Lookahead(start, filters, length, plan.problem.result_plane, steps)
+
+    def add_up(self, sums: Mapping[Pointer, Variable[Vector]], follows: Flag | None) -> None:
+        """Store a chunk's sums, added to what is there if the chunk `follows` another."""
+        if follows is not None:
+            with self.code.when(follows):
+                for total, held in sums.items():
+                    held.value += total.load()
+        for total, held in sums.items():
+            total.store(held.value)

@@ -1,0 +1,1 @@
+"""The convolution and data gradient that skip their input's zeros."""

@@ -1,0 +1,153 @@
+"""Plans for the convolution and data gradient that skip the zeros in their input.
+
+Each pixel has a list of its channels that are not zero. A task is a panel of filters over a patch.
+Costs are in vector multiply-adds.
+"""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.conv.direct.plan import Cut
+from daphne_kernels.simd.conv.filter_gradient.plan import (
+    FAR_LINE,
+    MAX_SCRATCH_BYTES,
+    TILE_START,
+    TRANSPOSED_VECTOR,
+)
+from daphne_kernels.simd.conv.filter_gradient.sizes import extents, panel_widths
+from daphne_kernels.simd.conv.launch import Schedule
+from daphne_kernels.simd.conv.problem import Problem
+from daphne_kernels.simd.conv.skip_zeros import costs as zeros
+from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import buffers
+
+MOST_CHANNELS = 2048  # a list is one sum, and a longer one would lose accuracy
+_PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
+
+
+class Plan(NamedTuple):
+    """Everything that the generated code depends on."""
+
+    problem: Problem
+    unit: VectorUnit
+    itemsize: int
+    adjacent: bool
+    vectors: int  # in a panel
+    rows: Cut
+    columns: Cut
+    abreast: int = 1
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    @property
+    def panel(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.problem.filters, self.panel)
+
+    @property
+    def patches(self) -> int:
+        """In an image, over all groups."""
+        return self.problem.groups * self.rows.pieces * self.columns.pieces
+
+    @property
+    def results(self) -> tuple[int, int]:
+        """The rows and columns that a patch gives."""
+        height, width = self.problem.height, self.problem.width
+        return self.rows.outputs * height.spread, self.columns.outputs * width.spread
+
+    @property
+    def staged_pitch(self) -> int:
+        """Cells from one pixel of a transposed row to the next: an odd number of vectors."""
+        return (ceil_div(self.problem.channels, self.lanes) | 1) * self.lanes
+
+    @property
+    def starts(self) -> list[int]:
+        """Of the sums, one transposed row and the lists in scratch memory, and then its end."""
+        (rows, columns), pixels = self.results, self.rows.reach * self.columns.reach
+        regions = (
+            (rows * columns + self.lanes) * self.panel,
+            self.columns.reach * self.staged_pitch,
+            *zeros.list_regions(pixels, self.problem.channels, self.unit, self.itemsize),
+        )
+        line = LINE_BYTES // self.itemsize
+        return list(accumulate((round_up(cells, line) for cells in regions), initial=0))
+
+    def cost(self, images: int, density: float) -> float:
+        problem, (rows, columns) = self.problem, self.results
+        line = self.unit.vector_bytes / LINE_BYTES
+        stops = self.rows.outputs * self.columns.outputs
+        weights = problem.channels * self.vectors  # for one tap, which every stop goes through
+        far = min(1, max(0, 2 * weights * self.unit.vector_bytes / self.unit.cache_bytes - 1))
+        entry = max(4, self.vectors * max(1, (2.3 + FAR_LINE * far) * line)) + 1
+        stop = density * problem.channels * entry + 3 * self.vectors + TILE_START
+        writing = rows * round_up(columns, self.lanes) * (TRANSPOSED_VECTOR + 2 + FAR_LINE * line)
+        panel = problem.taps * (stops * stop + FAR_LINE * line * weights) + self.vectors * writing
+        listed = self.rows.reach * round_up(self.columns.reach, self.lanes)
+        vector = TRANSPOSED_VECTOR + FAR_LINE * line + zeros.listing_cost(self.unit, self.itemsize)
+        patch = self.panels * panel + listed * vector * ceil_div(problem.channels, self.lanes)
+        packing = _PACKED_WEIGHT * problem.groups * problem.filters * problem.terms
+        return images * self.patches * patch + packing
+
+    def schedule(self) -> Schedule:
+        """Its table has, for each tap, the first pixels that it reads and feeds."""
+        height, width = self.problem.height, self.problem.width
+        (down, down_turn), (along, along_turn) = height.taps(), width.taps()
+        read = np.add.outer(down * height.dilation * self.columns.reach, along * width.dilation)
+        fed = np.add.outer(down_turn * self.results[1], along_turn)
+        return Schedule(
+            plan=f"sparse {self}",
+            abreast=1,
+            tasks=self.patches * self.panels,
+            work=self.cost(1, zeros.PLANNED_DENSITY) - self.cost(0, 0),
+            grain=self.panels,  # threads that share a patch each have to list it
+            scratch_bytes=self.starts[-1] * self.itemsize,
+            table=np.stack([read, fed], axis=-1).astype(np.int64).tobytes(),
+            patch=(self.rows.outputs, self.columns.outputs),
+        )
+
+    def source(self) -> str:
+        from daphne_kernels.simd.conv.skip_zeros.generator import SparseGenerator
+
+        return SparseGenerator(self).function()
+
+    def packed(self, filters: Array, bias: Array) -> tuple[Array, Array]:
+        """The weights as groups x panels x taps x channels x filters, and the bias to match."""
+        problem, groups, panel = self.problem, self.problem.groups, self.panel
+        sizes = problem.filters, problem.channels
+        if problem.backward:
+            given = filters.reshape(groups, *sizes[::-1], -1).transpose(0, 3, 1, 2)
+        else:
+            given = filters.reshape(groups, *sizes, -1).transpose(0, 3, 2, 1)
+        weights = buffers.empty((groups, self.panels, *given.shape[1:3], panel), filters.dtype)
+        weights[:, -1, ..., (problem.filters - 1) % panel + 1 :] = 0
+        for first in range(0, problem.filters, panel):
+            part = given[..., first : first + panel]
+            weights[:, first // panel, ..., : part.shape[-1]] = part
+        biases = np.zeros((groups, self.panels * panel), filters.dtype)
+        biases[:, : problem.filters] = bias.reshape(groups, -1)
+        return weights, biases
+
+
+def choose(problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool) -> Plan | None:
+    """The cheapest plan, or None if none fits in bounded scratch memory."""
+    height, width, lanes = problem.height, problem.width, unit.vector_bytes // itemsize
+    plans = [
+        Plan(
+            problem, unit, itemsize, adjacent, vectors, Cut(height, rows, 1), Cut(width, columns, 1)
+        )
+        for most in (4, 8, unit.registers // 2)
+        for vectors in panel_widths(problem.filters, lanes, most)[:1]
+        for _, rows, columns in extents((height.out, width.out), 1, (1, 16, 64, 128, 256, 512))
+    ]
+    fitting = (plan for plan in plans if plan.starts[-1] * itemsize <= MAX_SCRATCH_BYTES)
+    return min(fitting, key=lambda plan: plan.cost(1, zeros.PLANNED_DENSITY), default=None)

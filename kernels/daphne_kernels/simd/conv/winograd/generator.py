@@ -1,0 +1,149 @@
+"""Generates Winograd's convolution or data gradient for one plan."""
+
+import math
+from functools import partial
+
+from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable
+from daphne_kernels.simd.codegen.lookahead import Lookahead
+from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
+from daphne_kernels.simd.conv.winograd.plan import Plan
+from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
+from daphne_kernels.simd.conv.winograd.transforms import Transforms
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+
+_LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
+
+
+def generate(plan: Plan) -> str:
+    """The IR of a function whose tasks are each one block of filters over one patch.
+
+    Its table has the entries that `winograd_report` names.
+    """
+    return _Generator(plan).function()
+
+
+class _Generator(PatchGenerator[Plan]):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.transforms = Transforms(self.code, plan, self.code.floats(self.control.scratch))
+
+    def function(self) -> str:
+        code, plan, transforms = self.code, self.plan, self.transforms
+        table, failed = code.integers(self.given.table), transforms.guard.failed
+        transformed_number = Variable(code.integer(-1))
+        for task in code.tasks(self.control):
+            if plan.keeps_filters:
+                with code.when(transformed_number.value < 0):
+                    self._transform_all_filters()
+            number, block = divmod(task, plan.blocks)
+            patch = self.locate(number)
+            with code.when(number.differs(transformed_number.value)):
+                failed.value = code.integer(0)
+                transforms.transform_inputs(patch, partial(self.input_planes, patch))
+                transformed_number.value = number
+            with code.when(failed.value < 1):
+                self._sum_block(patch, block)
+                corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
+                watches_sign = (table + WATCHES_SIGN).integer() > 0
+                with code.when(
+                    transforms.transform_outputs(patch, block, corner, biases, watches_sign)
+                ):
+                    (table + NEGATIVE_RESULTS).add_atomically(1)
+            with code.when(failed.value > 0):
+                (table + FAILED_PATCHES + number).add_atomically(1)
+        return str(code.module)
+
+    def _transform_all_filters(self) -> None:
+        for block in self.code.range(0, self.plan.blocks):
+            for chunk in self.code.range(0, self.plan.chunks):
+                target = self._transformed_filters(block, chunk)
+                self.transforms.transform_filters(self.weights(0), block, chunk, target)
+
+    def _transformed_filters(self, block: Int, chunk: Int) -> Pointer:
+        plan, start = self.plan, self.transforms.spaces.filters
+        if not plan.keeps_filters:
+            return start
+        return start + (block * plan.chunks + chunk) * (plan.products * plan.pitches[1])
+
+    def _sum_block(self, patch: Patch, block: Int) -> None:
+        """For each of a tile's products, a matrix product: tiles x channels x filters."""
+        code, plan, transforms = self.code, self.plan, self.transforms
+        input_pitch, filter_pitch, sum_pitch = plan.pitches
+        down, across = transforms.tile_counts(patch)
+        for chunk in code.range(0, plan.chunks):
+            filters = self._transformed_filters(block, chunk)
+            ahead = None
+            if not plan.keeps_filters:
+                transforms.transform_filters(self.weights(patch.group), block, chunk, filters)
+                ahead = self._fetch_filters(patch, block, chunk)
+            for nth in code.range(0, plan.products):
+                inputs = transforms.spaces.inputs + (chunk * plan.products + nth) * input_pitch
+                for tile in code.range(0, patch.images * down * across, plan.tile.tiles):
+                    sums = transforms.spaces.sums + (nth * sum_pitch + tile * plan.block)
+                    self._sum_tile(
+                        inputs + tile * plan.chunk,
+                        filters + nth * filter_pitch,
+                        sums,
+                        chunk,
+                        ahead,
+                    )
+
+    @property
+    def _unrolled(self) -> int:
+        """Channels in one round of the innermost loop."""
+        plan = self.plan
+        lean = plan.keeps_filters and math.prod(plan.tile) >= _LONG_LOOP
+        # With one vector, LLVM would move the first channel's sums through the stack.
+        return 1 if lean or plan.tile.vectors == 1 or plan.problem.channels % 2 else 2
+
+    def _sum_tile(
+        self,
+        inputs: Pointer,
+        filters: Pointer,
+        sums: Pointer,
+        chunk: Int,
+        ahead: Lookahead | None,
+    ) -> None:
+        """One chunk of channels for some tiles x a block of filters, in registers."""
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        places = [(t, v) for t in range(plan.tile.tiles) for v in range(plan.tile.vectors)]
+        code.vacate_registers()
+        held = {place: Variable(code.zeros()) for place in places}
+        channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
+        for channel in code.range(0, channels, self._unrolled):
+            cells, row = (inputs + channel).pinned(), (filters + channel * plan.block).pinned()
+            if ahead:
+                ahead.advance()
+            # The next tiles' inputs follow these, but are read in an order that no prefetcher sees.
+            following = inputs + (channel + plan.chunk) * plan.tile.tiles
+            for nth in range(0, self._unrolled * plan.tile.tiles, LINE_BYTES // plan.itemsize):
+                (following + nth).prefetch()
+            totals = {place: held[place].value for place in places}
+            for nth in range(self._unrolled):
+                weights = [
+                    (row + (nth * plan.block + v * lanes)).load() for v in range(plan.tile.vectors)
+                ]
+                for t in range(plan.tile.tiles):
+                    cell = (cells + (t * plan.chunk + nth)).broadcast()
+                    for v, weight in enumerate(weights):
+                        totals[t, v] = totals[t, v].plus_product(cell, weight)
+            for place in places:
+                held[place].value = totals[place]
+        sums = sums.pinned()
+        self.add_up(
+            {sums + (t * plan.block + v * lanes): held[t, v] for t, v in places},
+            chunk > 0 if plan.chunks > 1 else None,
+        )
+
+    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int) -> Lookahead:
+        """The weights that are transformed next."""
+        plan, problem = self.plan, self.plan.problem
+        steps = plan.products * plan.tiles // plan.tile.tiles * plan.chunk // self._unrolled
+        block, chunk = divmod(block * plan.chunks + chunk + 1, plan.chunks)
+        start = self.weights(patch.group) + block * (plan.block * problem.filter_step)
+        start += chunk * (plan.chunk * problem.channel_step)
+        if problem.backward:
+            return Lookahead(
+                start, plan.chunk, plan.block * problem.taps, problem.channel_step, steps
+            )
+        return Lookahead(start, plan.block, plan.chunk * problem.taps, problem.filter_step, steps)

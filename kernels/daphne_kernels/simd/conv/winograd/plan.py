@@ -1,0 +1,302 @@
+"""How Winograd's convolution tiles and blocks one geometry, and what that costs.
+
+Vectors run across channels and filters, so that a small image fills them as well as a large one.
+With a dilation of d, the cells of a tile lie d apart, and d interleaved tiles make a span.
+Costs are in the units of `conv_plan`, whose cheapest plan is the one to beat.
+"""
+
+import functools
+import math
+from itertools import product
+from typing import Generic, NamedTuple, TypeVar
+
+from daphne_kernels.simd.conv.direct.plan import Cut
+from daphne_kernels.simd.conv.launch import Schedule
+from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
+from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
+from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+from daphne_kernels.simd.units import VectorUnit
+
+_TOLERANCE = {4: 1e-5, 8: 1e-12}
+_CELL_TOLERANCE = {4: 5e-5, 8: 1e-11}
+_ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
+_ACCEPTED_ERROR = 0.9  # of the tolerance, as estimated from the data at hand
+_DEVIATIONS = 4  # a cell's error may be this many times what its tile's sums suggest
+_EVEN_CHANNELS = 24  # no more than these are assumed to share a window's energy evenly
+LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}  # squares that add up to less may have underflowed
+_TEAM = 3  # threads that a plan allows for. Their real number must not change the result.
+
+
+Place = TypeVar("Place")
+
+
+class Tile(NamedTuple):
+    """The sums that are held in registers."""
+
+    tiles: int
+    vectors: int  # of filters
+
+    @property
+    def cost(self) -> float:
+        """Of one channel: the multiply-adds, their latency or the loads, whichever is longest."""
+        loads = self.tiles + self.vectors
+        return max(self.tiles * self.vectors, 8, loads) + loads / 8
+
+
+class Plan(NamedTuple):
+    """Everything that the generated code depends on. Sizes are in cells."""
+
+    problem: Problem
+    unit: VectorUnit
+    itemsize: int
+    adjacent: bool
+    down: Matrices
+    across: Matrices
+    chunk: int  # channels that are summed on their own; a multiple of the lanes
+    tile: Tile
+    rows: Cut  # a patch has a whole number of spans
+    columns: Cut
+    abreast: int = 1
+    keeps_filters: bool = False  # a thread transforms them all once, not each chunk when it is due
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    @property
+    def products(self) -> int:
+        return self.down.products * self.across.products
+
+    @property
+    def block(self) -> int:
+        """The filters of one task."""
+        return self.tile.vectors * self.lanes
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.problem.filters, self.block)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.problem.channels, self.chunk)
+
+    @property
+    def tiles(self) -> int:
+        """In a whole patch, with those that fill the last registers."""
+        stops = self.down.stops * self.across.stops
+        tiles = self.abreast * self.rows.outputs * self.columns.outputs // stops
+        return ceil_div(tiles, self.tile.tiles) * self.tile.tiles
+
+    @property
+    def under(self) -> tuple[int, int]:
+        """The rows and columns of the input that are read for a patch."""
+        rows, columns = self.rows, self.columns
+        whole = columns.pieces == 1 and columns.reach + self.lanes > columns.axis.size
+        width = columns.axis.size if whole else min(columns.reach, columns.axis.size)
+        return min(rows.reach, rows.axis.size), width
+
+    @property
+    def pitches(self) -> tuple[int, int, int]:
+        """From one product to the next, in the transformed input, filters and sums."""
+        inputs, filters, sums = (
+            odd_lines(cells, self.itemsize)
+            for cells in (
+                self.tiles * self.chunk,
+                min(self.chunk, self.problem.channels) * self.block,
+                self.tiles * self.block,
+            )
+        )
+        return inputs, filters, sums
+
+    @property
+    def windows(self) -> tuple[list[list[int]], list[list[int]]]:
+        """Down and across a tile, the cells that each of its results reads."""
+        height, width = self.problem.height, self.problem.width
+        return height.windows(self.down.stops), width.windows(self.across.stops)
+
+    @property
+    def column_vectors(self) -> int:
+        """That have a lane for each of a tile's rows of results."""
+        return ceil_div(self.down.results, self.lanes)
+
+    @property
+    def spaces(self) -> "Spaces[int]":
+        problem, lanes, products = self.problem, self.lanes, self.products
+        (rows, columns), (inputs, filters, sums) = self.under, self.pitches
+        results = self.columns.outputs * problem.width.spread
+        staged = max(rows * columns, lanes * problem.taps, self.down.results * results + lanes)
+        halfway = max(self.columns.reach, results, problem.width.axis.window) | 1
+        return Spaces(
+            zeros=columns * lanes,
+            staged=staged * lanes,
+            halfway=self.down.products * halfway * lanes,
+            inputs=self.chunks * products * inputs,
+            filters=(self.blocks * self.chunks if self.keeps_filters else 1) * products * filters,
+            sums=products * sums,
+            pixel_energy=(self.abreast * rows * columns // lanes + 2) * lanes,
+            column_energy=self.columns.reach * self.column_vectors * lanes,
+            weakest_window=round_up(2 * self.tiles, lanes),
+            tap_energy=self.block * problem.taps,
+            weakest_weights=(self.blocks if self.keeps_filters else 1) * 2 * self.block,
+            tile_energy=self._tiles_across * lanes,
+        )
+
+    @property
+    def _rounding(self) -> float:
+        """The typical relative error of a transformed sum."""
+        roundings = 4 + (min(self.chunk, self.problem.channels) + self.chunks) / 11
+        return math.sqrt(roundings) * _ROUNDING[self.itemsize]
+
+    @property
+    def error(self) -> float:
+        """What to expect on random data, as a share of the tolerance."""
+        relative = math.sqrt(self.down.noise * self.across.noise) * self._rounding
+        return relative / _TOLERANCE[self.itemsize]
+
+    @property
+    def most_energy(self) -> float:
+        """The squares of the summed products may add up to this many times those of the results."""
+        return self.down.energy * self.across.energy * (_ACCEPTED_ERROR / self.error) ** 2
+
+    @property
+    def most_tile_energy(self) -> float:
+        """Of a tile's sums for one filter, over those of any result's own window and weights."""
+        return (_CELL_TOLERANCE[self.itemsize] / (_DEVIATIONS * self._rounding)) ** 2
+
+    @property
+    def most_window_energy(self) -> float:
+        """Of all of a tile's windows, over that of the weakest.
+
+        Sums that cancel between channels do not show their rounding errors. So the input alone
+        must pass too, with the sums that random weights would give.
+        """
+        terms = min(self.problem.channels, _EVEN_CHANNELS) * self.problem.taps
+        return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
+
+    def schedule(self) -> Schedule:
+        groups, patches = self.problem.groups, self.rows.pieces * self.columns.pieces
+        return Schedule(
+            plan=f"winograd {self}",
+            abreast=self.abreast,
+            tasks=groups * patches * self.blocks,
+            work=self.cost(self.abreast),
+            grain=self.blocks,
+            scratch_bytes=sum(self.spaces) * self.itemsize,
+            table=b"",
+            patch=(self.rows.outputs, self.columns.outputs),
+        )
+
+    def source(self) -> str:
+        from daphne_kernels.simd.conv.winograd import generator as winograd_generator
+
+        return winograd_generator.generate(self)
+
+    def cost(self, images: int) -> float:
+        problem, spaces, vectors = self.problem, self.spaces, self.tile.vectors
+        input_vectors = ceil_div(problem.channels, self.lanes)
+        filter_vectors = problem.channels * self.blocks * vectors
+        # To move a vector costs more as what lies between two uses of it outgrows the core's cache.
+        reused = spaces.sums + (0 if self.keeps_filters else spaces.filters)
+        near, far = self._move(reused, 4), self._move(sum(spaces), 1.5)
+        written = self._move(spaces.inputs + reused, 6)
+
+        transform_filters = filter_vectors * (self._filter_cost() + self.products * near)
+        per_patch = filter_vectors * self.products * (far if self.keeps_filters else near)
+        per_patch += 0 if self.keeps_filters else transform_filters
+        per_band = input_vectors * _copy(*self.under, problem.width.size, self.lanes)
+        row_in = input_vectors * self._input_row_cost()
+        row_out = ceil_div(problem.filters, self.lanes) * self._output_row_cost()
+        multiply = (problem.channels * self.tile.cost + 10 * self.chunks) / self.tile.tiles
+        per_block = multiply + self.chunks * vectors * (0.5 + 2 * near) + input_vectors * far
+        per_tile = self.products * (self.blocks * per_block + input_vectors * written)
+
+        total, patches, band = 0.0, 0, self.rows.outputs // self.down.stops
+        for (count, times), (rows, bands) in product(
+            _shares(images, self.abreast),
+            _shares(tiles_along(problem.height, self.down.stops), band),
+        ):
+            tiles = ceil_div(count * rows * self._tiles_across, self.tile.tiles) * self.tile.tiles
+            patch = per_patch + count * (per_band + rows * (row_in + row_out)) + tiles * per_tile
+            repeats = times * bands * self.columns.pieces * problem.groups
+            total, patches = total + repeats * patch, patches + repeats
+        # Threads repeat some work, and wait for the last task.
+        repeated = self.abreast * (per_band + band * row_in) + total / patches / self.blocks
+        if self.keeps_filters:
+            total, repeated = total + transform_filters, repeated + 2 * transform_filters
+        return total + (_TEAM - 1) / 2 * repeated
+
+    @property
+    def _tiles_across(self) -> int:
+        return self.columns.outputs // self.across.stops
+
+    def _move(self, cells_between: int, when_spilled: float) -> float:
+        spilled = max(0.0, 1 - 1.25 * self.unit.cache_bytes / (cells_between * self.itemsize))
+        return (0.5 + spilled * when_spilled) * self.unit.vector_bytes / LINE_BYTES
+
+    def _filter_cost(self) -> float:
+        """Of transforming a vector of filters for one channel."""
+        problem = self.problem
+        moved = max(problem.taps, 0.8 * self.lanes) if problem.backward else problem.taps
+        down = problem.width.axis.window * _operations(self.down.filters)
+        return 7 * moved + down + self.down.products * _pass(self.across.filters)
+
+    def _input_row_cost(self) -> float:
+        """Of transforming a row of tiles, for a vector of channels."""
+        across = self._tiles_across * self.down.products * _pass(self.across.inputs)
+        return self.columns.reach * _pass(self.down.inputs) + across
+
+    def _output_row_cost(self) -> float:
+        """Of transforming and writing a row of tiles, for a vector of filters."""
+        down, across, width = self.down, self.across, self.problem.width.results
+        results = min(self._tiles_across * across.results, width)
+        first = self._tiles_across * down.products * (_pass(across.outputs) + across.products / 2)
+        pitch = width * self.problem.height.dilation
+        return (
+            first + results * _pass(down.outputs) + _copy(down.results, results, pitch, self.lanes)
+        )
+
+
+class Spaces(NamedTuple, Generic[Place]):
+    """The parts of a thread's scratch memory, in order."""
+
+    zeros: Place  # a row of padding
+    staged: Place  # cells on their way to or from an operand, with a lane for each plane
+    halfway: Place  # a row of tiles, transformed along one axis
+    inputs: Place  # chunk x product x tile x channel
+    filters: Place  # [block x chunk x] product x channel x filter
+    sums: Place  # product x tile x filter
+    # The guard's sums of squares:
+    pixel_energy: Place  # image x row x column, over all channels
+    column_energy: Place  # column x result row, for one row of tiles
+    weakest_window: Place  # tile x (the energy, 1 if the tile reaches into the padding)
+    tap_energy: Place  # vector of filters x tap x filter, over all channels
+    weakest_weights: Place  # [block x] vector of filters x (inside, at the border) x filter
+    tile_energy: Place  # tile x filter, for the sums of one row of tiles
+
+
+def tiles_along(sweep: Sweep, stops: int) -> int:
+    spans, rest = divmod(sweep.out, stops * sweep.dilation)
+    return spans * sweep.dilation + min(rest, sweep.dilation)
+
+
+def _shares(count: int, size: int) -> list[tuple[int, int]]:
+    """The sizes of the pieces of `count`, and how often each occurs."""
+    return [pair for pair in ((size, count // size), (count % size, 1)) if all(pair)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _operations(matrix: Matrix) -> float:
+    """About as many as `combine` emits, which shares work between pairs of rows or columns."""
+    return sum(weight != 0 for row in matrix for weight in row) / 2
+
+
+def _pass(matrix: Matrix) -> float:
+    """Of applying a matrix to vectors in memory."""
+    return max(_operations(matrix), 2 * len(matrix), len(matrix[0])) + 3
+
+
+def _copy(rows: int, columns: int, width: int, lanes: int) -> float:
+    """Of transposing a rectangle of planes that are `width` wide, and of waiting for memory."""
+    runs, length = (1, rows * columns) if columns == width else (rows, columns)
+    return runs * lanes * (8 * ceil_div(length, lanes) + 12)

@@ -1,0 +1,107 @@
+"""Finds the cheapest plan for Winograd's convolution that is accurate enough."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from daphne_kernels.simd.conv.direct.plan import Cut, even_pieces
+from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, Matrices, derive
+from daphne_kernels.simd.conv.winograd.plan import Plan, Tile, tiles_along
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.units import VectorUnit
+
+MAX_SCRATCH_BYTES = 8 << 20
+_PLANNED_ERROR = 0.5  # of the tolerance, on random data
+_MOST_PRODUCTS = 20  # along an axis; this bounds the size of the code
+_MOST_TILES = 128
+_CHUNK_BYTES = 256
+_TILINGS_TRIED = 5
+
+
+def choose(
+    problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool, images: int
+) -> Plan | None:
+    """None if no plan fits in its scratch memory."""
+    lanes = unit.vector_bytes // itemsize
+    chunks = ceil_div(problem.channels * itemsize, _CHUNK_BYTES)
+    chunk = ceil_div(problem.channels, chunks * lanes) * lanes
+    firsts = []
+    for down, across in product(tilings(problem.height), tilings(problem.width)):
+        cuts = spans(problem.height, down, 1), spans(problem.width, across, 1)
+        plan = Plan(problem, unit, itemsize, adjacent, down, across, chunk, Tile(1, 1), *cuts)
+        if plan.error <= _PLANNED_ERROR:
+            firsts.append(plan)
+    firsts.sort(key=lambda plan: _rough_cost(plan, images))
+    for start in range(0, len(firsts), _TILINGS_TRIED):
+        tried = firsts[start : start + _TILINGS_TRIED]
+        if plans := [plan for first in tried for plan in _blockings(first, images)]:
+            return min(plans, key=lambda plan: plan.cost(images))
+    return None
+
+
+def spans(sweep: Sweep, matrices: Matrices, count: int) -> Cut:
+    return Cut(sweep, count * matrices.stops * sweep.dilation, 1)
+
+
+def tilings(sweep: Sweep) -> Iterator[Matrices]:
+    longest = ceil_div(sweep.axis.window, sweep.axis.stride)
+    out = ceil_div(sweep.out, sweep.dilation)
+    yield derive(sweep, 1, longest)
+    for piece in {longest, ceil_div(longest, 2) if longest > 4 else longest} - {1}:
+        for stops in range(2, min(out, MOST_POINTS + 1 - piece) + 1):
+            # Of the tiles that cover the axis in as many steps, the smallest is best.
+            if ceil_div(out, ceil_div(out, stops)) == stops:
+                matrices = derive(sweep, stops, piece)
+                if matrices.products <= _MOST_PRODUCTS:
+                    yield matrices
+
+
+def _rough_cost(plan: Plan, images: int) -> float:
+    """Enough to rank the methods: products, each with a share in the transforms."""
+    problem, lanes = plan.problem, plan.lanes
+    tiles = images * tiles_along(problem.height, plan.down.stops)
+    tiles *= tiles_along(problem.width, plan.across.stops)
+    inputs, outputs = ceil_div(problem.channels, lanes), ceil_div(problem.filters, lanes)
+    each = 3 + (plan.down.products + plan.across.products) / 4
+    per_tile = problem.channels * outputs + each * (inputs + outputs)
+    filters = 5 * problem.channels * outputs * ceil_div(tiles, _MOST_TILES // 4)
+    return plan.products * (tiles * per_tile + filters)
+
+
+def _blockings(first: Plan, images: int) -> Iterator[Plan]:
+    """Variants of a plan whose patch is a single span each way."""
+    problem = first.problem
+    vectors = ceil_div(problem.filters, first.lanes)
+    each = problem.height.dilation * problem.width.dilation
+    for abreast, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces, each):
+        patch = first._replace(
+            abreast=abreast,
+            rows=spans(problem.height, first.down, rows),
+            columns=spans(problem.width, first.across, columns),
+        )
+        for tile in _tiles(abreast * rows * columns * each, vectors, first.unit):
+            # Kept filters would serve one group only.
+            for keeps_filters in (False, True)[: 1 + (problem.groups == 1)]:
+                plan = patch._replace(tile=tile, keeps_filters=keeps_filters)
+                if sum(plan.spaces) * plan.itemsize <= MAX_SCRATCH_BYTES:
+                    yield plan
+
+
+def _patches(images: int, rows: int, columns: int, each: int) -> Iterator[tuple[int, int, int]]:
+    """Images, rows and columns of spans with `each` tiles, in falling numbers down to a few."""
+    most = max(_MOST_TILES // each, 2)
+    for count in even_pieces(images, most // (rows * columns)):
+        yield count, rows, columns
+    for band in even_pieces(rows, min(rows - 1, most // columns)):
+        yield 1, band, columns
+    for strip in even_pieces(columns, min(columns - 1, most // 2)):
+        if strip * each >= 8 or columns <= 8:
+            yield 1, 1, strip
+
+
+def _tiles(tiles: int, vectors: int, unit: VectorUnit) -> Iterator[Tile]:
+    """Besides the sums, registers hold the weights of one channel and one input."""
+    for width in (1, 2, 3, 4):
+        if width == vectors or (1 < width < vectors and (vectors % width == 0 or width == 2)):
+            most = min((unit.registers - 1) // width - 1, 16)
+            yield Tile(ceil_div(tiles, ceil_div(tiles, most)), width)

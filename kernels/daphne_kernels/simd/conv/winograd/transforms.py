@@ -1,0 +1,375 @@
+"""Generates Winograd's three transforms, between the operands and a thread's scratch memory."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+
+from daphne_kernels.simd.codegen import transpose
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.lanewise import minimum
+from daphne_kernels.simd.conv.patches import Patch, each_image
+from daphne_kernels.simd.conv.problem import Sweep
+from daphne_kernels.simd.conv.winograd.guard import Guard, energy
+from daphne_kernels.simd.conv.winograd.matrices import Matrix
+from daphne_kernels.simd.conv.winograd.plan import Plan, Spaces
+
+
+def combine(code: Code, matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
+    """The matrix times the vectors. Two columns, or rows, that differ only in signs share work."""
+    rows, vectors = [list(row) for row in matrix], list(vectors)
+    for a, b in _mirrored(tuple(zip(*matrix, strict=True))):
+        vectors[a], vectors[b] = vectors[a] + vectors[b], vectors[a] - vectors[b]
+        for row in rows:
+            row[a], row[b] = _alike_and_opposite(row[a], row[b])
+    results = {}
+    for a, b in _mirrored(tuple(map(tuple, rows))):
+        parts = zip(*map(_alike_and_opposite, rows[a], rows[b]), strict=True)
+        alike, opposite = parts
+        scale = next(filter(None, opposite))
+        same = _weighted(code, alike, vectors)
+        different = _weighted(code, [weight / scale for weight in opposite], vectors)
+        results[a] = _weighted(code, (1, scale), (same, different))
+        results[b] = _weighted(code, (1, -scale), (same, different))
+    return [
+        results[nth] if nth in results else _weighted(code, row, vectors)
+        for nth, row in enumerate(rows)
+    ]
+
+
+def _mirrored(rows: Matrix) -> list[tuple[int, int]]:
+    """Neighbours that come from a point and its negative."""
+    return [
+        (nth, nth + 1)
+        for nth, (a, b) in enumerate(pairwise(rows))
+        if a != b and sum(map(bool, a)) > 1 and list(map(abs, a)) == list(map(abs, b))
+    ]
+
+
+def _alike_and_opposite(a: float, b: float) -> tuple[float, float]:
+    return (a + b) / 2, (a - b) / 2
+
+
+def _weighted(code: Code, weights: Sequence[float], vectors: Sequence[Vector]) -> Vector:
+    terms = [term for term in zip(weights, vectors, strict=True) if term[0]]
+    if not terms:
+        return code.zeros()
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    if weight != 1:
+        total *= code.constant(weight)
+    for weight, vector in rest:
+        if abs(weight) == 1:
+            total = total + vector if weight > 0 else total - vector
+        else:
+            total = total.plus_product(vector, code.constant(weight))
+    return total
+
+
+def _load(start: Pointer, count: int, step: int) -> list[Vector]:
+    start = start.pinned()
+    return [(start + nth * step).load() for nth in range(count)]
+
+
+def _store(start: Pointer, step: int, vectors: Sequence[Vector]) -> None:
+    start = start.pinned()
+    for nth, vector in enumerate(vectors):
+        (start + nth * step).store(vector)
+
+
+def _tiles_over(outputs: Int, stops: int, dilation: int) -> Int:
+    spans, rest = divmod(outputs, stops * dilation)
+    return spans * dilation + rest.at_most(dilation)
+
+
+def _start(tile: Int, length: int, dilation: int) -> Int:
+    """Where a tile starts, if tiles without a dilation would start `length` apart."""
+    if dilation == 1:
+        return tile * length
+    span, phase = divmod(tile, dilation)
+    return span * (length * dilation) + phase
+
+
+def _unpadded(sweep: Sweep, cells: int, start: Int) -> Flag:
+    """Whether the `cells` of a tile that begins at `start` all lie in the image."""
+    return start.within(sweep.size - (cells - 1) * sweep.dilation)
+
+
+def _results_inside(sweep: Sweep, results: int, first_stop: Int, tile: Int) -> Int:
+    """How many of the `results` of a patch's tile, along one axis, lie inside the result."""
+    start = first_stop * sweep.spread + _start(tile, results, sweep.dilation)
+    return ((sweep.results + sweep.dilation - 1 - start) // sweep.dilation).at_most(results)
+
+
+class Transforms:
+    def __init__(self, code: Code, plan: Plan, scratch: Pointer) -> None:
+        self.code, self.plan = code, plan
+        starts = accumulate(plan.spaces[:-1], initial=0)
+        self.spaces = spaces = Spaces(*(scratch + start for start in starts))
+        self._staged, self._halfway = spaces.staged, spaces.halfway
+        self._halfway_pitch = plan.spaces.halfway // plan.down.products
+        self.guard = Guard(code, plan, spaces)
+        spaces.zeros.clear(plan.spaces.zeros)
+
+    def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
+        """Down and across, in one image."""
+        plan, problem = self.plan, self.plan.problem
+        return (
+            _tiles_over(patch.rows, plan.down.stops, problem.height.dilation),
+            _tiles_over(patch.columns, plan.across.stops, problem.width.dilation),
+        )
+
+    def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
+        """`planes` finds the group's channels in the patch's nth image."""
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        problem, (rows, columns), (pitch, _, _) = plan.problem, plan.under, plan.pitches
+        height, width = problem.height, problem.width
+        top, left = (
+            patch.top * height.stride - height.padding,
+            patch.left * width.stride - width.padding,
+        )
+        first_row = top.at_most(height.size - rows).at_least(0)
+        first_column = left.at_most(width.size - columns).at_least(0)
+        runs, length = (1, rows * columns) if columns == width.size else (rows, columns)
+        down, across = self.tile_counts(patch)
+        self.spaces.pixel_energy.clear(plan.spaces.pixel_energy)
+        for channel in code.range(0, problem.channels, lanes):
+            chunk, lane = divmod(channel, plan.chunk)
+            target = self.spaces.inputs + (chunk * (plan.products * pitch) + lane)
+            offsets = [
+                n * problem.input_plane for n in transpose.planes(code, channel, problem.channels)
+            ]
+            for image in each_image(code, plan, patch):
+                for run in code.unrolled(0, runs, most=1):
+                    corner = planes(image) + ((first_row + run) * width.size + first_column)
+                    corner += channel * problem.input_plane
+                    transpose.gather(
+                        code, corner, offsets, length, self._staged + run * (length * lanes)
+                    )
+                    pixel = image * (rows * columns) + run * length
+                    self.guard.add_pixels(corner, offsets, length, pixel, channel)
+                for row in code.range(0, down):
+                    y = top + _start(row, plan.down.stops * height.stride, height.dilation)
+                    self._inputs_down(y, left, first_row, first_column)
+                    self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
+            # Tiles that only fill the last registers must not hold leftovers, which may be slow.
+            tiles, filled = patch.images * down * across, plan.tile.tiles
+            for tile in code.range(tiles, (tiles + (filled - 1)) // filled * filled):
+                for nth in code.range(0, plan.products):
+                    (target + (nth * pitch + tile * plan.chunk)).store(code.zeros())
+
+        for image in each_image(code, plan, patch):
+            pixels = self.spaces.pixel_energy + (image * (rows * columns) + left - first_column)
+            for row in code.range(0, down):
+                y = top + _start(row, plan.down.stops * height.stride, height.dilation)
+                self._add_up_columns(pixels, y, left, first_row)
+                for tile in code.range(0, across):
+                    x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                    unpadded = _unpadded(height, plan.down.cells, y)
+                    unpadded &= _unpadded(width, plan.across.cells, left + x)
+                    self.guard.check_windows(
+                        (image * down + row) * across + tile,
+                        x,
+                        _results_inside(height, plan.down.results, patch.top, row),
+                        _results_inside(width, plan.across.results, patch.left, tile),
+                        padded=~unpadded,
+                    )
+
+    def _add_up_columns(self, pixels: Pointer, top: Int, left: Int, first_row: Int) -> None:
+        code, plan, height = self.code, self.plan, self.plan.problem.height
+        start, stop = self._columns_inside(left)
+        rows = [
+            (pixels + (top + nth - first_row) * plan.under[1] + start).where(
+                (top + nth).within(height.size), self.spaces.zeros
+            )
+            for nth in range(0, plan.down.cells * height.dilation, height.dilation)
+        ]
+        for x in code.range(start, stop):
+            self.guard.add_up_column(x, [row + (x - start) for row in rows])
+        for padding in ((0, start), (stop, plan.columns.reach)):
+            for x in code.range(*padding):
+                self.guard.add_up_column(x, None)
+
+    def _columns_inside(self, left: Int) -> tuple[Int, Int]:
+        """Which of the columns under a patch are not padding."""
+        reach = self.plan.columns.reach
+        start = (0 - left).at_least(0).at_most(reach)
+        return start, (self.plan.problem.width.size - left).at_least(start).at_most(reach)
+
+    def _inputs_down(self, top: Int, left: Int, first_row: Int, first_column: Int) -> None:
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        height, reach = plan.problem.height, plan.columns.reach
+        row_cells, zeros = plan.under[1] * lanes, -plan.spaces.zeros
+        rows = [
+            (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
+            for nth in range(0, plan.down.cells * height.dilation, height.dilation)
+        ]
+        start, stop = self._columns_inside(left)
+        for x in code.range(start, stop):
+            column = (self._staged + (x + left - first_column) * lanes).pinned()
+            cells = [(column + row).load() for row in rows]
+            _store(
+                self._halfway + x * lanes,
+                self._halfway_pitch,
+                combine(code, plan.down.inputs, cells),
+            )
+        for padding in ((0, start), (stop, reach)):
+            for x in code.range(*padding):
+                _store(
+                    self._halfway + x * lanes,
+                    self._halfway_pitch,
+                    [code.zeros()] * plan.down.products,
+                )
+
+    def _inputs_across(self, tiles: Int, target: Pointer) -> None:
+        code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        width = plan.problem.width
+        for nth in code.range(0, plan.down.products):
+            for tile in code.range(0, tiles):
+                x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                source = self._halfway + (nth * self._halfway_pitch + x * lanes)
+                cells = _load(source, plan.across.cells, width.dilation * lanes)
+                products = combine(code, plan.across.inputs, cells)
+                _store(
+                    target + (nth * (plan.across.products * pitch) + tile * plan.chunk),
+                    pitch,
+                    products,
+                )
+
+    def transform_filters(self, weights: Pointer, block: Int, chunk: Int, target: Pointer) -> None:
+        """A block of the group's filters, for a chunk of its channels."""
+        code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
+        start = chunk * plan.chunk
+        stop = (start + plan.chunk).at_most(problem.channels)
+        with code.when(chunk < 1):
+            self.spaces.tap_energy.clear(plan.spaces.tap_energy)
+        # A convolution's weights for neighbouring channels adjoin, and are transposed together.
+        together = 1 if problem.backward else min(lanes, problem.channels)
+        for first in code.range(start, stop, together):
+            staged_from = first.at_most(problem.channels - together)
+            for lane in code.range(0, plan.block, lanes):
+                f = (block * plan.block + lane).at_most((problem.filters - 1) // lanes * lanes)
+                offsets = [
+                    n * problem.filter_step for n in transpose.planes(code, f, problem.filters)
+                ]
+                corner = weights + (staged_from * problem.channel_step + f * problem.filter_step)
+                transpose.gather(code, corner, offsets, together * problem.taps, self._staged)
+                for channel in code.range(first, (first + together).at_most(stop)):
+                    taps = self._staged + (channel - staged_from) * (problem.taps * lanes)
+                    self._transform_filter(taps, target + ((channel - start) * plan.block + lane))
+                    self.guard.add_taps(taps, lane)
+        with code.when(chunk > plan.chunks - 2):
+            self.guard.keep_weakest_weights(self._weakest_weights(block))
+
+    def _weakest_weights(self, block: Int) -> Pointer:
+        plan = self.plan
+        return self.spaces.weakest_weights + (block * (2 * plan.block) if plan.keeps_filters else 0)
+
+    def _transform_filter(self, taps: Pointer, target: Pointer) -> None:
+        code, plan, lanes, (_, pitch, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        rows, columns = plan.problem.height.axis.window, plan.problem.width.axis.window
+        row_pitch = plan.across.products * pitch
+
+        def down(column: Index) -> list[Vector]:
+            return combine(
+                code, plan.down.filters, _load(taps + column * lanes, rows, columns * lanes)
+            )
+
+        if not plan.keeps_filters and plan.down.products * columns <= plan.unit.registers:
+            for nth, row in enumerate(zip(*map(down, range(columns)), strict=True)):
+                _store(target + nth * row_pitch, pitch, combine(code, plan.across.filters, row))
+            return
+        for column in code.range(0, columns):
+            _store(self._halfway + column * lanes, self._halfway_pitch, down(column))
+        for index in code.range(0, plan.down.products):
+            halfway = _load(self._halfway + index * self._halfway_pitch, columns, lanes)
+            _store(target + index * row_pitch, pitch, combine(code, plan.across.filters, halfway))
+
+    def transform_outputs(
+        self, patch: Patch, block: Int, corner: Pointer, biases: Pointer, watches_sign: Flag
+    ) -> Flag:
+        """Write a block's results, given the patch's corner for the group's first filter.
+
+        If it `watches_sign`, the flag says whether one of them was negative before its bias.
+        """
+        code, plan, problem, lanes = self.code, self.plan, self.plan.problem, self.code.lanes
+        height, width = problem.height, problem.width
+        of_sums, of_results, lowest = (Variable(code.zeros()) for _ in range(3))
+        down, across = self.tile_counts(patch)
+        left, strip = patch.left * width.spread, plan.columns.outputs * width.spread
+        columns = (width.results - left).at_most(strip)
+        first = block * plan.block
+        for f in code.range(first, (first + plan.block).at_most(problem.filters), lanes):
+            numbers = transpose.planes(code, f, problem.filters)
+            weakest_weights = self._weakest_weights(block) + (f - first) * 2
+            for image in each_image(code, plan, patch):
+                for row in code.range(0, down):
+                    tile = (image * down + row) * across
+                    y = _start(row, plan.down.results, height.dilation)
+                    rows = _results_inside(height, plan.down.results, patch.top, row)
+                    self._outputs_across(self.spaces.sums + (tile * plan.block + f - first), across)
+                    of_sums.value += self.guard.check_tiles(tile, across, weakest_weights)
+                    self._outputs_down(rows, columns, of_results)
+                    with code.when(watches_sign):
+                        self._find_lowest(rows, columns, lowest)
+                    start = corner + (image * problem.result_cells + y * width.results)
+                    self._write(
+                        start + f * problem.result_plane, rows, columns, numbers, biases + f
+                    )
+        self.guard.check_norm(of_sums.value, of_results.value, patch.images * down * across)
+        return code.zeros().first_exceeds(lowest.value.total())
+
+    def _find_lowest(self, rows: Int, columns: Int, lowest: Variable[Vector]) -> None:
+        for row in self.code.range(0, rows):
+            for x in self.code.range(0, columns):
+                results = self._staged + (row * self._strip + x) * self.code.lanes
+                lowest.value = minimum(lowest.value, results.load())
+
+    def _outputs_across(self, sums: Pointer, tiles: Int) -> None:
+        code, plan, lanes, (_, _, pitch) = self.code, self.plan, self.code.lanes, self.plan.pitches
+        self.spaces.tile_energy.clear(tiles * lanes)
+        for nth in code.range(0, plan.down.products):
+            for tile in code.range(0, tiles):
+                source = sums + (nth * (plan.across.products * pitch) + tile * plan.block)
+                products = _load(source, plan.across.products, pitch)
+                held = self.spaces.tile_energy + tile * lanes
+                held.store(held.load() + energy(products))
+                x = _start(tile, plan.across.results, dilation := plan.problem.width.dilation)
+                target = self._halfway + (nth * self._halfway_pitch + x * lanes)
+                _store(target, dilation * lanes, combine(code, plan.across.outputs, products))
+
+    def _outputs_down(self, rows: Int, columns: Int, of_results: Variable[Vector]) -> None:
+        code, plan, lanes = self.code, self.plan, self.code.lanes
+        by_row = [Variable(code.zeros()) for _ in range(plan.down.results)]
+        for x in code.range(0, columns):
+            products = _load(self._halfway + x * lanes, plan.down.products, self._halfway_pitch)
+            results = combine(code, plan.down.outputs, products)
+            _store(self._staged + x * lanes, self._strip * lanes, results)
+            for squares, result in zip(by_row, results, strict=True):
+                squares.value = squares.value.plus_product(result, result)
+        for nth, squares in enumerate(by_row):
+            with code.when(rows > nth):
+                of_results.value += squares.value
+
+    @property
+    def _strip(self) -> int:
+        """The results in a row of a whole patch."""
+        width = self.plan.problem.width
+        return min(self.plan.columns.outputs * width.spread, width.results)
+
+    def _write(
+        self, corner: Pointer, rows: Int, columns: Int, numbers: list[Index], biases: Pointer
+    ) -> None:
+        code, plan, problem, strip = self.code, self.plan, self.plan.problem, self._strip
+        if plan.columns.pieces == problem.height.dilation == 1:  # the rows adjoin
+            runs, length = code.integer(1), rows * strip
+            shortest = ((problem.height.results - 1) % plan.down.results + 1) * strip
+        else:
+            runs, length, shortest = rows, columns, (problem.width.results - 1) % strip + 1
+        offsets, by_lane = (
+            [n * problem.result_plane for n in numbers],
+            [biases + n for n in numbers],
+        )
+        for run in code.range(0, runs):
+            source, target = (
+                self._staged + run * (strip * code.lanes),
+                corner + run * (problem.height.dilation * problem.width.results),
+            )
+            transpose.scatter(code, source, length, shortest, target, offsets, by_lane)

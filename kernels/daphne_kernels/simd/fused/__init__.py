@@ -1,0 +1,1 @@
+"""Trees of cell-wise operations as one loop."""

@@ -1,0 +1,225 @@
+"""Emits the loop of a fused formula: one tile to a task, a vector of cells at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from daphne_kernels.simd.codegen.builder import Code, Int
+from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
+from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
+from daphne_kernels.simd.fused.kernel import ARITY, SUMS, Loop, Sizes
+from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.simd.units import VectorUnit
+
+_ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
+_I32, _INT64 = ir.IntType(32), np.dtype(np.int64)
+Mask = Term | None  # the lanes that lie inside the matrix; None for all
+
+
+def generate(loop: Loop, unit: VectorUnit) -> str:
+    itemsize = max(4, loop.accumulator.itemsize, *(step.dtype.itemsize for step in loop.steps))
+    generator = _Generator(Code(jit.ENTRY, ARITY, unit, itemsize), loop)
+    generator.tiles()
+    return str(generator.code.module)
+
+
+class _Generator(LlvmTarget):
+    def __init__(self, code: Code, loop: Loop) -> None:
+        super().__init__(code, code.lanes)
+        self.loop = loop
+        *control, table = code.arguments
+        self.control = tasks.Control(*control)
+        count = len(Sizes._fields)
+        words = [
+            (code.integers(table) + i).integer() for i in range(count + 3 * len(loop.accesses))
+        ]
+        self.sizes = Sizes(*words[:count])
+        self.places = [words[i : i + 3] for i in range(count, len(words), 3)]
+        self.cells = {
+            step.inputs[0]: self.repeated(self.places[step.inputs[0]][0], step.dtype)
+            for step in loop.steps
+            if step.name == "operand" and loop.accesses[step.inputs[0]] == "cell"
+        }
+        self.faults: list[Term] = []
+        self.failed = code.reserve(self.type_of(BOOL))
+        self.total = code.reserve(self.type_of(loop.accumulator))
+
+    def fault(self, condition: Term) -> None:
+        self.faults.append(condition)
+
+    def function(self, name: str, *arguments: Term) -> Term:
+        if name == "fmod":
+            return self.apply("%", *arguments)
+        return super().function(name, *arguments)
+
+    # Memory
+
+    def pointer(self, address: Int) -> Any:
+        return self.emit.inttoptr(address.ir, ir.PointerType())
+
+    def repeated(self, address: Int, dtype: np.dtype[Any]) -> Term:
+        cell = self.emit.load(
+            self.pointer(address), typ=self.cell_type(stored_type(dtype)), align=1
+        )
+        return self.loaded(self.code.repeat(cell, self.code.lanes), dtype)
+
+    def load(self, address: Int, dtype: np.dtype[Any], mask: Mask, step: Int | None = None) -> Term:
+        """Adjacent cells, or cells that lie `step` bytes apart."""
+        kind, zeros = self.mangled(stored_type(dtype)), self.constant(0, stored_type(dtype)).handle
+        lanes, pointer = self.code.lanes, self.pointer(address)
+        if step is not None:
+            numbers = ir.Constant(self.type_of(_INT64), list(range(lanes)))
+            offsets = self.emit.mul(self.code.repeat(step.ir, lanes), numbers)
+            addresses = self.emit.add(self.code.repeat(address.ir, lanes), offsets)
+            pointer = self.emit.inttoptr(addresses, ir.VectorType(ir.PointerType(), lanes))
+            name, mask = f"llvm.masked.gather.{kind}.v{lanes}p0", mask or self.constant(1, BOOL)
+        elif mask:
+            name = f"llvm.masked.load.{kind}.p0"
+        else:
+            return self.loaded(self.emit.load(pointer, typ=zeros.type, align=1), dtype)
+        return self.loaded(
+            self.code.call(name, zeros.type, pointer, _I32(1), mask.handle, zeros), dtype
+        )
+
+    def store(self, address: Int, value: Term, mask: Mask) -> None:
+        value, pointer = self.stored(value), self.pointer(address)
+        if mask:
+            name = f"llvm.masked.store.{self.mangled(value.dtype)}.p0"
+            self.code.call(name, ir.VoidType(), value.handle, pointer, _I32(1), mask.handle)
+        else:
+            self.emit.store(value.handle, pointer, align=1)
+
+    def result_at(self, row: Int, width: Int, column: Int) -> Int:
+        address: Int = self.sizes.result + (row * width + column) * self.loop.accumulator.itemsize
+        return address
+
+    # One vector of cells
+
+    def operand(
+        self, position: int, dtype: np.dtype[Any], row: Int, column: Int, mask: Mask
+    ) -> Term:
+        access, (address, row_step, col_step) = self.loop.accesses[position], self.places[position]
+        if access == "cell":
+            return self.cells[position]
+        address += row * row_step
+        if access == "column":
+            return self.repeated(address, dtype)
+        if access == "dense":
+            return self.load(address + column * dtype.itemsize, dtype, mask)
+        return self.load(address + column * col_step, dtype, mask, col_step)
+
+    def formula(self, row: Int, column: Int, mask: Mask) -> Term:
+        terms: list[Term] = []
+        for name, dtype, inputs in self.loop.steps:
+            if name == "operand":
+                terms.append(self.operand(inputs[0], dtype, row, column, mask))
+            else:
+                terms.append(lower(self, name, [terms[i] for i in inputs], dtype))
+        while self.faults:
+            fault = self.apply("&", self.faults.pop(), mask or self.constant(1, BOOL))
+            self.emit.store(self.emit.or_(self.emit.load(self.failed), fault.handle), self.failed)
+        return terms[-1]
+
+    # Aggregates
+
+    def neutral(self) -> Term:
+        return neutral(self, self.loop.aggregate, self.loop.accumulator)
+
+    def combined(self, total: Term, value: Term) -> Term:
+        return combine(self, self.loop.aggregate, total, value)
+
+    def current(self) -> Term:
+        return Term(self.emit.load(self.total), self.loop.accumulator)
+
+    def terms(self, row: Int, column: Int, mask: Mask) -> Term:
+        value = self.cast(self.formula(row, column, mask), self.loop.accumulator)
+        return self.select(mask, value, self.neutral()) if mask else value
+
+    def accumulate(self, row: Int, column: Int, mask: Mask) -> None:
+        total = self.combined(self.current(), self.terms(row, column, mask))
+        self.emit.store(total.handle, self.total)
+
+    def finish_sum(self, address: Int) -> None:
+        """Combines the lanes, halving their number each time."""
+        total, lanes = self.current(), self.code.lanes
+        for distance in (lanes >> level for level in range(1, lanes.bit_length())):
+            order = ir.Constant(ir.VectorType(_I32, lanes), [i ^ distance for i in range(lanes)])
+            others = self.emit.shuffle_vector(total.handle, total.handle, order)
+            total = self.combined(total, Term(others, total.dtype))
+        cell = self.emit.extract_element(self.stored(total).handle, _I32(0))
+        self.emit.store(cell, self.pointer(address), align=1)
+
+    # Loops
+
+    def vectors(self, first: Int, last: Int) -> Iterator[tuple[Int, Mask]]:
+        """Emits the body twice: for whole vectors, and for what is left."""
+        code = self.code
+        whole = last - divmod(last - first, code.lanes)[1]
+        for column in code.range(first, whole, code.lanes):
+            yield column, None
+        with code.when(whole < last):
+            yield whole, Term(code.lanes_between(0, last - whole).ir, BOOL)
+
+    def tiles(self) -> None:
+        code, sizes = self.code, self.sizes
+        for task in code.tasks(self.control):
+            down, across = divmod(task, sizes.tiles_across)
+            top, left = down * sizes.tile_rows, across * sizes.tile_cols
+            rows = top, (top + sizes.tile_rows).at_most(sizes.rows)
+            cols = left, (left + sizes.tile_cols).at_most(sizes.cols)
+            self.emit.store(self.constant(0, BOOL).handle, self.failed)
+            if self.loop.aggregate is None:
+                self.cell_wise(rows, cols)
+            elif self.loop.axis == 0:
+                self.down_columns(rows, cols, down)
+            else:
+                in_order = self.loop.aggregate in SUMS and self.loop.accumulator == FLOAT64
+                (self.rows_in_order if in_order else self.along_rows)(rows, cols, down, across)
+            lanes = self.emit.bitcast(self.emit.load(self.failed), ir.IntType(code.lanes))
+            with self.emit.if_then(self.emit.icmp_unsigned("!=", lanes, lanes.type(0))):
+                code.integers(sizes.fault).add_atomically(1)
+
+    def cell_wise(self, rows: tuple[Int, Int], cols: tuple[Int, Int]) -> None:
+        for row in self.code.range(*rows):
+            for column, mask in self.vectors(*cols):
+                value = self.formula(row, column, mask)
+                self.store(self.result_at(row, self.sizes.cols, column), value, mask)
+
+    def along_rows(
+        self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int, across: Int
+    ) -> None:
+        self.emit.store(self.neutral().handle, self.total)
+        for row in self.code.range(*rows):
+            for column, mask in self.vectors(*cols):
+                self.accumulate(row, column, mask)
+            if self.loop.axis == 1:
+                self.finish_sum(self.result_at(row, self.sizes.tiles_across, across))
+                self.emit.store(self.neutral().handle, self.total)
+        if self.loop.axis is None:
+            self.finish_sum(self.result_at(down, self.sizes.tiles_across, across))
+
+    def rows_in_order(
+        self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int, across: Int
+    ) -> None:
+        cell, name = ir.DoubleType(), f"llvm.vector.reduce.fadd.{self.mangled(FLOAT64)}"
+        total = self.code.reserve(cell)
+        for row in self.code.range(*rows):
+            self.emit.store(cell(0), total)
+            for column, mask in self.vectors(*cols):
+                terms = self.terms(row, column, mask).handle
+                self.emit.store(self.code.call(name, cell, self.emit.load(total), terms), total)
+            address = self.result_at(row, self.sizes.tiles_across, across)
+            self.emit.store(self.emit.load(total), self.pointer(address), align=1)
+
+    def down_columns(self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int) -> None:
+        for column, mask in self.vectors(*cols):
+            self.store(self.result_at(down, self.sizes.cols, column), self.neutral(), mask)
+        for first in self.code.range(*rows, _ROWS_IN_REGISTERS):
+            for column, mask in self.vectors(*cols):
+                address = self.result_at(down, self.sizes.cols, column)
+                self.emit.store(self.load(address, self.loop.accumulator, mask).handle, self.total)
+                for row in self.code.range(first, (first + _ROWS_IN_REGISTERS).at_most(rows[1])):
+                    self.accumulate(row, column, mask)
+                self.store(address, self.current(), mask)

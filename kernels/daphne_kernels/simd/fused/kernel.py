@@ -1,0 +1,136 @@
+"""Lays a fused formula out in tiles, and runs its generated loop on the thread pool."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daphne_kernels.fusion import Fault, Formula, Step
+from daphne_kernels.reference import aggregate
+from daphne_kernels.reference.summation import ORDERED_TERMS, is_ordered, tiled_sums
+from daphne_kernels.registry import Array
+from daphne_kernels.simd import units
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import buffers, threads
+
+# A tile holds all the terms that the reference adds in order, so such sums get the same bits.
+_TILE_CELLS = ORDERED_TERMS
+_COLUMN_TILE = ORDERED_TERMS, 512
+SUMS = ("total", "mean")
+ARITY = len(tasks.Control._fields) + 1
+
+
+class Sizes(NamedTuple):
+    """The start of the table that the code reads. Each operand's address and strides follow."""
+
+    rows: Any
+    cols: Any
+    tile_rows: Any
+    tile_cols: Any
+    tiles_across: Any
+    result: Any
+    fault: Any
+
+
+class Loop(NamedTuple):
+    """All that the code depends on. Sizes and scalars are not part of it."""
+
+    steps: tuple[Step, ...]
+    accesses: tuple[str, ...]  # for each operand: "cell", "column", "dense" or "strided"
+    aggregate: str | None
+    axis: int | None
+    accumulator: np.dtype[Any]
+
+
+def run(formula: Formula, operands: Sequence[Array]) -> Array:
+    unit = units.host()
+    assert unit is not None
+    arrays, axis = [np.broadcast_to(operand, formula.shape) for operand in operands], formula.axis
+    full = [array for array in arrays if all(array.strides)]
+    by_column = bool(full) and all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
+    if is_turned := formula.shape[0] > 1 and (formula.shape[1] == 1 or by_column):
+        arrays, axis = [array.T for array in arrays], None if axis is None else 1 - axis
+    shape, dtype = arrays[0].shape, formula.steps[-1].dtype
+    rounds = formula.aggregate in SUMS and formula.accumulator.kind == "f"
+    if rounds and not is_ordered(shape, dtype, axis):
+        result = _tiled_sums(formula, arrays, axis, unit)
+    else:
+        arrays = _flattened(arrays) if axis is None else arrays
+        accesses = tuple(map(_access, arrays))
+        loop = Loop(formula.steps, accesses, formula.aggregate, axis, formula.accumulator)
+        result = _launch(_compiled(loop, unit), loop, arrays, unit)
+        result = _combined(result, loop) if loop.aggregate else result.reshape(shape)
+    if formula.aggregate == "mean":
+        result /= shape[0] * shape[1] if axis is None else shape[axis]
+    return result.T if is_turned else result
+
+
+def _flattened(arrays: list[Array]) -> list[Array]:
+    """As single rows, if that takes no copy."""
+    if all(a.strides[0] == a.strides[1] * a.shape[1] for a in arrays):
+        return [array.reshape(1, -1) for array in arrays]
+    return arrays
+
+
+def _tiled_sums(formula: Formula, arrays: list[Array], axis: int | None, unit: VectorUnit) -> Array:
+    """The loop computes each tile's cells, and the reference's own code adds them up."""
+    loop = Loop(formula.steps, tuple(map(_access, arrays)), None, None, formula.steps[-1].dtype)
+    function = _compiled(loop, unit)
+
+    def tile(rows: slice, cols: slice) -> Array:
+        parts = [array[rows, cols] for array in arrays]
+        one_thread = threads.limit.set(1)  # the tiles are shared out already
+        try:
+            return _launch(function, loop, _flattened(parts), unit).reshape(parts[0].shape)
+        finally:
+            threads.limit.reset(one_thread)
+
+    return tiled_sums(arrays[0].shape, axis, tile)
+
+
+def _access(array: Array) -> str:
+    row_step, col_step = array.strides
+    if not col_step:
+        return "column" if row_step else "cell"
+    return "dense" if col_step == array.itemsize else "strided"
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(loop: Loop, unit: VectorUnit) -> jit.Compiled:
+    def generate() -> str:
+        from daphne_kernels.simd.fused import generator as fused_generator
+
+        return fused_generator.generate(loop, unit)
+
+    return jit.load(repr(loop), generate, ARITY, unit)
+
+
+def _launch(function: jit.Compiled, loop: Loop, arrays: list[Array], unit: VectorUnit) -> Array:
+    """The cells, or each tile's part of the aggregate. Tiles do not depend on the threads."""
+    rows, cols = arrays[0].shape
+    least_rows, most_cols = _COLUMN_TILE if loop.axis == 0 else (1, _TILE_CELLS)
+    tile_cols = min(cols, most_cols)
+    tile_rows = max(least_rows, _TILE_CELLS // tile_cols)
+    down, across = ceil_div(rows, tile_rows), ceil_div(cols, tile_cols)
+    keeps_rows, keeps_cols = (loop.axis == 1, loop.axis == 0) if loop.aggregate else (True, True)
+    shape = rows if keeps_rows else down, cols if keeps_cols else across
+    result, fault = buffers.empty(shape, loop.accumulator), np.zeros(1, np.int64)
+    sizes = Sizes(rows, cols, tile_rows, tile_cols, across, result.ctypes.data, fault.ctypes.data)
+    places = (number for array in arrays for number in (array.ctypes.data, *array.strides))
+    table = np.array([*sizes, *places], np.int64)
+    work = rows * cols * (len(loop.steps) + 16) * 8 / unit.vector_bytes
+    tasks.run(function, [table], tasks=down * across, work=work, scratch_bytes=0)
+    if fault[0]:
+        raise Fault
+    return result
+
+
+def _combined(parts: Array, loop: Loop) -> Array:
+    if loop.axis is not None and parts.shape[loop.axis] == 1:
+        return parts
+    name = "total" if loop.aggregate in SUMS else str(loop.aggregate)
+    result: Array = getattr(aggregate, name)(parts, loop.axis)
+    return result

@@ -1,0 +1,132 @@
+"""Maximum and average pooling with their gradients, through generated code."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Axis
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.pooling import plan as pool_plan
+from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
+from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.simd.runtime import jit, layer_launch
+from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
+from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import buffers
+
+_TINY_PLANE = 4  # cells
+_LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
+
+
+def max_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
+    return _run(True, images, None, channels, height, width)
+
+
+def avg_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
+    return _run(False, images, None, channels, height, width)
+
+
+def max_pool2d_backward(
+    images: Array, gradient: Array, channels: int, height: Axis, width: Axis
+) -> Array:
+    return _run(True, images, gradient, channels, height, width)
+
+
+def avg_pool2d_backward(gradient: Array, channels: int, height: Axis, width: Axis) -> Array:
+    return _run(False, None, gradient, channels, height, width)
+
+
+class _Prepared(NamedTuple):
+    function: jit.Compiled
+    area: Array
+    planes: int  # of one image
+    bands: int  # of one plane
+    cells_read: int  # in one plane, counting a cell again for each window that reads it anew
+    settings: tuple[int, ...]  # the arguments from `task_planes` on
+
+
+def _run(
+    of_maximum: bool,
+    images: Array | None,
+    gradient: Array | None,
+    channels: int,
+    height: Axis,
+    width: Axis,
+) -> Array:
+    like = gradient if images is None else images
+    assert like is not None
+    whole = len(like), channels * height.size * width.size
+    pooled = len(like), channels * height.out * width.out
+    images = None if images is None else checked(images, whole, like)
+    gradient = None if gradient is None else checked(gradient, pooled, like)
+    backward = gradient is not None
+    result = buffers.empty(whole if backward else pooled, like.dtype)
+    unit = layer_launch.unit()
+    kernel = _prepare(of_maximum, backward, channels, height, width, unit, like.dtype)
+    planes = len(like) * kernel.planes
+    operands = (0 if operand is None else operand for operand in (images, gradient))
+    layer_launch.run(
+        kernel.function,
+        [*operands, result, kernel.area, planes, *kernel.settings],
+        ceil_div(planes, kernel.settings[0]) * kernel.bands,
+        planes * kernel.cells_read * like.itemsize * (2 + backward) + result.nbytes,
+    )
+    return result
+
+
+@functools.lru_cache(maxsize=128)
+def _prepare(
+    of_maximum: bool,
+    backward: bool,
+    channels: int,
+    height: Axis,
+    width: Axis,
+    unit: VectorUnit,
+    dtype: np.dtype[np.floating],
+) -> _Prepared:
+    for axis in (height, width):
+        if axis.dilation != 1 or max(axis.padded, axis.stride) > _LARGEST_SIZE or channels < 1:
+            raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
+    area = np.array([float(height.window * width.window)], dtype)
+    channels, height, width = _simplest(channels, height, width)
+    plan = pool_plan.choose(of_maximum, backward, height, width, unit, dtype.itemsize)
+    reads = height.out * min(height.window, height.size)
+    reads *= width.size if plan.width else width.out * min(width.window, width.size)
+    reads = max(reads, height.out * width.out, height.size * width.size * backward)
+    rows = height.size if backward else height.out
+    # A band of the gradient reads every window that touches it, so a thin one would repeat work.
+    least = min(8 * height.window, rows) if backward else 1
+    task_rows = ceil_div(rows, min(ceil_div(reads, TASK_CELLS), rows // least))
+    clears = plan.overlapping or not (_tiles(height) and _tiles(width))
+    clears |= of_maximum and plan.width is None
+    settings = [ceil_div(TASK_CELLS, reads), task_rows, int(clears)]
+    for axis in (height, width):
+        settings += Extent(axis.size, axis.window, axis.stride, axis.padding, axis.out)
+    return _Prepared(_load(plan), area, channels, ceil_div(rows, task_rows), reads, tuple(settings))
+
+
+def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis]:
+    """Global pooling takes a plane as one row, and tiny planes as neighbours in one row."""
+    if any(axis.padding or axis.window != axis.size for axis in (height, width)):
+        return channels, height, width
+    cells = height.size * width.size
+    abreast = channels if cells <= _TINY_PLANE else 1
+    return channels // abreast, Axis("height", 1, 1), Axis("width", abreast * cells, cells, cells)
+
+
+def _tiles(axis: Axis) -> bool:
+    """Whether windows lie side by side and cover every cell."""
+    return axis.window == axis.stride and axis.out * axis.stride >= axis.size + axis.padding
+
+
+@functools.lru_cache(maxsize=128)
+def _load(plan: Plan) -> jit.Compiled:
+    def generate() -> str:
+        from daphne_kernels.simd.pooling import generator as pool_generator
+
+        return pool_generator.generate(plan)
+
+    arguments = len(Arguments._fields) + 2 * len(Extent._fields)
+    return layer_launch.load(plan, generate, arguments, plan.unit)

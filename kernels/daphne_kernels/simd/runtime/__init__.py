@@ -1,0 +1,1 @@
+"""Caches, loads and launches generated code."""

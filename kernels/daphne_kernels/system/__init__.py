@@ -1,0 +1,1 @@
+"""Threads, BLAS, memory and the disk cache: what kernels share with the whole process."""
