@@ -12,9 +12,13 @@ from pathlib import Path
 
 import platformdirs
 
+from daphne_kernels.rounding import ceil_div
+
 MAX_BYTES = 64 << 20
 _SUFFIX = ".daphpy"  # eviction touches nothing else, whichever folder the user names
 _DIGEST_BYTES = 32
+_BLOCK_BYTES = 4096  # even the smallest file takes this much of a disk
+_HEADROOM = 1 / 4  # the share of MAX_BYTES that an eviction leaves free
 
 
 def folder() -> Path:
@@ -46,13 +50,20 @@ def _store(path: Path, entry: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as draft:
         draft.write(entry)
     Path(draft.name).replace(path)
-    _evict_oldest(path.parent)
+    # Listing the folder is slow, so it waits until the headroom is used up. The tally's length is
+    # the number of blocks stored since then, by all processes.
+    tally = path.with_stem("tally")
+    with tally.open("ab") as marks:
+        marks.write(bytes(ceil_div(len(entry), _BLOCK_BYTES)))
+    if tally.stat().st_size * _BLOCK_BYTES > _HEADROOM * MAX_BYTES:
+        tally.unlink()
+        _evict_oldest(path.parent)
 
 
 def _evict_oldest(directory: Path) -> None:
     entries = [(path.stat(), path) for path in directory.glob("*" + _SUFFIX)]
-    total = 0
+    blocks = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        total += status.st_size
-        if total > MAX_BYTES:
+        blocks += ceil_div(status.st_size, _BLOCK_BYTES)
+        if blocks * _BLOCK_BYTES > (1 - _HEADROOM) * MAX_BYTES:
             path.unlink(missing_ok=True)
