@@ -78,6 +78,14 @@ def test_one_image_is_cut_into_many_tasks():
         assert plan.patches * plan.blocks >= 32
 
 
+def test_numpy_and_llvm_find_the_same_units():
+    from llvmlite import binding
+
+    found = {f"+{name}" for name, present in binding.get_host_cpu_features().items() if present}
+    for unit in (units.AVX512, units.AVX2):
+        assert (unit in units.runnable()) == found.issuperset(unit.llvm_features.split(","))
+
+
 def test_the_environment_caps_the_unit(monkeypatch):
     for unit in units.runnable():
         monkeypatch.setenv(units.CAP_VARIABLE, unit.name.upper())

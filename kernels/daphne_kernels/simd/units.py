@@ -6,6 +6,8 @@ import os
 import platform
 from typing import NamedTuple
 
+import numpy as np
+
 from daphne_kernels.errors import KernelError
 
 CAP_VARIABLE = "DAPHPY_VECTOR_UNIT"
@@ -18,7 +20,7 @@ class VectorUnit(NamedTuple):
     registers: int
     cache_bytes: int  # what a core with this unit can be expected to keep in its own cache
     llvm_features: str
-    needs: tuple[str, ...]  # the same features, as NumPy names them
+    needs: tuple[str, ...]  # the same features as NumPy names them: from 2.4 on, and before
 
 
 AVX512 = VectorUnit(
@@ -28,11 +30,11 @@ AVX512 = VectorUnit(
     32,
     512 << 10,
     "+avx512f,+avx512vl,+avx512dq,+avx512bw,+fma",
-    ("AVX512F", "AVX512VL", "AVX512DQ", "AVX512BW", "FMA3"),
+    ("X86_V4", "AVX512_SKX"),
 )
-AVX2 = VectorUnit("avx2", "x86_64", 32, 16, 256 << 10, "+avx2,+fma", ("AVX2", "FMA3"))
-SSE2 = VectorUnit("sse2", "x86_64", 16, 16, 128 << 10, "+sse2", ())
-NEON = VectorUnit("neon", "aarch64", 16, 32, 256 << 10, "+neon", ())
+AVX2 = VectorUnit("avx2", "x86_64", 32, 16, 256 << 10, "+avx2,+fma", ("X86_V3", "AVX2 FMA3"))
+SSE2 = VectorUnit("sse2", "x86_64", 16, 16, 128 << 10, "+sse2", ("",))
+NEON = VectorUnit("neon", "aarch64", 16, 32, 256 << 10, "+neon", ("",))
 UNITS = {unit.name: unit for unit in (AVX512, AVX2, SSE2, NEON)}  # widest first
 
 
@@ -44,13 +46,13 @@ def runnable() -> tuple[VectorUnit, ...]:
     machine = platform.machine().lower()
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     # NumPy has asked the processor already; asking LLVM would mean loading it on every start.
-    found = getattr(
-        importlib.import_module("numpy._core._multiarray_umath"), "__cpu_features__", {}
-    )
+    extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    found = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     return tuple(
         unit
         for unit in UNITS.values()
-        if unit.architecture == architecture and all(map(found.get, unit.needs))
+        if unit.architecture == architecture
+        and any(found.issuperset(names.split()) for names in unit.needs)
     )
 
 

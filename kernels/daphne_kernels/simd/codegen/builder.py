@@ -6,6 +6,7 @@ run while generating, and so unroll and specialize. Integers have 64 bits. Nothi
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -110,11 +111,7 @@ class Vector(Value):
     def pick(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """These lanes. Those of `other`, which is as long, are numbered after this vector's."""
         second = self if other is None else other
-        kind = ir.VectorType(self.ir.type.element, len(lanes))
-        return Vector(
-            self.code,
-            self.code.instruction("shufflevector", kind, self.ir, second.ir, _lanes(lanes)),
-        )
+        return Vector(self.code, self.code.emit.shuffle_vector(self.ir, second.ir, _lanes(lanes)))
 
     def across_lanes(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
         """All lanes combined, in each of them. Their number must be a power of two."""
@@ -153,23 +150,11 @@ class Variable(Generic[Held]):
         value.code.emit.store(value.ir, self._slot)
 
 
-class _Instruction(ir.Instruction):  # type: ignore[misc]
-    """Any instruction that is written as its name and its typed operands."""
+class _Freeze(ir.Instruction):  # type: ignore[misc]
+    """LLVM's `freeze` of a pointer, for which llvmlite's builder has no method."""
 
     def descr(self, text: list[str]) -> None:
-        operands = ", ".join(f"{item.type} {item.get_reference()}" for item in self.operands)
-        text.append(f"{self.opname} {operands}")
-
-
-class _VectorConstant(ir.Value):  # type: ignore[misc]
-    """Made straight from text, since llvmlite is slow to build and print its own."""
-
-    def __init__(self, element: Any, lanes: Sequence[str]) -> None:
-        self.type = ir.VectorType(element, len(lanes))
-        self._text = f"<{', '.join(lanes)}>"
-
-    def get_reference(self) -> str:
-        return self._text
+        text.append(f"freeze ptr {self.operands[0].get_reference()}")
 
 
 class Pointer(Value):
@@ -194,7 +179,11 @@ class Pointer(Value):
 
         That analysis is slow on loops with many addresses.
         """
-        return Pointer(self.code, self.code.instruction("freeze", _POINTER, self.ir), self.step)
+        block = self.code.emit.block
+        frozen = _Freeze(block, _POINTER, "freeze", [self.ir])
+        block.instructions.append(frozen)
+        self.code.emit.position_at_end(block)
+        return Pointer(self.code, frozen, self.step)
 
     def where(self, condition: Flag, otherwise: Pointer) -> Pointer:
         address = self.code.emit.select(condition.ir, self.ir, otherwise.ir)
@@ -262,15 +251,12 @@ class Code:
         return Vector(self, ir.Constant(ir.VectorType(self.float_type, lanes or self.lanes), None))
 
     def constant(self, value: float) -> Vector:
-        lane = str(self.float_type(value))
-        return Vector(self, _VectorConstant(self.float_type, [lane] * self.lanes))
+        return self.constants([value] * self.lanes)
 
     def constants(self, values: Sequence[float]) -> Vector:
         """These values in the first lanes, and zeros in the rest."""
-        lanes = [*map(float, values), *[0.0] * (self.lanes - len(values))]
-        return Vector(
-            self, _VectorConstant(self.float_type, [str(self.float_type(v)) for v in lanes])
-        )
+        lanes = (*map(float, values), *[0.0] * (self.lanes - len(values)))
+        return Vector(self, _vector_constant(self.float_type, lanes))
 
     def floats(self, address: Int, step: Index | None = None) -> Pointer:
         pointer = self.emit.inttoptr(address.ir, _POINTER)
@@ -359,11 +345,6 @@ class Code:
         first = self.emit.insert_element(blank, scalar, _I32(0))
         return self.emit.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_I32, lanes), None))
 
-    def instruction(self, name: str, result: Any, *operands: Any) -> Any:
-        made = _Instruction(self.emit.block, result, name, operands)
-        self.emit._insert(made)
-        return made
-
     def call(self, intrinsic: str, result: Any, *arguments: Any) -> Any:
         if intrinsic not in self.module.globals:
             signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -372,11 +353,19 @@ class Code:
 
 
 def _integer(value: Index) -> Any:
-    return value.ir if isinstance(value, Int) else _I64(value)
+    return value.ir if isinstance(value, Int) else _integer_constant(value)
+
+
+_integer_constant = functools.lru_cache(maxsize=1024)(_I64)
 
 
 def _lanes(numbers: Sequence[int]) -> Any:
-    return _VectorConstant(_I32, [f"i32 {number}" for number in numbers])
+    return _vector_constant(_I32, tuple(numbers))
+
+
+@functools.lru_cache(maxsize=1024)  # llvmlite is slow to build and print one
+def _vector_constant(element: Any, lanes: tuple[float, ...]) -> Any:
+    return ir.Constant(ir.VectorType(element, len(lanes)), lanes)
 
 
 def _suffix(vector_type: Any) -> str:

@@ -58,7 +58,9 @@ class WinogradGenerator(Generator[Winograd]):
         sizes = [axis.size if operand == INPUT else axis.out for axis in problem.axes]
         if [_core(axis, operand) for axis in problem.axes] != [(0, size) for size in sizes]:
             others = (problem.filters, problem.channels)[operand]
-            with self.code.when(divmod((block.filters, block.channels)[operand].first, others)[1] < 1):
+            with self.code.when(
+                divmod((block.filters, block.channels)[operand].first, others)[1] < 1
+            ):
                 yield
 
     def _measure(self, operand: int, patch: Patch, first: Int) -> None:
