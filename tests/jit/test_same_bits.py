@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daphne_py as dp
-from daphne_kernels.reference import summation
 
 UNARY = [
     *("exp", "tanh", "sin", "cos", "tan", "atan", "sinh", "cosh", "round", "floor", "sign", "-"),
@@ -68,14 +67,14 @@ def test_integer_powers(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
-def test_aggregates(forced, monkeypatch, dtype):
+def test_aggregates(forced, dtype):
     """The order of a sum follows the layout, so `later` also shows that the results lie alike."""
-    monkeypatch.setattr(summation, "_TILE_CELLS", 1 << 11)
     shapes = [(1, 17_000), (17_000, 1), (17_000, 3), (2, 17_000), (7, 5), (130, 40), (9, 2500)]
+    shapes += [(16_400, 65), (300, 129), (64, 600), (3, 8192), (50, 200)]
     script = """Y = (X * 3 < Z) * X + (X * 3 - Z); later = sum(Y);
         all = sum(X * 3 - Z); rows = sum(X * 3 - Z, 0); cols = mean(X * 3 - Z, 1);"""
 
-    @settings(max_examples=40)
+    @settings(max_examples=60)
     @given(st.sampled_from(shapes), st.sampled_from(["CC", "FF", "CF", "FC"]), st.booleans())
     def check(shape, orders, is_broadcast):
         chance = np.random.default_rng(math.prod(shape))

@@ -5,19 +5,20 @@ from numpy.typing import DTypeLike
 
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.spread import spread
-from daphne_kernels.reference.summation import NARROW, accumulator, float_sums
+from daphne_kernels.reference.summation import accumulator, float_sums
 from daphne_kernels.registry import Array, Operation, operation
 
-_BLOCK_ROWS = 4096
+_NARROW, _BLOCK_ROWS = 12, 4096
 _RUNNING_CELLS = 1 << 16  # that are held in the accumulator's type at a time
 
 
 def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
     """For results that no order of steps can change."""
-    is_tall = 1 < cells.shape[1] <= NARROW and len(cells) > _BLOCK_ROWS
+    is_tall = 1 < cells.shape[1] <= _NARROW and len(cells) > _BLOCK_ROWS
     if axis is None or not is_tall or not isinstance(cells, np.ndarray):
         reduced: Array = combine.reduce(cells, axis, dtype, keepdims=True)
         return reduced
+    # NumPy's inner loop runs along memory and is slow when short, so lay blocks out by column.
     blocks = (cells[at : at + _BLOCK_ROWS] for at in range(0, len(cells), _BLOCK_ROWS))
     parts = [combine.reduce(np.asfortranarray(b), axis, dtype, keepdims=True) for b in blocks]
     result = np.concatenate(parts)

@@ -2,23 +2,22 @@
 
 It depends on the shape, the value type and whether the cells lie by row or by column. `axis` is
 NumPy's: the one that shrinks to length 1, or None for both.
+
+A long sum is interleaved, which suits both NumPy and vector code: each tile of the axis has `ways`
+partial sums, and its term i goes to partial sum i % ways.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.system import threads
 
 # Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
 # ties in its decision trees. A longer sum would drift.
 ORDERED_TERMS = 1 << 14
-NARROW = 12  # columns; NumPy's inner loop runs along memory, and is slow when this short
-_TILE_CELLS = 1 << 18  # they stay in cache, and take far longer than the calls for them
-_COLUMN_TILE_WIDTH = _FOLDED_WIDTH = 512
-_TILES_PER_THREAD = 2
+PARTIAL_TERMS = 64  # in one partial sum
+_SIDE_BY_SIDE = 64  # partial sums; NumPy's inner loop runs along memory, and is slow when shorter
 
 
 def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -33,21 +32,40 @@ def lies_by_column(cells: Array) -> bool:
 
 def is_ordered(shape: tuple[int, ...], dtype: np.dtype[Any], axis: int | None) -> bool:
     """Whether cells that lie by row are added first to last. Down columns, that is quickest."""
-    return axis is not None and shape[axis] <= ORDERED_TERMS and (axis == 0 or dtype == np.float64)
+    most = ORDERED_TERMS if axis == 0 or dtype == np.float64 else 2 * _SIDE_BY_SIDE
+    return axis is not None and shape[axis] <= most
+
+
+def interleaving(shape: tuple[int, ...], axis: int | None) -> tuple[int, int] | None:
+    """The axis and the `ways` of a sum that is not ordered. None leaves a small one to NumPy."""
+    rows, cols = shape
+    if rows * cols <= ORDERED_TERMS:
+        return None
+    if axis == 1 or rows == 1:
+        return 1, _SIDE_BY_SIDE
+    # Narrow rows go side by side, in a number that fills whole vectors.
+    return 0, 1 if cols >= _SIDE_BY_SIDE else 16 * -(-_SIDE_BY_SIDE // (16 * cols))
 
 
 def float_sums(cells: Array, axis: int | None) -> Array:
     """In f64, whatever the type of the cells."""
-    if not cells.size:
-        empty: Array = cells.sum(axis, np.float64, keepdims=True)
-        return empty
-    if lies_by_column(cells):
+    if cells.size and lies_by_column(cells):
         return float_sums(cells.T, None if axis is None else 1 - axis).T
-    if not is_ordered(cells.shape, cells.dtype, axis):
-        return tiled_sums(cells.shape, axis, lambda rows, cols: cells[rows, cols])
-    if axis:
-        return _ordered_row_sums(cells)
-    sums: Array = np.add.reduce(cells, 0, np.float64, keepdims=True)
+    if cells.size and is_ordered(cells.shape, cells.dtype, axis):
+        if axis:
+            return _ordered_row_sums(cells)
+    elif order := interleaving(cells.shape, axis):
+        along, ways = order
+        parts = _partial_sums(cells[:, :, None] if along else cells[None], ways)
+        shape = (len(cells), -1) if along else (-1, cells.shape[1])
+        return sum_of_parts(parts.reshape(shape), axis)
+    sums: Array = np.add.reduce(cells, axis, np.float64, keepdims=True)
+    return sums
+
+
+def sum_of_parts(parts: Array, axis: int | None) -> Array:
+    """Along memory NumPy adds pairwise, which does not drift."""
+    sums: Array = float_sums(parts, 0) if axis == 0 else parts.sum(axis, keepdims=True)
     return sums
 
 
@@ -58,45 +76,20 @@ def _ordered_row_sums(cells: Array) -> Array:
     for at in range(0, rows, step):
         block = cells[at : at + step]
         if len(block) > 16 and cols < 256:
-            np.asfortranarray(block).sum(1, out=sums[at : at + step, 0])
+            np.asfortranarray(block).sum(1, np.float64, out=sums[at : at + step, 0])
         else:
-            sums[at : at + step] = block.cumsum(1)[:, -1:] + 0
+            sums[at : at + step] = block.cumsum(1, np.float64)[:, -1:] + 0
     return sums
 
 
-def tiled_sums(
-    shape: tuple[int, ...], axis: int | None, tile: Callable[[slice, slice], Array]
-) -> Array:
-    """The sums of the matrix whose parts `tile` gives, on any thread. It need not exist whole."""
-    rows, cols = shape
-    if rows * cols <= _TILE_CELLS:
-        return _tile_sums(tile(slice(0, rows), slice(0, cols)), axis)
-    width = min(cols, _COLUMN_TILE_WIDTH if axis == 0 else _TILE_CELLS)
-    height = _TILE_CELLS // width
-    down, across = -(-rows // height), -(-cols // width)
-    parts = np.empty((rows if axis == 1 else down, cols if axis == 0 else across))
-
-    def add_tile(number: int) -> None:
-        i, j = divmod(number, across)
-        some_rows = slice(i * height, min((i + 1) * height, rows))
-        some_cols = slice(j * width, min((j + 1) * width, cols))
-        place = some_rows if axis == 1 else slice(i, i + 1)
-        parts[place, some_cols if axis == 0 else slice(j, j + 1)] = _tile_sums(
-            tile(some_rows, some_cols), axis
-        )
-
-    threads.for_each(add_tile, range(down * across), down * across // _TILES_PER_THREAD)
-    return parts if axis is not None and parts.shape[axis] == 1 else float_sums(parts, axis)
-
-
-def _tile_sums(cells: Array, axis: int | None) -> Array:
-    rows, cols = cells.shape
-    if axis == 0 and cols < _FOLDED_WIDTH and rows > (fold := _FOLDED_WIDTH // cols + 1) * 4:
-        # Several rows side by side make NumPy's inner loop long.
-        whole = rows - rows % fold
-        wide = np.ascontiguousarray(cells[:whole]).reshape(-1, fold * cols)
-        cells = np.concatenate((wide.sum(0, np.float64).reshape(fold, cols), cells[whole:]))
-    is_narrow = axis is not None and cells.shape[1] <= NARROW
-    laid_out = np.asarray(cells, order="F" if is_narrow else "C")
-    sums: Array = np.add.reduce(laid_out, axis, np.float64, keepdims=True)
-    return sums
+def _partial_sums(cells: Array, ways: int) -> Array:
+    """Along the middle one of three axes."""
+    (lines, length, cols), tile = cells.shape, PARTIAL_TERMS * ways
+    parts = np.empty((lines, -(-length // tile), ways, cols))
+    tiled, whole = length - length % tile, length - length % ways
+    tiles = cells[:, :tiled].reshape(lines, -1, PARTIAL_TERMS, ways, cols)
+    tiles.sum(2, np.float64, out=parts[:, : tiled // tile])
+    if tiled < length:
+        cells[:, tiled:whole].reshape(lines, -1, ways, cols).sum(1, np.float64, out=parts[:, -1])
+        parts[:, -1, : length - whole] += cells[:, whole:]
+    return parts

@@ -174,6 +174,8 @@ class _Generator(LlvmTarget):
                 self.cell_wise(rows, cols)
             elif self.loop.axis == 0:
                 self.down_columns(rows, cols, down)
+            elif self.loop.is_interleaved:
+                self.rows_interleaved(rows, cols, across)
             else:
                 in_order = self.loop.aggregate in SUMS and self.loop.accumulator == FLOAT64
                 (self.rows_in_order if in_order else self.along_rows)(rows, cols, down, across)
@@ -213,13 +215,30 @@ class _Generator(LlvmTarget):
             address = self.result_at(row, self.sizes.tiles_across, across)
             self.emit.store(self.emit.load(total), self.pointer(address), align=1)
 
+    def rows_interleaved(self, rows: tuple[Int, Int], cols: tuple[Int, Int], across: Int) -> None:
+        code, ways = self.code, self.sizes.ways
+        for row in code.range(*rows):
+            parts = self.result_at(row, self.sizes.tiles_across * ways, across * ways)
+            for way, mask in self.vectors(code.integer(0), ways):
+                self.store(parts + way * FLOAT64.itemsize, self.neutral(), mask)
+            for first in code.range(*cols, ways):
+                for column, mask in self.vectors(first, (first + ways).at_most(cols[1])):
+                    address = parts + (column - first) * FLOAT64.itemsize
+                    total = self.load(address, FLOAT64, mask)
+                    self.store(address, self.combined(total, self.terms(row, column, mask)), mask)
+
     def down_columns(self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int) -> None:
-        for column, mask in self.vectors(*cols):
-            self.store(self.result_at(down, self.sizes.cols, column), self.neutral(), mask)
-        for first in self.code.range(*rows, _ROWS_IN_REGISTERS):
+        code, ways, width = self.code, self.sizes.ways, self.sizes.cols
+        for way in code.range(0, ways):
             for column, mask in self.vectors(*cols):
-                address = self.result_at(down, self.sizes.cols, column)
-                self.emit.store(self.load(address, self.loop.accumulator, mask).handle, self.total)
-                for row in self.code.range(first, (first + _ROWS_IN_REGISTERS).at_most(rows[1])):
-                    self.accumulate(row, column, mask)
-                self.store(address, self.current(), mask)
+                self.store(self.result_at(down * ways + way, width, column), self.neutral(), mask)
+        for first in code.range(*rows, ways * _ROWS_IN_REGISTERS):
+            last = (first + ways * _ROWS_IN_REGISTERS).at_most(rows[1])
+            for way in code.range(0, ways):
+                for column, mask in self.vectors(*cols):
+                    address = self.result_at(down * ways + way, width, column)
+                    total = self.load(address, self.loop.accumulator, mask)
+                    self.emit.store(total.handle, self.total)
+                    for row in code.range(first + way, last, ways):
+                        self.accumulate(row, column, mask)
+                    self.store(address, self.current(), mask)

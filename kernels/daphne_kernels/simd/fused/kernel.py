@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels.fusion import Fault, Formula, Step
-from daphne_kernels.reference import aggregate
-from daphne_kernels.reference.summation import ORDERED_TERMS, is_ordered, tiled_sums
+from daphne_kernels.reference import aggregate, summation
+from daphne_kernels.reference.summation import ORDERED_TERMS, PARTIAL_TERMS
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
 from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.simd.units import VectorUnit
-from daphne_kernels.system import buffers, threads
+from daphne_kernels.system import buffers
 
 # A tile holds all the terms that the reference adds in order, so such sums get the same bits.
 _TILE_CELLS = ORDERED_TERMS
-_COLUMN_TILE = ORDERED_TERMS, 512
+_COLUMN_TILE_WIDTH = 512
 SUMS = ("total", "mean")
 ARITY = len(tasks.Control._fields) + 1
 
@@ -31,6 +31,7 @@ class Sizes(NamedTuple):
     tile_rows: Any
     tile_cols: Any
     tiles_across: Any
+    ways: Any  # the partial results that a tile has along the axis
     result: Any
     fault: Any
 
@@ -43,11 +44,10 @@ class Loop(NamedTuple):
     aggregate: str | None
     axis: int | None
     accumulator: np.dtype[Any]
+    is_interleaved: bool = False  # see `summation`
 
 
 def run(formula: Formula, operands: Sequence[Array]) -> Array:
-    unit = units.host()
-    assert unit is not None
     arrays, axis = [np.broadcast_to(operand, formula.shape) for operand in operands], formula.axis
     full = [array for array in arrays if all(array.strides)]
     by_column = bool(full) and all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
@@ -55,13 +55,12 @@ def run(formula: Formula, operands: Sequence[Array]) -> Array:
         arrays, axis = [array.T for array in arrays], None if axis is None else 1 - axis
     shape, dtype = arrays[0].shape, formula.steps[-1].dtype
     rounds = formula.aggregate in SUMS and formula.accumulator.kind == "f"
-    if rounds and not is_ordered(shape, dtype, axis):
-        result = _tiled_sums(formula, arrays, axis, unit)
+    if rounds and not summation.is_ordered(shape, dtype, axis):
+        result = _unordered_sums(formula, arrays, axis)
     else:
         arrays = _flattened(arrays) if axis is None else arrays
-        accesses = tuple(map(_access, arrays))
-        loop = Loop(formula.steps, accesses, formula.aggregate, axis, formula.accumulator)
-        result = _launch(_compiled(loop, unit), loop, arrays, unit)
+        loop = Loop(formula.steps, _accesses(arrays), formula.aggregate, axis, formula.accumulator)
+        result = _launch(loop, arrays)
         result = _combined(result, loop) if loop.aggregate else result.reshape(shape)
     if formula.aggregate == "mean":
         result /= shape[0] * shape[1] if axis is None else shape[axis]
@@ -75,20 +74,22 @@ def _flattened(arrays: list[Array]) -> list[Array]:
     return arrays
 
 
-def _tiled_sums(formula: Formula, arrays: list[Array], axis: int | None, unit: VectorUnit) -> Array:
-    """The loop computes each tile's cells, and the reference's own code adds them up."""
-    loop = Loop(formula.steps, tuple(map(_access, arrays)), None, None, formula.steps[-1].dtype)
-    function = _compiled(loop, unit)
+def _unordered_sums(formula: Formula, arrays: list[Array], axis: int | None) -> Array:
+    """The loop gives the reference's partial sums, and the reference's own code adds them up."""
+    rows, cols = arrays[0].shape
+    if (order := summation.interleaving((rows, cols), axis)) is None:
+        loop = Loop(formula.steps, _accesses(arrays), None, None, formula.steps[-1].dtype)
+        return summation.float_sums(_launch(loop, arrays), axis)
+    along, ways = order
+    shape = (rows, -1) if along else (-1, cols)
+    if not along and ways > 1 and len((flat := _flattened(arrays))[0]) == 1:
+        arrays, along, ways = flat, 1, ways * cols  # the same sums, in whole vectors
+    loop = Loop(formula.steps, _accesses(arrays), "total", along, formula.accumulator, True)
+    return summation.sum_of_parts(_launch(loop, arrays, ways).reshape(shape), axis)
 
-    def tile(rows: slice, cols: slice) -> Array:
-        parts = [array[rows, cols] for array in arrays]
-        one_thread = threads.limit.set(1)  # the tiles are shared out already
-        try:
-            return _launch(function, loop, _flattened(parts), unit).reshape(parts[0].shape)
-        finally:
-            threads.limit.reset(one_thread)
 
-    return tiled_sums(arrays[0].shape, axis, tile)
+def _accesses(arrays: list[Array]) -> tuple[str, ...]:
+    return tuple(map(_access, arrays))
 
 
 def _access(array: Array) -> str:
@@ -108,21 +109,23 @@ def _compiled(loop: Loop, unit: VectorUnit) -> jit.Compiled:
     return jit.load(repr(loop), generate, ARITY, unit)
 
 
-def _launch(function: jit.Compiled, loop: Loop, arrays: list[Array], unit: VectorUnit) -> Array:
+def _launch(loop: Loop, arrays: list[Array], ways: int = 1) -> Array:
     """The cells, or each tile's part of the aggregate. Tiles do not depend on the threads."""
-    rows, cols = arrays[0].shape
-    least_rows, most_cols = _COLUMN_TILE if loop.axis == 0 else (1, _TILE_CELLS)
-    tile_cols = min(cols, most_cols)
-    tile_rows = max(least_rows, _TILE_CELLS // tile_cols)
+    (rows, cols), unit = arrays[0].shape, units.host()
+    assert unit is not None
+    terms = PARTIAL_TERMS * ways if loop.is_interleaved else _TILE_CELLS
+    tile_cols = min(cols, _COLUMN_TILE_WIDTH if loop.axis == 0 else terms)
+    tile_rows = terms if loop.axis == 0 else max(1, _TILE_CELLS // tile_cols)
     down, across = ceil_div(rows, tile_rows), ceil_div(cols, tile_cols)
     keeps_rows, keeps_cols = (loop.axis == 1, loop.axis == 0) if loop.aggregate else (True, True)
-    shape = rows if keeps_rows else down, cols if keeps_cols else across
+    shape = rows if keeps_rows else down * ways, cols if keeps_cols else across * ways
     result, fault = buffers.empty(shape, loop.accumulator), np.zeros(1, np.int64)
-    sizes = Sizes(rows, cols, tile_rows, tile_cols, across, result.ctypes.data, fault.ctypes.data)
+    addresses = result.ctypes.data, fault.ctypes.data
+    sizes = Sizes(rows, cols, tile_rows, tile_cols, across, ways, *addresses)
     places = (number for array in arrays for number in (array.ctypes.data, *array.strides))
     table = np.array([*sizes, *places], np.int64)
     work = rows * cols * (len(loop.steps) + 16) * 8 / unit.vector_bytes
-    tasks.run(function, [table], tasks=down * across, work=work, scratch_bytes=0)
+    tasks.run(_compiled(loop, unit), [table], tasks=down * across, work=work, scratch_bytes=0)
     if fault[0]:
         raise Fault
     return result
