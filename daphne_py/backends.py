@@ -1,6 +1,6 @@
 """The backend that an interpreter's options ask for. Each is imported only then."""
 
-import copy
+import functools
 import importlib
 import os
 from typing import Any
@@ -42,8 +42,7 @@ def require_dask() -> None:
 
 def with_kernels_of(backend: Backend) -> dict[Operation, Operation]:
     """For the check of hints, which may name a kernel of the host or of the backend."""
-    merged = {}
-    for shared, there in backend.operations.items():
-        merged[shared] = copy.copy(shared)
-        merged[shared].kernels = list({k.name: k for k in shared.kernels + there.kernels}.values())
-    return merged
+    return {
+        shared: functools.reduce(Operation.with_kernel, reversed(there.kernels), shared)
+        for shared, there in backend.operations.items()
+    }

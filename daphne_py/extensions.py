@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Answer, Array, Cannot, Kernel, Run
 from daphne_py import interop
 from daphne_py.builtins.calling.declaration import Builtin, Parameter
 from daphne_py.builtins.calling.kinds import PLAIN_KINDS
@@ -94,7 +94,17 @@ def _listed(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple) else [] if result is None else [result]
 
 
-def guarded_kernel(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def python_kernel(name: str, function: Run, declines: Callable[..., str | None] | None) -> Kernel:
+    run = _guarded(name, function)
+
+    def answer(*operands: Any) -> Answer:
+        reason = declines and _guarded(name, declines)(*operands)
+        return Cannot(reason) if reason else run
+
+    return Kernel(name, answer)
+
+
+def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel from outside can neither write its operands nor change a result afterwards."""
 
     def run(*operands: Any) -> Any:

@@ -1,6 +1,5 @@
 """The Python API. The command line and the REPL go through it too."""
 
-import copy
 import functools
 import os
 from collections import ChainMap
@@ -16,7 +15,7 @@ from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Context
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
-from daphne_py.extensions import PythonFunction, guarded_kernel
+from daphne_py.extensions import PythonFunction, python_kernel
 from daphne_py.resolve.arguments import ArgumentText
 from daphne_py.resolve.expressions import Surroundings, binary_operation
 from daphne_py.resolve.imports import ImportPaths
@@ -151,10 +150,8 @@ class Interpreter(MutableMapping[str, Any]):
             raise DaphneError("unknown-name", f"`{builtin}` is no builtin or operator with kernels")
         if name == shared.kernels[-1].name:
             raise DaphneError("option", f"`{name}` is the kernel that takes what others decline")
-        operation = self._operations.setdefault(shared, copy.copy(shared))
-        operation.kernel(name, declines and guarded_kernel(name, declines))(
-            guarded_kernel(name, kernel)
-        )
+        operation = self._operations.get(shared, shared)
+        self._operations[shared] = operation.with_kernel(python_kernel(name, kernel, declines))
 
     def check(self, source: str | Source, args: Arguments | None = None) -> list[DaphneError]:
         """The errors and warnings that can be found without running a script."""

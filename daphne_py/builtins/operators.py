@@ -124,7 +124,7 @@ class BinaryOperator:
             cells = matrix.type.dtype.type(other)
         else:
             return None
-        run = self.operation.kernels[-1].run
+        run = self.operation.reference
         result = run(matrix.cells, cells) if matrix is left else run(cells, matrix.cells)
         return Matrix(result, matrix.type)
 

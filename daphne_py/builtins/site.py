@@ -10,7 +10,7 @@ import numpy as np
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.aggregate import smallest
-from daphne_kernels.registry import Array, Kernel, Operation
+from daphne_kernels.registry import Array, Operation, Savings
 from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
@@ -50,6 +50,7 @@ class Context:
         self.on_write: Callable[[str, bool], None] | None = None
         # Copies of the operations that this interpreter has more kernels for.
         self.operations: dict[Operation, Operation] = {}
+        self.savings: Savings = {}  # towards compiling the kernels that must repay it first
         self.views: dict[str, Frame] = {}  # what SQL queries can see
         # Called before a script calls Python code, which may write the arrays that it has lent.
         self.before_python: Callable[[], None] | None = None
@@ -155,17 +156,14 @@ class Site:
         return backend.run(self._compute, operation, arrays, spare)
 
     def _compute(self, operation: Operation, arrays: list[Any], spare: Array | None) -> Any:
-        kernel = operation.choose(*arrays, hint=self.hint)
-        if self.context.on_kernel:
-            self._report(kernel)
-        if spare is not None and kernel is operation.kernels[-1]:
-            return kernel.run(*arrays, out=spare)
-        return kernel.run(*arrays)
+        context = self.context
+        report = self._report if context.on_kernel else None
+        return operation(*arrays, hint=self.hint, out=spare, report=report, savings=context.savings)
 
-    def _report(self, kernel: Kernel) -> None:
+    def _report(self, kernel: str) -> None:
         if self.context.on_kernel and self.operation:
             written = self.span.text  # as a hint would name it, except for `X[...]`
-            self.context.on_kernel(self.operation.name if "[" in written else written, kernel.name)
+            self.context.on_kernel(self.operation.name if "[" in written else written, kernel)
 
     def _may_be_sparse(self) -> bool:
         """A hinted kernel, and one that is registered from Python, take dense operands."""
@@ -179,9 +177,9 @@ class Site:
         if kernel is None or any(isinstance(e, Matrix) and e.type is STR for e in operands):
             return None
         arrays = (each.sparse if type(each) is SparseMatrix else each for each in operands)
-        result = kernel.run(*operands_on_host(self.context.backend, arrays))
+        result = kernel(*operands_on_host(self.context.backend, arrays))
         if result is not None:
-            self._report(kernel)
+            self._report("sparse")
         return result
 
     def _from_sparse(
@@ -219,8 +217,10 @@ class Site:
         from daphne_kernels.sparse import MAKERS, array
 
         array.require_entries(shape, entries)
-        self._report(kernel := MAKERS[self.operation])
-        return held(kernel.run(*operands_on_host(self.context.backend, operands)), value_type)
+        self._report("sparse")
+        return held(
+            MAKERS[self.operation](*operands_on_host(self.context.backend, operands)), value_type
+        )
 
     def matrix(
         self, shape: Shape, value_type: ValueType, *operands: object, spare: Array | None = None

@@ -1,50 +1,92 @@
-"""Operations, and the kernels that can compute each of them."""
+"""Operations, and how one of their kernels is chosen and run.
 
+A kernel is shown the operands and gives one of three answers: `Cannot`, `Slower`, or the function
+that computes the result from those operands. Answering changes nothing. No kernel writes to its
+operands.
+"""
+
+import copy
+import pkgutil
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from daphne_kernels import catalog
 from daphne_kernels.errors import KernelError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Run: TypeAlias = Callable[..., Any]
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Kernel(NamedTuple):
-    """One way to compute an operation. It never writes to its operands."""
+class Cannot(NamedTuple):
+    """The kernel does not take these operands. A running one may give this for its result."""
 
-    name: str
-    run: Callable[..., Any]
-    # Takes the same operands as `run`; gives a reason not to use the kernel, or None.
-    declines: Callable[..., str | None] | None = None
+    reason: str
+    # The values are at fault, and not the sizes or types. Then even a hint gives way.
+    hard_data: bool = False
 
 
-class NotWorthwhile(str):
-    """A reason to decline that a hint overrides: the kernel can do the work, but would not gain."""
+class Slower(NamedTuple):
+    """A later kernel is faster, but a hint may ask for this one."""
+
+    reason: str
+    run: Run
+    # If compiling alone makes it slower, the share of that time which this call would win back.
+    # Only a kernel that gives the very bits of the later ones may say so.
+    repays: float = 0.0
+
+
+class Assisted(NamedTuple):
+    """A result of which another kernel computed the parts that were too hard."""
+
+    result: Any
+    by: str
+
+
+Answer: TypeAlias = Cannot | Slower | Run
+Savings: TypeAlias = dict[str, float]  # by operation, what `Slower.repays` has added up to
+
+
+class Kernel:
+    """One way to compute an operation. `answer` may be "module:function", to load when asked."""
+
+    def __init__(self, name: str, answer: Callable[..., Answer] | str) -> None:
+        self.name, self._answer = name, answer
+
+    @cached_property
+    def answer(self) -> Callable[..., Answer]:
+        given = self._answer
+        return pkgutil.resolve_name(f"daphne_kernels.{given}") if isinstance(given, str) else given
+
+
+def always(run: Run) -> Callable[..., Answer]:
+    """The answer of a kernel that takes any operands."""
+    return lambda *operands: run
 
 
 class Operation:
     """A computation with its kernels, fastest first. The last one is the reference."""
 
-    def __init__(
-        self, name: str, reference: Callable[..., Any], reference_name: str = "reference"
-    ) -> None:
-        self.name = name
-        self.kernels = [Kernel(reference_name, reference)]
+    def __init__(self, name: str, reference: Run, reference_name: str = "reference") -> None:
+        self.name, self.reference = name, reference
+        faster = (Kernel(*entry) for entry in catalog.KERNELS.get(name, ()))
+        self.kernels = (*faster, Kernel(reference_name, always(reference)))
 
-    def kernel(
-        self, name: str, declines: Callable[..., str | None] | None = None
-    ) -> Callable[[Function], Function]:
-        """Register the decorated function ahead of the kernels registered so far."""
+    def with_kernel(self, kernel: Kernel) -> "Operation":
+        """A copy that asks this kernel first, in place of any other of its name."""
+        other = copy.copy(self)
+        other.kernels = (kernel, *(each for each in self.kernels if each.name != kernel.name))
+        return other
 
-        def register(run: Function) -> Function:
-            others = [kernel for kernel in self.kernels if kernel.name != name]
-            self.kernels = [Kernel(name, run, declines), *others]
-            return run
-
-        return register
+    def elsewhere(self, reference: Run, reference_name: str, *faster: Kernel) -> "Operation":
+        """The same operation for another kind of array, with kernels of its own."""
+        other = copy.copy(self)
+        other.reference = reference
+        other.kernels = (*faster, Kernel(reference_name, always(reference)))
+        return other
 
     def named(self, name: str) -> Kernel:
         for kernel in self.kernels:
@@ -53,23 +95,53 @@ class Operation:
         known = ", ".join(kernel.name for kernel in self.kernels)
         raise KernelError("kernel-hint", f"{self.name} has no kernel `{name}`; it has: {known}")
 
-    def choose(self, *operands: object, hint: str | None = None) -> Kernel:
-        """The hinted kernel, or else the first that does not decline these operands."""
+    def __call__(
+        self,
+        *operands: object,
+        hint: str | None = None,
+        out: Array | None = None,
+        report: Callable[[str], None] | None = None,
+        savings: Savings | None = None,
+    ) -> Any:
+        """The result of the hinted kernel, or else of the first that does not decline.
+
+        The reference may overwrite the buffer `out`. `report` is told what ran. With `savings`, a
+        kernel is not compiled until the calls so far would have repaid that.
+        """
+        kernels, declined = self.kernels, ""
         if hint is not None:
-            kernel = self.named(hint)
-            reason = kernel.declines and kernel.declines(*operands)
-            if reason and not isinstance(reason, NotWorthwhile):
-                raise KernelError("kernel-hint", f"{self.name}::{hint} cannot be used: {reason}")
-            return kernel
-        for kernel in self.kernels:
-            if kernel.declines is None or not kernel.declines(*operands):
+            kernels = kernels[kernels.index(self.named(hint)) :]
+        for kernel in kernels:
+            answer = kernel.answer(*operands)
+            if type(answer) is Slower:
+                if kernel.name != hint and not (answer.repays and self._repaid(answer, savings)):
+                    continue
+                answer = answer.run
+            if out is not None and answer is self.reference:
+                result = self.reference(*operands, out=out)
+            else:
+                result = answer(*operands) if callable(answer) else answer
+            if type(result) is not Cannot:
                 break
-        return kernel
+            if result.hard_data:
+                declined += f" (not {kernel.name}: {result.reason})"
+            elif kernel.name == hint:
+                raise KernelError(
+                    "kernel-hint", f"{self.name}::{hint} cannot be used: {result.reason}"
+                )
+        if type(result) is Assisted:
+            result, declined = result.result, f"{declined} (with {result.by} on hard data)"
+        if report:
+            report(kernel.name + declined)
+        return result
 
-    def __call__(self, *operands: object, hint: str | None = None) -> Any:
-        return self.choose(*operands, hint=hint).run(*operands)
+    def _repaid(self, answer: Slower, savings: Savings | None) -> bool:
+        if savings is None:
+            return True
+        savings[self.name] = savings.get(self.name, 0) + answer.repays
+        return savings[self.name] >= 1
 
 
-def operation(reference: Callable[..., Any]) -> Operation:
+def operation(reference: Run) -> Operation:
     """Declare an operation by its reference kernel."""
     return Operation(reference.__name__, reference)

@@ -141,7 +141,9 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
     """The default kernel, and the seconds to plan and compile it once LLVM is loaded."""
     operation, unit = conv2d_backward_data if backward else conv2d, units.host()
     assert unit is not None
-    name = operation.choose(*operands[:2], None, workload.geometry).name.removesuffix("_if_faster")
+    ran: list[str] = []
+    operation(*operands[:2], None, workload.geometry, report=ran.append)
+    (name,) = ran
     geometry, target = workload.geometry, (unit, operands[0].itemsize, True)
     choose = conv_plan.choose if name == "direct" else winograd_search.choose
 

@@ -31,7 +31,7 @@ def on_device(operation, *operands, hint=None, layout=lambda array: array):
 def reference(operation, *operands, change=lambda array: array):
     wide = [change(x.astype(np.float64)) if isinstance(x, np.ndarray) else x for x in operands]
     with np.errstate(all="ignore"):
-        return _tuple(operation.kernels[-1].run(*wide))
+        return _tuple(operation.reference(*wide))
 
 
 def check(operation, *operands, linear=False, **options):

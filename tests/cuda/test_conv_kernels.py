@@ -14,6 +14,7 @@ from daphne_kernels.reference.convolution import (
     conv2d_backward_data,
     conv2d_backward_filter,
 )
+from kernel_choice import first_choice
 from script_cases import cuda_device
 
 pytestmark = needs_kernels
@@ -43,7 +44,7 @@ def operands(operation, geometry, dtype=np.float32, images=2, biased=True):
 def test_direct_is_chosen_by_default(operation):
     on_gpu = networks.operations(cupy)[operation]
     assert [kernel.name for kernel in on_gpu.kernels] == KERNELS
-    assert on_gpu.choose(*operands(operation, GROUPED)).name == "direct"
+    assert first_choice(on_gpu, *operands(operation, GROUPED)) == "direct"
 
 
 @each_operation

@@ -95,7 +95,7 @@ def test_a_hint_names_a_kernel_of_either_side(it):
     it.run(f"A, h, w = conv2d::naive{call}\nB = abs::reference(A);\nC = abs::cupy(B);")
     assert it["C"].tolist() == [[4] * 4]
     assert transfers(it) == [(2, 1, "host", 32), (2, 1, "cuda", 32)]
-    assert "it has: reference, cuda, cupy" in error_of("abs::none([1]);", device="cuda").message
+    assert "it has: cuda, cupy, reference" in error_of("abs::none([1]);", device="cuda").message
 
 
 @pytest.mark.skipif(not units.host(), reason="the CPU's generated kernels need llvmlite")
@@ -109,10 +109,7 @@ def test_a_hint_names_a_kernel_of_either_side(it):
         ("R", "relu::generated", "X"),
     ],
 )
-def test_a_hint_for_a_generated_kernel_crosses_and_comes_back(
-    it, targets, kernel, arguments, monkeypatch
-):
-    monkeypatch.setattr("daphne_kernels.layer_kernels.REPAYING_CELLS", 0)
+def test_a_hint_for_a_generated_kernel_crosses_and_comes_back(it, targets, kernel, arguments):
     script = f"""X = rand(4, 16384, -1.0, 1.0, 0.5, 1); W = rand(16, 144, -1.0, 1.0, 1, 2);
         {targets} = {kernel}({arguments});"""
     it.run(script)

@@ -1,16 +1,14 @@
 """The generated layer kernels against the references, which have tests of their own."""
 
 import contextlib
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import daphne_py as dp
 from conv_cases import TOLERANCE, capped, dtypes, each_type, each_unit, guarded, needs_guards
-from daphne_kernels import layer_kernels
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers
@@ -21,6 +19,7 @@ from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.pooling import generator as pool_generator
 from daphne_kernels.simd.pooling import kernel as pooling
 from daphne_kernels.system import buffers, threads
+from kernel_choice import first_choice, what_ran
 
 SAME_BITS = [layers.relu, layers.bias_add, layers.batch_norm2d, gradients.relu_backward]
 PER_CHANNEL = [*SAME_BITS, gradients.batch_norm2d_train, gradients.batch_norm2d_backward]
@@ -83,7 +82,7 @@ def changed(arguments, change):
 
 def results(operation, kernel, arguments):
     with np.errstate(all="ignore"):
-        found = operation.named(kernel).run(*arguments)
+        found = operation(*arguments, hint=kernel)
     return found if isinstance(found, tuple) else (found,)
 
 
@@ -277,30 +276,15 @@ def test_operands_that_do_not_fit_are_refused(operation, spoil):
 
 
 @each(PER_CHANNEL + POOLS)
-def test_only_large_floats_are_taken(operation, monkeypatch):
-    monkeypatch.setattr(layer_kernels, "REPAYING_CELLS", 0)
+def test_only_large_floats_are_taken(operation):
     small, large = (operands(operation, np.float32, n, 16, *[(28, 2, 2)] * 2) for n in (1, 16))
-    assert operation.choose(*small).name == "reference"
-    assert operation.choose(*large).name == "generated"
-    assert operation.choose(*changed(large, np.int64)).name == "reference"
+    assert what_ran(operation, *small) == "reference"
+    assert what_ran(operation, *large) == "generated"
+    assert first_choice(operation, *changed(large, np.int64)) == "reference"
 
 
-def test_a_kernel_with_the_same_bits_is_loaded_only_once_it_has_work_enough():
-    code = """
-import sys, numpy as np
-from daphne_kernels.reference.layers import relu
-cells = np.ones((5, 57_600))
-for calls in (1, 100):
-    for _ in range(calls):
-        relu(cells)
-    print("daphne_kernels.simd.channels.kernel" in sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["False", "True"]
-
-
-def test_a_hint_does_not_wait_for_work_enough(monkeypatch):
-    monkeypatch.setattr(layer_kernels, "REPAYING_CELLS", 2**62)
-    cells = np.linspace(-1, 1, 1 << 17).reshape(2, -1)
-    assert layers.relu.choose(cells).name == "reference"
-    np.testing.assert_array_equal(layers.relu(cells, hint="generated"), np.maximum(cells, 0))
+def test_a_kernel_with_the_same_bits_runs_once_an_interpreter_has_work_enough():
+    for passes, expected in [(100, True), (1, False)]:
+        it = dp.Interpreter(profile=True)
+        it.run(f"X = fill(1.0, 5, 57600); for (i in 1:{passes}) Y = relu(X);")
+        assert ("relu::generated" in it.profile_report()) == expected

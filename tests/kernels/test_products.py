@@ -15,6 +15,7 @@ from daphne_kernels.reference.layers import affine
 from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.system import blas, threads
 from daphne_kernels.threaded import products
+from kernel_choice import first_choice
 
 pytestmark = pytest.mark.skipif(not blas.has_own_pool(), reason="this BLAS needs no help")
 sizes = st.sampled_from([1, 2, 7, 33, 300])
@@ -31,7 +32,7 @@ def in_blocks(operation, team, *operands):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(products, "_WORK_PER_THREAD", 1)
         patch.setattr(threads, "count", lambda: team)
-        return operation.named("blocks").run(*operands)
+        return operation(*operands, hint="blocks")
 
 
 def blas_threads():
@@ -67,7 +68,7 @@ def test_nan_and_infinity_spread_without_a_warning_on_any_thread():
 def test_small_integer_and_very_long_products_are_left_to_the_reference():
     def chosen(size, value=1.0):
         left, right = (np.broadcast_to(np.array(value), (size, size)) for _ in range(2))
-        return matmul.choose(left, right).name
+        return first_choice(matmul, left, right)
 
     assert chosen(300) == "blocks"
     assert chosen(10) == chosen(300, 1) == chosen(100_000) == "reference"

@@ -35,12 +35,11 @@ def test_conv_algorithms_checks_every_kernel(capsys):
     assert count
     dp.run(small, threads=1)
     timed = re.findall(r"(\w+): [\d.]+ ms, relative error", capsys.readouterr().out)
-    # An entry such as `winograd_if_faster` only chooses among the algorithms.
-    algorithms = {kernel.name.removesuffix("_if_faster") for kernel in convolution.conv2d.kernels}
+    algorithms = {kernel.name for kernel in convolution.conv2d.kernels}
     assert set(timed) == algorithms - {"depthwise"} | {"default"}  # the job has no groups
 
     it = dp.Interpreter(threads=1)
-    naive = convolution.conv2d.kernels[-1].run
+    naive = convolution.conv2d.reference
     it.register_kernel("conv2d", "im2col", lambda *operands: 1.001 * naive(*operands))
     with pytest.raises(dp.DaphneError, match="im2col differs from the reference"):
         it.run(small)
@@ -58,7 +57,7 @@ def test_the_sparse_gradient_is_timed_and_verified(sparsity, kh, kw):
 
 def test_a_wrong_sparse_gradient_fails_its_verification():
     it = dp.Interpreter(threads=1)
-    naive = convolution.conv2d_backward_filter.kernels[-1].run
+    naive = convolution.conv2d_backward_filter.reference
     it.register_kernel("conv2d_backward_filter", "off", lambda *operands: 1.001 * naive(*operands))
     with pytest.raises(dp.DaphneError, match="the verification failed"):
         it.run_file(

@@ -21,10 +21,12 @@ _UPLOAD_BYTES = 32 << 20  # at a time
 
 @functools.cache
 def _operations(cupy: Any) -> dict[Operation, Operation]:
-    gpu, found = Launcher(cupy), portable.operations(cupy)
-    for operation in found.values():
-        lone.add_kernel(gpu, operation)
-    generated = Operation(fuse.name, functools.partial(fused.run, gpu), "fused")
+    gpu = Launcher(cupy)
+    found = {
+        each: lone.with_own_kernel(gpu, by_cupy)
+        for each, by_cupy in portable.operations(cupy).items()
+    }
+    generated = fuse.elsewhere(functools.partial(fused.run, gpu), "fused")
     return found | networks.operations(cupy) | {fuse: generated}
 
 

@@ -7,10 +7,12 @@ import numpy as np
 from daphne_kernels.cuda import direct_plan, launch
 from daphne_kernels.cuda.launch import DeviceArray, Launcher
 from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.registry import Answer, Cannot, Run
 
 
-def declines(*operands: Any, backward_data: bool) -> str | None:
-    return direct_plan.obstacle(operands[-1], backward_data)
+def answer(run: Run, backward_data: bool, *operands: Any) -> Answer:
+    reason = direct_plan.obstacle(operands[-1], backward_data)
+    return Cannot(reason) if reason else run
 
 
 def forward(

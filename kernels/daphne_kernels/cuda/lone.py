@@ -13,15 +13,15 @@ import numpy as np
 from daphne_kernels.cuda import fused
 from daphne_kernels.cuda.launch import DeviceArray, Launcher
 from daphne_kernels.fusion import AGGREGATES, FUSABLE, Fault, Formula, Step
-from daphne_kernels.registry import Operation
+from daphne_kernels.registry import Answer, Cannot, Kernel, Operation
 
 # An operation and its operands, as a formula and the formula's. None leaves it to CuPy.
 _Translation = tuple[Formula, tuple[DeviceArray, ...]] | None
 
 
-def add_kernel(gpu: Launcher, operation: Operation) -> None:
-    """Put our kernel ahead of CuPy's, if the operation is one that formulas have."""
-    name, by_cupy = operation.name, operation.kernels[-1].run
+def with_own_kernel(gpu: Launcher, operation: Operation) -> Operation:
+    """With our kernel ahead of CuPy's, if the operation is one that formulas have."""
+    name = operation.name
     translate: Callable[..., _Translation]
     if name in AGGREGATES:
         translate = partial(_aggregate, name)
@@ -30,20 +30,21 @@ def add_kernel(gpu: Launcher, operation: Operation) -> None:
     elif name in _OTHERS:
         translate = _OTHERS[name]
     else:
-        return
+        return operation
 
-    def declines(*operands: Any) -> str | None:
-        return None if translate(*operands) else "CuPy's kernel serves these operands"
+    def answer(*operands: Any) -> Answer:
+        if (translation := translate(*operands)) is None:
+            return Cannot("CuPy's kernel serves these operands")
+        return lambda *_: _run(gpu, *translation)
 
-    @operation.kernel("cuda", declines)
-    def run(*operands: Any) -> DeviceArray:
-        translation = translate(*operands)
-        assert translation is not None
-        formula, arrays = translation
-        try:
-            return fused.run(gpu, formula, *arrays)
-        except Fault:
-            return by_cupy(*operands)  # which raises the error
+    return operation.with_kernel(Kernel("cuda", answer))
+
+
+def _run(gpu: Launcher, formula: Formula, arrays: tuple[DeviceArray, ...]) -> DeviceArray:
+    try:
+        return fused.run(gpu, formula, *arrays)
+    except Fault:
+        return Cannot("a cell is an error, which CuPy's kernel names", hard_data=True)
 
 
 def _aggregate(name: str, cells: DeviceArray, axis: int | None) -> _Translation:

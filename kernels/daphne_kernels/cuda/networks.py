@@ -8,7 +8,7 @@ from daphne_kernels.cuda import direct, im2col, layers, naive
 from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.reference import convolution, gradients
 from daphne_kernels.reference import layers as reference
-from daphne_kernels.registry import Operation
+from daphne_kernels.registry import Kernel, Operation, always
 
 _CONVOLUTIONS: dict[Operation, tuple[Callable[..., Any], ...]] = {
     convolution.conv2d: (naive.forward, im2col.forward, direct.forward),
@@ -42,13 +42,15 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
     """
     gpu = Launcher(cupy)
     found = {
-        original: Operation(original.name, partial(run, gpu), "cuda")
-        for original, run in _LAYERS.items()
+        original: original.elsewhere(partial(run, gpu), "cuda") for original, run in _LAYERS.items()
     }
     for original, runs in _CONVOLUTIONS.items():
         by_definition, unrolled, implicit = (partial(run, gpu) for run in runs)
         of_data = original is convolution.conv2d_backward_data
-        operation = found[original] = Operation(original.name, by_definition, "naive")
-        operation.kernel("im2col")(unrolled)
-        operation.kernel("direct", partial(direct.declines, backward_data=of_data))(implicit)
+        found[original] = original.elsewhere(
+            by_definition,
+            "naive",
+            Kernel("direct", partial(direct.answer, implicit, of_data)),
+            Kernel("im2col", always(unrolled)),
+        )
     return found

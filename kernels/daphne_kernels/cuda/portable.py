@@ -75,14 +75,14 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         layers.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
     }
     kernels = {each: _reference(each) for each in alike} | own
-    found = {each: Operation(each.name, run, "cupy") for each, run in kernels.items()}
+    found = {each: each.elsewhere(run, "cupy") for each, run in kernels.items()}
     return found
 
 
 def _reference(operation: Operation) -> Any:
     """The kernel without `interruptible`: CuPy's device, stream and settings are per thread."""
     # NumPy's own wrappers must stay: they are what hands an array on to CuPy.
-    return inspect.unwrap(operation.kernels[-1].run, stop=lambda run: not inspect.isfunction(run))
+    return inspect.unwrap(operation.reference, stop=lambda run: not inspect.isfunction(run))
 
 
 def _divide(left: Array, right: Array, out: Array | None = None) -> Any:

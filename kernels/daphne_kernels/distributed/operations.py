@@ -20,7 +20,7 @@ from daphne_kernels.reference import (
     reorganize,
 )
 from daphne_kernels.reference.convert import convert
-from daphne_kernels.registry import Array, Kernel, Operation
+from daphne_kernels.registry import Array, Kernel, Operation, Slower
 
 # Once computed, a matrix this many times below the threshold is not worth a round trip.
 _TINY = 16
@@ -111,16 +111,20 @@ PLANS: dict[Operation, Plan] = {
 
 
 def operations(engine: Engine) -> dict[Operation, Operation]:
-    """Each has the kernel "dask". The host's kernels follow, for hints that workers then obey."""
+    """Each has the kernel "dask", and the host's kernels for hints that workers then obey."""
 
-    def run(plan: Plan, kernel: Remote, *operands: Any, out: object = None) -> Any:
-        return plan.run(engine, kernel, *operands)
+    def run(shared: Operation, hint: str | None, *operands: Any, out: object = None) -> Any:
+        return PLANS[shared].run(engine, Remote(shared.name, hint), *operands)
 
-    found = {}
-    for shared, plan in PLANS.items():
-        there = Operation(shared.name, functools.partial(run, plan, Remote(shared.name)), "dask")
-        for name, *_ in shared.kernels:
-            hinted = functools.partial(run, plan, Remote(shared.name, name))
-            there.kernels.append(Kernel(name, hinted))
-        found[shared] = there
-    return found
+    def hinted(shared: Operation, name: str) -> Kernel:
+        answer = Slower("each worker chooses for itself", functools.partial(run, shared, name))
+        return Kernel(name, lambda *operands: answer)
+
+    return {
+        shared: shared.elsewhere(
+            functools.partial(run, shared, None),
+            "dask",
+            *(hinted(shared, kernel.name) for kernel in shared.kernels),
+        )
+        for shared in PLANS
+    }

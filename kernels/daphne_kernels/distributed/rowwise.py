@@ -72,7 +72,7 @@ def by_rows(
         np.empty((0, each.shape[1]), each.dtype) if at in by_row else each
         for at, each in enumerate(operands)
     ]
-    sample = kernel.operation.kernels[-1].run(*without_rows)
+    sample = kernel.operation.reference(*without_rows)
     blocks = blockwise(engine, kernel, operands, by_row, sample.shape[1], sample.dtype)
     if _may_fail(kernel, operands):
         engine.store([blocks])  # so that the error comes at its place, before any later output

@@ -25,7 +25,7 @@ def max_pool2d_backward(
     if not len(images):
         return images
     planes = images.reshape(-1, height.size, width.size)
-    pooled = max_pool2d.kernels[-1].run(images, channels, height, width)
+    pooled = max_pool2d.reference(images, channels, height, width)
     largest = pooled.reshape(-1, height.out, width.out)
     incoming = gradient.reshape(largest.shape)
     unclaimed = np.ones(largest.shape, bool)
@@ -75,7 +75,7 @@ def batch_norm2d_train(
     mean = (_channel_sums(planes) / count).astype(images.dtype)
     variance = _channel_sums(np.square(planes - mean, dtype=np.float64)) / count
     return (
-        batch_norm2d.kernels[-1].run(images, gamma, beta, mean[:, 0], variance[:, 0], eps),
+        batch_norm2d.reference(images, gamma, beta, mean[:, 0], variance[:, 0], eps),
         (1 - momentum) * running_mean[:, None] + momentum * mean,
         (1 - momentum) * running_variance[:, None] + momentum * variance,
         mean,

@@ -5,20 +5,11 @@ Each takes the operands of its reference kernel, with a `Sparse` in place of any
 only once part of the work is done.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from daphne_kernels.registry import Kernel, Operation
+from daphne_kernels.registry import Operation, Run
 from daphne_kernels.sparse import aggregate, construct, elementwise, products, reorganize
 
-
-def _kernels(runs: dict[Operation, Callable[..., Any]]) -> dict[Operation, Kernel]:
-    return {operation: Kernel("sparse", run) for operation, run in runs.items()}
-
-
-KERNELS = _kernels(aggregate.RUNS | elementwise.RUNS | products.RUNS | reorganize.RUNS)
-# These make a sparse matrix from dense operands.
-MAKERS = _kernels(construct.RUNS)
+KERNELS: dict[Operation, Run] = aggregate.RUNS | elementwise.RUNS | products.RUNS | reorganize.RUNS
+MAKERS: dict[Operation, Run] = construct.RUNS  # these make a sparse matrix from dense operands
 
 
 def why_dense(operation: Operation | None) -> str:

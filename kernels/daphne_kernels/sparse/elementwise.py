@@ -142,6 +142,6 @@ def _gathered(cells: Array, pattern: Any) -> Any:
 
 _OPERATIONS = {each for each in vars(elementwise).values() if isinstance(each, Operation)}
 RUNS: dict[Operation, Callable[..., Any]] = {
-    each: functools.partial(cell_wise, each.kernels[-1].run)
+    each: functools.partial(cell_wise, each.reference)
     for each in _OPERATIONS - {convert} | {layers.relu, gradients.relu_backward}
 }

@@ -6,14 +6,15 @@ from itertools import islice
 import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Array, always
 from daphne_kernels.system import buffers
 from daphne_kernels.threaded.im2col import _multiply, _tiles, _windows
 
 _TILES_PER_SUM = 64  # added in their own type before they join the total, which is in f64
 
 
-def im2col(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+@always
+def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
     total = np.zeros((geometry.filters, geometry.filter_cells))
     products = _products(images, gradient, geometry)
     for sums in products:

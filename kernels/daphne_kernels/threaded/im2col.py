@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Array, always
 from daphne_kernels.system import buffers
 
 # A tile's windows and sums take this much, or the size of one output cell's if that is more.
@@ -20,8 +19,8 @@ _LONGEST_SUM = 8192
 Cells: TypeAlias = tuple[int | slice, ...]
 
 
-@conv2d.kernel("im2col")
-def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
+@always
+def forward(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
     height, width, groups = geometry.height, geometry.width, geometry.groups
     result = buffers.empty((len(images), geometry.output_cells), images.dtype)
     if not len(images):
@@ -40,7 +39,7 @@ def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGe
     return result
 
 
-@conv2d_backward_data.kernel("im2col")
+@always
 def backward_data(
     gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
 ) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from daphne_kernels.reference import linear_algebra
 from daphne_kernels.reference.linear_algebra import _are_transposes, would_drift
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.system import blas, buffers, memory, threads
 
 # Work is counted in multiply-adds of f32, of which a core does about 50,000 per microsecond.
@@ -19,38 +19,49 @@ _WORK_PER_CELL = 12  # reading an operand or writing the result
 _INNER_CUT_COST = 4  # each further part of a sum is written, read again and added
 _BLOCK_MULTIPLE = 16
 _HOLDS_THE_GIL = 500  # NumPy's `matmul` does, up to a result of this many cells
+_FEWEST_PRODUCTS = 1 << 16  # BLAS's threads sleep through a smaller matrix product
 
-_reference = linear_algebra.matmul.kernels[-1].run
+
+def matmul(left: Array, right: Array) -> Answer:
+    return _answer(_product, left, right)
 
 
-def declines(left: Array, right: Array) -> str | None:
+def affine(inputs: Array, weights: Array, bias: Array) -> Answer:
+    return _answer(_product_plus_bias, inputs, weights)
+
+
+def _answer(run: Run, left: Array, right: Array) -> Answer:
+    if left.dtype not in FLOATS or right.dtype != left.dtype:
+        return Cannot("it takes two f32 or two f64 matrices")
+    if left.size * right.shape[1] < _FEWEST_PRODUCTS:
+        return Slower("there are too few multiplications", run)
     if not blas.has_own_pool():
-        return "this BLAS has no threads of its own to rest"
+        return Slower("this BLAS has no threads of its own to rest", run)
     work = _work(left, right)
     if work < 2 * _WORK_PER_THREAD:
-        return None
+        return run
     if work > _LONG_WORK * threads.count():
-        return "BLAS's own threads are better for so long a product"
+        return Slower("BLAS's own threads are better for so long a product", run)
     if (_team(work) - 1) * len(left) > 2 * len(right) and _are_transposes(left, right):
-        return "a symmetric product is cut only along its sums, and these are short"
-    return None
+        return Slower("a symmetric product is cut only along its sums, and these are short", run)
+    return run
 
 
-def matmul(left: Array, right: Array) -> Array:
+def _product(left: Array, right: Array) -> Array:
     work = _work(left, right)
     blas.limits.add(1)
     try:
-        if work >= 2 * _WORK_PER_THREAD:
+        if work >= 2 * _WORK_PER_THREAD and left.size and right.size:
             return _in_blocks(left, right, _team(work))
         is_plain = right.flags.forc and not would_drift(left, right)
-        result: Array = left @ right if is_plain else _reference(left, right)
+        result: Array = left @ right if is_plain else linear_algebra.matmul.reference(left, right)
         return result
     finally:
         blas.limits.remove(1)
 
 
-def affine(inputs: Array, weights: Array, bias: Array) -> Array:
-    result = matmul(inputs, weights)
+def _product_plus_bias(inputs: Array, weights: Array, bias: Array) -> Array:
+    result = _product(inputs, weights)
     result += bias
     return result
 

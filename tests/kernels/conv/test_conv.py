@@ -67,10 +67,6 @@ def test_nan_and_infinity_reach_the_same_cells(kernel, backward, poisoned, poiso
     case = Case.random(shape(3, 10, (9, 3, stride, 1), (21, 2, stride, 1)), backward)
     cells = case[poisoned].reshape(-1)
     cells[[-1, 0, len(cells) // 2][: np.size(poison)]] = poison
-    if kernel == "sparse" and poisoned == 1:  # skipping a zero would lose the NaN of 0 * inf
-        with pytest.raises(KernelError, match="the filter holds NaN or infinity"):
-            case.run(kernel)
-        return
     with np.errstate(invalid="ignore"):
         case.check(kernel)
 
@@ -187,4 +183,4 @@ def test_operands_that_do_not_fit_are_refused(kernel, backward, operand, spoil, 
     arrays = list(case[:3])
     arrays[operand] = spoil(arrays[operand])
     with pytest.raises(KernelError, match=message):
-        case.operation.named(kernel).run(*arrays, case.geometry)
+        case.operation(*arrays, case.geometry, hint=kernel)

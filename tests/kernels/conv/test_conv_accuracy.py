@@ -7,8 +7,12 @@ from hypothesis import strategies as st
 
 from conv_cases import Case, dtypes, geometries, shape
 from conv_filter_cases import plain_loops, suited
-from daphne_kernels.reference.convolution import conv2d_backward_filter
-from daphne_kernels.simd.conv.direct import kernel as direct
+from daphne_kernels.reference.convolution import (
+    conv2d,
+    conv2d_backward_data,
+    conv2d_backward_filter,
+)
+from kernel_choice import what_ran
 
 CELL_TOLERANCE = {np.float32: 5e-5, np.float64: 1e-11}
 LAYERS = {
@@ -231,14 +235,13 @@ def test_only_the_patches_that_fail_are_computed_again(backward):
 
 @pytest.mark.parametrize("layer", ["3x3", "strided groups", "dilated"])
 @pytest.mark.parametrize("operation", ["forward", "data"])
-def test_ordinary_data_needs_no_second_try(layer, operation, monkeypatch):
-    monkeypatch.delattr(direct, "recompute")
+def test_ordinary_data_needs_no_second_try(layer, operation):
     case = Trial(operation, LAYERS[layer], np.float32)
     for planes, weights in [
         (case.planes, case.weights),
         (np.maximum(case.planes, 0), case.weights),
         (abs(case.planes), abs(case.weights)),
     ]:
-        expected = case.compute(planes, weights)
-        error = np.linalg.norm(case.compute(planes, weights, "winograd") - expected)
-        assert error <= 1e-5 * np.linalg.norm(expected)
+        flat = (array.reshape(len(array), -1) for array in (planes, weights))
+        computed = conv2d_backward_data if operation == "data" else conv2d
+        assert what_ran(computed, *flat, None, case.geometry, hint="winograd") == "winograd"

@@ -22,12 +22,13 @@ from conv_cases import (
     unaligned,
 )
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference.convolution import conv2d_backward_filter
+from daphne_kernels.reference.convolution import conv2d, conv2d_backward_filter
 from daphne_kernels.simd import units
 from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.depthwise import kernel as depthwise
 from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
 from daphne_kernels.system import buffers, threads
+from kernel_choice import first_choice
 
 
 def layer(planes, height, width=None):
@@ -103,9 +104,9 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, role, any_band):
 def test_it_is_chosen_where_it_is_faster(backward, geometry, kernel):
     case = Case.random(geometry, backward, images=1)
     case.check("depthwise")
-    assert case.operation.choose(*case[:4]).name == kernel
+    assert first_choice(case.operation, *case[:4]) == kernel
     arrays = filter_cases.operands(case.geometry, images=1, zeros=(0, 0))
-    assert conv2d_backward_filter.choose(*arrays, case.geometry).name == kernel
+    assert first_choice(conv2d_backward_filter, *arrays, case.geometry) == kernel
 
 
 @each_way
@@ -186,9 +187,9 @@ def test_no_images():
 def test_operands_that_do_not_fit_are_refused():
     images, gradient = filter_cases.operands(LAYER)
     with pytest.raises(KernelError, match="gradient has the shape"):
-        depthwise.backward_filter(images, gradient[1:], LAYER)
+        conv2d_backward_filter(images, gradient[1:], LAYER, hint="depthwise")
     with pytest.raises(KernelError, match="filter has the shape"):
-        depthwise.convolve(images, np.ones((32, 8), np.float32), None, LAYER)
+        conv2d(images, np.ones((32, 8), np.float32), None, LAYER, hint="depthwise")
 
 
 def test_bits_do_not_depend_on_the_threads(monkeypatch):
@@ -198,7 +199,9 @@ def test_bits_do_not_depend_on_the_threads(monkeypatch):
     for count in (1, 2, 7):
         monkeypatch.setattr(threads, "count", lambda count=count: count)
         arrays = [case.run("depthwise") for case in cases]
-        arrays.append(depthwise.backward_filter(cases[0].images, cases[1].images, geometry))
+        arrays.append(
+            conv2d_backward_filter(cases[0].images, cases[1].images, geometry, hint="depthwise")
+        )
         results.add(tuple(array.tobytes() for array in arrays))
     assert len(results) == 1
 
@@ -211,12 +214,12 @@ def test_bits_do_not_depend_on_the_threads(monkeypatch):
 def test_millions_of_equal_terms_are_accurate_in_bounded_memory(geometry, images):
     x = np.broadcast_to(np.float32(0.1), (images, geometry.input_cells))
     y = np.broadcast_to(np.float32(0.7), (images, geometry.output_cells))
-    depthwise.backward_filter(x[:1], y[:1], geometry)
+    conv2d_backward_filter(x[:1], y[:1], geometry, hint="depthwise")
     buffers.release()
     token = threads.limit.set(2)
     tracemalloc.start()
     try:
-        result = depthwise.backward_filter(x, y, geometry)
+        result = conv2d_backward_filter(x, y, geometry, hint="depthwise")
         assert tracemalloc.get_traced_memory()[1] < 4 << 20
     finally:
         tracemalloc.stop()

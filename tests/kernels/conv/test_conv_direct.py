@@ -25,7 +25,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.direct import plan as conv_plan
 from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.system import blas
+from kernel_choice import first_choice, what_ran
 
 
 def cut_anyhow(data, plan, streamed):
@@ -44,7 +44,7 @@ def cut_anyhow(data, plan, streamed):
 @each_way
 def test_it_is_chosen_for_a_small_layer(backward):
     case = Case.random(shape(2, 3, (5, 3), (5, 3)), backward)
-    assert case.operation.choose(*case[:4]).name == "direct"
+    assert first_choice(case.operation, *case[:4]) == "direct"
 
 
 @each_way
@@ -206,19 +206,13 @@ def test_a_dilated_layer_is_streamed_in_pieces():
 
 def test_a_gradient_with_scattered_weights_is_left_to_winograd():
     case = Case.random(shape(128, 256, (28, 3, 2, 1), (28, 3, 2, 1)), backward=True, images=1)
-    assert case.operation.choose(*case[:4]).name == "winograd_if_faster"
+    assert first_choice(case.operation, *case[:4]) == "winograd"
 
 
 @each_type
-def test_a_weight_that_is_not_finite_leaves_the_bits_independent_of_the_threads(dtype):
+def test_a_gradient_leaves_a_weight_that_is_not_finite_to_im2col(dtype):
     case = Case.random(shape(128, 16, (1, 1, 1, 2), (257, 3, 2, 1), 2), True, dtype)
     case.filters[0, 0] = np.inf
-    results = set()
-    for count in (1, 2, 3):
-        blas.limits.add(count)
-        try:
-            with np.errstate(invalid="ignore"):
-                results.add(case.run().tobytes())
-        finally:
-            blas.limits.remove(count)
-    assert len(results) == 1
+    with np.errstate(invalid="ignore"):
+        assert what_ran(case.operation, *case[:4]).startswith("im2col (not direct: ")
+        case.check()

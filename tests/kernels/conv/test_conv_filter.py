@@ -36,6 +36,7 @@ from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.system import threads
 from daphne_kernels.threaded import im2col
+from kernel_choice import first_choice, what_ran
 
 
 @pytest.fixture
@@ -92,14 +93,14 @@ def test_winograd_on_wide_filters(dtype, window):
 @pytest.mark.parametrize(
     ("zeros", "kernel", "listed"),
     [
-        ((0, 0), "winograd_if_faster", None),
-        ((0.99, 0.5), "sparse_if_faster", INPUT),
-        ((0.5, 0.99), "sparse_if_faster", GRADIENT),
+        ((0, 0), "winograd", None),
+        ((0.99, 0.5), "sparse", INPUT),
+        ((0.5, 0.99), "sparse", GRADIENT),
     ],
 )
 def test_the_choice_follows_the_zeros(zeros, kernel, listed, plans_run):
     arrays = operands(LAYER, images=16, zeros=zeros)
-    assert conv2d_backward_filter.choose(*arrays, LAYER).name == kernel
+    assert first_choice(conv2d_backward_filter, *arrays, LAYER) == kernel
     check(None, *arrays, LAYER)
     assert [getattr(plan, "listed", None) for plan in plans_run] == [listed]
 
@@ -108,8 +109,8 @@ def test_the_choice_follows_the_zeros(zeros, kernel, listed, plans_run):
 def test_zeros_are_not_listed_lane_by_lane_for_few_filters():
     geometry = shape(256, 64, (56, 1), (56, 1))
     with capped(units.AVX2):
-        kernel = conv2d_backward_filter.choose(*operands(geometry, zeros=(0.7, 0)), geometry)
-    assert kernel.name == "direct"
+        kernel = first_choice(conv2d_backward_filter, *operands(geometry, zeros=(0.7, 0)), geometry)
+    assert kernel == "direct"
 
 
 def test_a_small_layer_is_exact_on_small_integers():
@@ -125,7 +126,8 @@ def test_nan_and_infinity_are_left_to_direct(zeros, poisoned, place, value, plan
     arrays = operands(LAYER, images=16, zeros=zeros)
     arrays[poisoned].flat[place] = value
     result = conv2d_backward_filter(*arrays, LAYER)
-    assert [isinstance(plan, filter_direct_plan.Direct) for plan in plans_run] == [False, True]
+    *attempts, last = (isinstance(plan, filter_direct_plan.Direct) for plan in plans_run)
+    assert (set(attempts), last) == ({False}, True)
     np.testing.assert_array_equal(result, conv2d_backward_filter(*arrays, LAYER, hint="direct"))
 
 
@@ -150,11 +152,11 @@ def test_nan_and_infinity_reach_the_same_cells(kernel, poisoned, filters, stride
 @pytest.mark.parametrize("kernel", ["winograd", "sparse"])
 @pytest.mark.parametrize("poisoned", [INPUT, GRADIENT], ids=["input", "gradient"])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_a_hint_declines_data_that_is_not_finite(kernel, poisoned, value):
+def test_a_hint_gives_way_on_data_that_is_not_finite(kernel, poisoned, value):
     arrays = operands(SMALL)
     arrays[poisoned][1, 5] = value
-    with pytest.raises(KernelError, match="NaN or infinity"):
-        conv2d_backward_filter(*arrays, SMALL, hint=kernel)
+    check(kernel, *arrays, SMALL)
+    assert what_ran(conv2d_backward_filter, *arrays, SMALL, hint=kernel).startswith("direct (not ")
 
 
 def test_an_overflow_in_winograd_does_not_reach_the_result():
@@ -260,7 +262,7 @@ def test_operands_that_do_not_fit_are_refused(kernel, operand, spoil, message):
     arrays = operands(SMALL)
     arrays[operand] = spoil(arrays[operand])
     with pytest.raises(KernelError, match=message):
-        conv2d_backward_filter.named(kernel).run(*arrays, SMALL)
+        conv2d_backward_filter(*arrays, SMALL, hint=kernel)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros import plan as sparse_plan
 from daphne_kernels.system import threads
+from kernel_choice import first_choice, what_ran
 
 SMALL = shape(4, 6, (7, 3, 2, 1), (19, 3, 1, 1), groups=2)
 POINTWISE = shape(256, 256, (8, 1), (8, 1))
@@ -65,13 +66,12 @@ def test_code_compiles_for_any_unit(unit):
 @each_way
 def test_the_choice_follows_the_zeros(backward):
     case = Case.random(POINTWISE, backward, images=32)
-    assert case.operation.choose(*case[:4]).name == "direct"
-    assert case.operation.choose(*with_zeros(case, 0.95)[:4]).name == "sparse_if_faster"
+    assert first_choice(case.operation, *case[:4]) == "direct"
+    assert first_choice(case.operation, *with_zeros(case, 0.95)[:4]) == "sparse"
     case.check()
     case.filters[3, 5] = np.inf
-    assert case.operation.choose(*case[:4]).name == "direct"
-    with pytest.raises(KernelError, match="NaN or infinity"):
-        case.run("sparse")
+    with np.errstate(invalid="ignore"):
+        assert "(not sparse: an operand holds NaN" in what_ran(case.operation, *case[:4])
 
 
 @each_way

@@ -1,12 +1,12 @@
 """ReLU, bias and batch normalization with their gradients, through generated code."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd.channels.plan import Arguments, Plan
 from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, layer_launch
@@ -15,27 +15,53 @@ from daphne_kernels.system import buffers
 
 _SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
 _COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache
+_REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel takes to compile
+_TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
 
 
+def _when_large(run: Run) -> Callable[..., Answer]:
+    return lambda *operands: layer_launch.answer(run, operands, operands[0].size)
+
+
+def _once_repaid(run: Run) -> Callable[..., Answer]:
+    """For a kernel with the reference's very bits, so that the change cannot show in a result."""
+
+    def answer(first: Array, *others: object) -> Answer:
+        if (found := layer_launch.answer(run, (first, *others), first.size)) is not run:
+            return found
+        if not first.flags.c_contiguous:
+            return Slower("NumPy is quicker than a copy that puts the cells in order", run)
+        return Slower("it has to be compiled", run, repays=first.size / _REPAYING_CELLS)
+
+    return answer
+
+
+@_once_repaid
 def relu(cells: Array) -> Array:
     return _Batch([cells]).apply("relu")
 
 
+@_once_repaid
 def relu_backward(cells: Array, gradient: Array) -> Array:
     return _Batch([cells, gradient]).apply("relu_backward")
 
 
+@_once_repaid
 def bias_add(images: Array, bias: Array) -> Array:
     return _Batch([images], bias.size).apply("bias", bias)
 
 
-def batch_norm2d(
+def _normalized(
     images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
 ) -> Array:
     scale = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(images.dtype)
     return _Batch([images], gamma.size).apply("norm", mean, scale, beta)
 
 
+batch_norm2d = _once_repaid(_normalized)
+
+
+@_when_large
 def batch_norm2d_train(
     images: Array,
     gamma: Array,
@@ -50,7 +76,7 @@ def batch_norm2d_train(
     mean = (batch.sums("cells", 1) / count).astype(images.dtype)
     variance = batch.sums("squared_deviation", 1, mean[:, 0]) / count
     return (
-        batch_norm2d(batch.images[0], gamma, beta, mean[:, 0], variance[:, 0], eps),
+        _normalized(batch.images[0], gamma, beta, mean[:, 0], variance[:, 0], eps),
         (1 - momentum) * running_mean[:, None] + momentum * mean,
         (1 - momentum) * running_variance[:, None] + momentum * variance,
         mean,
@@ -58,6 +84,7 @@ def batch_norm2d_train(
     )
 
 
+@_when_large
 def batch_norm2d_backward(
     images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array
 ) -> tuple[Array, Array, Array]:
@@ -69,10 +96,16 @@ def batch_norm2d_backward(
     return result, sums[:, :1].copy(), sums[:, 1:].copy()
 
 
-def total(cells: Array, axis: int | None) -> Array:
-    """Column sums, which are a bias's gradient. Rows are added in order, as in the reference."""
-    if axis != 0:
-        raise KernelError("kernel-hint", "the generated sum takes only columns")
+def total(cells: Array, axis: int | None) -> Answer:
+    if axis != 0 or cells.dtype not in FLOATS or not cells.shape[1]:
+        return Cannot("it adds up columns of floats")
+    if len(cells) > _TALLEST_SUM or cells.shape[1] < _NARROWEST_SUM:
+        return Slower("the matrix is not short and wide", _column_sums)
+    return _once_repaid(_column_sums)(cells, axis)
+
+
+def _column_sums(cells: Array, axis: int) -> Array:
+    """These are a bias's gradient. Rows are added in order, as in the reference."""
     return _Batch([cells], cells.shape[1]).sums("cells", 1, column_images=max(len(cells), 1)).T
 
 
@@ -81,7 +114,7 @@ class _Batch:
 
     def __init__(self, images: Sequence[Array], channels: int | None = None) -> None:
         first = images[0]
-        self.images = [checked(each, first.shape, first) for each in images]
+        self.images = [checked(each, first.shape) for each in images]
         self.channels = 1 if channels is None else channels
         self.count = 1 if channels is None else len(first)
         if channels is not None and (first.ndim != 2 or channels < 1 or first.shape[1] % channels):
@@ -128,7 +161,7 @@ class _Batch:
         task_cells: int,
     ) -> None:
         first, channels, plane = self.images[0], self.channels, self.plane
-        vectors = [checked(vector, (channels,), first) for vector in vectors]
+        vectors = [checked(vector, (channels,)) for vector in vectors]
         if self.per_column:
             vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane

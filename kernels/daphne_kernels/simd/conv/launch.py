@@ -8,7 +8,7 @@ import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.registry import FLOATS, Array
+from daphne_kernels.registry import FLOATS, Array, Cannot
 from daphne_kernels.simd import units
 from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, tasks
@@ -16,6 +16,9 @@ from daphne_kernels.system import buffers
 
 LOADED_KERNELS = 128
 FEWEST_PRODUCTS = 1 << 23  # with fewer there is little to save
+NOT_FINITE = Cannot("an operand holds NaN or infinity", hard_data=True)
+TOO_INACCURATE = Cannot("its rounding errors could be too large", hard_data=True)
+WHOLE_NUMBERS = Cannot("whole numbers must give exact results", hard_data=True)
 LEAST_GAIN = 1.1  # a smaller one is within the error of the cost models
 _EXACT_BATCHES, _USUAL_BATCH = 4, 16
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
@@ -112,16 +115,20 @@ def usual_batch(images: int) -> int:
     return max(images, 1) if images <= _EXACT_BATCHES else _USUAL_BATCH
 
 
-def unsupported(images: Array, geometry: ConvGeometry) -> str | None:
-    """Why no generated convolution takes these operands, or None."""
+def unsupported(images: Array, geometry: ConvGeometry) -> Cannot | None:
+    """Why no generated convolution takes these operands, if that is so."""
     if not units.runnable():
-        return "there is no code generator for this processor"
+        return Cannot("there is no code generator for this processor")
     if images.dtype not in FLOATS:
-        return f"it takes f32 or f64, not {images.dtype}"
+        return Cannot(f"it takes f32 or f64, not {images.dtype}")
     for axis in (geometry.height, geometry.width):
         if (size := max(axis.padded, axis.stride, axis.dilation)) > _LARGEST_SIZE:
-            return f"a padded {axis.name}, stride or dilation of {size} is too large"
+            return Cannot(f"a padded {axis.name}, stride or dilation of {size} is too large")
     return None
+
+
+def products(images: Array, geometry: ConvGeometry) -> int:
+    return len(images) * geometry.output_cells * geometry.filter_cells
 
 
 def checked(

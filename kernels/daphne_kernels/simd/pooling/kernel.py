@@ -1,13 +1,14 @@
 """Maximum and average pooling with their gradients, through generated code."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd.pooling import plan as pool_plan
 from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
 from daphne_kernels.simd.rounding import ceil_div
@@ -18,22 +19,42 @@ from daphne_kernels.system import buffers
 
 _TINY_PLANE = 4  # cells
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
+_MOST_WINDOWS_PER_CELL = 64
 
 
+def _pooling(run: Run) -> Callable[..., Answer]:
+    def answer(*operands: Any) -> Answer:
+        channels, height, width = operands[-3:]
+        if max(height.padded, height.stride, width.padded, width.stride) > _LARGEST_SIZE:
+            return Cannot("the padding or the stride is too large")
+        cells = len(operands[0]) * channels * height.size * width.size
+        found = layer_launch.answer(run, operands, cells)
+        down, across = (min(axis.window // axis.stride, axis.out) or 1 for axis in (height, width))
+        if found is run and down * across > _MOST_WINDOWS_PER_CELL:
+            return Slower("windows overlap so much that pooling one axis at a time is quicker", run)
+        return found
+
+    return answer
+
+
+@_pooling
 def max_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
     return _run(True, images, None, channels, height, width)
 
 
+@_pooling
 def avg_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
     return _run(False, images, None, channels, height, width)
 
 
+@_pooling
 def max_pool2d_backward(
     images: Array, gradient: Array, channels: int, height: Axis, width: Axis
 ) -> Array:
     return _run(True, images, gradient, channels, height, width)
 
 
+@_pooling
 def avg_pool2d_backward(gradient: Array, channels: int, height: Axis, width: Axis) -> Array:
     return _run(False, None, gradient, channels, height, width)
 
@@ -59,8 +80,8 @@ def _run(
     assert like is not None
     whole = len(like), channels * height.size * width.size
     pooled = len(like), channels * height.out * width.out
-    images = None if images is None else checked(images, whole, like)
-    gradient = None if gradient is None else checked(gradient, pooled, like)
+    images = None if images is None else checked(images, whole)
+    gradient = None if gradient is None else checked(gradient, pooled)
     backward = gradient is not None
     result = buffers.empty(whole if backward else pooled, like.dtype)
     unit = layer_launch.unit()
@@ -87,7 +108,7 @@ def _prepare(
     dtype: np.dtype[np.floating],
 ) -> _Prepared:
     for axis in (height, width):
-        if axis.dilation != 1 or max(axis.padded, axis.stride) > _LARGEST_SIZE or channels < 1:
+        if axis.dilation != 1 or channels < 1:
             raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
     area = np.array([float(height.window * width.window)], dtype)
     channels, height, width = _simplest(channels, height, width)

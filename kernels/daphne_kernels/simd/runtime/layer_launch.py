@@ -5,30 +5,37 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import FLOATS, Array
+from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd import units
 from daphne_kernels.simd.runtime import jit, tasks
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
 _BYTES_PER_WORK = 4  # a core moves about this many in the time of a vector multiply-add
+_FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
+
+
+def answer(run: Run, operands: Sequence[object], cells: int) -> Answer:
+    """For a layer that reads so many cells."""
+    first, *others = (each for each in operands if isinstance(each, np.ndarray))
+    if first.dtype not in FLOATS or any(each.dtype != first.dtype for each in others):
+        return Cannot("its operands must all be f32 or all f64")
+    if not units.runnable():
+        return Cannot("there is no code generator for this processor")
+    return Slower("there are too few cells", run) if cells < _FEWEST_CELLS else run
 
 
 def unit() -> units.VectorUnit:
     found = units.host()
-    if found is None:
-        raise KernelError("kernel-hint", "there is no code generator for this processor")
+    assert found is not None
     return found
 
 
-def checked(operand: Array, shape: tuple[int, ...], like: Array) -> Array:
-    """The operand as generated code takes it for granted: this shape, one type, no gaps."""
+def checked(operand: Array, shape: tuple[int, ...]) -> Array:
+    """The operand as generated code takes it for granted: this shape, and no gaps."""
     if operand.shape != shape:
         raise KernelError(
             "shape-mismatch", f"an operand has the shape {operand.shape}, not {shape}"
         )
-    if operand.dtype != like.dtype or like.dtype not in FLOATS:
-        message = f"operands must all be f32 or all f64, not {like.dtype} and {operand.dtype}"
-        raise KernelError("bad-argument", message)
     return np.ascontiguousarray(operand)
 
 

@@ -1,21 +1,15 @@
 """The convolution and both gradients where each plane has one filter of its own."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.convolution import (
-    conv2d,
-    conv2d_backward_data,
-    conv2d_backward_filter,
-)
-from daphne_kernels.registry import Array, NotWorthwhile
+from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv import launch as conv_launch
-from daphne_kernels.simd.conv.direct import kernel as direct
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.system import buffers
 
@@ -30,24 +24,32 @@ _FILTER_TASKS = 64
 _LONGEST_TASK = tasks.WORK_PER_CALL  # since Ctrl-C waits for it
 
 
-def _unsupported(cells: Array, geometry: ConvGeometry) -> str | None:
+def _unsupported(cells: Array, geometry: ConvGeometry) -> Cannot | None:
     if not geometry.channels == geometry.filters == geometry.groups:
-        return "it takes one channel and one filter in each group"
+        return Cannot("it takes one channel and one filter in each group")
     for axis in (geometry.height, geometry.width):
         if axis.reach > _LARGEST_REACH or axis.stride > _LARGEST_STRIDE:
-            return f"it takes windows up to {_LARGEST_REACH} and strides up to {_LARGEST_STRIDE}"
+            return Cannot(
+                f"it takes windows up to {_LARGEST_REACH} and strides up to {_LARGEST_STRIDE}"
+            )
         # So every window meets the image, and an infinite gradient cannot go unnoticed.
         if axis.padding >= axis.reach or (axis.padding and axis.dilation > axis.size):
-            return "a window may lie wholly in the padding"
+            return Cannot("a window may lie wholly in the padding")
     if geometry.width.size > _WIDEST:
-        return f"it takes images up to {_WIDEST} cells wide"
+        return Cannot(f"it takes images up to {_WIDEST} cells wide")
     return conv_launch.unsupported(cells, geometry)
 
 
-def declines(cells: Array, *others: Any) -> str | None:
+def _depthwise(run: Run) -> Callable[..., Answer]:
     """For all three operations, whose last operand is the geometry."""
-    geometry = others[-1]
-    return _unsupported(cells, geometry) or _slower(geometry, units.host(), cells.itemsize)
+
+    def answer(cells: Array, *others: Any) -> Answer:
+        if refusal := _unsupported(cells, others[-1]):
+            return refusal
+        reason = _slower(others[-1], units.host(), cells.itemsize)
+        return Slower(reason, run) if reason else run
+
+    return answer
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
@@ -57,30 +59,31 @@ def _slower(geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int) -> st
 
     plan = depthwise_plan.choose(geometry, "forward", unit, itemsize, adjacent=True)
     if geometry.groups < _LEAST_FILLED * plan.blocks * plan.lanes:
-        return NotWorthwhile("there are too few planes to fill its vectors")
+        return "there are too few planes to fill its vectors"
     if plan.bands * plan.under / geometry.height.size > 2 + plan.taps / _TAPS_PER_REPEAT:
-        return NotWorthwhile("a tall window on a wide image would have each row transposed often")
+        return "a tall window on a wide image would have each row transposed often"
     return None
 
 
-@conv2d.kernel("depthwise", declines)
-def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
+@_depthwise
+def forward(
+    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array | Cannot:
     # The code leaves out the padding, whose product with such a weight is NaN.
     if not np.isfinite(filters).all():
-        return direct.convolve(images, filters, bias, geometry)
+        return conv_launch.NOT_FINITE
     return _slide(images, filters, bias, geometry, "forward")
 
 
-@conv2d_backward_data.kernel("depthwise", declines)
+@_depthwise
 def backward_data(
     gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
 ) -> Array:
     return _slide(gradient, filters, bias, geometry, "data gradient")
 
 
-@conv2d_backward_filter.kernel("depthwise", declines)
-def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
-    _require_support(images, geometry)
+@_depthwise
+def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array | Cannot:
     conv_launch.check_pair(images, gradient, geometry)
     adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
     kernel = _load(geometry, "filter gradient", units.host(), images.itemsize, adjacent)
@@ -90,20 +93,13 @@ def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> A
     kernel.run(images, gradient, sums, 0, slices)
     with np.errstate(all="ignore"):
         result: Array = np.add.reduce(sums)
-    if not np.isfinite(result).all():  # its products with the padding were left out
-        result = conv2d_backward_filter(images, gradient, geometry, hint="direct")
-    return result
-
-
-def _require_support(cells: Array, geometry: ConvGeometry) -> None:
-    if reason := _unsupported(cells, geometry):
-        raise KernelError("kernel-hint", f"the depthwise kernel cannot be used: {reason}")
+    # Its products with the padding were left out.
+    return result if np.isfinite(result).all() else conv_launch.NOT_FINITE
 
 
 def _slide(
     cells: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, role: "Role"
 ) -> Array:
-    _require_support(cells, geometry)
     filters, bias, result = conv_launch.checked(cells, filters, bias, geometry, role != "forward")
     if len(cells):
         adjacent = cells.strides[1] == cells.itemsize

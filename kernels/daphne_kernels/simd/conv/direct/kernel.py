@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Answer, Array, Cannot
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.launch import Prepared, Schedule
 from daphne_kernels.simd.rounding import ceil_div
-from daphne_kernels.system import blas
-from daphne_kernels.threaded import im2col
 
 if TYPE_CHECKING:
     from daphne_kernels.simd.conv.direct import plan as conv_plan
@@ -30,36 +26,24 @@ _PIXELS_PER_TRANSPOSE = 1024
 _LARGEST_TRANSPOSE = 128 << 10  # in bytes; NumPy transposes on one thread
 
 
-def declines(
-    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> str | None:
-    return conv_launch.unsupported(images, geometry)
+def forward(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Answer:
+    return conv_launch.unsupported(images, geometry) or functools.partial(_run, backward=False)
 
 
-def declines_backward(
-    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> str | None:
-    for axis in (geometry.height, geometry.width):
-        if axis.stride > _LARGEST_SPREAD:
-            return f"a stride of {axis.stride} is more than {_LARGEST_SPREAD}"
-        if axis.dilation % axis.stride and axis.dilation > _LARGEST_GAP:
-            return f"a dilation of {axis.dilation} is large, and no multiple of the stride"
-    return conv_launch.unsupported(gradient, geometry)
-
-
-@conv2d.kernel("direct", declines)
-def convolve(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
-    if reason := declines(images, filters, bias, geometry):
-        raise KernelError("kernel-hint", f"conv2d::direct cannot be used: {reason}")
-    return _run(images, filters, bias, geometry, backward=False)
-
-
-@conv2d_backward_data.kernel("direct", declines_backward)
 def backward_data(
     gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> Array:
-    if reason := declines_backward(gradient, filters, bias, geometry):
-        raise KernelError("kernel-hint", f"conv2d_backward_data::direct cannot be used: {reason}")
+) -> Answer:
+    for axis in (geometry.height, geometry.width):
+        if axis.stride > _LARGEST_SPREAD:
+            return Cannot(f"a stride of {axis.stride} is more than {_LARGEST_SPREAD}")
+        if axis.dilation % axis.stride and axis.dilation > _LARGEST_GAP:
+            return Cannot(f"a dilation of {axis.dilation} is large, and no multiple of the stride")
+    return conv_launch.unsupported(gradient, geometry) or _run_backward
+
+
+def _run_backward(
+    gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array | Cannot:
     if _repays_transposing(gradient, filters, geometry):
         turned = replace(geometry, channels=geometry.filters, filters=geometry.channels)
         return _run(gradient, filters.T, bias, turned, backward=False)
@@ -70,11 +54,7 @@ def backward_data(
     planes = result[:1].reshape(-1, height.size, width.size)
     if np.isfinite(planes[:, : height.stride, : width.stride]).all() or np.isfinite(filters).all():
         return result
-    blas.limits.add(1)  # BLAS's last bits depend on its number of threads
-    try:
-        return im2col.backward_data(gradient, filters, bias, geometry)
-    finally:
-        blas.limits.remove(1)
+    return conv_launch.NOT_FINITE
 
 
 def _repays_transposing(gradient: Array, filters: Array, geometry: ConvGeometry) -> bool:

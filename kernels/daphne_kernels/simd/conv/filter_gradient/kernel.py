@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Answer, Array, Assisted, Cannot, Slower
 from daphne_kernels.simd import samples, units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.filter_gradient import direct_plan as filter_direct_plan
@@ -25,8 +24,7 @@ from daphne_kernels.simd.conv.filter_gradient.plan import (
     cheapest,
 )
 from daphne_kernels.simd.conv.filter_gradient.sparse_plan import Sparse
-from daphne_kernels.simd.conv.filter_gradient.winograd_guard import corrected
-from daphne_kernels.system import buffers
+from daphne_kernels.simd.conv.filter_gradient.winograd_guard import correct
 
 _DENSEST_SKIPPED = 0.65  # with fewer zeros, listing the other cells never pays
 
@@ -38,74 +36,74 @@ _SPARSE: list[Method] = [
 ]
 
 
-def declines(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
-    return conv_launch.unsupported(images, geometry)
+def direct(images: Array, gradient: Array, geometry: ConvGeometry) -> Answer:
+    return conv_launch.unsupported(images, geometry) or _every_product
 
 
-def declines_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
-    if reason := declines(images, gradient, geometry):
-        return reason
-    finite = samples.all_finite(images) and samples.all_finite(gradient)
-    return None if finite else "the operands hold NaN or infinity"
+def winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> Answer:
+    if refusal := _untiled(geometry) or conv_launch.unsupported(images, geometry):
+        return refusal
+    if conv_launch.products(images, geometry) < conv_launch.FEWEST_PRODUCTS:
+        return Slower("there are too few products to save", _transforming)
+    best = _dense(problem_of(images, gradient, geometry), len(images))
+    is_slower = isinstance(best.plan, Direct)
+    return Slower("`direct` is faster", _transforming) if is_slower else _transforming
 
 
-def declines_winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
-    return _untiled(geometry) or declines_sparse(images, gradient, geometry)
+def sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> Answer:
+    if refusal := conv_launch.unsupported(images, geometry):
+        return refusal
+    if conv_launch.products(images, geometry) < conv_launch.FEWEST_PRODUCTS:
+        return Slower("there are too few products to save", _skipping_zeros)
+    problem = problem_of(images, gradient, geometry)
+    best = min(_skipping(problem, images, gradient, _DENSEST_SKIPPED), key=_cost, default=None)
+    if best and best.cost * conv_launch.LEAST_GAIN < _dense(problem, len(images)).cost:
+        return functools.partial(_skipping_zeros, chosen=best)
+    return Slower("there are too few zeros", functools.partial(_skipping_zeros, chosen=best))
 
 
-def direct(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
-    return _compute(images, gradient, geometry, lambda p: _schedule(_DIRECT, p, len(images)))
+def _every_product(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    problem = problem_of(images, gradient, geometry)
+    if not len(images):
+        return np.zeros((geometry.filters, geometry.filter_cells), images.dtype)
+    return run(_schedule(_DIRECT, problem, len(images)), images, gradient)[0]
 
 
-def winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
-    if reason := _untiled(geometry):
-        raise KernelError(
-            "kernel-hint", f"conv2d_backward_filter::winograd cannot be used: {reason}"
-        )
+def _transforming(
+    images: Array, gradient: Array, geometry: ConvGeometry
+) -> Array | Assisted | Cannot:
     problem = problem_of(images, gradient, geometry)
     if not len(images) or samples.may_be_whole(gradient, images):
-        return direct(images, gradient, geometry)
+        return conv_launch.WHOLE_NUMBERS
     result, failures = run(_schedule(_WINOGRAD, problem, len(images)), images, gradient)
     if failures[0]:
-        return direct(images, gradient, geometry)
+        return conv_launch.TOO_INACCURATE
+    corrections: int | None = 0
     if failures.any():
         suspects = [np.flatnonzero(each) for each in np.split(failures[1:], [geometry.channels])]
-        result = corrected((images, gradient), geometry, result, suspects, direct)
+        corrections = correct((images, gradient), geometry, result, suspects, _every_product)
+        if corrections is None:
+            return conv_launch.TOO_INACCURATE
     negative = samples.may_be_non_negative(gradient, images) and result.min() < 0
     if negative and samples.are_non_negative(gradient, images):
         np.maximum(result, 0, out=result)  # which only takes away from their errors
-    return result
+    return Assisted(result, "direct") if corrections else result
 
 
-def sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
-    def best(problem: Problem) -> Schedule:
-        skipping = [*_skipping(problem, images, gradient, _DENSEST_SKIPPED)]
-        return min(skipping or _skipping(problem, images, gradient, densest=1), key=_cost)
-
-    return _compute(images, gradient, geometry, best)
-
-
-def declines_slower_winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
-    if reason := _too_small(images, geometry) or declines(images, gradient, geometry):
-        return reason
-    best = _dense(problem_of(images, gradient, geometry), len(images))
-    return "`direct` is faster" if isinstance(best.plan, Direct) else None
-
-
-def declines_slower_sparse(images: Array, gradient: Array, geometry: ConvGeometry) -> str | None:
-    if reason := _too_small(images, geometry) or declines(images, gradient, geometry):
-        return reason
+def _skipping_zeros(
+    images: Array, gradient: Array, geometry: ConvGeometry, chosen: Schedule | None = None
+) -> Array | Cannot:
     problem = problem_of(images, gradient, geometry)
-    skipping = _skipping(problem, images, gradient, _DENSEST_SKIPPED)
-    costs = (each.cost * conv_launch.LEAST_GAIN for each in skipping)
-    faster = any(cost < _dense(problem, len(images)).cost for cost in costs)
-    return None if faster else "there are too few zeros"
+    if not len(images):
+        return _every_product(images, gradient, geometry)
+    chosen = chosen or min(_skipping(problem, images, gradient, densest=1), key=_cost)
+    # The code itself notices NaN and infinity, which spares a pass over the operands.
+    result, failures = run(chosen, images, gradient)
+    return conv_launch.NOT_FINITE if failures[0] else result
 
 
 def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> Problem:
     """Generated code checks nothing, so whatever it takes for granted is checked here."""
-    if reason := declines(images, gradient, geometry):
-        raise KernelError("kernel-hint", f"no generated filter gradient can be used: {reason}")
     conv_launch.check_pair(images, gradient, geometry)
     unit = units.host()
     assert unit is not None
@@ -113,34 +111,18 @@ def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> Proble
     return Problem(_flattened(geometry), unit, images.itemsize, adjacent)
 
 
-def _compute(
-    images: Array, gradient: Array, geometry: ConvGeometry, pick: Callable[[Problem], Schedule]
-) -> Array:
-    problem = problem_of(images, gradient, geometry)
-    if not len(images):
-        result = buffers.empty((geometry.filters, geometry.filter_cells), images.dtype)
-        result.fill(0)
-        return result
-    # The code itself notices NaN and infinity, which spares a pass over the operands.
-    result, failures = run(pick(problem), images, gradient)
-    return direct(images, gradient, geometry) if failures[0] else result
-
-
 def _cost(schedule: Schedule) -> float:
     return schedule.cost
 
 
-def _too_small(images: Array, geometry: ConvGeometry) -> str | None:
-    products = len(images) * geometry.output_cells * geometry.filter_cells
-    return "there are too few products to save" if products < conv_launch.FEWEST_PRODUCTS else None
-
-
-def _untiled(geometry: ConvGeometry) -> str | None:
+def _untiled(geometry: ConvGeometry) -> Cannot | None:
     axes = geometry.height, geometry.width
     if any(axis.stride > 1 or axis.dilation > 1 for axis in axes):
-        return "it takes a stride and a dilation of 1"
+        return Cannot("it takes a stride and a dilation of 1")
     if not 1 < max(axis.window for axis in axes) <= filter_winograd_plan.WIDEST_WINDOW:
-        return f"it takes filters from 2 to {filter_winograd_plan.WIDEST_WINDOW} cells across"
+        return Cannot(
+            f"it takes filters from 2 to {filter_winograd_plan.WIDEST_WINDOW} cells across"
+        )
     return None
 
 

@@ -28,14 +28,18 @@ def spans(axis: Axis, operand: int) -> list[slice]:
     return [axis.overlap(tap)[operand == INPUT] for tap in range(axis.window)]
 
 
-def corrected(
+def correct(
     operands: tuple[Array, Array],
     geometry: ConvGeometry,
     result: Array,
     suspects: list[Array],
     exact: Exact,
-) -> Array:
-    """The result, corrected in the suspect channels and filters. `exact` takes every product."""
+) -> int | None:
+    """Correct the suspect channels and filters of the result, with the kernel `exact`.
+
+    Gives the number of taps that it computed, or None if there would be too many.
+    """
+    computed = 0
     height, width, groups = geometry.height, geometry.width, geometry.groups
     cells = result.reshape(groups, geometry.filters // groups, -1, height.window, width.window)
     # For each operand: group x its own plane x tap row x tap column x the other operand's plane.
@@ -46,7 +50,8 @@ def corrected(
         planes = _as_planes(operands[operand], geometry, operand)
         blank, weak = _blank_and_weak_taps(planes, suspects[operand], geometry, operand)
         if len(weak) * view.shape[-1] > _MOST_CORRECTED * result.size:
-            return exact(*operands, geometry)
+            return None
+        computed += len(weak)
         view[*divmod(blank[:, 0], view.shape[1]), blank[:, 1], blank[:, 2]] = 0
         others = _as_planes(operands[1 - operand], geometry, 1 - operand)
         group_of, plane_of = divmod(weak[:, 0], view.shape[1])
@@ -57,7 +62,7 @@ def corrected(
                 some = due[start : start + _TAPS_AT_ONCE[-1]]
                 sums = _tap_sums(planes, weak[some], partners, geometry, operand, exact)
                 view[group, plane_of[some], weak[some, 1], weak[some, 2]] = sums
-    return result
+    return computed
 
 
 def _as_planes(cells: Array, geometry: ConvGeometry, operand: int) -> Array:

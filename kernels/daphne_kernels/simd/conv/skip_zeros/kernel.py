@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.registry import Array, Kernel, Operation
+from daphne_kernels.registry import Answer, Array, Cannot, Slower
 from daphne_kernels.simd import samples, units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.winograd import kernel as winograd
@@ -54,51 +52,34 @@ def _is_faster(images: Array, geometry: ConvGeometry, plan: "Plan", density: flo
     return plan.problem.taps == 1 or cost < winograd.cost(images, geometry, plan.problem.backward)
 
 
-def _register(operation: Operation, backward: bool) -> None:
-    def unsupported(images: Array, geometry: ConvGeometry) -> str | None:
-        if reason := conv_launch.unsupported(images, geometry):
-            return reason
-        if _plan(images, geometry, backward) is None:
-            return "the channels, or the cells under one window, are too many for its lists"
-        return None
-
-    def declines(
-        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-    ) -> str | None:
-        # In the input they are listed like any other cell, so they need no check.
-        finite = samples.all_finite(filters)
-        return unsupported(images, geometry) if finite else "the filter holds NaN or infinity"
-
-    def declines_unless_faster(
-        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-    ) -> str | None:
-        products = len(images) * geometry.output_cells * geometry.filter_cells
-        planes = min(geometry.channels, geometry.filters) // geometry.groups
-        if products < _FEWEST_PRODUCTS or planes < _FEWEST_PLANES:
-            return "there are too few products to save"
-        if reason := conv_launch.unsupported(images, geometry):
-            return reason
-        density = samples.density(images)
-        plan = _plan(images, geometry, backward) if density <= _DENSEST_SKIPPED else None
-        if plan is None or not _is_faster(images, geometry, plan, density):
-            return "there are too few zeros"
-        return declines(images, filters, bias, geometry)
-
-    def run(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
-        if reason := unsupported(images, geometry):
-            raise KernelError("kernel-hint", f"{operation.name}::sparse cannot be used: {reason}")
-        filters, bias, result = conv_launch.checked(images, filters, bias, geometry, backward)
-        plan = _plan(images, geometry, backward)
-        if len(images) and plan is not None:
-            kernel = _load(plan)
-            table = np.frombuffer(kernel.schedule.table, np.int64)
-            kernel.run(images, *plan.packed(filters, bias), table, result)
-        return result
-
-    # A hint must be able to force it where it is slower, so it has an entry behind `direct` too.
-    operation.kernels.insert(-2, Kernel("sparse", run, declines))
-    operation.kernel("sparse_if_faster", declines_unless_faster)(run)
+def _answer(
+    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Answer:
+    if refusal := conv_launch.unsupported(images, geometry):
+        return refusal
+    run = functools.partial(_run, backward)
+    planes = min(geometry.channels, geometry.filters) // geometry.groups
+    if conv_launch.products(images, geometry) < _FEWEST_PRODUCTS or planes < _FEWEST_PLANES:
+        return Slower("there are too few products to save", run)
+    density = samples.density(images)
+    plan = _plan(images, geometry, backward) if density <= _DENSEST_SKIPPED else None
+    is_faster = plan is not None and _is_faster(images, geometry, plan, density)
+    return run if is_faster else Slower("there are too few zeros", run)
 
 
-_register(conv2d, backward=False)
-_register(conv2d_backward_data, backward=True)
+forward, backward_data = functools.partial(_answer, False), functools.partial(_answer, True)
+
+
+def _run(
+    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array | Cannot:
+    if (plan := _plan(images, geometry, backward)) is None:
+        return Cannot("the channels, or the cells under one window, are too many for its lists")
+    filters, bias, result = conv_launch.checked(images, filters, bias, geometry, backward)
+    if not samples.all_finite(filters):  # in the input they are listed like any other cell
+        return conv_launch.NOT_FINITE
+    if len(images):
+        kernel = _load(plan)
+        table = np.frombuffer(kernel.schedule.table, np.int64)
+        kernel.run(images, *plan.packed(filters, bias), table, result)
+    return result

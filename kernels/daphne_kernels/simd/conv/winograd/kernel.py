@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
-from daphne_kernels.registry import Array, Kernel, Operation
+from daphne_kernels.registry import Answer, Array, Assisted, Cannot, Slower
 from daphne_kernels.simd import samples, units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.direct import kernel as direct
@@ -90,12 +88,16 @@ def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
     return _choices(geometry, backward, units.host(), images.itemsize, adjacent, batch)
 
 
-def _unsupported(images: Array, geometry: ConvGeometry) -> str | None:
+def _unsupported(images: Array, geometry: ConvGeometry) -> Cannot | None:
     for axis in (geometry.height, geometry.width):
         if axis.dilation > (_LARGEST_DILATION if axis.stride == 1 else 1):
-            return f"it takes dilations up to {_LARGEST_DILATION}, and none along with a stride"
+            return Cannot(
+                f"it takes dilations up to {_LARGEST_DILATION}, and none along with a stride"
+            )
         if axis.window > _LARGEST_WINDOW or axis.stride > _LARGEST_STRIDE:
-            return f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
+            return Cannot(
+                f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
+            )
     return conv_launch.unsupported(images, geometry)
 
 
@@ -105,69 +107,51 @@ def cost(images: Array, geometry: ConvGeometry, backward: bool) -> float:
     return math.inf if plan is None else plan.cost(len(images))
 
 
-def _convolve(
-    images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry, backward: bool
-) -> Array:
+def _answer(
+    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Answer:
+    if refusal := _unsupported(images, geometry):
+        return refusal
+    run = functools.partial(_run, backward)
+    is_pointwise = geometry.height.window == geometry.width.window == 1
+    if is_pointwise or conv_launch.products(images, geometry) < conv_launch.FEWEST_PRODUCTS:
+        return Slower("there are too few products to save", run)
+    return (
+        run if _choice(images, geometry, backward).if_faster else Slower("`direct` is faster", run)
+    )
+
+
+forward, backward_data = functools.partial(_answer, False), functools.partial(_answer, True)
+
+
+def _run(
+    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+) -> Array | Assisted | Cannot:
     """Whatever the transforms would round too much goes to `direct`, which takes every product."""
-    directly = direct.backward_data if backward else direct.convolve
+    choice = _choice(images, geometry, backward)
+    if choice.schedule is None:
+        return Cannot("there are too many channels, for this dilation, to fit its working space")
     weights, offsets, result = conv_launch.checked(images, filters, bias, geometry, backward)
     if not len(images):
         return result
     if samples.may_be_whole(weights, images):
-        del result
-        return directly(images, weights, bias, geometry)
-    kernel = _choice(images, geometry, backward).kernel
+        return conv_launch.WHOLE_NUMBERS
+    kernel = choice.kernel
     schedule = kernel.schedule
     patches = ceil_div(len(images), schedule.abreast) * schedule.tasks // schedule.grain
     report = np.zeros(FAILED_PATCHES + patches, np.int64)
     report[WATCHES_SIGN] = samples.may_be_non_negative(weights, images)
     kernel.run(images, weights, offsets, report, result)
     failed = report[FAILED_PATCHES:]
-    if failed.any():
+    if failed.all():
+        return conv_launch.TOO_INACCURATE
+    if is_assisted := failed.any():
         if backward and not samples.all_finite(weights):
-            del result
-            return directly(images, weights, bias, geometry)
+            return conv_launch.NOT_FINITE
         operands = images, weights, offsets
         direct.recompute(operands, result, geometry, backward, schedule, failed > 0)
     if report[NEGATIVE_RESULTS] and samples.are_non_negative(weights, images):
         # The true sums are not negative, so this only takes away from their errors.
         planes = result.reshape(len(images), offsets.size, -1)
         np.maximum(planes, offsets.reshape(-1, 1), out=planes)
-    return result
-
-
-def _register(operation: Operation, backward: bool) -> None:
-    def declines(
-        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-    ) -> str | None:
-        if reason := _unsupported(images, geometry):
-            return reason
-        if _choice(images, geometry, backward).schedule is None:
-            return "there are too many channels, for this dilation, to fit its working space"
-        return None
-
-    def declines_unless_faster(
-        images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-    ) -> str | None:
-        products = len(images) * geometry.output_cells * geometry.filter_cells
-        if (
-            products < conv_launch.FEWEST_PRODUCTS
-            or geometry.filter_cells == geometry.channels // geometry.groups
-        ):
-            return "there are too few products to save"
-        if reason := _unsupported(images, geometry):
-            return reason
-        return None if _choice(images, geometry, backward).if_faster else "`direct` is faster"
-
-    def run(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
-        if reason := declines(images, filters, bias, geometry):
-            raise KernelError("kernel-hint", f"{operation.name}::winograd cannot be used: {reason}")
-        return _convolve(images, filters, bias, geometry, backward)
-
-    # A hint must be able to force it where it is slower, so it has an entry behind `direct` too.
-    operation.kernels.insert(1, Kernel("winograd", run, declines))
-    operation.kernel("winograd_if_faster", declines_unless_faster)(run)
-
-
-_register(conv2d, backward=False)
-_register(conv2d_backward_data, backward=True)
+    return Assisted(result, "direct") if is_assisted else result

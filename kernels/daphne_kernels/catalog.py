@@ -1,0 +1,44 @@
+"""The host's kernels, in the order in which they are asked. The reference follows them.
+
+An entry is the name that a hint gives, and where the kernel is. It is imported on first use.
+"""
+
+KERNELS: dict[str, list[tuple[str, str]]] = {
+    "conv2d": [
+        ("depthwise", "simd.conv.depthwise.kernel:forward"),
+        ("sparse", "simd.conv.skip_zeros.kernel:forward"),
+        ("winograd", "simd.conv.winograd.kernel:forward"),
+        ("direct", "simd.conv.direct.kernel:forward"),
+        ("im2col", "threaded.im2col:forward"),
+    ],
+    "conv2d_backward_data": [
+        ("depthwise", "simd.conv.depthwise.kernel:backward_data"),
+        ("sparse", "simd.conv.skip_zeros.kernel:backward_data"),
+        ("winograd", "simd.conv.winograd.kernel:backward_data"),
+        ("direct", "simd.conv.direct.kernel:backward_data"),
+        ("im2col", "threaded.im2col:backward_data"),
+    ],
+    "conv2d_backward_filter": [
+        ("depthwise", "simd.conv.depthwise.kernel:backward_filter"),
+        ("sparse", "simd.conv.filter_gradient.kernel:sparse"),
+        ("winograd", "simd.conv.filter_gradient.kernel:winograd"),
+        ("direct", "simd.conv.filter_gradient.kernel:direct"),
+        ("im2col", "threaded.filter_im2col:backward_filter"),
+    ],
+    "max_pool2d": [("generated", "simd.pooling.kernel:max_pool2d")],
+    "max_pool2d_backward": [("generated", "simd.pooling.kernel:max_pool2d_backward")],
+    "avg_pool2d": [("generated", "simd.pooling.kernel:avg_pool2d")],
+    "avg_pool2d_backward": [("generated", "simd.pooling.kernel:avg_pool2d_backward")],
+    "relu": [("generated", "simd.channels.kernel:relu")],
+    "relu_backward": [("generated", "simd.channels.kernel:relu_backward")],
+    "bias_add": [("generated", "simd.channels.kernel:bias_add")],
+    "batch_norm2d": [("generated", "simd.channels.kernel:batch_norm2d")],
+    "batch_norm2d_train": [("generated", "simd.channels.kernel:batch_norm2d_train")],
+    "batch_norm2d_backward": [("generated", "simd.channels.kernel:batch_norm2d_backward")],
+    "total": [("generated", "simd.channels.kernel:total")],
+    "matmul": [("blocks", "threaded.products:matmul")],
+    "affine": [("blocks", "threaded.products:affine")],
+    "exp": [("threads", "threaded.functions:exp")],
+    "ln": [("threads", "threaded.functions:ln")],
+    "tanh": [("threads", "threaded.functions:tanh")],
+}
