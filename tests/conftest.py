@@ -4,6 +4,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from daphne_kernels.system import machine
 from daphne_py.builtins import operators
 from daphne_py.runtime.jit import hot, trees
 
@@ -18,6 +19,14 @@ def private_cache():
     """Tests, and the processes they start, leave the user's cache alone."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DAPHPY_CACHE_DIR"] = folder
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def same_caches_everywhere():
+    """Plans follow the processor's cache sizes, and tests expect certain plans."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "caches", machine.Caches)
         yield
 
 

@@ -89,10 +89,10 @@ def test_numpy_and_llvm_find_the_same_units():
 def test_the_environment_caps_the_unit(monkeypatch):
     for unit in units.runnable():
         monkeypatch.setenv(units.CAP_VARIABLE, unit.name.upper())
-        assert units.host() is unit
+        assert units.host() == unit
         assert units.describe().startswith(unit.name)
     monkeypatch.setenv(units.CAP_VARIABLE, "avx512")
-    assert units.host() is HOST
+    assert units.host() == HOST
     monkeypatch.setenv(units.CAP_VARIABLE, "mmx")
     with pytest.raises(KernelError, match="one of avx512, avx2, sse2, neon, not `mmx`"):
         units.host()

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.cuda import launch, tiling
-from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, Struct, ceil_div, tamed
+from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, Struct, tamed
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div
 
 _BAND, _WINDOW = 8, 9  # as in depthwise.cu
 THIN_ROWS = 4  # groups with no more rows than this would leave most of a tile idle

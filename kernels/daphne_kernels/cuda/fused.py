@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.cuda import fused_generator
-from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, ceil_div
+from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher
 from daphne_kernels.fusion import Fault, Formula, Step
+from daphne_kernels.rounding import ceil_div
 
 _FILLING_THREADS = 1 << 18  # about what a large GPU holds at once
 _LEAST_TERMS = 16  # that are worth a thread

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from daphne_kernels.cuda import launch
 from daphne_kernels.cuda.launch import DeviceArray, Launcher, Struct
 from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.rounding import ceil_div
 
 
 class _Run(NamedTuple):
@@ -48,7 +49,7 @@ def backward_data(
     area = geometry.height.out * geometry.width.out
     for run in _runs(gradient, geometry):
         columns = _product(gpu, weights, _rows(gpu, gradient, geometry, run))
-        images = launch.ceil_div(run.first + run.pixels, area) - run.first // area
+        images = ceil_div(run.first + run.pixels, area) - run.first // area
         gpu.threads(
             "fold", result.dtype, images * geometry.input_cells, result, columns, bias, *run
         )

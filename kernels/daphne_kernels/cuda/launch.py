@@ -9,6 +9,7 @@ import numpy as np
 
 from daphne_kernels.cuda import compiler
 from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.rounding import ceil_div
 
 Plan = TypeVar("Plan")
 DeviceArray: TypeAlias = Any
@@ -42,10 +43,6 @@ def source() -> str:
 
 def instantiation(name: str, itemsize: int, sizes: tuple[int, ...] = ()) -> str:
     return f"{name}<{', '.join(['float' if itemsize == 4 else 'double', *map(str, sizes)])}>"
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def struct(*fields: int) -> Struct:

@@ -10,10 +10,10 @@ from daphne_kernels.cuda.launch import (
     Launcher,
     Struct,
     axis_fields,
-    ceil_div,
     struct,
 )
 from daphne_kernels.geometry import Axis
+from daphne_kernels.rounding import ceil_div
 
 # Enough blocks to fill a large GPU, and few enough shares of a sum for one thread to add.
 _SUMMING_BLOCKS, _MOST_PARTS = 2048, 256

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from daphne_kernels.cuda import launch
-from daphne_kernels.cuda.launch import ceil_div
+from daphne_kernels.rounding import ceil_div
 
 DEPTH = 8  # as in tile.cu
 # An H100's. Asking the device would make the bits of a result depend on it.

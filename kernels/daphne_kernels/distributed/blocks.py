@@ -10,6 +10,7 @@ from distributed import Future
 
 from daphne_kernels.distributed.tasks import joined
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div
 
 Cuts: TypeAlias = tuple[int, ...]  # the first row of each block, and the number of rows
 
@@ -90,7 +91,7 @@ def upstream(roots: Iterable[Blocks], past_excerpts: bool = True) -> list[Blocks
 
 def even_cuts(start: int, stop: int, row_bytes: int, block_bytes: int) -> Cuts:
     rows = stop - start
-    count = -(-rows // max(block_bytes // max(row_bytes, 1), 1))
+    count = ceil_div(rows, max(block_bytes // max(row_bytes, 1), 1))
     return tuple(start + rows * number // count for number in range(count + 1))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div
 
 # Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
 # ties in its decision trees. A longer sum would drift.
@@ -85,7 +86,7 @@ def _ordered_row_sums(cells: Array) -> Array:
 def _partial_sums(cells: Array, ways: int) -> Array:
     """Along the middle one of three axes."""
     (lines, length, cols), tile = cells.shape, PARTIAL_TERMS * ways
-    parts = np.empty((lines, -(-length // tile), ways, cols))
+    parts = np.empty((lines, ceil_div(length, tile), ways, cols))
     tiled, whole = length - length % tile, length - length % ways
     tiles = cells[:, :tiled].reshape(lines, -1, PARTIAL_TERMS, ways, cols)
     tiles.sum(2, np.float64, out=parts[:, : tiled // tile])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.system import machine
 
 CAP_VARIABLE = "DAPHPY_VECTOR_UNIT"
 
@@ -18,9 +19,9 @@ class VectorUnit(NamedTuple):
     architecture: str
     vector_bytes: int
     registers: int
-    cache_bytes: int  # what a core with this unit can be expected to keep in its own cache
     llvm_features: str
     needs: tuple[str, ...]  # the same features as NumPy names them: from 2.4 on, and before
+    caches: machine.Caches = machine.Caches()  # of its core
 
 
 AVX512 = VectorUnit(
@@ -28,13 +29,12 @@ AVX512 = VectorUnit(
     "x86_64",
     64,
     32,
-    512 << 10,
     "+avx512f,+avx512vl,+avx512dq,+avx512bw,+fma",
     ("X86_V4", "AVX512_SKX"),
 )
-AVX2 = VectorUnit("avx2", "x86_64", 32, 16, 256 << 10, "+avx2,+fma", ("X86_V3", "AVX2 FMA3"))
-SSE2 = VectorUnit("sse2", "x86_64", 16, 16, 128 << 10, "+sse2", ("",))
-NEON = VectorUnit("neon", "aarch64", 16, 32, 256 << 10, "+neon", ("",))
+AVX2 = VectorUnit("avx2", "x86_64", 32, 16, "+avx2,+fma", ("X86_V3", "AVX2 FMA3"))
+SSE2 = VectorUnit("sse2", "x86_64", 16, 16, "+sse2", ("",))
+NEON = VectorUnit("neon", "aarch64", 16, 32, "+neon", ("",))
 UNITS = {unit.name: unit for unit in (AVX512, AVX2, SSE2, NEON)}  # widest first
 
 
@@ -65,8 +65,13 @@ def host() -> VectorUnit | None:
         )
     for unit in runnable():
         if not cap or unit.vector_bytes <= UNITS[cap].vector_bytes:
-            return unit
+            return _with_caches(unit, machine.caches())
     return None
+
+
+@functools.cache
+def _with_caches(unit: VectorUnit, caches: machine.Caches) -> VectorUnit:
+    return unit._replace(caches=caches)
 
 
 def describe() -> str:
@@ -74,5 +79,5 @@ def describe() -> str:
     unit = host()
     if unit is None:
         return f"none known for {platform.machine()}"
-    capped = "" if unit == runnable()[0] else f", capped by {CAP_VARIABLE}"
+    capped = "" if unit.name == runnable()[0].name else f", capped by {CAP_VARIABLE}"
     return f"{unit.name} ({unit.registers} registers of {8 * unit.vector_bytes} bits{capped})"

@@ -7,8 +7,8 @@ import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.channels.plan import Arguments, Plan
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, layer_launch
 from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
 from daphne_kernels.system import buffers

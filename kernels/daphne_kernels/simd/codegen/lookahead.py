@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen.builder import Pointer, Variable
-from daphne_kernels.simd.rounding import ceil_div
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+from daphne_kernels.system.machine import LINE_BYTES
 
 _WHOLE = 1 << 24  # progress is a fixed-point count of runs
 _MOST_STEPS_PER_LINE = 32

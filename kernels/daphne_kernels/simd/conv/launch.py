@@ -9,8 +9,8 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import FLOATS, Array, Cannot
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.system import buffers
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lookahead import Lookahead
 from daphne_kernels.simd.conv.direct.plan import Cut
 from daphne_kernels.simd.conv.launch import ARITY, Arguments
 from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime.jit import ENTRY
 from daphne_kernels.simd.runtime.tasks import Control
 from daphne_kernels.simd.units import VectorUnit

@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.rounding import ceil_div
 
 
 class Sweep(NamedTuple):

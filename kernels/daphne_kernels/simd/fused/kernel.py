@@ -10,8 +10,8 @@ from daphne_kernels.fusion import Fault, Formula, Step
 from daphne_kernels.reference import aggregate, summation
 from daphne_kernels.reference.summation import ORDERED_TERMS, PARTIAL_TERMS
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import buffers

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from daphne_kernels.geometry import Axis
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import lanewise
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.pooling import plan as pool_plan
 from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit
 from daphne_kernels.simd.runtime.tasks import Control
 

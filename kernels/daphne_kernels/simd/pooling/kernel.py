@@ -9,9 +9,9 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.pooling import plan as pool_plan
 from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime import jit, layer_launch
 from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
 from daphne_kernels.simd.units import VectorUnit

@@ -3,7 +3,7 @@
 from typing import Generic, NamedTuple
 
 from daphne_kernels.geometry import Axis
-from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.runtime.tasks import Number
 from daphne_kernels.simd.units import VectorUnit
 

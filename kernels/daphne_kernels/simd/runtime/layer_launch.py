@@ -8,9 +8,9 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd import units
 from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.system import machine
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
-_BYTES_PER_WORK = 4  # a core moves about this many in the time of a vector multiply-add
 _FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
 
 
@@ -48,5 +48,5 @@ def load(
 def run(function: jit.Compiled, arguments: Sequence[Array | int], count: int, moved: int) -> None:
     """Do `count` tasks, which together read and write `moved` bytes."""
     if count:
-        work = max(moved / _BYTES_PER_WORK, 1)
+        work = max(moved / machine.BYTES_PER_FMA, 1)
         tasks.run(function, arguments, tasks=count, work=work, scratch_bytes=0)

@@ -14,12 +14,12 @@ import numpy as np
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.runtime.jit import Compiled
 from daphne_kernels.system import buffers, memory, threads
+from daphne_kernels.system.machine import LINE_BYTES
 
 # Work is counted in vector multiply-adds, of which a core does a few thousand per microsecond.
 WORK_PER_CALL = 200_000_000  # between two chances to notice Ctrl-C
 _WORK_PER_THREAD = 150_000  # less than this is done sooner than a thread wakes
 _KEPT_SCRATCH_BYTES = 2 << 20
-LINE_BYTES = 64
 
 Number = TypeVar("Number")
 

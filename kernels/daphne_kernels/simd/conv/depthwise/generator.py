@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lookahead import Abreast
 from daphne_kernels.simd.conv.depthwise.plan import Arguments, Link, Plan, Run
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime.jit import ENTRY
 from daphne_kernels.simd.runtime.tasks import Control
+from daphne_kernels.system import machine
 
-_FEWEST_SUMS = 7  # with fewer, each multiply-add would wait for an earlier one
 _MOST_TERMS = 512  # in one register, which bounds its rounding error
 
 
@@ -207,7 +207,7 @@ class _FilterGradient(_Generator):
         self.gather(band.source, self.source_lanes, plan.source_cells, self.source)
         self.gather(band.target, self.target_lanes, plan.target_cells, self.target)
         ahead = self.fetch(following.source, following.target, passes=geometry.height.window)
-        rows, copies = max(1, _MOST_TERMS // width), ceil_div(_FEWEST_SUMS, window)
+        rows, copies = max(1, _MOST_TERMS // width), ceil_div(machine.FMA_LATENCY - 1, window)
         for start in code.range(band.repeated, plan.band, rows):
             for tap_row in code.range(0, geometry.height.window):
                 sums = [[Variable(code.zeros()) for _ in range(copies)] for _ in range(window)]

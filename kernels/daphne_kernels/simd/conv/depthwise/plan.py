@@ -4,14 +4,12 @@ from itertools import groupby
 from typing import Generic, Literal, NamedTuple
 
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.runtime.tasks import Number
 from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import machine
 
-_BAND_BYTES, _MOST_BAND_BYTES = 32 << 10, 128 << 10
 _ROWS_PER_SHARED_ROW = 8  # two bands both transpose the rows between them
-_TILE = 8  # independent sums, enough to hide a multiply-add's latency
-_MOVE = 4  # the cost of transposing one vector, in multiply-adds
 
 Role = Literal["forward", "data gradient", "filter gradient"]
 
@@ -108,7 +106,7 @@ class Plan(NamedTuple):
     @property
     def tile(self) -> int:
         """Cells of the target. In the data gradient, each tile starts on the stride's grid."""
-        length = ceil_div(self.target_shape[1], ceil_div(self.target_shape[1], _TILE))
+        length = ceil_div(self.target_shape[1], ceil_div(self.target_shape[1], machine.FMA_LATENCY))
         return round_up(length, self.geometry.width.stride) if self.backward else length
 
     @property
@@ -128,7 +126,7 @@ class Plan(NamedTuple):
         """Of one image, in vector multiply-adds."""
         products = self.geometry.height.out * self.geometry.width.out * self.taps
         moves = self.bands * (self.source_cells + self.target_cells + self.taps)
-        return self.blocks * (products + _MOVE * moves)
+        return self.blocks * (products + machine.TRANSPOSE * moves)
 
     def runs(self) -> list[Run]:
         """A row's tiles. Those at its ends leave out the products with padding."""
@@ -177,6 +175,6 @@ def choose(
     cells = (geometry.input_cells + geometry.output_cells) // geometry.groups
     row_bytes = cells / rows * unit.vector_bytes
     shared = (height.reach - height.stride) / (1 if plan.backward else height.stride)
-    wanted = max(_BAND_BYTES / row_bytes, _ROWS_PER_SHARED_ROW * shared)
-    wanted = max(1, min(wanted, _MOST_BAND_BYTES / row_bytes))
+    wanted = max(unit.caches.l1 / row_bytes, _ROWS_PER_SHARED_ROW * shared)
+    wanted = max(1, min(wanted, 4 * unit.caches.l1 / row_bytes))
     return plan._replace(band=ceil_div(rows, max(1, round(rows / wanted))))

@@ -9,7 +9,7 @@ from daphne_kernels.simd.codegen.lookahead import Lookahead
 from daphne_kernels.simd.conv.direct.packing import pack, patch_cells, unpack
 from daphne_kernels.simd.conv.direct.plan import Plan
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+from daphne_kernels.system.machine import LINE_BYTES
 
 _CHANNELS_AHEAD = 8
 _SPARE_REGISTERS = 4  # with fewer, what LLVM keeps for other code may push out a sum

@@ -9,10 +9,10 @@ import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Answer, Array, Cannot
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.launch import Prepared, Schedule
-from daphne_kernels.simd.rounding import ceil_div
 
 if TYPE_CHECKING:
     from daphne_kernels.simd.conv.direct import plan as conv_plan

@@ -2,7 +2,6 @@
 
 The output is cut into patches. The input under a patch is packed, with its padding, so that any
 one tap reads consecutive cells for consecutive outputs, even from one row to the next.
-Costs are in units of the time that one vector multiply-add takes.
 """
 
 import math
@@ -13,24 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem, Sweep
-from daphne_kernels.simd.rounding import ceil_div, odd_lines
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES, WORK_PER_CALL
+from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import machine
+from daphne_kernels.system.machine import LINE_BYTES, odd_lines
 
 MAX_PACKED_BYTES = 8 << 20  # exceeded only if the input under a single output cell is larger
-_MAX_STREAMED_BYTES = 2 << 20  # the cores share the cache that this comes from
 _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
-_PANEL_BYTES = 64 << 10
 _PANEL_TERMS = 64  # enough to hide the writing of a line
-_CACHE_WAY_BYTES = 64 << 10  # lines a multiple of this apart share a set of the core's cache
 _CHUNK_TERMS = 384
-# The cost of a line from beyond the core's own cache; and of one that follows the line before.
-_FAR_LINE, _STREAMED_LINE = 8, 1.5
 _DEALT_LINE = 10  # of copying a line into a tile's stream
-_MEMORY_WAIT = 100  # the cost of starting to read or write somewhere new
 _TILES_PER_GATHER = 6
 # What a term of a data gradient costs more when its weights come from beyond the core's cache.
 _FAR_GATHER, _FAR_WEIGHT = 24, 4
@@ -89,7 +84,7 @@ class Tile(NamedTuple):
     def cost(self) -> float:
         """Of one term: the multiply-adds, their latency or the loads, whichever takes longest."""
         loads = 2 * self.vectors + self.filters  # an unaligned vector lies in two cache lines
-        return max(self.filters * self.vectors, 8, loads) + loads / 16
+        return max(self.filters * self.vectors, machine.FMA_LATENCY, loads) + loads / 16
 
 
 class Plan(NamedTuple):
@@ -271,7 +266,7 @@ class Plan(NamedTuple):
         tiles, singles = divmod(self.vectors(rows), self.tile.vectors)
         multiply = terms * (tiles * self.tile.cost + singles * Tile(self.tile.filters, 1).cost)
         filter_bytes = self.problem.filters * terms * self.itemsize
-        far = self._spilled(filter_bytes)
+        far = self.unit.caches.l2_miss_rate(filter_bytes)
         if self.weight_cells:
             moves = 1 if self.problem.taps == 1 else self.tile.filters
             multiply += terms * (4 * moves + far * _FAR_GATHER)
@@ -282,28 +277,31 @@ class Plan(NamedTuple):
             self.packed_cells or self.problem.channels * self.columns.outputs
         ) * self.itemsize
         if self.streamed or self.is_panel:
-            per_line, per_filter_line = self._spilled(input_bytes) * _STREAMED_LINE, (1 + far) / 2
+            per_line, per_filter_line = (
+                self.unit.caches.l2_miss_rate(input_bytes) * machine.STREAM_MISS,
+                (1 + far) / 2,
+            )
         else:
-            per_line = (1.0 if self.in_place else 0.5) + self._spilled(input_bytes) * _FAR_LINE
-            per_filter_line = _FAR_LINE
+            per_line = (1.0 if self.in_place else 0.5) + self.unit.caches.l2_miss_rate(
+                input_bytes
+            ) * machine.SCATTERED_MISS
+            per_filter_line = machine.SCATTERED_MISS
         reread = input_bytes / LINE_BYTES * per_line
         fetch_filters = filter_bytes / LINE_BYTES * per_filter_line
         # Only the first image of a patch is fetched ahead.
-        copies = self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * _MEMORY_WAIT
+        copies = (
+            self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * machine.MEMORY_LATENCY
+        )
         if self.streamed:
             copies += (
                 self.planes * self.vectors(rows) * self.unit.vector_bytes / LINE_BYTES * _DEALT_LINE
             )
         return self.blocks * (multiply + reread) + fetch_filters + copies
 
-    def _spilled(self, size: int) -> float:
-        """The share of so many bytes that the core's own cache does not hold."""
-        return max(0.0, 1 - self.unit.cache_bytes / size)
-
     def _copy_cost(self, rows: int) -> float:
         """Of packing and unpacking one image's part of a patch."""
         columns = self.columns
-        wait = 0 if self.is_panel else _MEMORY_WAIT * (1 if columns.pieces == 1 else rows)
+        wait = 0 if self.is_panel else machine.MEMORY_LATENCY * (1 if columns.pieces == 1 else rows)
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
         pack = 0 if self.in_place else packed_rows * packed_row
@@ -330,7 +328,7 @@ def choose(
 
 def _suits_panels(problem: Problem, itemsize: int) -> bool:
     """A panel touches one line of every plane, which takes long sums and a kind cache to hide."""
-    crowded = problem.input_plane * itemsize % _CACHE_WAY_BYTES == 0
+    crowded = problem.input_plane * itemsize % machine.WAY_BYTES == 0
     return problem.channels >= min(problem.filters, _PANEL_TERMS) and not crowded
 
 
@@ -361,7 +359,7 @@ def _candidates(base: Plan, images: int) -> Iterator[Plan]:
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
     affordable = WORK_PER_CALL // (4 * base.problem.terms * base.tile.filters)
     most_cells = max(1, min(_MAX_PATCH_VECTORS // width.spread, affordable)) * base.lanes
-    most_bytes = _MAX_STREAMED_BYTES if base.streamed else MAX_PACKED_BYTES
+    most_bytes = machine.L3_SHARE_BYTES if base.streamed else MAX_PACKED_BYTES
     strips = {width.out, base.lanes, *(base.tile_cells << doubling for doubling in range(7))}
     shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
     shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
@@ -384,7 +382,10 @@ def _line_tile(base: Plan) -> Tile:
 def _panels(base: Plan) -> Iterator[Plan]:
     problem, plan = base.problem, base._replace(tile=_line_tile(base))
     plan = plan._replace(columns=Cut(problem.width, plan.tile_cells, 1))
-    fits = plan.width <= problem.width.out and plan.packed_cells * plan.itemsize <= _PANEL_BYTES
+    fits = (
+        plan.width <= problem.width.out
+        and plan.packed_cells * plan.itemsize <= 2 * plan.unit.caches.l1
+    )
     if plan.tile.vectors > 1 and fits and plan.is_panel:
         yield plan
 

@@ -7,10 +7,9 @@ from functools import cached_property
 from itertools import product
 
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.filter_gradient.plan import (
     LONGEST_SUM,
-    TILE_START,
-    TRANSPOSED_VECTOR,
     Plan,
     Problem,
     View,
@@ -25,7 +24,7 @@ from daphne_kernels.simd.conv.filter_gradient.sizes import (
     panel_widths,
     widest_tile,
 )
-from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.system import machine
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,9 @@ class AcrossFilters(Direct):
         inputs = self.channels * self.steps if self.in_place else self.packed_cells
         among = self.starts[-1] + inputs + self.steps * self.filters
         return (
-            tiles * (self.steps * tile.cost + 3 * tile.terms * tile.vectors + TILE_START)
+            tiles * (self.steps * tile.cost + 3 * tile.terms * tile.vectors + machine.LOOP_START)
             + self.packing_cost()
-            + TRANSPOSED_VECTOR * pixels * self.filters / lanes
+            + machine.TRANSPOSE * pixels * self.filters / lanes
             + self.far_cost(self.regions[0] + inputs * self.filters / self.panel, among)
         )
 
@@ -148,7 +147,7 @@ class AlongRows(Direct):
         row = 4 + ceil_div(columns, self.problem.lanes) * (max(self.tile.cost, loads) + 2)
         inputs = (self.channels + self.filters) * self.steps
         return (
-            tiles * (images * rows * row + 3 * terms * filters + TILE_START)
+            tiles * (images * rows * row + 3 * terms * filters + machine.LOOP_START)
             + self.packing_cost()
             + self.far_cost(self.regions[0] + tiles * filters * self.steps, self.starts[1] + inputs)
         )

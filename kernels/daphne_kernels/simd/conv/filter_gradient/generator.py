@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lookahead import Lookahead
 from daphne_kernels.simd.conv.filter_gradient.packing import Planes, write_across
 from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, Plan
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.runtime.jit import ENTRY
 from daphne_kernels.simd.runtime.tasks import Control
 

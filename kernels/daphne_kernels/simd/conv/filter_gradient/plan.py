@@ -15,19 +15,17 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.filter_gradient.sizes import Extent, Tile
-from daphne_kernels.simd.rounding import ceil_div, round_up
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES, WORK_PER_CALL
+from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import machine
+from daphne_kernels.system.machine import LINE_BYTES
 
 INPUT, GRADIENT = 0, 1  # the operands, wherever they come in pairs
 # No accumulator takes more terms than this, at any level, which keeps rounding errors small.
 LONGEST_SUM = 512
 MAX_SCRATCH_BYTES = 6 << 20  # exceeded only by a filter too large for even the smallest plan
-FAR_LINE = 4  # the cost of a line that streams in from beyond the core's own cache
-TRANSPOSED_VECTOR = 6
-TILE_START = 30
-_NEW_RUN = 40  # the cost of starting to read somewhere new in an operand
 _PARTIAL_BYTES = 8 << 20  # for the sums of the slices that run together
 _MOST_SLICES_AT_ONCE = 64
 _ADDED_LINE, _ADDING = 14, 20_000  # adding up those sums
@@ -177,7 +175,7 @@ class Plan(ABC):
         return 0, 0
 
     def writing_cost(self) -> float:
-        return 2 * TRANSPOSED_VECTOR * self.regions[0] / self.problem.lanes
+        return 2 * machine.TRANSPOSE * self.regions[0] / self.problem.lanes
 
     @property
     def steps(self) -> int:
@@ -231,15 +229,15 @@ class Plan(ABC):
 
     def far_cost(self, cells: float, among: float) -> float:
         """Of a pass over `cells`, if `among` cells are touched from one pass to the next."""
-        excess = among * self.problem.itemsize / self.problem.unit.cache_bytes - 1
-        return FAR_LINE * self.lines(cells) * max(0, min(1, excess))
+        missed = self.problem.unit.caches.l2_scan_miss_rate(among * self.problem.itemsize)
+        return machine.RUN_MISS * self.lines(cells) * missed
 
     def reading_cost(self) -> float:
         """Of bringing a patch's operands into the cache."""
         cost = 0.0
         for planes, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):
             cells = min(rows.cells, rows.size) * min(columns.reach, 16 * columns.cells)
-            cost += planes * (_NEW_RUN + FAR_LINE * self.lines(cells))
+            cost += planes * (machine.PREFETCHED_LATENCY + machine.RUN_MISS * self.lines(cells))
         return self.patch.images * cost
 
     def schedule(self, images: int) -> "Schedule":

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from daphne_kernels.simd.rounding import ceil_div, round_up
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import machine
 
 _MOST_TERMS = 10  # each may need an address register
 
@@ -27,7 +28,7 @@ class Tile(NamedTuple):
     def cost(self) -> float:
         """Of one step: the multiply-adds, their latency or the loads, whichever takes longest."""
         loads = self.terms + self.vectors
-        return max(self.terms * self.vectors, 8, loads) + loads / 8
+        return max(self.terms * self.vectors, machine.FMA_LATENCY, loads) + loads / 8
 
 
 def evenly(total: int, most: int, multiple: int = 1) -> int:

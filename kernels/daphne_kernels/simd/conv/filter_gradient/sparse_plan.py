@@ -11,12 +11,11 @@ from functools import cached_property
 from itertools import product
 
 from daphne_kernels.geometry import Axis
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.filter_gradient.plan import (
     GRADIENT,
     INPUT,
     LONGEST_SUM,
-    TILE_START,
-    TRANSPOSED_VECTOR,
     Plan,
     Problem,
     View,
@@ -29,9 +28,8 @@ from daphne_kernels.simd.conv.filter_gradient.sizes import (
     panel_widths,
 )
 from daphne_kernels.simd.conv.skip_zeros import costs as zeros
-from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.system import machine
 
-_NEAREST_CACHE_BYTES = 26 << 10  # what is left of it beside the lists and sums that stream through
 _WIDEST_HELD_REACH = 32
 
 
@@ -91,14 +89,14 @@ class Sparse(Plan):
         lanes, held = problem.lanes, self.tile.terms * self.tile.vectors
         panels = self.counts[1] // self.panel
         passes = panels * self.counts[0] * problem.taps // self.tile.terms
-        missed = max(0, 1 - _NEAREST_CACHE_BYTES / (self.regions[1] * problem.itemsize))
-        entry = max(held, 8) * (1.1 + 1.3 * math.sqrt(missed)) + 2
+        missed = problem.unit.caches.l1_miss_rate(self.regions[1] * problem.itemsize)
+        entry = max(held, machine.FMA_LATENCY) * (1.1 + 1.3 * math.sqrt(missed)) + 2
         vector = zeros.listing_cost(problem.unit, problem.itemsize)
         stride = min(self.views[self.listed][1].source_step, lanes)
         return (
-            passes * (self.density * self.steps * entry + 3 * held + TILE_START)
+            passes * (self.density * self.steps * entry + 3 * held + machine.LOOP_START)
             + self.lists * images * rows * (4 + ceil_div(columns, lanes) * (vector + 2 * stride))
-            + (TRANSPOSED_VECTOR + 2) * panels * self.regions[1] / lanes
+            + (machine.TRANSPOSE + 2) * panels * self.regions[1] / lanes
             + self.far_cost(self.regions[0], self.regions[0] + self.regions[1])
         )
 

@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.filter_gradient.plan import (
-    FAR_LINE,
-    TILE_START,
-    TRANSPOSED_VECTOR,
     Plan,
     Problem,
     View,
@@ -28,7 +26,8 @@ from daphne_kernels.simd.conv.filter_gradient.sizes import (
 )
 from daphne_kernels.simd.conv.problem import Sweep
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, derive
-from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
+from daphne_kernels.system import machine
+from daphne_kernels.system.machine import odd_lines
 
 WIDEST_WINDOW = 16
 # By the size of a cell. Rounding errors grow quickly with the points, and with the sums' length.
@@ -131,9 +130,9 @@ class Winograd(Plan):
     def patch_cost(self) -> float:
         tile, lanes, (sums, inputs, gradient, *_) = self.tile, self.problem.lanes, self.regions
         held = tile.terms * tile.vectors
-        cost = sums / lanes / held * (self.steps * tile.cost + 2 * held + TILE_START)
+        cost = sums / lanes / held * (self.steps * tile.cost + 2 * held + machine.LOOP_START)
         for count, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):
-            staging = TRANSPOSED_VECTOR * rows.cells * round_up(columns.cells, lanes)
+            staging = machine.TRANSPOSE * rows.cells * round_up(columns.cells, lanes)
             transform = rows.steps * columns.steps * self.points * (2 + rows.window)
             cost += self.patch.images * ceil_div(count, lanes) * (staging + transform)
         operands = inputs + gradient
@@ -141,8 +140,8 @@ class Winograd(Plan):
 
     def writing_cost(self) -> float:
         written = self.channels * self.problem.taps * self.filters
-        vectors = (4 * self.regions[0] + 2 * TRANSPOSED_VECTOR * written) / self.problem.lanes
-        return vectors + FAR_LINE * self.far_cost(self.regions[0], self.starts[-1]) / 2
+        vectors = (4 * self.regions[0] + 2 * machine.TRANSPOSE * written) / self.problem.lanes
+        return vectors + machine.RUN_MISS * self.far_cost(self.regions[0], self.starts[-1]) / 2
 
     def generate(self) -> str:
         from daphne_kernels.simd.conv.filter_gradient.winograd_generator import WinogradGenerator

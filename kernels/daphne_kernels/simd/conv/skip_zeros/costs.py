@@ -1,6 +1,6 @@
 """What the plans of the kernels that skip zeros share: the size and cost of their lists."""
 
-from daphne_kernels.simd.rounding import ceil_div
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.units import AVX512, VectorUnit
 
 OFFSET_BYTES = 4
@@ -16,4 +16,4 @@ def list_regions(lists: int, longest: int, unit: VectorUnit, itemsize: int) -> t
 
 def listing_cost(unit: VectorUnit, itemsize: int) -> int:
     """Of one vector of cells, in multiply-adds. Only AVX-512 can compress a vector."""
-    return 9 if unit == AVX512 else 6 * unit.vector_bytes // itemsize
+    return 9 if unit.name == AVX512.name else 6 * unit.vector_bytes // itemsize

@@ -34,7 +34,7 @@ class Lists:
         offsets = emit.add(code.repeat(emit.trunc(first_offset.ir, _OFFSET), lanes), steps)
         kept = emit.fcmp_unordered("!=", cells.ir, code.zeros().ir)
         columns = (self._values, cells.ir), (self._offsets, offsets)
-        if self._unit == AVX512:
+        if self._unit.name == AVX512.name:
             for target, items in columns:
                 name = f"llvm.x86.avx512.mask.compress.v{lanes}{items.type.element.intrinsic_name}"
                 packed = code.call(name, items.type, items, items, kept)

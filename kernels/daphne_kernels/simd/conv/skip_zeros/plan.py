@@ -10,21 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.direct.plan import Cut
 from daphne_kernels.simd.conv.filter_gradient.plan import (
-    FAR_LINE,
     MAX_SCRATCH_BYTES,
-    TILE_START,
-    TRANSPOSED_VECTOR,
 )
 from daphne_kernels.simd.conv.filter_gradient.sizes import extents, panel_widths
 from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros import costs as zeros
-from daphne_kernels.simd.rounding import ceil_div, round_up
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
-from daphne_kernels.system import buffers
+from daphne_kernels.system import buffers, machine
+from daphne_kernels.system.machine import LINE_BYTES
 
 MOST_CHANNELS = 2048  # a list is one sum, and a longer one would lose accuracy
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
@@ -87,13 +84,22 @@ class Plan(NamedTuple):
         line = self.unit.vector_bytes / LINE_BYTES
         stops = self.rows.outputs * self.columns.outputs
         weights = problem.channels * self.vectors  # for one tap, which every stop goes through
-        far = min(1, max(0, 2 * weights * self.unit.vector_bytes / self.unit.cache_bytes - 1))
-        entry = max(4, self.vectors * max(1, (2.3 + FAR_LINE * far) * line)) + 1
-        stop = density * problem.channels * entry + 3 * self.vectors + TILE_START
-        writing = rows * round_up(columns, self.lanes) * (TRANSPOSED_VECTOR + 2 + FAR_LINE * line)
-        panel = problem.taps * (stops * stop + FAR_LINE * line * weights) + self.vectors * writing
+        far = self.unit.caches.l2_scan_miss_rate(2 * weights * self.unit.vector_bytes)
+        entry = max(4, self.vectors * max(1, (2.3 + machine.RUN_MISS * far) * line)) + 1
+        stop = density * problem.channels * entry + 3 * self.vectors + machine.LOOP_START
+        writing = (
+            rows * round_up(columns, self.lanes) * (machine.TRANSPOSE + 2 + machine.RUN_MISS * line)
+        )
+        panel = (
+            problem.taps * (stops * stop + machine.RUN_MISS * line * weights)
+            + self.vectors * writing
+        )
         listed = self.rows.reach * round_up(self.columns.reach, self.lanes)
-        vector = TRANSPOSED_VECTOR + FAR_LINE * line + zeros.listing_cost(self.unit, self.itemsize)
+        vector = (
+            machine.TRANSPOSE
+            + machine.RUN_MISS * line
+            + zeros.listing_cost(self.unit, self.itemsize)
+        )
         patch = self.panels * panel + listed * vector * ceil_div(problem.channels, self.lanes)
         packing = _PACKED_WEIGHT * problem.groups * problem.filters * problem.terms
         return images * self.patches * patch + packing

@@ -9,7 +9,7 @@ from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
 from daphne_kernels.simd.conv.winograd.plan import Plan
 from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
 from daphne_kernels.simd.conv.winograd.transforms import Transforms
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES
+from daphne_kernels.system.machine import LINE_BYTES
 
 _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Answer, Array, Assisted, Cannot, Slower
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import samples, units
 from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.direct import kernel as direct
 from daphne_kernels.simd.conv.launch import Prepared, Schedule
 from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
-from daphne_kernels.simd.rounding import ceil_div
 
 if TYPE_CHECKING:
     from daphne_kernels.simd.conv.winograd import plan as winograd_plan

@@ -2,7 +2,6 @@
 
 Vectors run across channels and filters, so that a small image fills them as well as a large one.
 With a dilation of d, the cells of a tile lie d apart, and d interleaved tiles make a span.
-Costs are in the units of `conv_plan`, whose cheapest plan is the one to beat.
 """
 
 import functools
@@ -10,13 +9,14 @@ import math
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.direct.plan import Cut
 from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem, Sweep
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
-from daphne_kernels.simd.rounding import ceil_div, odd_lines, round_up
-from daphne_kernels.simd.runtime.tasks import LINE_BYTES
 from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import machine
+from daphne_kernels.system.machine import LINE_BYTES, odd_lines
 
 _TOLERANCE = {4: 1e-5, 8: 1e-12}
 _CELL_TOLERANCE = {4: 5e-5, 8: 1e-11}
@@ -41,7 +41,7 @@ class Tile(NamedTuple):
     def cost(self) -> float:
         """Of one channel: the multiply-adds, their latency or the loads, whichever is longest."""
         loads = self.tiles + self.vectors
-        return max(self.tiles * self.vectors, 8, loads) + loads / 8
+        return max(self.tiles * self.vectors, machine.FMA_LATENCY, loads) + loads / 8
 
 
 class Plan(NamedTuple):
@@ -198,8 +198,11 @@ class Plan(NamedTuple):
         filter_vectors = problem.channels * self.blocks * vectors
         # To move a vector costs more as what lies between two uses of it outgrows the core's cache.
         reused = spaces.sums + (0 if self.keeps_filters else spaces.filters)
-        near, far = self._move(reused, 4), self._move(sum(spaces), 1.5)
-        written = self._move(spaces.inputs + reused, 6)
+        near, far = (
+            self._move(reused, machine.RUN_MISS),
+            self._move(sum(spaces), machine.STREAM_MISS),
+        )
+        written = self._move(spaces.inputs + reused, 1.5 * machine.RUN_MISS)
 
         transform_filters = filter_vectors * (self._filter_cost() + self.products * near)
         per_patch = filter_vectors * self.products * (far if self.keeps_filters else near)
@@ -231,7 +234,7 @@ class Plan(NamedTuple):
         return self.columns.outputs // self.across.stops
 
     def _move(self, cells_between: int, when_spilled: float) -> float:
-        spilled = max(0.0, 1 - 1.25 * self.unit.cache_bytes / (cells_between * self.itemsize))
+        spilled = self.unit.caches.l2_miss_rate(0.8 * cells_between * self.itemsize)
         return (0.5 + spilled * when_spilled) * self.unit.vector_bytes / LINE_BYTES
 
     def _filter_cost(self) -> float:
@@ -299,4 +302,4 @@ def _pass(matrix: Matrix) -> float:
 def _copy(rows: int, columns: int, width: int, lanes: int) -> float:
     """Of transposing a rectangle of planes that are `width` wide, and of waiting for memory."""
     runs, length = (1, rows * columns) if columns == width else (rows, columns)
-    return runs * lanes * (8 * ceil_div(length, lanes) + 12)
+    return runs * lanes * ((machine.TRANSPOSE + 2) * ceil_div(length, lanes) + 12)

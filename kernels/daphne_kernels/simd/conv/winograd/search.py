@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import product
 
+from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.direct.plan import Cut, even_pieces
 from daphne_kernels.simd.conv.problem import Problem, Sweep
 from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, Matrices, derive
 from daphne_kernels.simd.conv.winograd.plan import Plan, Tile, tiles_along
-from daphne_kernels.simd.rounding import ceil_div
 from daphne_kernels.simd.units import VectorUnit
 
 MAX_SCRATCH_BYTES = 8 << 20
