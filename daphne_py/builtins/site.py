@@ -54,7 +54,7 @@ class Context:
         self.views: dict[str, Frame] = {}  # what SQL queries can see
         # Called before a script calls Python code, which may write the arrays that it has lent.
         self.before_python: Callable[[], None] | None = None
-        self._warnings: set[str] = set()
+        self.warnings: set[str] = set()  # given in the current run
 
     # Looked up at each use, so that redirecting `sys.stdout` works as it does for `print`.
     @property
@@ -79,9 +79,9 @@ class Context:
         self.stderr.flush()
 
     def warn(self, finding: DaphneError) -> None:
-        """Each warning is given once, also if its script is run again or compiled."""
-        if (report := f"{finding}\n") not in self._warnings:
-            self._warnings.add(report)
+        """Each warning is given once in a run, also if its loop is compiled."""
+        if (report := f"{finding}\n") not in self.warnings:
+            self.warnings.add(report)
             self.write_aside(report)
 
 

@@ -246,7 +246,7 @@ def test_the_caller_may_remove_entries_from_a_scipy_argument(it, layout):
     given.data[given.data % 2 == 0] = 0
     given.eliminate_zeros()
     assert_same(it["X"], given)
-    assert_same(it["T"], given.T)
+    assert_same(it["T"], before.T)
     assert_same(it["P"], before)
     assert it.eval("X[, 5]")[4] == 5
 

@@ -20,7 +20,7 @@ PATIENCE = 30  # seconds before a hang counts as a failure
 SETUP = """
 import os, signal, threading
 import numpy as np
-from daphne_kernels import threads
+from daphne_kernels.system import threads
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d
 threads.limit.set(3)
