@@ -4,6 +4,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+from daphne_kernels import fusion
 from daphne_kernels.system import machine
 from daphne_py.builtins import operators
 from daphne_py.runtime.jit import hot, trees
@@ -37,4 +38,5 @@ def forced(monkeypatch):
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(operators, "SMALL_CELLS", 2)
     monkeypatch.setattr(trees, "MIN_CELLS", 2)
+    monkeypatch.setattr(fusion, "VECTOR_FUNCTION_CELLS", 2)
     monkeypatch.setattr(trees, "HOT_CELLS", 0)

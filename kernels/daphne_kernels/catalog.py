@@ -38,7 +38,7 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "total": [("generated", "simd.channels.kernel:total")],
     "matmul": [("blocks", "threaded.products:matmul")],
     "affine": [("blocks", "threaded.products:affine")],
-    "exp": [("threads", "threaded.functions:exp")],
-    "ln": [("threads", "threaded.functions:ln")],
-    "tanh": [("threads", "threaded.functions:tanh")],
+    "exp": [("generated", "simd.fused.lone:exp")],
+    "ln": [("generated", "simd.fused.lone:ln")],
+    "tanh": [("generated", "simd.fused.lone:tanh")],
 }

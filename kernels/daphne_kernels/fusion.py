@@ -8,8 +8,10 @@ from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.simd.codegen.lowering import LIBRARY_OPERATIONS, OPERATIONS
 
-# NumPy's last bits of these depend on its version and the processor, so only NumPy can give them.
-FUSABLE = OPERATIONS - LIBRARY_OPERATIONS
+# On this many cells, these run as our vector code even alone, so fusing changes none of their bits.
+VECTOR_FUNCTIONS, VECTOR_FUNCTION_CELLS = frozenset(("exp", "ln", "tanh")), 1 << 17
+# The last bits of NumPy's other functions depend on its version, so only NumPy can give them.
+FUSABLE = (OPERATIONS - LIBRARY_OPERATIONS) | VECTOR_FUNCTIONS
 AGGREGATES = ("total", "mean", "smallest", "largest")
 
 

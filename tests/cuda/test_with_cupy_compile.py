@@ -192,10 +192,10 @@ def test_the_formulas_of_random_scripts_compile(monkeypatch):
         compiled(source, "fused", options, ("80", "90")[number % 2])
 
 
-ON_FLOATS = {"sqrt"}
+ON_FLOATS = {"exp", "ln", "sqrt", "tanh"}
 UNARY = {
     *("abs", "ceil", "floor", "identity", "is_nan", "logical_not", "negative"),
-    *("round", "sign", "sqrt", "square"),
+    *("round", "sign", "sqrt", "square", "exp", "ln", "tanh"),
 }
 
 

@@ -115,11 +115,18 @@ def test_a_statement_keeps_its_answer_when_its_loop_gets_hot():
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_functions_on_any_number_of_threads(dtype, order):
-    x = np.random.default_rng(0).uniform(0, 9, (401, 403)).astype(dtype, order)
-    found = dp.run("E = exp(X); L = ln(X); T = tanh(X);", {"X": x}, threads=3)
-    for name, function in zip("ELT", (np.exp, np.log, np.tanh), strict=True):
-        np.testing.assert_array_equal(found[name], function(x), strict=True)
+def test_vector_functions_are_accurate_and_alike_fused_or_not(dtype, order):
+    x = np.resize(awkward(dtype), (401, 403)).astype(dtype, order)
+    it = dp.Interpreter(profile=True, threads=3)
+    for name, function in ("exp", np.exp), ("tanh", np.tanh), ("ln", np.log):
+        it["X"] = x = np.abs(x) if name == "ln" else x
+        it.run(f"lone = {name}(X); fused = X; for (i in 0:50) fused = {name}(X * 1) * 1;")
+        assert "::fused" in it.profile_report()
+        np.testing.assert_array_equal(it["fused"], it["lone"], strict=True)
+        with np.errstate(all="ignore"):
+            wanted = function(x.astype(np.longdouble)).astype(dtype)
+        np.testing.assert_array_equal(np.isnan(it["lone"]), np.isnan(wanted))
+        np.testing.assert_array_max_ulp(np.nan_to_num(it["lone"]), np.nan_to_num(wanted), 3)
     x[1, -1], x[-1, 0] = -2, -3
     with pytest.raises(dp.DaphneError, match="not -2"):
         dp.run("L = ln(X);", {"X": x}, threads=3)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daphne_kernels import fusion
 from daphne_kernels.fusion import AGGREGATES, FUSABLE, Fault, Formula, Step, fuse
 from daphne_kernels.reference.elementwise import select
 from daphne_kernels.registry import Array
@@ -88,7 +89,9 @@ class _DeferringSite(Site):
             name, operands = "square", operands[:1]
         elif name == "relu":
             name, operands = "maximum", (np.zeros((), value_type.dtype), operands[0])
-        elif name not in FUSABLE:
+        elif name not in FUSABLE or (
+            name in fusion.VECTOR_FUNCTIONS and operands[0].size < fusion.VECTOR_FUNCTION_CELLS
+        ):
             raise _NotFusable
         if any(
             each.type is STR if isinstance(each, Matrix) else each.dtype == object

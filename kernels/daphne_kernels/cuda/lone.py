@@ -12,7 +12,7 @@ import numpy as np
 
 from daphne_kernels.cuda import fused
 from daphne_kernels.cuda.launch import DeviceArray, Launcher
-from daphne_kernels.fusion import AGGREGATES, FUSABLE, Fault, Formula, Step
+from daphne_kernels.fusion import AGGREGATES, FUSABLE, VECTOR_FUNCTIONS, Fault, Formula, Step
 from daphne_kernels.registry import Answer, Cannot, Kernel, Operation
 
 # An operation and its operands, as a formula and the formula's. None leaves it to CuPy.
@@ -58,7 +58,7 @@ def _cellwise(
     name: str, *operands: DeviceArray, result: np.dtype[Any] | None = None
 ) -> _Translation:
     result = operands[-1].dtype if result is None else result
-    if np.float32 not in (result, operands[0].dtype):
+    if np.float32 not in (result, operands[0].dtype) and name not in VECTOR_FUNCTIONS:
         return None
     shape = np.broadcast_shapes(*(each.shape for each in operands))
     if len(shape) != 2 or 0 in shape:

@@ -43,7 +43,7 @@ def interleaving(shape: tuple[int, ...], axis: int | None) -> tuple[int, int] | 
     if rows * cols <= ORDERED_TERMS:
         return None
     if axis == 1 or rows == 1:
-        return 1, _SIDE_BY_SIDE
+        return 1, _SIDE_BY_SIDE * (4 if cols > 4096 else 1)
     # Narrow rows go side by side, in a number that fills whole vectors.
     return 0, 1 if cols >= _SIDE_BY_SIDE else 16 * -(-_SIDE_BY_SIDE // (16 * cols))
 

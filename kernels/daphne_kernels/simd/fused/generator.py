@@ -9,6 +9,7 @@ from llvmlite import ir
 from daphne_kernels.simd.codegen.builder import Code, Int
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
+from daphne_kernels.simd.codegen.vector_math import VectorMath
 from daphne_kernels.simd.fused.kernel import ARITY, SUMS, Loop, Sizes
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.simd.units import VectorUnit
@@ -52,6 +53,10 @@ class _Generator(LlvmTarget):
     def function(self, name: str, *arguments: Term) -> Term:
         if name == "fmod":
             return self.apply("%", *arguments)
+        if name in ("exp", "log", "tanh"):
+            (value,) = arguments
+            wide = getattr(VectorMath(self), name)(self.cast(value, FLOAT64))
+            return self.cast(wide, value.dtype)
         return super().function(name, *arguments)
 
     # Memory

@@ -19,6 +19,7 @@ from daphne_kernels.system import buffers
 # A tile holds all the terms that the reference adds in order, so such sums get the same bits.
 _TILE_CELLS = ORDERED_TERMS
 _COLUMN_TILE_WIDTH = 512
+_WIDEST_FLATTENED = 2048  # columns whose partial sums stay in the first cache
 SUMS = ("total", "mean")
 ARITY = len(tasks.Control._fields) + 1
 
@@ -82,8 +83,8 @@ def _unordered_sums(formula: Formula, arrays: list[Array], axis: int | None) -> 
         return summation.float_sums(_launch(loop, arrays), axis)
     along, ways = order
     shape = (rows, -1) if along else (-1, cols)
-    if not along and ways > 1 and len((flat := _flattened(arrays))[0]) == 1:
-        arrays, along, ways = flat, 1, ways * cols  # the same sums, in whole vectors
+    if not along and cols <= _WIDEST_FLATTENED and len((flat := _flattened(arrays))[0]) == 1:
+        arrays, along, ways = flat, 1, ways * cols  # the same sums, in one run along memory
     loop = Loop(formula.steps, _accesses(arrays), "total", along, formula.accumulator, True)
     return summation.sum_of_parts(_launch(loop, arrays, ways).reshape(shape), axis)
 
