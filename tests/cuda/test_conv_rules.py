@@ -60,10 +60,11 @@ def test_whole_numbers_are_exact(operation, kernel, geometry, dtype):
 
 
 @pytest.mark.parametrize("planes", [1, 5], ids=["thin", "tiled"])
-def test_long_sums_of_equal_terms(operation, kernel, planes, monkeypatch):
+@pytest.mark.parametrize("value", [1 + 2**-14, 1 + 2**-15, 1 + 2**-16])
+def test_long_sums_of_equal_terms(operation, kernel, planes, value, monkeypatch):
     """Their roundings all go one way, where those of random terms cancel."""
     monkeypatch.setattr(tiling, "PROCESSORS", 1)  # so that no sum is split just to fill the GPU
-    terms, value = 6000, 0.68225
+    terms = 6000
     if operation is conv2d:
         geometry = shape(1, planes, (1, 1), (terms, terms))
     elif operation is conv2d_backward_data:
@@ -71,4 +72,6 @@ def test_long_sums_of_equal_terms(operation, kernel, planes, monkeypatch):
     else:
         geometry = shape(1, planes, (1, 1), (terms, 1))
     first, second, *rest = operands(operation, geometry, images=1, biased=False)
-    checked_by_cell(operation, kernel, np.full_like(first, value), np.ones_like(second), *rest)
+    arguments = np.full_like(first, value), np.ones_like(second), *rest
+    result = checked_by_cell(operation, kernel, *arguments)
+    np.testing.assert_allclose(result, terms * float(np.float32(value)), 1e-5)

@@ -100,7 +100,7 @@ def backward_filter(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize
     work = tiling.Product(gather.groups, gather.rows, gather.taps, gather.pixels)
     if gather.rows <= THIN_ROWS:
         kernel, tile, blocks = "thin_weights", None, work.blocks(1, _WINDOW)
-        splits = work.splits(blocks, shortest=8 * BLOCK, waves=8)
+        splits = work.splits(blocks, shortest=8 * BLOCK, waves=8, sharers=BLOCK)
     else:
         tile, splits = tiling.choose(work, itemsize)
         kernel, blocks = "tiled_weights", work.blocks(tile.rows, tile.columns)

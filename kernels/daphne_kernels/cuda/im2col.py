@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from daphne_kernels.cuda import launch
 from daphne_kernels.cuda.launch import DeviceArray, Launcher, Struct
 from daphne_kernels.geometry import ConvGeometry
@@ -93,6 +95,8 @@ def _product(gpu: Launcher, left: DeviceArray, right: DeviceArray) -> DeviceArra
     """A product for each group."""
     most = launch.LONGEST_SUM
     sums = gpu.cupy.matmul(left[:, :, :most], right[:, :most])
+    if right.shape[1] > 32 * most:  # the pieces are a long sum themselves
+        sums = sums.astype(np.float64)
     for first in range(most, right.shape[1], most):
         sums += gpu.cupy.matmul(left[:, :, first : first + most], right[:, first : first + most])
-    return gpu.cupy.ascontiguousarray(sums)
+    return gpu.cupy.ascontiguousarray(sums.astype(left.dtype, copy=False))

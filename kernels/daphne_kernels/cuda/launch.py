@@ -21,8 +21,8 @@ MOST_BLOCKS = 2**31 - 1
 # The most scratch memory that a convolution takes, unless one pixel or one result needs more.
 WORKSPACE_BYTES = 256 << 20
 # Adding more terms than this one by one would lose the accuracy that f32 results must have:
-# the roundings of equal terms all go one way.
-LONGEST_SUM = 2048
+# the roundings of equal terms all go one way, and reach 8.6e-6 here. It divides 3x3x64.
+LONGEST_SUM = 576
 
 _FILES = (
     *("common", "naive", "im2col", "tile", "gather", "direct", "depthwise"),

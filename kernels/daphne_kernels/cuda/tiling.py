@@ -49,10 +49,13 @@ class Product(NamedTuple):
         """How many terms each split takes."""
         return ceil_div(self.terms, splits * DEPTH) * DEPTH
 
-    def splits(self, blocks: int, shortest: int, waves: int) -> int:
-        """As many as give each processor `waves` blocks, within the bounds on a split's length."""
+    def splits(self, blocks: int, shortest: int, waves: int, sharers: int = 1) -> int:
+        """As many as give each processor `waves` blocks, within the bounds on a split's length.
+
+        The terms of a split are dealt to `sharers` threads.
+        """
         filling = min(waves * PROCESSORS // blocks, self.terms // shortest)
-        return max(1, filling, ceil_div(self.terms, launch.LONGEST_SUM))
+        return max(1, filling, ceil_div(self.terms, sharers * launch.LONGEST_SUM))
 
 
 def choose(product: Product, itemsize: int) -> tuple[Tile, int]:
