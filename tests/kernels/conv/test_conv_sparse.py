@@ -104,3 +104,13 @@ def test_bits_do_not_depend_on_the_threads(backward, monkeypatch):
 def test_it_declines_what_its_lists_cannot_hold(geometry):
     with pytest.raises(KernelError, match="too many for its lists"):
         Case.random(geometry, backward=False).run("sparse")
+
+
+@each_way
+@pytest.mark.parametrize("value", [1 + 2**-14, 1 + 2**-15, 0.1])
+def test_long_lists_of_equal_terms(backward, value):
+    """Their roundings all go one way, where those of random terms cancel."""
+    planes = (8, 2000) if backward else (2000, 8)
+    case = Case.random(shape(*planes, (2, 1), (2, 1)), backward, biased=False)
+    case.images[:], case.filters[:] = value, 1
+    case.check("sparse")

@@ -64,7 +64,7 @@ class SparseGenerator(Generator[Sparse]):
                 number = number * own_columns.runs + s * int(own_columns.apart)
                 held, zero = self.zeroed_tile(*plan.tile), code.integer(0)
                 corner = self.panel + (seen(r, s) - seen(zero, zero))
-                for value, offset in self.lists.entries(number):
+                for value, offset in self.lists.entries(*self.lists.bounds(number)):
                     cell = corner + offset
                     for term, (down, along) in enumerate(held_taps):
                         vectors = self.load_panel(cell + seen(zero + down, zero + along))

@@ -2,7 +2,7 @@
 
 from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.packing import Planes, pack_across, write_across
-from daphne_kernels.simd.conv.filter_gradient.plan import View
+from daphne_kernels.simd.conv.filter_gradient.plan import LONGEST_SUM, View
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
 from daphne_kernels.simd.conv.skip_zeros.lists import Lists
 from daphne_kernels.simd.conv.skip_zeros.plan import Plan
@@ -73,9 +73,17 @@ class SparseGenerator(PatchGenerator[Plan]):
                     self._add_list(read + source, weights, fed + target)
 
     def _add_list(self, source: Int, weights: Pointer, target: Int) -> None:
+        first, last = self.lists.bounds(source)
+        if self.plan.problem.channels <= LONGEST_SUM:
+            self._add_entries(first, last, weights, target)
+            return
+        for start in self.code.range(first, last, LONGEST_SUM):
+            self._add_entries(start, (start + LONGEST_SUM).at_most(last), weights, target)
+
+    def _add_entries(self, first: Int, last: Int, weights: Pointer, target: Int) -> None:
         code = self.code
         held = [Variable(code.zeros()) for _ in range(self.plan.vectors)]
-        for value, offset in self.lists.entries(source):
+        for value, offset in self.lists.entries(first, last):
             for v, total in enumerate(held):
                 weight = (weights + offset + v * code.lanes).load()
                 total.value = total.value.plus_product(weight, value)

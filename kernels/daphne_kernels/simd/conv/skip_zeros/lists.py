@@ -51,9 +51,13 @@ class Lists:
         self._lists.value += 1
         self._code.emit.store(self._entries.value.ir, (self._ends + self._lists.value).ir)
 
-    def entries(self, number: Index) -> Iterator[tuple[Vector, Int]]:
-        """Loop over a list, giving each value in every lane, and its offset."""
-        code, bounds = self._code, self._ends + number
-        for entry in code.range(bounds.integer(), (bounds + 1).integer()):
+    def bounds(self, number: Index) -> tuple[Int, Int]:
+        ends = self._ends + number
+        return ends.integer(), (ends + 1).integer()
+
+    def entries(self, first: Int, last: Int) -> Iterator[tuple[Vector, Int]]:
+        """Loop over a part of a list, giving each value in every lane, and its offset."""
+        code = self._code
+        for entry in code.range(first, last):
             offset = code.emit.load((self._offsets + entry).ir, typ=_OFFSET)
             yield (self._values + entry).broadcast(), Int(code, code.emit.zext(offset, _I64))

@@ -23,7 +23,7 @@ from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import buffers, machine
 from daphne_kernels.system.machine import LINE_BYTES
 
-MOST_CHANNELS = 2048  # a list is one sum, and a longer one would lose accuracy
+MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cache
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
 
 
