@@ -189,12 +189,12 @@ def test_pools_of_note(operation, dtype, height, width):
 @needs_guards
 @each_unit
 @settings(max_examples=20)
-@given(dtypes, st.integers(1, 256), st.integers(13, 100), contents, seeds)
-def test_column_sums_have_the_bits_of_the_reference(unit, dtype, rows, columns, cells, seed):
-    matrix = cells(np.random.default_rng(seed), (rows, columns)).astype(dtype)
-    (expected,) = results(aggregate.total, "reference", (matrix, 0))
+@given(dtypes, st.integers(1, 400), st.integers(1, 300), st.sampled_from([0, 1, None]), seeds)
+def test_sums_have_the_bits_of_the_reference(unit, dtype, rows, columns, axis, seed):
+    matrix = np.random.default_rng(seed).lognormal(0, 9, (rows, columns)).astype(dtype)
+    (expected,) = results(aggregate.total, "reference", (matrix, axis))
     with capped(unit):
-        (found,) = results(aggregate.total, "generated", (guarded(matrix, at_end=True), 0))
+        (found,) = results(aggregate.total, "generated", (guarded(matrix, at_end=True), axis))
     np.testing.assert_array_equal(found, expected, strict=True)
 
 

@@ -80,7 +80,7 @@ def test_the_profile_names_the_convolution_that_really_ran():
         "Y = relu::generated(X)",
         "Y = relu::generated(t(X))",
         "Y = sum::generated(X, 1)",
-        "Y = exp::threads(X)",
+        "Y = exp::generated(X)",
         "Y = biasAdd::generated(X, [1.0, 2.0])",
         "Y = affine::blocks(X, t(X), fill(1.0, 1, nrow(X)))",
         "Y, P, Q = max_pool2d::generated(X, nrow(X), 2, 2, 2, 2, 2, 1, 1, 0, 0)",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
+from daphne_kernels.registry import Answer, Array, Run, Slower
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.channels.plan import Arguments, Plan
 from daphne_kernels.simd.runtime import jit, layer_launch
@@ -16,7 +16,6 @@ from daphne_kernels.system import buffers
 _SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
 _COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache
 _REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel takes to compile
-_TALLEST_SUM, _NARROWEST_SUM = 256, 1024  # a walk down longer columns misses the cache
 
 
 def _when_large(run: Run) -> Callable[..., Answer]:
@@ -96,19 +95,6 @@ def batch_norm2d_backward(
     return result, sums[:, :1].copy(), sums[:, 1:].copy()
 
 
-def total(cells: Array, axis: int | None) -> Answer:
-    if axis != 0 or cells.dtype not in FLOATS or not cells.shape[1]:
-        return Cannot("it adds up columns of floats")
-    if len(cells) > _TALLEST_SUM or cells.shape[1] < _NARROWEST_SUM:
-        return Slower("the matrix is not short and wide", _column_sums)
-    return _once_repaid(_column_sums)(cells, axis)
-
-
-def _column_sums(cells: Array, axis: int) -> Array:
-    """These are a bias's gradient. Rows are added in order, as in the reference."""
-    return _Batch([cells], cells.shape[1]).sums("cells", 1, column_images=max(len(cells), 1)).T
-
-
 class _Batch:
     """Matrices of one shape, an image to a row. Without channels, all their cells are alike."""
 
@@ -130,13 +116,11 @@ class _Batch:
         self._run(formula, vectors, result, ceil_div(first.size, TASK_CELLS), 0, TASK_CELLS)
         return result
 
-    def sums(
-        self, formula: str, terms: int, *vectors: Array, column_images: int = _COLUMN_IMAGES
-    ) -> Array:
+    def sums(self, formula: str, terms: int, *vectors: Array) -> Array:
         """For each channel a row with each term's sum, in f64. Sizes alone fix the order."""
         if self.per_column:
             lanes = self.unit.vector_bytes // self.images[0].itemsize
-            task_images, task_cells = column_images, lanes
+            task_images, task_cells = _COLUMN_IMAGES, lanes
             within_image = ceil_div(self.channels * self.plane, lanes), terms, lanes
         else:
             task_images, task_cells = ceil_div(TASK_CELLS, self.plane), TASK_CELLS

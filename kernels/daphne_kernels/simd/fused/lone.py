@@ -1,28 +1,54 @@
 """Single operations that run as a formula of one step."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from daphne_kernels import fusion
 from daphne_kernels.fusion import Fault, Formula, Step, fuse
-from daphne_kernels.registry import Answer, Array, Cannot
-from daphne_kernels.simd import units
+from daphne_kernels.registry import Answer, Array, Cannot, Slower
+from daphne_kernels.simd.runtime import layer_launch
+
+_REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 
 
-def _vector_function(name: str) -> Callable[[Array], Answer]:
+def _run(name: str, cells: Array, *axis: int | None) -> Any:
+    """A function of each cell or, with an axis, an aggregate."""
+    if not cells.size:
+        return Cannot("there are no cells", hard_data=True)
+    operand = Step("operand", cells.dtype, (0,))
+    steps = (operand,) if axis else (operand, Step(name, cells.dtype, (0,)))
+    try:
+        return fuse(Formula(steps, cells.shape, name if axis else None, *axis), cells)
+    except Fault:
+        return Cannot("a value is out of range", hard_data=True)
+
+
+def _function(name: str) -> Callable[[Array], Answer]:
+    run = partial(_run, name)
+
     def answer(cells: Array) -> Answer:
-        if cells.size < fusion.VECTOR_FUNCTION_CELLS or cells.ndim != 2:
-            return Cannot(f"it takes a matrix of at least {fusion.VECTOR_FUNCTION_CELLS} cells")
-        return run if units.host() else Cannot("no code is generated for this processor")
-
-    def run(cells: Array) -> Any:
-        steps = Step("operand", cells.dtype, (0,)), Step(name, cells.dtype, (0,))
-        try:
-            return fuse(Formula(steps, cells.shape), cells)
-        except Fault:
-            return Cannot("a cell is an error, which the reference names", hard_data=True)
+        if cells.ndim != 2:
+            return Cannot("it takes a matrix")
+        if isinstance(found := layer_launch.answer(run, [cells], cells.size), Cannot):
+            return found
+        return run if cells.size >= fusion.VECTOR_FUNCTION_CELLS else Slower("too few cells", run)
 
     return answer
 
 
-exp, ln, tanh = map(_vector_function, ("exp", "ln", "tanh"))
+def _sum(name: str) -> Callable[[Array, int | None], Answer]:
+    run = partial(_run, name)
+
+    def answer(cells: Array, axis: int | None) -> Answer:
+        if (found := layer_launch.answer(run, [cells], cells.size)) is not run:
+            return found
+        if not cells.flags.forc:
+            return Slower("the cells have gaps", run)
+        return Slower("it has to be compiled", run, repays=cells.size / _REPAYING_CELLS)
+
+    return answer
+
+
+exp, ln, tanh = map(_function, ("exp", "ln", "tanh"))
+total, mean = map(_sum, ("total", "mean"))
