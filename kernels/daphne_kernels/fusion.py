@@ -37,9 +37,17 @@ class Formula(NamedTuple):
             return np.dtype(np.float64)
         return accumulator(dtype) if self.aggregate == "total" else dtype
 
+    def finished(self, result: Any) -> Any:
+        """A loop leaves the sums of a mean. The reference knows what to do if they overflowed."""
+        if self.aggregate == "mean":
+            if self.steps[-1].dtype == np.float64 and not np.isfinite(result).all():
+                raise Fault
+            result /= np.float64(self.shape[0] * self.shape[1] // result.size)
+        return result
+
 
 class Fault(Exception):
-    """One of the operations, done on its own, would raise an error for some cell."""
+    """One of the operations, done on its own, would raise an error or take more care."""
 
 
 def _generated(formula: Formula, *operands: Array) -> Array:

@@ -1,5 +1,6 @@
 """Results that rounding, wrapping or overflow could spoil, against exact arithmetic."""
 
+import contextlib
 import statistics
 from fractions import Fraction
 
@@ -192,3 +193,17 @@ def test_numbers_beside_text_keep_their_digits():
 def test_columns_that_no_type_holds_are_refused(call):
     with pytest.raises(dp.DaphneError, match=r"no (one )?type holds"):
         evaluate(call, A=np.array([2**53 + 1]), B=np.array([0.5]))
+
+
+@pytest.mark.usefixtures("forced")
+@pytest.mark.parametrize("held", ["dense", "sparse", "cuda"])
+@pytest.mark.parametrize("operand", ["X", "X * 1"])
+def test_a_mean_whose_sum_overflows(held, operand):
+    x = np.array([[1.5e308, 1e-300, np.inf], [1.5e308, 3e-300, 1], [0, 2e-300, 1]])
+    script = f"C = mean({operand}, 1); m = mean(X[, 0] * 1);"
+    with cuda_device() if held == "cuda" else contextlib.nullcontext():
+        it = dp.Interpreter("cuda" if held == "cuda" else "cpu")
+        it["X"] = scipy.sparse.csr_array(x) if held == "sparse" else x
+        it.run(script)
+        found = [it.eval(f"as.scalar({each})") for each in ("C[0, 0]", "C[0, 1]", "C[0, 2]", "m")]
+    assert found == pytest.approx([1e308, 2e-300, np.inf, 1e308], 1e-15, 0)

@@ -1,5 +1,6 @@
 """Every operation gives on the workers what it gives on one machine."""
 
+import numpy as np
 import pytest
 
 # X has four blocks. The others have the same rows, cut in other places.
@@ -155,3 +156,32 @@ def test_the_layers_and_their_gradients(client, make_twins, gathered, value_type
     assert not gathered
     for name in twins.local:
         twins.require_same(name)
+
+
+def test_a_mean_whose_sum_overflows(twins):
+    twins.run("X = fill(1.0, 90, 5) * t([1e308, -1.5e308, 1e-300, inf, 2]); R = mean(X, 1);")
+    assert twins.is_split("X")
+    wanted = [1e308, -1.5e308, 1e-300, np.inf, 2]
+    assert twins.spread["R"].ravel().tolist() == pytest.approx(wanted, 1e-14, 0)
+
+
+@pytest.mark.parametrize("kept", ["X", "t(X)", "X[0:80, ]", "X * 1", "X * row", "cbind(X, X)"])
+def test_later_writes_to_an_input_show_in_nothing_else(twins, kept):
+    it, buffer, row = twins.spread, np.empty((90, 5)), np.empty((1, 5))
+    it.run("L = createList(fill(0.0, 1, 1));")
+    for value in (2, 3):
+        buffer[:], row[:] = value, 1
+        it.update(X=buffer, row=row)
+        it.run(f"Y = {kept}; L = append(L, {kept});")
+    buffer[:] = row[:] = 7
+    it.run("L, first = remove(L, 1); L, second = remove(L, 1);")
+    assert [it.eval(f"mean({name})") for name in ("first", "second", "Y", "X")] == [2, 3, 3, 7]
+
+
+@pytest.mark.parametrize(("lowest", "warnings"), [(-1, 1), (0, 0)])
+def test_a_negative_power_on_the_workers_is_reported(twins, gathered, lowest, warnings):
+    twins.run(f"E = fill(2, 90, 5); E[89, 4] = {lowest}; R = 3 ^ E;")
+    assert twins.is_split("E")
+    assert not gathered
+    assert twins.stderr.getvalue().count("warning[integer-power]") == warnings
+    twins.require_same("R")

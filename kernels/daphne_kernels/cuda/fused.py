@@ -35,10 +35,7 @@ def run(gpu: Launcher, formula: Formula, *arrays: DeviceArray) -> DeviceArray:
     rows, cols = formula.shape
     if not rows * cols or len(arrays) > _MOST_OPERANDS:
         raise Fault  # so that the operations are done one at a time
-    result = _computed(gpu, formula, arrays)
-    if formula.aggregate == "mean":
-        result /= np.float64(rows * cols // result.size)
-    return result
+    return formula.finished(_computed(gpu, formula, arrays))
 
 
 def _computed(gpu: Launcher, formula: Formula, arrays: Sequence[DeviceArray]) -> DeviceArray:

@@ -19,10 +19,6 @@ def added(*parts: Array) -> Array:
     return functools.reduce(np.add, parts)
 
 
-def _wide_total(cells: Array, axis: int | None) -> Any:
-    return aggregate.total(cells if cells.dtype.kind == "f" else cells.astype(np.float64), axis)
-
-
 def _spread(cells: Array, axis: int | None) -> tuple[int, Spread]:
     return cells.size if axis is None else len(cells), spread(cells, axis, aggregate.mean)
 
@@ -65,7 +61,8 @@ def aggregated(engine: Engine, kernel: Remote, cells: Split, axis: int | None) -
         return by_rows(engine, kernel, [cells, axis], [0])
     operation, count = kernel.operation, cells.size if axis is None else len(cells)
     if operation is aggregate.mean:
-        return _reduced(cells, _wide_total, added, axis) / count
+        sums = functools.partial(_reduced, cells, aggregate.scaled_sums, added, axis)
+        return aggregate.quotient_of_sums(sums, count)
     if operation in (aggregate.variance, aggregate.standard_deviation):
         _, found = _reduced(cells, _spread, _spread_of, axis)
         return found.variance if operation is aggregate.variance else found.deviation

@@ -1,5 +1,9 @@
 """Aggregations. `axis` is NumPy's: the one that shrinks to length 1, or None for both."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -9,6 +13,7 @@ from daphne_kernels.reference.summation import accumulator, float_sums
 from daphne_kernels.registry import Array, Operation, operation
 
 _NARROW, _BLOCK_ROWS = 12, 4096
+_SHRINKING = 2.0**-64  # no sum of finite cells times this overflows
 _RUNNING_CELLS = 1 << 16  # that are held in the accumulator's type at a time
 
 
@@ -36,11 +41,22 @@ def total(cells: Array, axis: int | None) -> Array:
     return _sums(cells, axis, accumulator(cells.dtype))
 
 
+def quotient_of_sums(sums: Callable[[float], Any], count: int) -> Any:
+    """The mean of floats whose sum may overflow. `sums` adds up the cells times its argument."""
+    result = sums(1) / np.float64(count)
+    if (fits := np.isfinite(result)).all():
+        return result
+    return np.where(fits, result, sums(_SHRINKING) / np.float64(count) / _SHRINKING)
+
+
+def scaled_sums(cells: Array, axis: int | None, scale: float) -> Array:
+    return _sums(cells if scale == 1 else cells * np.float64(scale), axis, np.float64)
+
+
 @operation
-def mean(cells: Array, axis: int | None) -> Array:
+def mean(cells: Array, axis: int | None) -> Any:
     count = cells.size if axis is None else cells.shape[axis]
-    result: Array = _sums(cells, axis, np.float64) / np.float64(count)
-    return result
+    return quotient_of_sums(partial(scaled_sums, cells, axis), count)
 
 
 @operation

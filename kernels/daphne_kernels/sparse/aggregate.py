@@ -58,7 +58,11 @@ def total(cells: Sparse, axis: int | None) -> Any:
 
 
 def mean(cells: Sparse, axis: int | None) -> Any:
-    return _sum(cells, axis, np.float64) / (cells.size if axis is None else cells.shape[axis])
+    def sums(scale: float) -> Any:
+        scaled = cells if scale == 1 else cells.with_values(cells.values * np.float64(scale))
+        return _sum(scaled, axis, np.float64)
+
+    return aggregate.quotient_of_sums(sums, cells.size if axis is None else cells.shape[axis])
 
 
 def _row_spreads(cells: Sparse) -> Spread:

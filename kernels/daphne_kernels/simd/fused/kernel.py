@@ -63,8 +63,7 @@ def run(formula: Formula, operands: Sequence[Array]) -> Array:
         loop = Loop(formula.steps, _accesses(arrays), formula.aggregate, axis, formula.accumulator)
         result = _launch(loop, arrays)
         result = _combined(result, loop) if loop.aggregate else result.reshape(shape)
-    if formula.aggregate == "mean":
-        result /= shape[0] * shape[1] if axis is None else shape[axis]
+    result = formula.finished(result)
     return result.T if is_turned else result
 
 
