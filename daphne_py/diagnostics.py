@@ -95,7 +95,7 @@ class DaphneError(Exception):
         self.at_run_time = False
         # The calls and imports that led here, innermost first: what happened, and where.
         self.calls: list[tuple[str, Span]] = []
-        # Further errors that the same check pass found.
+        # Further errors that the same check pass or run found.
         self.others: list[DaphneError] = []
 
     @property

@@ -93,6 +93,12 @@ class Session:
             self._comparisons -= assigned
             try:
                 results = self._started(lambda: script(self.env))
+            except DaphneError as error:
+                try:
+                    settle()
+                except DaphneError as refusal:  # it must not hide what stopped the script
+                    error.others.append(refusal)
+                raise
             finally:
                 context.before_python = outer
                 for slot in block_slots:
