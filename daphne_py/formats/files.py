@@ -69,11 +69,12 @@ def _read(
 ) -> tuple[Matrix | Frame, meta.Meta | None]:
     """The file's content, and what is still to be applied to it."""
     extension, path = extension_of(filename), Path(filename)
+    found, described = described, meta.current(described)
     may_be_sparse = extension in _SPARSE or (described and described.non_zeros is not None)
     if extension in DELIMITERS:
         from daphne_py.formats.csv import reader
 
-        table = reader.read(path, DELIMITERS[extension], described, options, warn, as_matrix)
+        table = reader.read(path, DELIMITERS[extension], found, options, warn, as_matrix)
         described = None
     elif options != Options():
         raise DaphneError("bad-argument", f"options are for CSV files, and {extension} takes none")
@@ -84,8 +85,6 @@ def _read(
                 table = entries.ones_at(table, described)
             described.require_shape(table.shape)
             described.require_labels(table.labels if isinstance(table, Frame) else ())
-            if extension in (".npy", ".parquet"):
-                described.require_types(table)
     if as_matrix and may_be_sparse:
         return compacted(tables.as_matrix(table, described)), None
     return table, described

@@ -15,6 +15,7 @@ from daphne_py.values.types import BOOL, BY_DTYPE, STR, UI8, ValueType
 
 SUFFIX = ".meta"
 TYPES = {value_type.name: value_type for value_type in BY_DTYPE.values()}
+STALE_HINT = 'delete the .meta file; if it is still right, delete only its "checksum"'
 # From this size on, a file that still has its time of writing is spared the checksum's pass.
 _LARGE_BYTES = 1 << 24
 
@@ -24,9 +25,9 @@ class Meta(NamedTuple):
     types: tuple[ValueType, ...]  # one for all columns if there are no labels
     labels: tuple[str, ...] | None = None
     non_zeros: int | None = None
-    checksum: str | None = None  # of the data, which has been found to match
+    checksum: str | None = None  # of the data that it was written with
     escapes_formulas: bool = False
-    is_generated: bool = False  # written along with data, not by hand
+    is_stale: bool = False  # whether the data has changed since
 
     def type_of(self, column: int) -> ValueType:
         return self.types[0 if self.labels is None else column]
@@ -37,21 +38,11 @@ class Meta(NamedTuple):
             raise disagreement(said, f"is {shape[0]}x{shape[1]}", hint)
 
     def require_labels(self, labels: Sequence[str]) -> None:
-        """Written by hand, it may rename the data's own labels, but not move one elsewhere."""
-        places = {label: at for at, label in enumerate(self.labels or ())}
-        for at, (own, mine) in enumerate(zip(labels, self.labels or (), strict=False)):
-            if own and own != mine and own in places:
-                said = f"{quoted(own)} is column {places[own] + 1}"
-                raise disagreement(said, f"has it as column {at + 1}")
-            if own and own != mine and self.is_generated:
+        """It may label a column that has no label of its own, but renames none."""
+        named = zip(labels, default_labels(len(labels)), self.labels or (), strict=False)
+        for at, (own, default, mine) in enumerate(named):
+            if own not in ("", default, mine, mine.strip()):
                 raise disagreement(f"column {at + 1} is {quoted(mine)}", f"has {quoted(own)}")
-
-    def require_types(self, table: Matrix | Frame) -> None:
-        """Of a file that has types of its own. Only a hand-written .meta may change them."""
-        parts = table.columns if isinstance(table, Frame) else (table,)
-        for at, part in enumerate(parts if self.is_generated and table.cols else ()):
-            if part.type.dtype != self.type_of(at).dtype:
-                raise disagreement(self.type_of(at).name, f"in column {at + 1} is {part.type}")
 
 
 def disagreement(said: str, found: str, hint: str | None = None) -> DaphneError:
@@ -60,15 +51,14 @@ def disagreement(said: str, found: str, hint: str | None = None) -> DaphneError:
 
 
 def read(path: Path, warn: Warn) -> Meta | None:
-    """What describes the data in `path`, if anything does."""
+    """What describes the data in `path`, or did before the data changed."""
     place = atomic.find_sidecar(path, SUFFIX)
     if place is None:
         return None
     if not place.is_file():
         raise malformed("its .meta file is not a regular file")
     try:
-        text = place.read_text("utf-8-sig")
-        fields = json.loads(text)
+        fields = json.loads(place.read_text("utf-8-sig"))
     except OSError as error:
         raise DaphneError("file", f"its .meta file: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -78,13 +68,9 @@ def read(path: Path, warn: Warn) -> Meta | None:
     if not isinstance(fields, dict):
         raise malformed("its .meta file must hold a JSON object")
     checksum = fields.get("checksum")
-    if checksum is not None and not _is_unchanged(path, fields):
-        hint = 'delete the .meta file; if it is still right, delete only its "checksum"'
-        warn("it has changed since its .meta file was written, so that is ignored", hint)
-        return None
-    # With a checksum that matches, labels that differ from the data's own were edited on purpose.
-    is_generated = checksum is None and text == _json(fields)
-    origin = checksum, fields.get("escapeFormulas") is True, is_generated
+    if is_stale := checksum is not None and not _is_unchanged(path, fields):
+        warn("it has changed since its .meta file was written, so that is ignored", STALE_HINT)
+    origin = checksum, fields.get("escapeFormulas") is True, is_stale
     shape = _count(fields, "numRows"), _count(fields, "numCols")
     non_zeros = None if fields.get("numNonZeros", -1) == -1 else _count(fields, "numNonZeros")
     if "schema" not in fields:
@@ -102,6 +88,10 @@ def read(path: Path, warn: Warn) -> Meta | None:
     if labels.count("") > 1:
         labels = with_defaults(labels)
     return Meta(shape, types, tuple(labels), non_zeros, *origin)
+
+
+def current(meta: Meta | None) -> Meta | None:
+    return None if meta and meta.is_stale else meta
 
 
 def _is_unchanged(path: Path, fields: dict[str, Any]) -> bool:
@@ -163,12 +153,8 @@ def encode(
             {"label": label, **_type_fields(column.type)}
             for label, column in zip(table.labels, table.columns, strict=True)
         ]
-    return _json(fields).encode()
-
-
-def _json(fields: dict[str, Any]) -> str:
-    """Compact and with sorted keys, as DAPHNE writes it."""
-    return json.dumps(fields, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+    # Compact and with sorted keys, as DAPHNE writes it.
+    return json.dumps(fields, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
 
 
 def _type_fields(value_type: ValueType) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """What a file held, as the matrix or frame that was asked for. No value changes unnoticed."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.meta import Meta, disagreement
-from daphne_py.formats.problems import malformed, quoted, unfit
+from daphne_py.formats.problems import Warn, malformed, quoted, unfit
 from daphne_py.values.exactness import cast_with_changes
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape, require_room
@@ -19,6 +22,25 @@ MOST_COLUMNS = 2**20
 def require_columns(count: int) -> None:
     if count > MOST_COLUMNS:
         raise DaphneError("too-large", f"{count} columns are more than a frame's {MOST_COLUMNS}")
+
+
+def distinct(labels: Sequence[str], warn: Warn) -> list[str]:
+    """A label that an earlier column has gets a number, as in `price_2`."""
+    taken, uses, result = set(labels), Counter[str](), []
+    for label in labels:
+        new = label
+        uses[label] += 1
+        if uses[label] > 1:
+            while (new := f"{label}_{uses[label]}") in taken:
+                uses[label] += 1
+            taken.add(new)
+        result.append(new)
+    for old, new in zip(labels, result, strict=True):
+        if old != new:
+            problem = f"labels repeat, so the second {quoted(old)} is {quoted(new)}"
+            warn(problem, "setColLabels gives the columns other labels")
+            break
+    return result
 
 
 def zeros(shape: Shape, value_type: ValueType) -> Matrix:
@@ -69,8 +91,10 @@ def _common_type(frame: Frame) -> ValueType:
     return F64 if highest is F32 else highest if highest in (F64, UI64) else SI64
 
 
-def converted(matrix: Matrix, value_type: ValueType, first_column: int = 0) -> Matrix:
-    """In another type. Only a fraction may be rounded, and nothing may wrap or overflow."""
+def converted(
+    matrix: Matrix, value_type: ValueType, first_column: int = 0, rounds_fractions: bool = False
+) -> Matrix:
+    """In another type, with the same values."""
     if matrix.type is value_type:
         return matrix
     if STR in (matrix.type, value_type):
@@ -79,7 +103,7 @@ def converted(matrix: Matrix, value_type: ValueType, first_column: int = 0) -> M
     old = matrix.cells if csr is None else csr.data[None]
     require_room(old.shape, value_type)
     new, changed = cast_with_changes(old, value_type)
-    if value_type.is_float and matrix.type.is_float and changed.any():
+    if rounds_fractions and value_type.is_float and matrix.type.is_float and changed.any():
         changed &= np.isinf(new) | loses_whole_numbers(old, new)
     if changed.any():
         row, column = np.argwhere(changed)[0]

@@ -203,6 +203,10 @@ def test_frames_without_meta(text, expected):
             (f"fir,{marker}\nyew,4\nbox,5\n", [f"row 1, column 2: `{marker}`", "missing"])
             for marker in ("?", "-", "None", "#DIV/0!", "#VALUE!", "n.d.", ".", "unknown")
         ),
+        *((f"fir,{marker}\nyew,4\n", [f"`{marker}`"]) for marker in (":", "(null)", "#ÜBERLAUF!")),
+        ("size,8,10,12\nred,5,0,7\nblue,1,1,3\n", ["hasHeader"]),
+        ("hour,3,1,2\nred,5,0,7\n", ["hasHeader"]),
+        ("site,1850,1851\nfir,4,5\n", ["hasHeader"]),
         ("a,b\n1,?\n2,-\n3,None\n4,no data\n5,6\n", ["row 1 (line 2), column 2"]),
         ("fir\nyew,4,1\nbox,5,2\n", ["3 cells", "skipRows"]),
         ("a,b\nfir,1\nyew,2,3\nbox,4,5\nelm,6,7\n", ["row 2 (line 3) has 3 cells"]),
@@ -244,6 +248,25 @@ def test_a_header_of_text_is_a_guess_that_warns():
     assert read(Frame, "x.csv", hasHeader="false").rows == 2
 
 
+def test_numbers_beside_a_name_are_data_with_a_warning():
+    stderr = io.StringIO()
+    assert read(Frame, saved("dose,1,5,50\nfir,4,0,9\n"), stderr).rows == 2
+    assert "may be labels" in stderr.getvalue()
+    assert read(Frame, "x.csv", hasHeader="true").labels == ("dose", "1", "5", "50")
+
+
+def test_without_a_header_a_whole_row_is_no_title():
+    name = saved("Ada,,\nBob,x,y\nCy,1,4\n")
+    assert read(Frame, name, hasHeader="false", valueType="str").rows == 3
+
+
+def test_repeated_labels_are_numbered():
+    stderr = io.StringIO()
+    found = read(Frame, saved("a,a,a_2,a\n1,2,3,4\n"), stderr)
+    assert exact(found) == exact(frame(a=[1], a_3=[2], a_2=[3], a_4=[4]))
+    assert "the second `a` is `a_3`" in stderr.getvalue()
+
+
 def test_a_word_among_a_frames_numbers():
     assert "row 3 (line 4), column 2" in refusal(read, Frame, saved("a,b\n1,1\n2,2\n3,x\n"))
     typed = read(Frame, "x.csv", valueType=",str")
@@ -261,11 +284,10 @@ def test_the_meta_file_decides():
 
 
 @pytest.mark.parametrize("kind", [Matrix, Frame])
-def test_a_meta_file_renames_columns_but_moves_none(kind):
-    schema = [{"label": "a"}, {"label": "b"}]
-    assert read(kind, saved("A,price\n1,2\n", (1, 2), schema=schema)).shape == (1, 2)
-    swapped = saved("b,a\n1,2\n", (1, 2), schema=schema)
-    assert "`b` is column 2, but the data has it as column 1" in refusal(read, kind, swapped)
+def test_a_meta_file_renames_no_column(kind):
+    name = saved("a,price\n1,2\n", (1, 2), schema=[{"label": "a"}, {"label": "b"}])
+    assert "says column 2 is `b`, but the data has `price`" in refusal(read, kind, name)
+    assert read(kind, name, skipRows=1).shape == (1, 2)
 
 
 @pytest.mark.parametrize("kind", [Matrix, Frame])

@@ -75,13 +75,37 @@ def test_without_a_checksum_no_whole_number_is_rounded(extension):
     assert "f32 cannot hold" in refusal(read, Matrix, name)
 
 
-@pytest.mark.parametrize(
-    ("other", "cause"), [({"b": np.ones(1, np.float32)}, "has `b`"), ({"a": [0.1]}, "is f64")]
-)
-def test_without_a_checksum_only_a_hand_written_one_overrides_the_data(other, cause):
+@pytest.mark.parametrize("style", [{"separators": (",", ":")}, {"indent": 2}])
+def test_it_changes_no_label_or_value_that_the_data_has(style):
     write(frame(a=np.ones(1, np.float32)), "x.parquet")
-    without_checksum("x.parquet", separators=(",", ":"))
-    pq.write_table(pa.table(other), "x.parquet")
-    assert cause in refusal(read, Frame, "x.parquet")
-    Path("x.parquet.meta").write_text(Path("x.parquet.meta").read_text().replace(":", ": "))
-    assert exact(read(Frame, "x.parquet")) == exact(frame(a=np.float32(*other.values())))
+    without_checksum("x.parquet", **style)
+    for other, cause in ({"b": [1.0]}, "has `b`"), ({"a": [0.1]}, "f32 cannot hold 0.1"):
+        pq.write_table(pa.table(other), "x.parquet")
+        assert cause in refusal(read, Frame, "x.parquet")
+    pq.write_table(pa.table({"col_0": [3]}), "x.parquet")
+    assert exact(read(Frame, "x.parquet")) == exact(frame(a=np.float32([3])))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"who": ["Ada", "Bob"], "at": ["Rome", "Oslo"]},
+        {"code": ["none of these", "12", "13"]},
+        {"tag": ["# one", "two"], "n": [1, 2]},
+    ],
+)
+def test_an_edit_by_hand_loses_no_row(columns):
+    table, path = frame(**columns), Path("x.csv")
+    write(table, path)
+    path.write_text(path.read_text()[:-1])
+    assert '"checksum"' in refusal(read, Frame, path)
+    without_checksum(path)
+    assert exact(read(Frame, path)) == exact(table)
+
+
+def test_a_header_may_be_added_by_hand():
+    table, path, stderr = frame(who=["Ada"], at=["Rome"]), Path("x.csv"), io.StringIO()
+    write(table, path)
+    path.write_text("who,at\n" + path.read_text())
+    assert exact(read(Frame, path, stderr)) == exact(table)
+    assert "row 1 is taken as a header" in stderr.getvalue()

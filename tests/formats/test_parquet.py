@@ -123,3 +123,13 @@ def test_a_folder_that_is_no_table(spoil, cause):
     put("t/a", x=[2**53 + 1])
     spoil()
     assert cause in refusal(read, Frame, "t")
+
+
+def test_repeated_labels_are_numbered():
+    days = [pa.array([datetime(year, 1, 1)]) for year in (9999, 2000)]
+    table = pa.table([[1], *days, [2.5]], ["a", "t", "t", "a"])
+    pq.write_table(table, "x.parquet", use_deprecated_int96_timestamps=True)
+    late, early = ([f"{year}-01-01 00:00:00.000000000"] for year in (9999, 2000))
+    assert exact(read(Frame, "x.parquet")) == exact(frame(a=[1], t=late, t_2=early, a_2=[2.5]))
+    pq.write_table(table.select([0, 3]), "x.parquet")
+    assert exact(read(Matrix, "x.parquet")) == exact(matrix([[1, 2.5]]))

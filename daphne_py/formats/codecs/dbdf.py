@@ -184,7 +184,7 @@ def _read_block(file: BinaryIO, block: _Block, value_type: ValueType) -> Matrix:
         require_room(block.shape, block.type)
         cells = np.fromfile(file, stored, rows * cols).astype(block.type.dtype, copy=False)
         dense = Matrix(cells.reshape(block.shape), block.type)
-        return tables.converted(dense, value_type)
+        return tables.converted(dense, value_type, rounds_fractions=True)
     if block.kind == _CSR:
         offsets = np.fromfile(file, "<u8", rows + 1)
         if offsets[0] or offsets[-1] != count or (offsets[1:] < offsets[:-1]).any():
@@ -199,7 +199,7 @@ def _read_block(file: BinaryIO, block: _Block, value_type: ValueType) -> Matrix:
         raise malformed("a sparse block has an entry outside its shape")
     values = values.astype(block.type.dtype, copy=False)
     sparse = entries.matrix_of(block.shape, at_rows, at_cols, values)
-    return tables.converted(sparse, value_type)
+    return tables.converted(sparse, value_type, rounds_fractions=True)
 
 
 def _stored(value_type: ValueType) -> ValueType:

@@ -18,7 +18,7 @@ from daphne_py.formats.meta import Meta
 from daphne_py.formats.problems import malformed, quoted, unfit
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import F64, SI64, UI64
+from daphne_py.values.types import F32, F64, SI64, UI64
 
 _REAL = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
 _FIELDS = {
@@ -38,11 +38,14 @@ _PIECE_BYTES = 1 << 24
 
 def read(path: Path, meta: Meta | None) -> Matrix:
     try:
-        return _parse(_text(path), meta)
+        matrix = _parse(_text(path), meta)
     except UnicodeError:
         raise
     except (ValueError, OverflowError, RuntimeError) as error:
         raise malformed(f"it is not a valid Matrix Market file: {error}") from None
+    if meta and set(meta.types) == {F32}:  # digits have no precision of their own
+        return tables.converted(matrix, F32, rounds_fractions=True)
+    return matrix
 
 
 def _text(path: Path) -> bytes:

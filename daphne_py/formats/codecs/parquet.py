@@ -105,7 +105,7 @@ def _read_whole(part: Part, schema: Any, parallel: bool) -> Any:
         for at in _int96_columns(source):
             label = table.column_names[at]
             with _opened(part, int96_unit="ns") as again:
-                nanos = again.read([label], use_threads=False)[label]
+                nanos = again.read([label], use_threads=False)[table.column_names[:at].count(label)]
             table = table.set_column(at, label, parquet_columns.int96_texts(table[at], nanos))
         return _conformed(table, part, schema)
 
@@ -157,7 +157,8 @@ def _opened(part: Part, int96_unit: str = "us", **options: object) -> Iterator[A
 def _int96_columns(file: Any) -> list[int]:
     leaves = (file.schema.column(at) for at in range(len(file.schema)))
     labels = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
-    return [at for at, label in enumerate(file.schema_arrow.names) if label in labels]
+    times = (pair for pair in enumerate(file.schema_arrow) if pa.types.is_timestamp(pair[1].type))
+    return [at for at, field in times if field.name in labels]
 
 
 def _completed(table: Any, part: Part) -> Any:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daphne_py.diagnostics import DaphneError
+from daphne_py.formats import tables
 from daphne_py.formats.problems import Warn, quoted
 from daphne_py.values.arrow import column_of, from_numpy, text_scalar
 from daphne_py.values.frame import Frame
@@ -37,7 +38,7 @@ def as_frame(table: Any, warn: Warn) -> Frame:
         shown = ", ".join(as_text[:5]) + ", ..." * (len(as_text) > 5)
         message = f"these columns are read as text, since no value type holds them: {shown}"
         warn(message, "lists and records are JSON, and bytes are hexadecimal")
-    return Frame(table.column_names, columns, table.num_rows)
+    return Frame(tables.distinct(table.column_names, warn), columns, table.num_rows)
 
 
 def int96_texts(micros: Any, nanos: Any) -> Any:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum
-from itertools import islice
+from itertools import islice, pairwise
 
 from daphne_py.formats.csv.notation import Kind, Notation, Rows, is_numeric
 from daphne_py.formats.problems import Warn, malformed, option
@@ -19,6 +20,7 @@ class FirstRow(Enum):
     MIXED = "row 1 has both words and numbers above numbers"
     NUMERIC = "row 1 looks like years, dates or column numbers"
     TEXT = "every column is text"
+    NAMED = "the numbers beside the name in row 1 may be labels"
 
 
 def usual_width(rows: Rows) -> int:
@@ -47,28 +49,42 @@ def first_row(rows: Rows, notation: Notation) -> FirstRow:
         own, usual = map(set, zip(*pairs, strict=True))
         return FirstRow.DATA if own & _VALUES and Kind.WORD not in usual else FirstRow.TEXT
     numbers = [each for each, pair in zip(columns, pairs, strict=True) if {*pair} == {Kind.NUMBER}]
-    # An empty corner, above the names of rows or before pandas' column numbers.
-    has_corner = not first[0] and (pairs[0][1] is Kind.WORD or first[1:2] == ["0"])
-    if (Kind.OTHER_VALUE, Kind.NUMBER) in pairs or (width > 1 and _labelled(numbers, has_corner)):
+    if (Kind.OTHER_VALUE, Kind.NUMBER) in pairs:
         return FirstRow.NUMERIC
-    return FirstRow.DATA
+    if width == 1 or not 0 < len({column[0] for column in numbers}) == len(numbers):
+        return FirstRow.DATA
+    has_names = pairs[0][1] is Kind.WORD
+    # An empty corner, above the names of rows or before pandas' column numbers.
+    has_corner = not first[0] and (has_names or first[1:2] == ["0"])
+    if _labelled(numbers, has_corner, has_names):
+        return FirstRow.NUMERIC
+    return FirstRow.NAMED if has_names and len(numbers) == width - 1 > 1 else FirstRow.DATA
 
 
-def _labelled(columns: Rows, has_corner: bool) -> bool:
-    """Whether the columns start with different integers that are unlike the cells below them."""
+def _labelled(columns: Rows, has_corner: bool, has_names: bool) -> bool:
+    """Whether the columns start with integers that are unlike the cells below them."""
 
     def share(pattern: str, cells: list[str]) -> float:
         return sum(re.fullmatch(pattern, cell) is not None for cell in cells) / len(cells)
 
-    labels, year = [column[0] for column in columns], r"(19|20)\d\d"
-    if not labels or len({*labels}) < len(labels) or share(r"\d+", labels) < 1:
+    labels, year = [column[0] for column in columns], r"(1[89]|20)\d\d"
+    if share(r"\d+", labels) < 1:
         return False
     if share(year, labels) == 1:
         return any(share(year, column[1:]) < 0.5 for column in columns)
+    own, *others = map(_has_equal_steps, zip(*columns, strict=True))
+    if has_names and own and 2 * sum(others) <= len(others):
+        return True
     fractions = all(share(r".*\d[.,]\d.*", column[1:]) >= 0.5 for column in columns)
     return len(labels) > 1 and (
         has_corner or (fractions and (len(columns[0]) > 2 or "0" in labels))
     )
+
+
+def _has_equal_steps(row: Sequence[str]) -> bool:
+    """In any order, as sizes, hours and column numbers have them."""
+    whole = sorted(int(cell) for cell in row if re.fullmatch("[0-9]{1,18}", cell))
+    return len(whole) == len(row) > 2 and len({b - a for a, b in pairwise(whole)}) == 1
 
 
 def has_header(rows: Rows, notation: Notation, warn: Warn, as_matrix: bool) -> bool:
@@ -81,13 +97,14 @@ def has_header(rows: Rows, notation: Notation, warn: Warn, as_matrix: bool) -> b
     words = {cell for cell in first if notation.kind(cell) is Kind.WORD}
     recurs = any(a == b for row in rows[1:] for a, b in zip(first, row, strict=False))
     is_likely = len(rows) > 1 if as_matrix else len(words) == len(first) and not recurs
-    if found is not FirstRow.TEXT or not is_likely:
+    if found is not FirstRow.NAMED and not (found is FirstRow.TEXT and is_likely):
         raise malformed(f"{found.value}, so it is not clear whether row 1 is a header", hint)
-    warn(f"{found.value}, and row 1 is taken as {'data' if as_matrix else 'a header'}", hint)
-    return not as_matrix
+    is_header = found is FirstRow.TEXT and not as_matrix
+    warn(f"{found.value}, and row 1 is taken as {'a header' if is_header else 'data'}", hint)
+    return is_header
 
 
-def count_titles(rows: Rows, notation: Notation, delimiter: str) -> int:
+def count_titles(rows: Rows, notation: Notation, delimiter: str, has_header: bool | None) -> int:
     """How many rows stand above the table. One that may be data is left, to be read or refused."""
     width = usual_width([row for row in rows if len(row) > 1])
 
@@ -100,7 +117,10 @@ def count_titles(rows: Rows, notation: Notation, delimiter: str) -> int:
         return 0
     last, table = "".join(rows[count - 1]), [row for row in rows[count:] if row]
     found = first_row(table, notation)
-    if found in (FirstRow.HEADER, FirstRow.NUMERIC) or (found is FirstRow.TEXT and not last):
+    is_header = found in (FirstRow.HEADER, FirstRow.NUMERIC) or (
+        found is FirstRow.TEXT and not last
+    )
+    if is_header and has_header is not False:
         return count
     above_values = notation.kind(table[0][0]) in _VALUES and not _cut_numbers(table, delimiter)
     is_apart = above_values or last[:1] in ("", "#")

@@ -14,7 +14,7 @@ from daphne_py.formats.csv import text as csv_text
 from daphne_py.formats.csv.header import FirstRow, first_row, usual_width
 from daphne_py.formats.csv.notation import Kind, Notation, Rows, is_numeric, notation_of
 from daphne_py.formats.csv.text import Dialect, Record, Sample
-from daphne_py.formats.meta import Meta
+from daphne_py.formats.meta import STALE_HINT, Meta, current
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import ENCODING_HINT, Warn, malformed
 from daphne_py.values.types import STR, ValueType
@@ -26,9 +26,7 @@ class Layout(NamedTuple):
     path: Path
     dialect: Dialect
     notation: Notation
-    types: tuple[
-        ValueType | None, ...
-    ]  # one for all columns, or one each; None is found from the cells
+    types: tuple[ValueType | None, ...]  # one for all columns, or one each; None is to be found
     may_round: bool  # whether a whole number may be rounded to its float type
     escapes_formulas: bool
     width: int
@@ -45,10 +43,12 @@ def find(
     """`usual` is the delimiter that the extension suggests."""
     dialect = Dialect(usual, '"' if options.quote is None else options.quote, options.encoding)
     sample = Sample(path, dialect, options.skip_rows or 0)
+    former, meta = meta, current(meta)
     types = options.value_types or (meta and meta.types) or (None,)
     numeric = [each is not STR for each in types]
     rows, before, header = sample.rows(dialect) or [[""]], sample.top, None
-    if meta and not (options.delimiter or options.has_header) and _is_described(rows[0], meta):
+    top_row = rows[0]
+    if meta and not (options.delimiter or options.has_header) and _is_described(top_row, meta):
         notation = notation_of(rows, usual, options, numeric)
     else:
         dialect = _dialect(sample, dialect, options)
@@ -68,6 +68,8 @@ def find(
             before = records[0].end
         elif rows and len(rows[0]) == 1:
             before = sample.top  # in one column, blank lines may be rows
+        if former and not meta and before and options.has_header is options.skip_rows is None:
+            _require_new_top(top_row, header, former, warn)
     may_round = bool(options.value_types or (meta and meta.checksum))
     cells = notation, types, may_round, bool(meta and meta.escapes_formulas)
     width, longest = len(header or rows[0]) if rows else 0, max(map(len, ["", *sample.lines]))
@@ -79,6 +81,15 @@ def _is_described(row: list[str], meta: Meta) -> bool:
     """Whether the file starts as DAPHNE and `write` make it, so that nothing is left to find."""
     numbers = compress(row, cycle(each is not STR for each in meta.types))
     return len(row) == meta.shape[1] and all(is_numeric(c) and c[0] != " " for c in numbers)
+
+
+def _require_new_top(row: list[str], header: list[str] | None, former: Meta, warn: Warn) -> None:
+    """`write` puts nothing above the data, so row 1 of a file that was only edited is data."""
+    if _is_described(row, former) and tuple(row) != former.labels:
+        problem = "it has changed since it was written without a header, and row 1 may be data"
+        raise malformed(problem, STALE_HINT)
+    if header:
+        warn("row 1 is taken as a header", STALE_HINT)
 
 
 def _dialect(sample: Sample, usual: Dialect, options: Options) -> Dialect:
@@ -125,7 +136,8 @@ def _without_titles(
     records, top = sample.records(dialect), sample.top
     if options.skip_rows is None:
         rows = [record.cells for record in records]
-        records = records[csv_header.count_titles(rows, notation, dialect.delimiter) :]
+        titles = csv_header.count_titles(rows, notation, dialect.delimiter, options.has_header)
+        records = records[titles:]
     records = [record for record in records if record.cells]
     rows, comment = [record.cells for record in records], sample.line(top - 1)
     if (

@@ -21,8 +21,9 @@ TRUTH = r"(?i:true|false)"
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null")
 # What people and spreadsheets put in place of a number. Unlike MISSING, it does not read as NaN.
 MARKER = (
-    r"[-?.*_/\\!\s" + "\u2013\u2014" + r"]*|\\N|#+|#[A-Z/0]{2,}[!?]|Err:\d+|<NA>|NaT"
-    r"|(?i:none|null|nil|missing|unknown|undefined|tbd|no data|not available|n[./]?[ad]\.?)"
+    r"[-?.:*_/\\!\s" + "\u2013\u2014\u2026\u2212" + r"]*|\\N|#+|#[^a-z\s]{2,}[!?]|Err:\d+|NaT"
+    r"|[(<]?(?i:none|null|nil|missing|unknown|undefined|tbd|no data|not available"
+    r"|n[./]?[ad]\.?)[)>]?"
 )
 # Text that a spreadsheet would run, also behind apostrophes, so that one more can be undone.
 FORMULA = r"'*[-=+@\t\r]"

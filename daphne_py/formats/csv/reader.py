@@ -21,7 +21,7 @@ from daphne_py.formats.csv import layout as csv_layout
 from daphne_py.formats.csv import text as csv_text
 from daphne_py.formats.csv.layout import Layout
 from daphne_py.formats.csv.text import Dialect, Record
-from daphne_py.formats.meta import Meta, with_defaults
+from daphne_py.formats.meta import Meta, current, with_defaults
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import Warn, malformed, option, quoted
 from daphne_py.values.arrow import from_numpy, to_numpy
@@ -37,6 +37,7 @@ def read(
 ) -> Matrix | Frame:
     """`usual` is the delimiter that the extension suggests."""
     layout = csv_layout.find(path, usual, meta, options, warn, as_matrix)
+    meta = current(meta)
     if not layout.width:
         if meta is None:
             raise malformed("it holds no rows")
@@ -90,7 +91,8 @@ def _read(
         for at in range(cols)
     )
     own = [""] * cols if as_matrix or not layout.header else layout.header[:cols]
-    return Frame((meta and meta.labels) or with_defaults(own), map(tables.of_cells, columns))
+    labels = (meta and meta.labels) or tables.distinct(with_defaults(own), warn)
+    return Frame(labels, map(tables.of_cells, columns))
 
 
 class Table:

@@ -24,7 +24,7 @@ from daphne_py.formats.codecs import parquet
 from daphne_py.formats.csv import blocks as csv_blocks
 from daphne_py.formats.csv import layout as csv_layout
 from daphne_py.formats.csv.layout import Layout
-from daphne_py.formats.meta import Meta
+from daphne_py.formats.meta import Meta, current
 from daphne_py.formats.options import Options, parse
 from daphne_py.formats.problems import Warn, naming, on_worker
 from daphne_py.formats.workers import split_text
@@ -72,6 +72,7 @@ def _read(
     engine: Engine, filename: str, options: Options, described: Meta | None, warn: Warn
 ) -> Split | None:
     extension, path = files.extension_of(filename), Path(filename).absolute()
+    found, described = described, current(described)
     if described and _may_be_sparse(described):
         return None
     if extension == ".parquet" and options == Options():
@@ -82,7 +83,7 @@ def _read(
         raise _Declined(f"a {extension} file is not read in parts")
     if options.encoding:
         raise _Declined("it is not UTF-8 text")
-    layout = csv_layout.find(path, files.DELIMITERS[extension], described, options, warn, True)
+    layout = csv_layout.find(path, files.DELIMITERS[extension], found, options, warn, True)
     return _read_text(engine, layout, described)
 
 
@@ -216,8 +217,6 @@ def _unchanged(path: Path, version: str, read: Callable[..., Array | None], *job
 def _parquet_rows(block: parquet.Outline, described: Meta | None, widened: bool) -> Array | None:
     try:
         rows = parquet.read_numbers(block)
-        if described:
-            described.require_types(rows)
         matrix = tables.as_matrix(rows, described)
         if matrix.type is STR:
             return None
