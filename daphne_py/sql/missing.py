@@ -3,8 +3,11 @@
 DuckDB takes NaN for a number above all others, so none may reach a comparison or an aggregate.
 """
 
+import math
+
 from sqlglot import exp
 
+from daphne_py.sql.bounds import Bounds
 from daphne_py.sql.inference import ARITHMETIC, type_of
 from daphne_py.sql.ordering import call_with_window, grouping_keys
 from daphne_py.sql.semantics import cast
@@ -24,30 +27,25 @@ _NAN_FUNCTIONS = frozenset(
 _MOST_NESTED = 3  # checks that name their value twice; each doubles the work of those inside it
 
 
-def nan_to_null(query: exp.Query) -> None:
+def nan_to_null(query: exp.Query, bounds: Bounds) -> None:
     """Comes after `semantics.rewrite`."""
     keys = {key.unnest() for select in query.find_all(exp.Select) for key in _group_keys(select)}
     checked = {
-        id(call_with_window(node))
+        id(call_with_window(node)): node
         for node in query.walk()
         # DuckDB finds a grouping key inside an expression only if it is written the same there.
         if _may_be_nan(node) and (not _is_checked_later(node) or node in keys)
     }
     if not any(query.args.get(clause) for clause in ("distinct", "group", "order", "qualify")):
-        # These go straight into the result, where NULL is NaN again.
-        checked -= {id(each.unalias()) for each in query.expressions}
+        for each in query.expressions:  # these go straight into the result, where NULL is NaN again
+            checked.pop(id(each.unalias()), None)
+    checked = {key: node for key, node in checked.items() if math.isinf(bounds.largest(node))}
 
     def rewritten(node: exp.Expr) -> exp.Expr:
         return _null_if_nan(node) if id(node) in checked else _test_for_null(node)
 
     for node in reversed(list(query.walk())):
         exp.replace_children(node, rewritten)
-
-
-def unchecked(node: exp.Expr) -> exp.Expr:
-    """The value without its check, for a caller who knows that it is never NaN."""
-    value: exp.Expr = node.args["default"] if "check_depth" in node.meta else node
-    return value
 
 
 def _group_keys(select: exp.Select) -> list[exp.Expr]:

@@ -5,27 +5,24 @@ a query that still depends on the order of its rows runs on one thread.
 """
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 from sqlglot import exp
 
 from daphne_kernels.registry import Array
+from daphne_py.sql.bounds import BLOCK, LIMIT, Bounds, Extremes, bare
 from daphne_py.sql.inference import type_of
-from daphne_py.sql.missing import unchecked
-from daphne_py.sql.names import View
 from daphne_py.sql.ordering import is_aggregate, whole_call
 from daphne_py.sql.semantics import cast
 from daphne_py.values.types import F64, SI64
 
 FEW_ROWS = 100_000  # up to here, threads gain nothing
 _DIGIT_BITS = 62  # a fixed-point number has one or two digits, each an si64 with a bit to spare
-_BLOCK = 1 << 15  # cells that stay in the cache from one pass to the next
 
 Sizes = tuple[float, float]  # the smallest and the largest magnitude of values other than zero
 
 
-def prepare(query: exp.Query, views: Mapping[str, View], rows: int) -> bool:
+def prepare(query: exp.Query, bounds: Bounds, rows: int) -> bool:
     """Whether the query, which may combine `rows` rows, can now run on several threads."""
     if rows <= FEW_ROWS or query.find(exp.Window):
         return False
@@ -39,7 +36,7 @@ def prepare(query: exp.Query, views: Mapping[str, View], rows: int) -> bool:
         if not value_type:
             return False
         if value_type.is_float:
-            scales = _scales(_sizes(call.this, views))
+            scales = _scales(_sizes(call.this, bounds))
             if not scales or whole_call(call) is not call:
                 return False
             plans.append((call, scales))
@@ -57,23 +54,12 @@ def _sorts_by_dropped_column(select: exp.Select) -> bool:
     return any(column.table for key in keys for column in key.find_all(exp.Column))
 
 
-def _sizes(node: exp.Expr, views: Mapping[str, View]) -> Sizes | None:
+def _sizes(node: exp.Expr, bounds: Bounds) -> Sizes | None:
     """For a sum or a difference, the smallest is that of the terms, whose last bit it shares."""
-    node = unchecked(node)
-    if isinstance(node, exp.Column) and "view" in node.meta:
-        return _cell_sizes(views[node.meta["view"]].columns[node.name].flat())
-    if isinstance(node, exp.Literal) and type_of(node) and node.is_number:
-        return _cell_sizes(np.array([float(node.name)]))
-    if isinstance(node, exp.Cast) and node.this.is_string:
-        try:
-            return _cell_sizes(np.array([float(node.this.name)]))
-        except ValueError:
-            return None
-    keeps_value = isinstance(node, exp.Cast) and (node.is_type("double") or node.this.is_int)
-    if keeps_value or isinstance(node, exp.Paren | exp.Neg | exp.Abs):
-        return _sizes(node.this, views)
+    if (cells := bounds.cells(node := bare(node))) is not None:
+        return _cell_sizes(cells, bounds.extremes(node))
     if isinstance(node, exp.Add | exp.Sub | exp.Mul):
-        left, right = _sizes(node.left, views), _sizes(node.right, views)
+        left, right = _sizes(node.left, bounds), _sizes(node.right, bounds)
         if left and right:
             if isinstance(node, exp.Mul):
                 return left[0] * right[0], left[1] * right[1]
@@ -81,26 +67,23 @@ def _sizes(node: exp.Expr, views: Mapping[str, View]) -> Sizes | None:
     return None
 
 
-def _cell_sizes(cells: Array) -> Sizes | None:
-    if cells.dtype.kind != "f":
-        if cells.dtype == object:
-            return None
-        return 1.0, max(float(cells.max(initial=1)), -float(cells.min(initial=0)))
-    smallest, largest = math.inf, 0.0
-    for start in range(0, cells.size, _BLOCK):
-        block = cells[start : start + _BLOCK]
-        if not (low := block.min()) > 0:
-            block = np.fmax(np.abs(block), 0)  # NaN is NULL, which adds nothing
-            low = block.min() or block[block > 0].min(initial=math.inf)
-        if not math.isfinite(high := block.max()):
-            return None
-        smallest, largest = min(smallest, float(low)), max(largest, float(high))
-    return (smallest, largest) if largest else (1.0, 1.0)
+def _cell_sizes(cells: Array, extremes: Extremes) -> Sizes:
+    smallest, largest = max(extremes.low, -extremes.high), max(extremes.high, -extremes.low)
+    if cells.dtype.kind != "f" or not largest:
+        return 1.0, max(largest, 1.0)
+    if smallest <= 0:
+        smallest = largest
+        for start in range(0, cells.size, BLOCK):
+            block = np.abs(cells[start : start + BLOCK])
+            if not (low := block.min()) > 0:  # zero, and NaN as NULL, add nothing
+                low = block[block > 0].min(initial=math.inf)
+            smallest = min(smallest, float(low))
+    return smallest, largest
 
 
 def _scales(sizes: Sizes | None) -> list[float]:
     """What makes each digit of such values a whole number; nothing if two digits are too few."""
-    if not sizes or not 1e-30 < sizes[0] <= sizes[1] < 1e30:
+    if not sizes or not 1 / LIMIT < sizes[0] <= sizes[1] < LIMIT:
         return []
     top, bottom = math.frexp(sizes[1])[1], math.frexp(sizes[0])[1] - 53
     digits = math.ceil((top - bottom) / _DIGIT_BITS)
@@ -109,7 +92,7 @@ def _scales(sizes: Sizes | None) -> list[float]:
 
 def _exact(call: exp.Expr, scales: list[float]) -> exp.Expr:
     """DuckDB adds integers in 128 bits, so each digit's sum is exact."""
-    value = unchecked(call.this)  # its terms are finite and far from overflow
+    value = call.this
     rest, unit = cast(value.copy(), F64), 1.0
     total: exp.Expr | None = None
     for scale in scales:

@@ -12,6 +12,7 @@ from sqlglot.errors import SqlglotError
 from daphne_kernels.system import memory, threads
 from daphne_py.diagnostics import DaphneError
 from daphne_py.sql import dialect, engine, inference, missing, names, ordering, parallel, semantics
+from daphne_py.sql.bounds import Bounds
 from daphne_py.values.arrow import from_arrow, from_numpy
 from daphne_py.values.frame import Frame
 
@@ -39,15 +40,16 @@ def _translate(
     ordering.fix_row_order(query)
     inference.annotate(query, views)
     semantics.rewrite(query)
-    missing.nan_to_null(query)
-    is_parallel = parallel.prepare(query, views, rows)
+    bounds = Bounds(views)
+    missing.nan_to_null(query, bounds)
+    is_parallel = parallel.prepare(query, bounds, rows)
 
     # Only the columns in use are converted, since strings take time.
     used: dict[str, set[str]] = {name: set() for name in views}
     for column in query.find_all(exp.Column):
         used.get(column.meta.get("view", ()), set()).add(column.name)
     spelling = _Spelling()
-    tables = {name: _table(views[name], used[name], spelling) for name in views}
+    tables = {name: _table(name, used[name], bounds, spelling) for name in views}
     for table in names.view_tables(query):
         table.this.set("this", f"\0{table.name}")  # so that DuckDB's own tables stay out of reach
     for identifier in query.find_all(exp.Identifier):
@@ -85,12 +87,16 @@ class _Spelling(dict[str, str]):
         return spelled
 
 
-def _table(view: names.View, used: set[str], spelling: _Spelling) -> Any:
+def _table(view_name: str, used: set[str], bounds: Bounds, spelling: _Spelling) -> Any:
+    view = bounds.views[view_name]
     cells = {name: column.flat() for name, column in view.columns.items() if name in used}
     if ordering.ROW in used or not cells:
         cells[ordering.ROW] = np.arange(view.rows)
     try:
-        arrays = [from_numpy(each, nan_is_null=True) for each in cells.values()]
+        arrays = [
+            from_numpy(each, nan_is_null=bounds.may_hold_nan(view_name, name))
+            for name, each in cells.items()
+        ]
     except UnicodeEncodeError:
         raise DaphneError("encoding", "a view has a string that is not Unicode text") from None
     return pa.Table.from_arrays(arrays, [spelling[name] for name in cells])

@@ -1,12 +1,13 @@
 """Rewrites the expressions whose meaning in DuckDB is not the one they have in DAPHNE."""
 
 from sqlglot import exp
+from sqlglot.optimizer.annotate_types import annotate_types
 
 from daphne_py.diagnostics import DaphneError
 from daphne_py.sql.dialect import QUOTES_HINT
 from daphne_py.sql.inference import ARITHMETIC, COMPARISONS, SQL_TYPES, type_of
 from daphne_py.sql.ordering import bare_call, call_with_window
-from daphne_py.values.types import BOOL, F64, SI64, STR, ValueType
+from daphne_py.values.types import BOOL, F64, SI32, SI64, STR, ValueType
 
 _CONDITIONS = (exp.Predicate, exp.Connector, exp.Not)
 # Where a value's type shows. Elsewhere a literal may be a position or a function's option.
@@ -16,9 +17,31 @@ _MOST_COPIED = 10_000  # nodes; copies of copies grow exponentially
 
 def rewrite(query: exp.Query) -> None:
     """Needs the types that `annotate` has noted."""
+    _count_days_in_32_bits(query)
     for node in reversed(list(query.walk())):  # operands come before what uses them
         # All at once, since replacing one item of a list takes as long as the list is.
         exp.replace_children(node, _replacement)
+
+
+def _count_days_in_32_bits(query: exp.Query) -> None:
+    """DuckDB adds no si64 to a date."""
+    if all(type_of(node) for node in query.find_all(exp.Add, exp.Sub)):
+        return
+    # On a copy, since sqlglot's types change the SQL that it writes.
+    typed = query.copy()
+    twins = list(zip(query.walk(), typed.walk(), strict=True))
+    annotate_types(typed, dialect="duckdb")
+    dates: set[int] = set()
+    for node, twin in reversed(twins):
+        if twin.is_type("date") or (isinstance(node, exp.Paren) and id(node.this) in dates):
+            dates.add(id(node))
+        if isinstance(node, exp.Add | exp.Sub):
+            for day, days in ((node.left, node.right), (node.right, node.left)):
+                if id(day) in dates and (value_type := type_of(days)) and value_type.is_integer:
+                    node.set(str(days.arg_key), cast(days.copy(), SI32))
+                    dates.add(id(node))
+            if id(node.left) in dates and id(node.right) in dates:
+                dates.discard(id(node))  # their difference is a number
 
 
 def _replacement(target: exp.Expr) -> exp.Expr:

@@ -91,6 +91,17 @@ def test_computed_values(query, expected):
     np.testing.assert_array_equal(answer(query, id=range(3), x=[-1.0, 0, 1])[0], expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("formula", ["x * x * x - y * y * y", "-x / abs(y) * 0"])
+def test_a_formula_goes_unchecked_only_if_it_cannot_be_nan(formula, dtype):
+    tiny, huge = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max / 2
+    for pair in itertools.product([0, -2, tiny, 1e20, huge, INF, NAN], repeat=2):
+        x, y = (np.array([each, 3], dtype) for each in pair)
+        [texts] = answer(f"SELECT CAST({formula} AS TEXT) FROM t", x=x, y=y)
+        assert "nan" not in texts[0], pair
+        assert texts[1]
+
+
 def test_large_sums_skip_nan_on_any_number_of_threads():
     x = np.random.default_rng(0).normal(size=200_000)
     x[::7] = x[:40_000] = NAN
@@ -118,3 +129,18 @@ def test_a_long_list_is_rewritten_in_one_piece(monkeypatch):
     choices = ", ".join(f"{number}.5" for number in range(500))
     assert answer(f"SELECT x FROM t WHERE x IN ({choices})", x=[1, 499.5, NAN]) == [[499.5]]
     assert sum(renumbered) < 20 * 500
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT DATE '2024-02-28' + 2", "2024-03-01"),
+        ("SELECT n + CAST(d AS DATE) FROM t", "2024-01-02"),
+        ("SELECT (d::DATE + n) - n * 2 + 1 FROM t", "2023-12-28"),
+        ("SELECT v - n FROM (SELECT make_date(2024, 1, 1) AS v, n FROM t)", "2023-12-29"),
+        ("SELECT d::DATE + n, count(*) FROM t GROUP BY d::DATE + n", "2024-01-02"),
+        ("SELECT DATE '2024-01-01' - d::DATE + 5000000000 FROM t", 5000000002),
+    ],
+)
+def test_days_are_added_to_dates(query, expected):
+    assert answer(query, d=np.array(["2023-12-30"], object), n=[3])[0] == [expected]
