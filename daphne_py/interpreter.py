@@ -130,7 +130,7 @@ class Interpreter(MutableMapping[str, Any]):
         """Let scripts call a Python function. It returns None, a value or a tuple of values."""
         _require_name(name)
         self._session.functions.pop(name, None)
-        self._session.prepared.clear()
+        self._session.expect_python()
         self._builtins[name] = PythonFunction(name, function, self._builtins)
 
     def register_kernel(
@@ -150,6 +150,7 @@ class Interpreter(MutableMapping[str, Any]):
             raise DaphneError("unknown-name", f"`{builtin}` is no builtin or operator with kernels")
         if name == shared.kernels[-1].name:
             raise DaphneError("option", f"`{name}` is the kernel that takes what others decline")
+        self._session.expect_python()
         operation = self._operations.get(shared, shared)
         self._operations[shared] = operation.with_kernel(python_kernel(name, kernel, declines))
 
@@ -161,6 +162,11 @@ class Interpreter(MutableMapping[str, Any]):
         source = source if isinstance(source, Source) else Source(_text(source), "<script>")
         with script_settings(None):
             return findings(source, self._session.scope(), surroundings)
+
+    def run_last(self, source: Source, args: Arguments | None = None) -> None:
+        """For `daphpy run`: nothing reads the variables afterwards, so none keeps a spent value."""
+        self._session.is_ending = True
+        self.run(source, args)
 
     # For the REPL, which shows values as scripts hold them and must not copy one to do so.
 
@@ -199,6 +205,7 @@ class Interpreter(MutableMapping[str, Any]):
     def _slot(self, name: str) -> int:
         if name not in self:
             raise KeyError(name)
+        self._session.restore(name)
         return self._session.slots[name]
 
     def __contains__(self, name: object) -> bool:

@@ -12,6 +12,7 @@ from daphne_py.builtins import sparse_indexing
 from daphne_py.builtins.calling.kinds import to_numeric_matrix
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.backup import note_write
 from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
@@ -224,7 +225,8 @@ def write(
     backend = _backend_of(variables[slot], rows, columns, fitted)
     if backend:
         variables[slot] = placed(variables[slot], backend)
-    if not is_unshared(variables, slot):
+    cells = extent(down) * extent(across)
+    if not (is_unshared(variables, slot) or note_write(variables, slot, down, across, cells)):
         variables[slot] = variables[slot].copy()
     if backend and variables[slot].type is not STR:
         single = type(fitted) is Matrix and fitted.size == 1

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
 def _run(interpreter: Interpreter, source: Source, args: Arguments, profile: bool) -> None:
     started = True
     try:
-        interpreter.run(source, args)
+        interpreter.run_last(source, args)
     except DaphneError as error:
         started = error.at_run_time
         raise

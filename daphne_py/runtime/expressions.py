@@ -17,9 +17,11 @@ from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.expressions import binary_operation, kernel_hint
+from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.overloads import require_results
 from daphne_py.resolve.program import Bindings
-from daphne_py.runtime.closures import Env, Evaluate
+from daphne_py.runtime import moves
+from daphne_py.runtime.closures import Env, Evaluate, Execute
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit.hot import HotMap
 from daphne_py.runtime.jit.trees import Apply, Trees
@@ -39,11 +41,13 @@ class Expressions:
         bindings: Bindings,
         slots: dict[str, int],
         functions: dict[str, Overloads],
+        last_uses: LastUses,
     ) -> None:
         self.machine = machine
         self.bindings = bindings
         self.slots = slots
         self.functions = functions
+        self.last_uses = last_uses
         self.home = Home(bindings, functions, machine.context.operations, machine.context.warn)
         self.trees = Trees(machine.context, bindings, machine.deferred) if machine.jit else None
 
@@ -51,7 +55,8 @@ class Expressions:
         """Where other than one result is `wanted`, a call may give None or a sequence of them."""
         match node:
             case nodes.Name():
-                return itemgetter(self.slots[node.name])
+                read = moves.move if node in self.last_uses.moved else itemgetter
+                return read(self.slots[node.name])
             case nodes.Literal() | nodes.ScriptArgument():
                 return _constant(self.bindings.constants[node])
             case nodes.Binary():
@@ -102,6 +107,16 @@ class Expressions:
     def _optional(self, node: nodes.Expression | None) -> Evaluate:
         return _constant(None) if node is None else self.build(node)
 
+    def _operand(self, node: nodes.Expression) -> Evaluate:
+        """An operator leaves scalars and small matrices in their variables, which is quicker."""
+        is_name = isinstance(node, nodes.Name)
+        return itemgetter(self.slots[node.name]) if is_name else self.build(node)
+
+    def _argument(self, node: nodes.Expression) -> Evaluate:
+        if isinstance(node, nodes.Name) and node in self.last_uses.backed_up:
+            return moves.move_with_backup(self.slots[node.name])
+        return self.build(node)
+
     def _binary(self, node: nodes.Binary) -> Evaluate:
         span = node.span
         if node.operator == "@":
@@ -110,7 +125,9 @@ class Expressions:
         apply = self._step(
             node, operator.operation, lambda s: partial(operator.apply, s), node.hint
         )
-        left, right = self.build(node.left), self.build(node.right)
+        left, right = self._operand(node.left), self._operand(node.right)
+        moved = self.last_uses.moved
+        spent = [self.slots[each.name] for each in (node.left, node.right) if each in moved]
         shortcuts = {} if kernel_hint(node.hint) else operator.shortcuts
         context = self.machine.context
         is_watched = kernel_hint(node.hint) or context.backend or context.on_kernel
@@ -138,6 +155,8 @@ class Expressions:
                     return result
                 pair = [a, b]
                 del a, b
+                for each in spent:
+                    env[each] = None
                 return apply(pair)
             except FAILURES as failure:
                 raise located(failure, span) from None
@@ -166,6 +185,18 @@ class Expressions:
         return _of_one(
             node.span, lambda x: x if type(x) in OF_SCALAR else wrap(x), self.build(inner)
         )
+
+    def text_appender(self, slot: int, node: nodes.Binary) -> Execute:
+        """For `s = s + a + b` where `s` is a string. It appends `"" + a + b`."""
+
+        def ending(part: nodes.Expression) -> nodes.Expression:
+            if isinstance(part, nodes.Binary):
+                return nodes.Binary(part.span, "+", ending(part.left), part.right, part.hint)
+            self.bindings.constants[empty := nodes.Literal(part.span, "", "str")] = ""
+            return empty
+
+        added, site = self.build(ending(node)), self._site(node.span, elementwise.add)
+        return lambda env: moves.append_text(env, slot, added, site)
 
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)
@@ -268,7 +299,7 @@ class Expressions:
         return passed
 
     def _user_call(self, node: nodes.Call, wanted: int | None) -> Evaluate:
-        arguments = [self.build(argument) for argument in node.arguments]
+        arguments = [self._argument(argument) for argument in node.arguments]
         keywords = tuple(keyword.name for keyword in node.keywords)
         call, find, name, span = self.machine.stack.call, self._overloads, node.name, node.span
 

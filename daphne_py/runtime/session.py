@@ -4,12 +4,14 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from daphne_kernels.errors import KernelError
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.resolve.checker import check
 from daphne_py.resolve.expressions import Surroundings
+from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.program import Bindings, Functions, Module
 from daphne_py.resolve.scope import Scope
 from daphne_py.runtime.closures import Env, result_list
@@ -19,6 +21,7 @@ from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
 from daphne_py.syntax import nodes
+from daphne_py.values.backup import Backup
 from daphne_py.values.value import Value
 
 Result = TypeVar("Result")
@@ -56,9 +59,24 @@ class Session:
         self.prepared: dict[tuple[object, ...], _Prepared] = {}
         self.loans = Loans(self.env, self.slots, machine.context.views)
         self._comparisons: set[str] = set()
+        self.is_ending = False  # nothing will read the variables after the next run
+        self._calls_python = False
+
+    def expect_python(self) -> None:
+        """From now on, scripts may call Python code, which can read any variable in mid-run."""
+        self._calls_python = True
+        self.prepared.clear()
 
     def variables(self) -> list[str]:
         return [name for name, slot in self.slots.items() if self.env[slot] is not None]
+
+    def restore(self, name: str) -> None:
+        """Gives a variable its value back, if that was on its way through a function."""
+        if type(backup := self.env[self.slots[name]]) is Backup:
+            try:
+                self.env[self.slots[name]] = backup.restored()
+            except KernelError as error:
+                raise DaphneError(error.code, f"`{name}`: {error}") from None
 
     def signatures(self) -> Functions:
         return {
@@ -114,6 +132,8 @@ class Session:
         # Only the names in the script count, so that a line costs no more in a long session.
         slots, env, names = self.slots, self.env, _mentioned(statements)
         variables = [name for name in names if name in slots and env[slots[name]] is not None]
+        for name in variables:
+            self.restore(name)
         compared = names & self._comparisons
         key = (
             statements,
@@ -127,8 +147,10 @@ class Session:
         module, bindings = self._check(statements, variables, surroundings)
         for finding in bindings.warnings:
             self.machine.context.warn(finding)
-        builder = Statements(self.machine, bindings, self.slots, self.functions)
         block_variables = names - module.variables - set(variables)
+        kept = frozenset() if self.is_ending else names - block_variables
+        last_uses = LastUses(statements, bindings, kept, names if self._calls_python else kept)
+        builder = Statements(self.machine, bindings, self.slots, self.functions, last_uses)
         block_slots = [slots[name] for name in block_variables if name in slots]
         assigned = frozenset(_assigned(statements))
         prepared = _Prepared(builder.script(statements), block_slots, assigned, module.comparisons)

@@ -6,8 +6,9 @@ from typing import Any
 from daphne_py.builtins import indexing
 from daphne_py.diagnostics import FAILURES, DaphneError, located
 from daphne_py.resolve.checker import exported, under_prefix
+from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.program import Bindings, Module
-from daphne_py.runtime import loops
+from daphne_py.runtime import loops, moves
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, result_list
 from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
@@ -30,14 +31,16 @@ class Statements:
         bindings: Bindings,
         slots: dict[str, int],
         functions: dict[str, Overloads],
+        last_uses: LastUses,
         result_types: tuple[nodes.TypeSpec, ...] | None = None,
     ) -> None:
         self.machine = machine
         self.bindings = bindings
         self.slots = slots
         self.functions = functions
+        self.last_uses = last_uses
         self.result_types = result_types
-        self.expressions = Expressions(machine, bindings, slots, functions)
+        self.expressions = Expressions(machine, bindings, slots, functions, last_uses)
 
     def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Env], list[Any]]:
         """The closure gives the results of the last statement, if that is an expression."""
@@ -70,7 +73,7 @@ class Statements:
     def build(self, node: nodes.Statement) -> Execute:
         match node:
             case nodes.Assignment():
-                return self._timed(node, self._assignment(node))
+                return self._releasing(node, self._timed(node, self._assignment(node)))
             case nodes.ExpressionStatement():
                 return self._timed(node, self._expression_statement(node))
             case nodes.Return():
@@ -78,15 +81,23 @@ class Statements:
             case nodes.Block():
                 return self.sequence(node.statements)
             case nodes.If():
-                return self._if(node)
+                return self._releasing(node, self._if(node))
             case nodes.While():
-                return self._while(node)
+                return self._releasing(node, self._while(node))
             case nodes.For():
-                return self._for(node)
+                return self._releasing(node, self._for(node))
             case nodes.Function():
                 return self._definition(node)
             case nodes.Import():
                 return self._import(node)
+
+    def _releasing(self, node: nodes.Statement, run: Execute) -> Execute:
+        dead = self.last_uses.dead_after.get(node)
+        return moves.release_after([self.slots[name] for name in dead], run) if dead else run
+
+    def _body(self, node: nodes.Statement) -> Execute:
+        dead, run = self.last_uses.dead_before.get(node), self.build(node)
+        return moves.release_before([self.slots[name] for name in dead], run) if dead else run
 
     def _timed(self, node: nodes.Statement | nodes.Expression, run: Evaluate) -> Evaluate:
         profiler = self.machine.profiler
@@ -105,7 +116,13 @@ class Statements:
 
     def _assignment(self, node: nodes.Assignment) -> Execute:
         if len(node.targets) == 1:
-            region = node.targets[0].region
+            variable, region = node.targets[0]
+            if (
+                not region
+                and isinstance(node.value, nodes.Binary)
+                and _adds_to(variable, node.value)
+            ):
+                return self._addition(self.slots[variable.name], node.value)
             is_part = region and (region.rows or region.columns)
             build = self.expressions.cell_value if is_part else self.expressions.build
             return self._store(node.targets[0], build(node.value))
@@ -119,6 +136,22 @@ class Statements:
                 store(env)
 
         return assign_each
+
+    def _addition(self, slot: int, node: nodes.Binary) -> Execute:
+        """`x = x + ...`, which extends a string in place."""
+        value, expressions = self.expressions.build(node), self.expressions
+        replaced = self.machine.context.operations
+        append: Execute | None = None
+
+        def add(env: Env) -> None:
+            nonlocal append
+            if type(env[slot]) is not str or replaced:
+                env[slot] = value(env)
+            else:
+                append = append or expressions.text_appender(slot, node)
+                append(env)
+
+        return add
 
     def _store(self, target: nodes.Target, value: Evaluate) -> Execute:
         slot = self.slots[target.variable.name]
@@ -161,10 +194,10 @@ class Statements:
         return self._timed(node, holds)
 
     def _if(self, node: nodes.If) -> Execute:
-        condition, then = self._condition(node.condition), self.build(node.then)
+        condition, then = self._condition(node.condition), self._body(node.then)
         if node.otherwise is None:
             return lambda env: then(env) if condition(env) else None
-        otherwise = self.build(node.otherwise)
+        otherwise = self._body(node.otherwise)
         return lambda env: then(env) if condition(env) else otherwise(env)
 
     def _pace(self, node: nodes.For | nodes.While) -> loops.Pace:
@@ -173,7 +206,7 @@ class Statements:
         return HotLoop(node, self.expressions.home, self.slots, self.machine, self.build)
 
     def _while(self, node: nodes.While) -> Execute:
-        condition, body = self._condition(node.condition), self.build(node.body)
+        condition, body = self._condition(node.condition), self._body(node.body)
         return loops.while_loop(condition, body, node.body_first, self._pace(node))
 
     def _for(self, node: nodes.For) -> Execute:
@@ -186,7 +219,7 @@ class Statements:
             except FAILURES as failure:
                 raise located(failure, node.span) from None
 
-        slot, body = self.slots[node.variable.name], self.build(node.body)
+        slot, body = self.slots[node.variable.name], self._body(node.body)
         pace, progress = self._pace(node), self.machine.progress
         return loops.for_loop(self._timed(node, counts), slot, body, pace, progress, node.span)
 
@@ -205,13 +238,14 @@ class Statements:
     def _definition(self, node: nodes.Function) -> Execute:
         function, overloads = self.bindings.definitions[node]
         functions = self.functions
+        last_uses = LastUses(node.body.statements, self.bindings, function=node)
         inner = Statements(
-            self.machine, self.bindings, function.slots, functions, node.result_types
+            self.machine, self.bindings, function.slots, functions, last_uses, node.result_types
         )
         defaults = [
             inner.expressions.build(p.default) if p.default else None for p in node.parameters
         ]
-        routine = Routine(function, defaults, inner.build(node.body), inner.expressions.home)
+        routine = Routine(function, defaults, inner._body(node.body), inner.expressions.home)
 
         def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []
@@ -234,7 +268,8 @@ class Statements:
     def _run_module(self, prefix: str, module: Module, env: Env) -> None:
         """Run it on its own variables, then copy its names in place of any with that prefix."""
         own_env: Env = [None] * len(module.slots)
-        own = Statements(self.machine, self.bindings, module.slots, {})
+        last_uses = LastUses(module.statements, self.bindings, kept=module.variables)
+        own = Statements(self.machine, self.bindings, module.slots, {}, last_uses)
         own.sequence(module.statements)(own_env)
         for name, slot in self.slots.items():
             if under_prefix(name, prefix):
@@ -245,6 +280,12 @@ class Statements:
             env[self.slots[f"{prefix}.{name}"]] = own_env[module.slots[name]]
         for name in exported(list(own.functions)):
             self.functions[f"{prefix}.{name}"] = own.functions[name]
+
+
+def _adds_to(variable: nodes.Name, value: nodes.Expression) -> bool:
+    while isinstance(value, nodes.Binary) and value.operator == "+" and not value.hint:
+        value = value.left
+    return isinstance(value, nodes.Name) and value.name == variable.name
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, node: nodes.Return) -> Evaluate:

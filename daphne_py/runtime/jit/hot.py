@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from daphne_py.diagnostics import FAILURES, located
+from daphne_py.resolve.last_uses import loop_inputs
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, CallStack, Home, Overloads
 from daphne_py.runtime.loops import Pace
@@ -15,6 +16,7 @@ from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import length
 from daphne_py.syntax import nodes
+from daphne_py.values.backup import spares_copy
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import STR
 
@@ -73,8 +75,7 @@ class HotLoop(Pace):
             parts = list(nodes.walk([self.node]))
             self._weight = _weight(parts, self.home.functions)
             self._work, self._first_call = FIRST_PASSES * self._weight, self.machine.stack.calls
-            named = {part.name for part in parts if isinstance(part, nodes.Name)}
-            self._names = sorted(named & self.slots.keys())
+            self._names = [n for n in loop_inputs(self.node, self.home.bindings) if n in self.slots]
             self._nests = sum(isinstance(part, nodes.For | nodes.While) for part in parts) > 1
         ahead = length(counts) * self._weight if counts else 0
         # The weight does not see how often the functions call themselves or others.
@@ -98,6 +99,8 @@ class HotLoop(Pace):
         if code is None:
             self.patience = 1 + HOT_NODES // self._weight
             return None
+        if any(spares_copy(env, self.slots[name]) for name in code.body.written):
+            return None  # native code notes no writes, so it would need a copy
         try:
             ending = code.run(env, self.slots, self.machine.stack.depth, counts)
         except FAILURES as failure:
