@@ -24,10 +24,8 @@ def _element(matrix: Matrix, value_type: ValueType) -> Matrix:
 
 
 def _require_position(list: MatrixList, idx: int) -> None:
-    if not 0 <= idx < len(list.elements):
-        message = (
-            f"position {idx} is out of range: the list has {counted(len(list.elements), 'element')}"
-        )
+    if not 0 <= idx < list.length:
+        message = f"position {idx} is out of range: the list has {counted(list.length, 'element')}"
         raise DaphneError("index", message)
 
 
@@ -40,27 +38,29 @@ def create_list(site: Site, elem: Matrix, *more: Matrix) -> MatrixList:
 @builtin("length")
 def length(site: Site, list: MatrixList) -> Size:
     """The number of elements."""
-    return Size(len(list.elements))
+    return Size(list.length)
 
 
 @builtin("append")
 def append(site: Site, list: MatrixList, elem: Matrix) -> MatrixList:
     """The list with `elem` at its end."""
-    return MatrixList((*list.elements, _element(elem, list.type)), list.type)
+    return list.appended(_element(elem, list.type))
 
 
 @builtin("remove")
 def remove(site: Site, list: MatrixList, idx: int) -> tuple[MatrixList, Matrix]:
     """The list without the element at `idx`, and that element."""
     _require_position(list, idx)
-    return MatrixList(list.elements[:idx] + list.elements[idx + 1 :], list.type), list.elements[idx]
+    elements = list.elements
+    removed = elements.pop(idx)
+    return MatrixList(elements, list.type), removed
 
 
 @builtin("getElementInList")
 def get_element_in_list(site: Site, list: MatrixList, idx: int) -> Matrix:
     """The element at `idx`."""
     _require_position(list, idx)
-    return list.elements[idx]
+    return list.element(idx)
 
 
 @builtin("replaceElementInList")
@@ -69,5 +69,6 @@ def replace_element_in_list(
 ) -> tuple[MatrixList, Matrix]:
     """The list with `elem` at `idx`, and the element that was there."""
     _require_position(list, idx)
-    elements = (*list.elements[:idx], _element(elem, list.type), *list.elements[idx + 1 :])
-    return MatrixList(elements, list.type), list.elements[idx]
+    elements = list.elements
+    elements[idx] = _element(elem, list.type)
+    return MatrixList(elements, list.type), list.element(idx)

@@ -22,6 +22,6 @@ Execute: TypeAlias = Callable[[Env], Outcome]
 
 def result_list(results: Any) -> list[Any]:
     """What a call gave, which is None, one value or a sequence of them, as a list."""
-    if type(results) in (list, tuple):  # a MatrixList is a tuple too, but of its own class
+    if isinstance(results, list | tuple):
         return list(results)
     return [] if results is None else [results]

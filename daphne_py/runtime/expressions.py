@@ -21,7 +21,7 @@ from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.overloads import require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
-from daphne_py.runtime.closures import Env, Evaluate, Execute
+from daphne_py.runtime.closures import Env, Evaluate
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit.hot import HotMap
 from daphne_py.runtime.jit.trees import Apply, Trees
@@ -186,17 +186,26 @@ class Expressions:
             node.span, lambda x: x if type(x) in OF_SCALAR else wrap(x), self.build(inner)
         )
 
-    def text_appender(self, slot: int, node: nodes.Binary) -> Execute:
-        """For `s = s + a + b` where `s` is a string. It appends `"" + a + b`."""
+    def text_appender(self, slot: int, node: nodes.Binary) -> Callable[[Env], bool]:
+        """For `s = s + a + b` where `s` is a string: it appends `"" + a + b`, or else declines."""
+        ending: Evaluate | None = None  # built on first use, as most sums are of numbers
 
-        def ending(part: nodes.Expression) -> nodes.Expression:
-            if isinstance(part, nodes.Binary):
-                return nodes.Binary(part.span, "+", ending(part.left), part.right, part.hint)
-            self.bindings.constants[empty := nodes.Literal(part.span, "", "str")] = ""
-            return empty
+        def append(env: Env) -> bool:
+            nonlocal ending
+            if elementwise.add in self.machine.context.operations:
+                return False
+            ending = ending or self.build(self._without_first_term(node))
+            moves.append_text(env, slot, ending, self._site(node.span, elementwise.add))
+            return True
 
-        added, site = self.build(ending(node)), self._site(node.span, elementwise.add)
-        return lambda env: moves.append_text(env, slot, added, site)
+        return append
+
+    def _without_first_term(self, node: nodes.Expression) -> nodes.Expression:
+        if isinstance(node, nodes.Binary):
+            left = self._without_first_term(node.left)
+            return nodes.Binary(node.span, "+", left, node.right, None)
+        self.bindings.constants[empty := nodes.Literal(node.span, "", "str")] = ""
+        return empty
 
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)

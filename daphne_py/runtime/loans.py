@@ -1,6 +1,6 @@
 """Keeps the caller's arrays from showing through any variable but the one they were bound to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from daphne_kernels.errors import KernelError
@@ -55,7 +55,7 @@ class Loans:
             raise copies.refusal
 
 
-def _matrices(value: Value | None) -> tuple[Matrix, ...]:
+def _matrices(value: Value | None) -> Sequence[Matrix]:
     if isinstance(value, Matrix):
         return (value,)
     if isinstance(value, MatrixList):

@@ -139,17 +139,11 @@ class Statements:
 
     def _addition(self, slot: int, node: nodes.Binary) -> Execute:
         """`x = x + ...`, which extends a string in place."""
-        value, expressions = self.expressions.build(node), self.expressions
-        replaced = self.machine.context.operations
-        append: Execute | None = None
+        value, append = self.expressions.build(node), self.expressions.text_appender(slot, node)
 
         def add(env: Env) -> None:
-            nonlocal append
-            if type(env[slot]) is not str or replaced:
+            if type(env[slot]) is not str or not append(env):
                 env[slot] = value(env)
-            else:
-                append = append or expressions.text_appender(slot, node)
-                append(env)
 
         return add
 

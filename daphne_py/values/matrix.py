@@ -1,6 +1,7 @@
 """Matrices and lists of them."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,11 +93,32 @@ class Matrix:
         return f"{self.rows}x{self.cols}"
 
 
-class MatrixList(NamedTuple):
-    """An immutable list of matrices of one value type, which it remembers even when empty."""
+class MatrixList:
+    """An immutable list of matrices of one value type, which it remembers even when empty.
 
-    elements: tuple[Matrix, ...]
-    type: ValueType
+    It is the start of a Python list, whose rest belongs to lists that were made by appending.
+    """
+
+    __slots__ = ("_shared", "length", "type")
+
+    def __init__(self, elements: Iterable[Matrix], value_type: ValueType) -> None:
+        self._shared = list(elements)
+        self.length = len(self._shared)
+        self.type = value_type
+
+    @property
+    def elements(self) -> list[Matrix]:
+        return self._shared[: self.length]
+
+    def element(self, position: int) -> Matrix:
+        return self._shared[position]
+
+    def appended(self, element: Matrix) -> "MatrixList":
+        longer = MatrixList((), self.type)
+        longer._shared = self._shared if len(self._shared) == self.length else self.elements
+        longer._shared.append(element)
+        longer.length = self.length + 1
+        return longer
 
 
 def require_room(shape: Shape, value_type: ValueType) -> None:

@@ -21,7 +21,7 @@ def type_text(value: Value) -> str:
     if isinstance(value, Matrix):
         return f"DenseMatrix({value}, {value.type.printed})"
     if isinstance(value, MatrixList):
-        return f"List({len(value.elements)}, DenseMatrix, {value.type.printed})"
+        return f"List({value.length}, DenseMatrix, {value.type.printed})"
     if isinstance(value, Frame):
         pairs = zip(value.labels, value.columns, strict=True)
         return f"Frame({value}, [{', '.join(f'{label}:{c.type.printed}' for label, c in pairs)}])"

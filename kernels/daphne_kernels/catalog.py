@@ -42,4 +42,6 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "exp": [("generated", "simd.fused.lone:exp")],
     "ln": [("generated", "simd.fused.lone:ln")],
     "tanh": [("generated", "simd.fused.lone:tanh")],
+    "bind_rows": [("append", "appending:rows")],
+    "bind_columns": [("append", "appending:columns")],
 }

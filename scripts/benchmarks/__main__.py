@@ -12,6 +12,7 @@ NAMES = (
     "language",
     "algorithms",
     "compiled",
+    "scaling",
     "embedding",
     "csv_reading",
     "sql",

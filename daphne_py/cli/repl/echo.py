@@ -26,8 +26,8 @@ def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
         return "\n".join([f"Frame({value})", *_rows(value, width)])
     if isinstance(value, MatrixList):
         elements = [
-            _GAP if at is None else f"[{at}] {echo(value.elements[at], width)}"
-            for at in _shown(len(value.elements), _MOST_ELEMENTS)
+            _GAP if at is None else f"[{at}] {echo(value.element(at), width)}"
+            for at in _shown(value.length, _MOST_ELEMENTS)
         ]
         return "\n".join([type_text(value), *elements])
     return _quoted(value, _MOST_CHARACTERS) if isinstance(value, str) else scalar_text(value)
@@ -40,7 +40,7 @@ def summary(value: Value) -> tuple[str, str]:
     if isinstance(value, Frame):
         return "frame", str(value)
     if isinstance(value, MatrixList):
-        return f"list<{value.type}>", f"length {len(value.elements)}"
+        return f"list<{value.type}>", f"length {value.length}"
     return str(value_type(value)), _cell(value)
 
 
