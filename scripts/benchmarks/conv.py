@@ -27,11 +27,11 @@ from benchmarks.workloads import (
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
 from daphne_kernels.simd.conv.direct import plan as conv_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
+from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.system import buffers, threads
 
 _ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5

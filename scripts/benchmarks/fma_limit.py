@@ -7,9 +7,8 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.workloads import VALUE_TYPES
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.codegen.builder import Code, Variable
-from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.simd.runtime import compiler, jit, tasks
 from daphne_kernels.system import threads
 
 _ROUNDS_PER_TASK = 50_000

@@ -15,9 +15,9 @@ from daphne_kernels.reference import aggregate, gradients, layers
 from daphne_kernels.simd import units
 from daphne_kernels.simd.channels import generator as channel_generator
 from daphne_kernels.simd.channels import kernel as channels
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.pooling import generator as pool_generator
 from daphne_kernels.simd.pooling import kernel as pooling
+from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice, what_ran
 

@@ -11,12 +11,11 @@ import pytest
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.codegen.builder import Code, Variable
 from daphne_kernels.simd.conv.direct import plan as conv_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.runtime import jit, loader, tasks
+from daphne_kernels.simd.runtime import compiler, jit, loader, tasks
 
 HOST = units.runnable()[0]
 CONVOLVE = """
@@ -36,7 +35,7 @@ def square(channels, filters, *axis):
 
 
 def direct_plan(geometry, unit, itemsize=4, backward=False):
-    return conv_plan.choose(Problem.of(geometry, backward), unit, itemsize, adjacent=True)
+    return conv_plan.choose(Problem.of(geometry, backward), unit, itemsize, contiguous=True)
 
 
 def tiled_plan(geometry, unit, itemsize=4, backward=False):

@@ -154,7 +154,7 @@ def capped(unit):
 
 def spilled_sums(plan, products):
     """How often the innermost loops with so many multiply-adds store a vector on the stack."""
-    from daphne_kernels.simd.codegen import compiler
+    from daphne_kernels.simd.runtime import compiler
 
     assembly = compiler.assembly(plan.source(), plan.unit)
     loops = re.findall(r"\n(\.LBB\S+):\n((?:\t[^j].*\n)+?)\tj\w+\t\1\n", assembly)

@@ -62,7 +62,7 @@ def backward_filter(
 
 
 def _run(
-    gpu: Launcher, plan: direct_plan.Plan, dtype: np.dtype[Any], *operands: DeviceArray
+    gpu: Launcher, plan: direct_plan.ProductPlan, dtype: np.dtype[Any], *operands: DeviceArray
 ) -> DeviceArray:
     threads, sizes = (plan.tile.threads, plan.tile) if plan.tile else (launch.BLOCK, ())
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daphne_kernels.cuda import launch, tiling
-from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, Struct, tamed
+from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, Struct, clamped
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
@@ -41,7 +41,7 @@ class Gather(NamedTuple):
     result_cells: int = 0
 
 
-class Plan(NamedTuple):
+class ProductPlan(NamedTuple):
     kernel: str
     tile: tiling.Tile | None
     splits: int
@@ -54,7 +54,7 @@ class Plan(NamedTuple):
 
 @lru_cache(256)
 def obstacle(geometry: ConvGeometry, backward_data: bool) -> str | None:
-    height, width = tamed(geometry.height), tamed(geometry.width)
+    height, width = clamped(geometry.height), clamped(geometry.width)
     if max(height.padded, width.padded) >= 2**31:
         return "the padded image is too large"
     planes = (geometry.filters if backward_data else geometry.channels) // geometry.groups
@@ -64,14 +64,14 @@ def obstacle(geometry: ConvGeometry, backward_data: bool) -> str | None:
     return "the stride is too large" if backward_data and phases > _MOST_PHASES else None
 
 
-def forward(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> Plan:
+def forward(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> ProductPlan:
     gather, table = _convolution(geometry, images)
     return _outputs(gpu, geometry, [gather], table, (images, geometry.output_cells), itemsize)
 
 
-def backward_data(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> Plan:
+def backward_data(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> ProductPlan:
     """Cells that lie a stride apart meet the same taps, and form a convolution with stride 1."""
-    height, width, groups = tamed(geometry.height), tamed(geometry.width), geometry.groups
+    height, width, groups = clamped(geometry.height), clamped(geometry.width), geometry.groups
     filters = geometry.filters // groups
     gathers, tables, orders, all_taps = [], [], [], 0
     for (y, rs, down), (x, ss, across) in product(_phases(height), _phases(width)):
@@ -95,7 +95,9 @@ def backward_data(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: 
     return plan._replace(order=gpu.cupy.asarray(np.concatenate(orders)))
 
 
-def backward_filter(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> Plan:
+def backward_filter(
+    gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int
+) -> ProductPlan:
     gather, table = _convolution(geometry, images)
     work = tiling.Product(gather.groups, gather.rows, gather.taps, gather.pixels)
     if gather.rows <= THIN_ROWS:
@@ -107,7 +109,7 @@ def backward_filter(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize
     shape = geometry.filters, geometry.filter_cells
     launches = [(blocks, _struct(gather, work.span(splits), shape))]
     convolution = launch.convolution_struct(geometry)
-    return Plan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
+    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
 
 
 def _outputs(
@@ -117,7 +119,7 @@ def _outputs(
     table: Array,
     shape: tuple[int, int],
     itemsize: int,
-) -> Plan:
+) -> ProductPlan:
     """The products share one result, so the one with the longest sums chooses for all."""
     works = [tiling.Product(each.groups, each.rows, each.pixels, each.taps) for each in gathers]
     longest = max(works, key=lambda work: work.terms)
@@ -136,7 +138,7 @@ def _outputs(
         for count, gather, work in zip(blocks, gathers, works, strict=True)
     ]
     convolution = launch.convolution_struct(geometry)
-    return Plan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
+    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
 
 
 def _struct(gather: Gather, span: int, shape: tuple[int, int]) -> Struct:
@@ -144,7 +146,7 @@ def _struct(gather: Gather, span: int, shape: tuple[int, int]) -> Struct:
 
 
 def _convolution(geometry: ConvGeometry, images: int) -> tuple[Gather, Array]:
-    height, width, groups = tamed(geometry.height), tamed(geometry.width), geometry.groups
+    height, width, groups = clamped(geometry.height), clamped(geometry.width), geometry.groups
     gather = Gather(
         *(groups, geometry.filters // groups, geometry.filter_cells, 0, geometry.filter_cells),
         *(images * height.out * width.out, height.out, width.out),

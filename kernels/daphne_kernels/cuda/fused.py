@@ -42,14 +42,14 @@ def _computed(gpu: Launcher, formula: Formula, arrays: Sequence[DeviceArray]) ->
     """The kernel aggregates along rows, and neighbouring threads should read neighbouring cells."""
     operands, (rows, cols) = [_Operand.of(each) for each in arrays], formula.shape
     if not formula.aggregate:
-        is_turned = _lie_by_column(operands)
+        is_transposed = _lie_by_column(operands)
     else:
-        is_turned = rows > cols if formula.axis is None else formula.axis == 0
-    if is_turned:
+        is_transposed = rows > cols if formula.axis is None else formula.axis == 0
+    if is_transposed:
         operands = [each._replace(strides=each.strides[::-1]) for each in operands]
         formula = formula._replace(shape=(cols, rows))
     result = (_aggregated if formula.aggregate else _cells)(gpu, formula, operands)
-    return result.T if is_turned else result
+    return result.T if is_transposed else result
 
 
 def _lie_by_column(operands: list[_Operand]) -> bool:

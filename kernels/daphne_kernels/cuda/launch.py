@@ -11,7 +11,7 @@ from daphne_kernels.cuda import compiler
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.rounding import ceil_div
 
-Plan = TypeVar("Plan")
+Planned = TypeVar("Planned")
 DeviceArray: TypeAlias = Any
 # A C struct of 64-bit integers, which CuPy passes by value.
 Struct: TypeAlias = np.ndarray[Any, np.dtype[np.void]]
@@ -50,7 +50,7 @@ def struct(*fields: int) -> Struct:
     return np.array(fields, np.int64).view(f"V{8 * len(fields)}")
 
 
-def tamed(axis: Axis) -> Axis:
+def clamped(axis: Axis) -> Axis:
     """The same windows without a step that is never taken, which may be too large to multiply."""
     stride = min(axis.stride, axis.padded - axis.reach + 1)
     dilation = axis.dilation if axis.window > 1 else 1
@@ -58,7 +58,7 @@ def tamed(axis: Axis) -> Axis:
 
 
 def axis_fields(axis: Axis) -> tuple[int, ...]:
-    axis = tamed(axis)
+    axis = clamped(axis)
     return axis.size, axis.window, axis.stride, axis.padding, axis.dilation, axis.out
 
 
@@ -76,9 +76,9 @@ class Launcher:
         self._kernels = lru_cache(512)(lambda device, *key: compiler.kernel(cupy, *key))
         self._plans = lru_cache(256)(lambda device, make, *key: make(self, *key))
 
-    def planned(self, make: Callable[..., Plan], *key: Hashable) -> Plan:
+    def planned(self, make: Callable[..., Planned], *key: Hashable) -> Planned:
         """`make(self, *key)`, computed once for each GPU, since a plan holds arrays on it."""
-        plan: Plan = self._plans(self.cupy.cuda.runtime.getDevice(), make, *key)
+        plan: Planned = self._plans(self.cupy.cuda.runtime.getDevice(), make, *key)
         return plan
 
     def kernel(self, code: str, name: str, options: tuple[str, ...] = compiler.OPTIONS) -> Any:

@@ -63,8 +63,8 @@ def _backward_data(
         taps = product(range(height.window), range(width.window))
         for tap, (r, s) in zip(weights, taps, strict=True):
             (out_rows, rows), (out_cols, cols) = height.overlap(r), width.overlap(s)
-            spread = (tap @ outputs).reshape(geometry.channels, height.out, width.out)
-            planes[:, rows, cols] += spread[:, out_rows, out_cols]
+            by_channel = (tap @ outputs).reshape(geometry.channels, height.out, width.out)
+            planes[:, rows, cols] += by_channel[:, out_rows, out_cols]
         if bias is not None:
             planes += bias[:, None, None]
     return result

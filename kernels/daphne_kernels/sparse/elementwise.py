@@ -23,7 +23,7 @@ Run = Callable[..., Array]
 
 def cell_wise(run: Run, *operands: Any) -> Sparse | None:
     shape = max(each.shape for each in operands if each.shape)
-    operands = tuple(_spreadable(each, shape) for each in operands)
+    operands = tuple(_broadcastable(each, shape) for each in operands)
     sparse = [each for each in operands if isinstance(each, Sparse)]
     # A column against a row is an outer operation, whose shape neither has.
     if not sparse or any(each.shape and each.shape[1] > shape[1] for each in operands):
@@ -43,7 +43,7 @@ def _transposed(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(each.T for each in operands)
 
 
-def _spreadable(operand: Any, shape: Shape) -> Any:
+def _broadcastable(operand: Any, shape: Shape) -> Any:
     if isinstance(operand, Sparse) and operand.shape != shape:
         memory.require(operand.size * operand.dtype.itemsize, "a vector to broadcast")
         return operand.dense()

@@ -22,7 +22,7 @@ from daphne_kernels.sparse.signs import PLUS, require_kinds, stacked
 from daphne_kernels.system import memory
 
 Selection = slice | Array
-_TURNABLE_LINES = 1 << 26  # the other form has an offset for each line, however empty
+_TRANSPOSABLE_LINES = 1 << 26  # the other form has an offset for each line, however empty
 
 
 def extent(selection: Selection) -> int:
@@ -33,12 +33,12 @@ def extract(cells: Sparse, rows: Selection, cols: Selection) -> Sparse:
     (height, width), shape = cells.shape, (extent(rows), extent(cols))
     # A few lines come quickly from the form that runs along them, which is kept for the next few.
     few_rows, few_cols = 64 * shape[0] <= height, 64 * shape[1] <= width
-    may_turn = few_rows != few_cols and max(cells.shape) < _TURNABLE_LINES
-    if may_turn and cells.borrowed and few_rows != cells.by_rows:
-        # A turned copy of the values would not stay true, but one of their positions does.
+    may_transpose = few_rows != few_cols and max(cells.shape) < _TRANSPOSABLE_LINES
+    if may_transpose and cells.borrowed and few_rows != cells.by_rows:
+        # A transposed copy of the values would not stay true, but one of their positions does.
         found = extract(cells.numbered(), rows, cols)
         return found.with_values(cells.values[found.values], found.signs)
-    if few_cols if may_turn else not cells.by_rows:
+    if few_cols if may_transpose else not cells.by_rows:
         return extract_by_rows(cells.T, cols, rows).T
     return extract_by_rows(cells, rows, cols)
 
@@ -80,7 +80,11 @@ def dense_rows(cells: Sparse, start: int, stop: int) -> Array:
 
 def dense_region(cells: Sparse, rows: Selection, cols: Selection) -> Array:
     """As `extract`. One line is read without SciPy, whose checks would take most of the time."""
-    if isinstance(rows, slice) and isinstance(cols, slice) and max(cells.shape) < _TURNABLE_LINES:
+    if (
+        isinstance(rows, slice)
+        and isinstance(cols, slice)
+        and max(cells.shape) < _TRANSPOSABLE_LINES
+    ):
         if extent(rows) == 1:
             return _dense_row(cells, rows.start, cols)
         if extent(cols) == 1:

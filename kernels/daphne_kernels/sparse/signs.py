@@ -25,8 +25,8 @@ class Signs(NamedTuple):
     def of(rows: Array, cols: Array, minus: Array) -> "Signs":
         """With as few kinds as say the same."""
         rows, minus = _fewest_kinds(rows, minus)
-        cols, turned = _fewest_kinds(cols, minus.T)
-        rows, minus = _fewest_kinds(rows, turned.T)  # some differed only in unused columns
+        cols, transposed = _fewest_kinds(cols, minus.T)
+        rows, minus = _fewest_kinds(rows, transposed.T)  # some differed only in unused columns
         if minus.size == 1:
             return MINUS if minus.item() else PLUS
         return Signs(rows, cols, minus)

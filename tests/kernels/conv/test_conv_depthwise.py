@@ -24,9 +24,9 @@ from conv_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_filter
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.depthwise import kernel as depthwise
 from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
+from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice
 
@@ -87,7 +87,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, role, any_band):
 
     # A result that is not finite is computed again by `direct`, which would hide a fault.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(depthwise, "conv2d_backward_filter", None)
+        patch.setattr("daphne_kernels.simd.conv.filter_gradient.kernel._every_product", None)
         check()
 
 

@@ -23,6 +23,7 @@ from conv_cases import (
 )
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
+from daphne_kernels.simd.conv.blocking import PatchAxis
 from daphne_kernels.simd.conv.direct import plan as conv_plan
 from daphne_kernels.simd.conv.problem import Problem
 from kernel_choice import first_choice, what_ran
@@ -34,11 +35,11 @@ def cut_anyhow(data, plan, streamed):
     def cut(axis):
         outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
         phases = axis.window if streamed else data.draw(st.sampled_from(conv_plan.phases(axis)))
-        return conv_plan.Cut(axis, outputs, phases)
+        return PatchAxis(axis, outputs, phases)
 
     plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
-    abreast = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
-    return plan._replace(abreast=abreast, in_place=False, streamed=streamed)
+    images_per_patch = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
+    return plan._replace(images_per_patch=images_per_patch, in_place=False, streamed=streamed)
 
 
 @each_way

@@ -126,7 +126,7 @@ def test_nan_and_infinity_are_left_to_direct(zeros, poisoned, place, value, plan
     arrays = operands(LAYER, images=16, zeros=zeros)
     arrays[poisoned].flat[place] = value
     result = conv2d_backward_filter(*arrays, LAYER)
-    *attempts, last = (isinstance(plan, filter_direct_plan.Direct) for plan in plans_run)
+    *attempts, last = (isinstance(plan, filter_direct_plan.DirectFilterPlan) for plan in plans_run)
     assert (set(attempts), last) == ({False}, True)
     np.testing.assert_array_equal(result, conv2d_backward_filter(*arrays, LAYER, hint="direct"))
 

@@ -22,7 +22,6 @@ from conv_filter_cases import (
     suited,
 )
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.filter_gradient import direct_plan as filter_direct_plan
 from daphne_kernels.simd.conv.filter_gradient import kernel as filter_kernels
 from daphne_kernels.simd.conv.filter_gradient import launch as filter_launch
@@ -30,6 +29,7 @@ from daphne_kernels.simd.conv.filter_gradient import plan as filter_plan
 from daphne_kernels.simd.conv.filter_gradient import sparse_plan as filter_sparse_plan
 from daphne_kernels.simd.conv.filter_gradient import winograd_plan as filter_winograd_plan
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
+from daphne_kernels.simd.runtime import compiler
 
 each_method = pytest.mark.parametrize(
     "method", ["across filters", "along rows", "winograd", "sparse input", "sparse gradient"]
@@ -57,7 +57,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
     arrays = operands(geometry, dtype, images=3)
     with capped(unit):
         problem = filter_kernels.problem_of(*arrays, geometry)
-    problem = problem._replace(adjacent=data.draw(st.sampled_from([True, True, False])))
+    problem = problem._replace(contiguous=data.draw(st.sampled_from([True, True, False])))
     schedule = data.draw(st.sampled_from(plans(method, problem, 2))).schedule(3)
     function, tables = filter_launch._load(schedule.plan)
     expected = plain_loops(*arrays, geometry)
@@ -77,8 +77,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
     ids=["avx512", "avx2", "neon"],
 )
 def test_code_compiles_for_any_unit(method, unit, multiply_add):
-    problem = filter_plan.Problem(LAYER, unit, itemsize=8, adjacent=True)
+    problem = filter_plan.FilterProblem(LAYER, unit, itemsize=8, contiguous=True)
     plan = filter_plan.cheapest(plans(method, problem, 2), 2).plan
     lines = compiler.assembly(plan.generate(), unit).splitlines()
     found = [line for line in lines if multiply_add in line and ("fmadd" in line or "fmla" in line)]
-    assert len(found) >= plan.tile.terms * plan.tile.vectors
+    assert len(found) >= plan.tile.rows * plan.tile.vectors

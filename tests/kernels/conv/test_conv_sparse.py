@@ -17,9 +17,9 @@ from conv_cases import (
 )
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen import compiler
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros import plan as sparse_plan
+from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.system import threads
 from kernel_choice import first_choice, what_ran
 

@@ -24,8 +24,8 @@ from conv_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.problem import Problem, Sweep
-from daphne_kernels.simd.conv.winograd import plan as winograd_plan
+from daphne_kernels.simd.conv.blocking import RegisterTile
+from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES
 from kernel_choice import first_choice, what_ran
@@ -56,12 +56,12 @@ def without_blank_windows(geometry, backward):
 @pytest.mark.parametrize("stride", [1, 2, 3])
 @pytest.mark.parametrize("window", [1, 2, 3, 5, 7, 11, 16])
 def test_the_matrices_give_each_product_once(backward, window, stride):
-    sweep = Sweep.along(Axis("width", 999, window, stride, padding=1), backward)
-    for _, inputs, filters, outputs, *_ in winograd_search.tilings(sweep):
+    sliding = SlidingAxis.along(Axis("width", 999, window, stride, padding=1), backward)
+    for _, inputs, filters, outputs, *_ in winograd_search.tilings(sliding):
         products = np.einsum("rp,pt,pc->rtc", outputs, filters, inputs)
         expected = np.zeros_like(products)
         for result, tap, cell in np.ndindex(products.shape):
-            at = cell - sweep.padding
+            at = cell - sliding.padding
             image, output = (result, at) if backward else (at, result)
             expected[result, tap, cell] = image == output * stride + tap - 1
         np.testing.assert_allclose(products, expected, atol=1e-11)
@@ -82,12 +82,12 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @settings(max_examples=12)
 @given(tileable, dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
-    def tiling(sweep):
-        mild = [matrices for matrices in winograd_search.tilings(sweep) if matrices.noise < 12]
+    def tiling(sliding):
+        mild = [matrices for matrices in winograd_search.tilings(sliding) if matrices.noise < 12]
         matrices = data.draw(st.sampled_from(mild[::-1]))
-        most = winograd_search.spans(sweep, matrices, 1).pieces
+        most = winograd_search.spans(sliding, matrices, 1).pieces
         count = data.draw(st.just(most) | st.integers(1, most))
-        return matrices, winograd_search.spans(sweep, matrices, count)
+        return matrices, winograd_search.spans(sliding, matrices, count)
 
     geometry = without_blank_windows(geometry, backward)
     case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
@@ -99,8 +99,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         rows=rows,
         columns=columns,
         chunk=plan.lanes * data.draw(st.integers(1, 3)),
-        tile=winograd_plan.Tile(data.draw(st.integers(1, 5)), data.draw(st.integers(1, 3))),
-        abreast=data.draw(st.integers(1, 4)),
+        tile=RegisterTile(data.draw(st.integers(1, 5)), data.draw(st.integers(1, 3))),
+        images_per_patch=data.draw(st.integers(1, 4)),
         keeps_filters=problem.groups == 1 and data.draw(st.booleans()),
     )
     patches = 3 * problem.groups * rows.pieces * columns.pieces
@@ -232,5 +232,5 @@ def test_one_image_is_cut_into_several_tasks():
 )
 def test_a_tile_keeps_its_sums_in_registers(unit, geometry, images):
     plan = winograd_search.choose(Problem.of(geometry, False), unit, 4, True, images)
-    sums = plan.tile.tiles * plan.tile.vectors
+    sums = plan.tile.rows * plan.tile.vectors
     assert not spilled_sums(plan, [sums, 2 * sums])

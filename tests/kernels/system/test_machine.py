@@ -19,7 +19,7 @@ def test_a_larger_cache_gets_larger_patches(monkeypatch):
     def packed_cells(l2):
         monkeypatch.setattr(machine, "caches", lambda: Caches(l2=l2))
         unit = units.AVX2._replace(caches=units.host().caches)
-        return choose(problem, unit, 4, adjacent=True).packed_cells
+        return choose(problem, unit, 4, contiguous=True).packed_cells
 
     problem = Problem.of(shape(64, 64, (56, 3, 1, 1), (56, 3, 1, 1)), backward=False)
     assert packed_cells(256 << 10) < packed_cells(2 << 20)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from daphne_kernels.simd.channels.plan import Arguments, Plan
+from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
 from daphne_kernels.simd.codegen import lanewise
 from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import widened
@@ -59,7 +59,7 @@ TERMS: dict[str, Callable[..., list[Vector]]] = {
 }
 
 
-def generate(plan: Plan) -> str:
+def generate(plan: ChannelPlan) -> str:
     kernel = _Kernel(plan)
     for task in kernel.code.tasks(kernel.control):
         if plan.formula in FORMULAS:
@@ -70,7 +70,7 @@ def generate(plan: Plan) -> str:
 
 
 class _Kernel:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ChannelPlan) -> None:
         self.plan = plan
         controls, fixed = len(Control._fields), len(Control._fields) + len(Arguments._fields)
         code = Code(jit.ENTRY, fixed + plan.images + plan.vectors, plan.unit, plan.itemsize)

@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Answer, Array, Run, Slower
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.channels.plan import Arguments, Plan
+from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
 from daphne_kernels.simd.runtime import jit, layer_launch
 from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
 from daphne_kernels.system import buffers
@@ -150,7 +150,7 @@ class _Batch:
             vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane
         function = _load(
-            Plan(
+            ChannelPlan(
                 formula, len(self.images), len(vectors), self.per_column, self.unit, first.itemsize
             )
         )
@@ -167,7 +167,7 @@ def _added(parts: Array, axis: int) -> Array:
 
 
 @functools.cache
-def _load(plan: Plan) -> jit.Compiled:
+def _load(plan: ChannelPlan) -> jit.Compiled:
     def generate() -> str:
         from daphne_kernels.simd.channels import generator as channel_generator
 

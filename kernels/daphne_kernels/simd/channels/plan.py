@@ -6,7 +6,7 @@ from daphne_kernels.simd.runtime.tasks import Number
 from daphne_kernels.simd.units import VectorUnit
 
 
-class Plan(NamedTuple):
+class ChannelPlan(NamedTuple):
     """All that a kernel's code depends on. Sizes are arguments, so one serves every layer."""
 
     formula: str  # the name of a formula in `channel_generator`

@@ -46,7 +46,7 @@ class Schedule(NamedTuple):
     """All that a call needs to know of a plan. It is cached, so a warm start plans nothing."""
 
     plan: str  # names the code
-    abreast: int  # images that share their tasks
+    images_per_patch: int  # images that share their tasks
     tasks: int  # for those images, as is the work
     work: float
     grain: int  # tasks for one patch
@@ -79,7 +79,7 @@ class Prepared(NamedTuple):
         The operands must fit the plan, and all but the images be contiguous.
         """
         schedule = self.schedule
-        first, stop = 0, ceil_div(len(images), schedule.abreast) * schedule.tasks
+        first, stop = 0, ceil_div(len(images), schedule.images_per_patch) * schedule.tasks
         if patches is not None:
             first, stop = patches.start * schedule.grain, patches.stop * schedule.grain
         image_step, cell_step = images.strides

@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.codegen.lookahead import Lookahead
-from daphne_kernels.simd.conv.direct.plan import Cut
+from daphne_kernels.simd.codegen.prefetch import Prefetcher
+from daphne_kernels.simd.conv.blocking import PatchAxis
 from daphne_kernels.simd.conv.launch import ARITY, Arguments
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.runtime.jit import ENTRY
@@ -24,13 +24,13 @@ class Patched(Protocol):
     @property
     def itemsize(self) -> int: ...
     @property
-    def adjacent(self) -> bool: ...
+    def contiguous(self) -> bool: ...
     @property
-    def rows(self) -> Cut: ...
+    def rows(self) -> PatchAxis: ...
     @property
-    def columns(self) -> Cut: ...
+    def columns(self) -> PatchAxis: ...
     @property
-    def abreast(self) -> int: ...
+    def images_per_patch(self) -> int: ...
 
 
 AnyPlan = TypeVar("AnyPlan", bound=Patched)
@@ -49,7 +49,7 @@ class Patch(NamedTuple):
 
 
 def each_image(code: Code, plan: Patched, patch: Patch) -> Iterator[Int]:
-    return code.range(0, patch.images) if plan.abreast > 1 else code.unrolled(0, 1, most=1)
+    return code.range(0, patch.images) if plan.images_per_patch > 1 else code.unrolled(0, 1, most=1)
 
 
 class PatchGenerator(Generic[AnyPlan]):
@@ -65,8 +65,8 @@ class PatchGenerator(Generic[AnyPlan]):
         rest, strip = divmod(number, plan.columns.pieces)
         rest, band = divmod(rest, plan.rows.pieces)
         rest, group = divmod(rest, plan.problem.groups)
-        image = rest * plan.abreast
-        images = (self.given.image_count - image).at_most(plan.abreast).at_least(1)
+        image = rest * plan.images_per_patch
+        images = (self.given.image_count - image).at_most(plan.images_per_patch).at_least(1)
         top, left = band * plan.rows.outputs, strip * plan.columns.outputs
         rows = (plan.rows.axis.out - top).at_most(plan.rows.outputs)
         columns = (plan.columns.axis.out - left).at_most(plan.columns.outputs)
@@ -83,21 +83,21 @@ class PatchGenerator(Generic[AnyPlan]):
         """The group's channels in the patch's nth image."""
         given, problem = self.given, self.plan.problem
         address = given.images + (patch.image + nth) * given.image_step
-        image = self.code.floats(address, None if self.plan.adjacent else given.cell_step)
+        image = self.code.floats(address, None if self.plan.contiguous else given.cell_step)
         return image + patch.group * (problem.channels * problem.input_plane)
 
     def result_corner(self, patch: Patch, f: Index) -> Pointer:
         """Where the patch starts in the result of the group's filter `f`."""
         problem = self.plan.problem
         plane = (patch.image * problem.groups + patch.group) * problem.filters + f
-        row = plane * problem.height.results + patch.top * problem.height.spread
-        cell = row * problem.width.results + patch.left * problem.width.spread
+        row = plane * problem.height.results + patch.top * problem.height.out_stride
+        cell = row * problem.width.results + patch.left * problem.width.out_stride
         return self.code.floats(self.given.result) + cell
 
-    def fetch_input(self, number: Int, block: Int, blocks: int, steps: int) -> list[Lookahead]:
+    def fetch_input(self, number: Int, block: Int, blocks: int, steps: int) -> list[Prefetcher]:
         """One block's share of the channels under a patch that is yet to be read."""
         plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        if not plan.adjacent:
+        if not plan.contiguous:
             return []
         patch = self.locate(number)
         plane, channels = plan.problem.input_plane, ceil_div(plan.problem.channels, blocks)
@@ -105,14 +105,14 @@ class PatchGenerator(Generic[AnyPlan]):
         top = (patch.top * height.stride - height.padding).at_least(0)
         left = (patch.left * width.stride - width.padding).at_least(0)
         start = self.input_planes(patch, 0) + (block * (channels * plane) + top * width.size + left)
-        return [Lookahead(start, channels, (rows - 1) * width.size + columns, plane, steps)]
+        return [Prefetcher(start, channels, (rows - 1) * width.size + columns, plane, steps)]
 
-    def fetch_output(self, patch: Patch, first: Int, filters: int, steps: int) -> Lookahead:
+    def fetch_output(self, patch: Patch, first: Int, filters: int, steps: int) -> Prefetcher:
         plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis
-        length = (plan.rows.outputs * height.spread - 1) * width.results
-        length += plan.columns.outputs * width.spread
+        length = (plan.rows.outputs * height.out_stride - 1) * width.results
+        length += plan.columns.outputs * width.out_stride
         start = self.result_corner(patch, first)
-        return Lookahead(start, filters, length, plan.problem.result_plane, steps)
+        return Prefetcher(start, filters, length, plan.problem.result_plane, steps)
 
     def add_up(self, sums: Mapping[Pointer, Variable[Vector]], follows: Flag | None) -> None:
         """Store a chunk's sums, added to what is there if the chunk `follows` another."""

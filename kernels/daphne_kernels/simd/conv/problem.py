@@ -10,10 +10,11 @@ from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
 
 
-class Sweep(NamedTuple):
-    """How a window slides along one axis. Each of its `out` stops gives `spread` results.
+class SlidingAxis(NamedTuple):
+    """How a window slides along one axis. Each of its `out` positions gives `out_stride` results.
 
-    In a data gradient the taps take turns: each feeds one of the `spread` results of a stop.
+    That is one result, except in the data gradient of a strided layer. There each tap feeds only
+    the results of one stride phase, so that no product is spent on the gaps.
     """
 
     size: int
@@ -26,7 +27,7 @@ class Sweep(NamedTuple):
     backward: bool
 
     @classmethod
-    def along(cls, axis: Axis, backward: bool) -> "Sweep":
+    def along(cls, axis: Axis, backward: bool) -> "SlidingAxis":
         stride = axis.stride
         if not backward:
             slide = axis.window, stride, axis.padding, axis.dilation
@@ -39,7 +40,7 @@ class Sweep(NamedTuple):
         )
 
     @property
-    def spread(self) -> int:
+    def out_stride(self) -> int:
         return self.axis.stride if self.backward else 1
 
     @property
@@ -51,20 +52,20 @@ class Sweep(NamedTuple):
         return (self.window - 1) * self.dilation + 1
 
     def taps(self) -> tuple[Array, Array]:
-        """For each tap of the filter: its place in the window, and which result it feeds."""
+        """For each tap of the filter: its place in the window, and the stride phase it feeds."""
         taps = np.arange(self.axis.window, dtype=np.int64)
         if not self.backward:
             return taps, np.zeros_like(taps)
-        behind, turn = np.divmod(taps * self.axis.dilation - self.axis.padding, self.spread)
-        return (self.padding - behind) // self.dilation, turn
+        behind, phase = np.divmod(taps * self.axis.dilation - self.axis.padding, self.out_stride)
+        return (self.padding - behind) // self.dilation, phase
 
-    def windows(self, stops: int) -> list[list[int]]:
-        """For each result of so many stops, the cells that it reads, a dilation apart."""
-        places, turns = self.taps()
+    def windows(self, positions: int) -> list[list[int]]:
+        """For each result of so many positions, the cells that it reads, a dilation apart."""
+        places, phases = self.taps()
         return [
-            (stop * self.stride + places[turns == turn]).tolist()
-            for stop in range(stops)
-            for turn in range(self.spread)
+            (position * self.stride + places[phases == phase]).tolist()
+            for position in range(positions)
+            for phase in range(self.out_stride)
         ]
 
     def fewest_taps(self, padded: bool) -> list[list[int]]:
@@ -73,8 +74,10 @@ class Sweep(NamedTuple):
         Unless `padded`, results whose windows reach into the padding are left out.
         """
         if not padded:
-            turns = self.taps()[1]
-            return [np.flatnonzero(turns == turn).tolist() for turn in sorted(set(turns.tolist()))]
+            phases = self.taps()[1]
+            return [
+                np.flatnonzero(phases == phase).tolist() for phase in sorted(set(phases.tolist()))
+            ]
         found = self._taps_on_image() - {frozenset()}
         return sorted(sorted(taps) for taps in found if not any(other < taps for other in found))
 
@@ -85,15 +88,15 @@ class Sweep(NamedTuple):
 
     def _taps_on_image(self) -> set[frozenset[int]]:
         """For every result that has taps, those that are off the padding."""
-        places, turns = self.taps()
+        places, phases = self.taps()
         offsets = places * self.dilation - self.padding
         # They change only where a tap enters or leaves the image.
         edges = {-((at - end) // self.stride) for at in offsets.tolist() for end in (0, self.size)}
         found = set()
-        for stop, turn in product({0, *edges}, set(turns.tolist())):
-            if 0 <= stop * self.spread + turn < self.results:
-                cells = stop * self.stride + offsets
-                taps = np.flatnonzero((turns == turn) & (cells >= 0) & (cells < self.size))
+        for position, phase in product({0, *edges}, set(phases.tolist())):
+            if 0 <= position * self.out_stride + phase < self.results:
+                cells = position * self.stride + offsets
+                taps = np.flatnonzero((phases == phase) & (cells >= 0) & (cells < self.size))
                 found.add(frozenset(taps.tolist()))
         return found
 
@@ -104,8 +107,8 @@ class Problem(NamedTuple):
     groups: int
     channels: int
     filters: int
-    height: Sweep
-    width: Sweep
+    height: SlidingAxis
+    width: SlidingAxis
 
     @classmethod
     def of(cls, geometry: ConvGeometry, backward: bool) -> "Problem":
@@ -116,8 +119,8 @@ class Problem(NamedTuple):
         channels, filters = geometry.channels // groups, geometry.filters // groups
         if backward:
             channels, filters = filters, channels
-        sweeps = Sweep.along(height, backward), Sweep.along(width, backward)
-        return cls(groups, channels, filters, *sweeps)
+        axes = SlidingAxis.along(height, backward), SlidingAxis.along(width, backward)
+        return cls(groups, channels, filters, *axes)
 
     @property
     def backward(self) -> bool:
@@ -133,12 +136,12 @@ class Problem(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """Products for one filter at one stop of the window."""
+        """Products for one filter at one position of the window."""
         return self.channels * self.taps
 
     @property
-    def turns(self) -> int:
-        return self.height.spread * self.width.spread
+    def out_phases(self) -> int:
+        return self.height.out_stride * self.width.out_stride
 
     @property
     def filter_step(self) -> int:

@@ -10,7 +10,7 @@ from daphne_kernels.simd.codegen.builder import Code, Int
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
 from daphne_kernels.simd.codegen.vector_math import VectorMath
-from daphne_kernels.simd.fused.kernel import ARITY, SUMS, Loop, Sizes
+from daphne_kernels.simd.fused.kernel import ARITY, SUMS, FusedPlan, Sizes
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.simd.units import VectorUnit
 
@@ -19,7 +19,7 @@ _I32, _INT64 = ir.IntType(32), np.dtype(np.int64)
 Mask = Term | None  # the lanes that lie inside the matrix; None for all
 
 
-def generate(loop: Loop, unit: VectorUnit) -> str:
+def generate(loop: FusedPlan, unit: VectorUnit) -> str:
     itemsize = max(4, loop.accumulator.itemsize, *(step.dtype.itemsize for step in loop.steps))
     generator = _Generator(Code(jit.ENTRY, ARITY, unit, itemsize), loop)
     generator.tiles()
@@ -27,7 +27,7 @@ def generate(loop: Loop, unit: VectorUnit) -> str:
 
 
 class _Generator(LlvmTarget):
-    def __init__(self, code: Code, loop: Loop) -> None:
+    def __init__(self, code: Code, loop: FusedPlan) -> None:
         super().__init__(code, code.lanes)
         self.loop = loop
         *control, table = code.arguments

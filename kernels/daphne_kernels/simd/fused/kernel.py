@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
     fault: Any
 
 
-class Loop(NamedTuple):
+class FusedPlan(NamedTuple):
     """All that the code depends on. Sizes and scalars are not part of it."""
 
     steps: tuple[Step, ...]
@@ -52,7 +52,7 @@ def run(formula: Formula, operands: Sequence[Array]) -> Array:
     arrays, axis = [np.broadcast_to(operand, formula.shape) for operand in operands], formula.axis
     full = [array for array in arrays if all(array.strides)]
     by_column = bool(full) and all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
-    if is_turned := formula.shape[0] > 1 and (formula.shape[1] == 1 or by_column):
+    if is_transposed := formula.shape[0] > 1 and (formula.shape[1] == 1 or by_column):
         arrays, axis = [array.T for array in arrays], None if axis is None else 1 - axis
     shape, dtype = arrays[0].shape, formula.steps[-1].dtype
     rounds = formula.aggregate in SUMS and formula.accumulator.kind == "f"
@@ -60,11 +60,13 @@ def run(formula: Formula, operands: Sequence[Array]) -> Array:
         result = _unordered_sums(formula, arrays, axis)
     else:
         arrays = _flattened(arrays) if axis is None else arrays
-        loop = Loop(formula.steps, _accesses(arrays), formula.aggregate, axis, formula.accumulator)
+        loop = FusedPlan(
+            formula.steps, _accesses(arrays), formula.aggregate, axis, formula.accumulator
+        )
         result = _launch(loop, arrays)
         result = _combined(result, loop) if loop.aggregate else result.reshape(shape)
     result = formula.finished(result)
-    return result.T if is_turned else result
+    return result.T if is_transposed else result
 
 
 def _flattened(arrays: list[Array]) -> list[Array]:
@@ -78,13 +80,13 @@ def _unordered_sums(formula: Formula, arrays: list[Array], axis: int | None) -> 
     """The loop gives the reference's partial sums, and the reference's own code adds them up."""
     rows, cols = arrays[0].shape
     if (order := summation.interleaving((rows, cols), axis)) is None:
-        loop = Loop(formula.steps, _accesses(arrays), None, None, formula.steps[-1].dtype)
+        loop = FusedPlan(formula.steps, _accesses(arrays), None, None, formula.steps[-1].dtype)
         return summation.float_sums(_launch(loop, arrays), axis)
     along, ways = order
     shape = (rows, -1) if along else (-1, cols)
     if not along and cols <= _WIDEST_FLATTENED and len((flat := _flattened(arrays))[0]) == 1:
         arrays, along, ways = flat, 1, ways * cols  # the same sums, in one run along memory
-    loop = Loop(formula.steps, _accesses(arrays), "total", along, formula.accumulator, True)
+    loop = FusedPlan(formula.steps, _accesses(arrays), "total", along, formula.accumulator, True)
     return summation.sum_of_parts(_launch(loop, arrays, ways).reshape(shape), axis)
 
 
@@ -100,7 +102,7 @@ def _access(array: Array) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(loop: Loop, unit: VectorUnit) -> jit.Compiled:
+def _compiled(loop: FusedPlan, unit: VectorUnit) -> jit.Compiled:
     def generate() -> str:
         from daphne_kernels.simd.fused import generator as fused_generator
 
@@ -109,7 +111,7 @@ def _compiled(loop: Loop, unit: VectorUnit) -> jit.Compiled:
     return jit.load(repr(loop), generate, ARITY, unit)
 
 
-def _launch(loop: Loop, arrays: list[Array], ways: int = 1) -> Array:
+def _launch(loop: FusedPlan, arrays: list[Array], ways: int = 1) -> Array:
     """The cells, or each tile's part of the aggregate. Tiles do not depend on the threads."""
     (rows, cols), unit = arrays[0].shape, units.host()
     assert unit is not None
@@ -131,7 +133,7 @@ def _launch(loop: Loop, arrays: list[Array], ways: int = 1) -> Array:
     return result
 
 
-def _combined(parts: Array, loop: Loop) -> Array:
+def _combined(parts: Array, loop: FusedPlan) -> Array:
     if loop.axis is not None and parts.shape[loop.axis] == 1:
         return parts
     name = "total" if loop.aggregate in SUMS else str(loop.aggregate)

@@ -9,12 +9,12 @@ from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import lanewise
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.pooling import plan as pool_plan
-from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
+from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan
 from daphne_kernels.simd.runtime import jit
 from daphne_kernels.simd.runtime.tasks import Control
 
 
-def generate(plan: Plan) -> str:
+def generate(plan: PoolingPlan) -> str:
     kernel = _WideWindows(plan) if plan.width is None else _NarrowWindows(plan, plan.width)
     for task in kernel.code.tasks(kernel.control):
         kernel.run(task)
@@ -28,14 +28,14 @@ class _Row(NamedTuple):
     top: Int  # the rows that the windows cover, less the padding
     bottom: Int
     pooled: Pointer  # the row of outputs, or of their gradients
-    spread: Pointer  # backward: the first cell of the result's plane
+    input_gradient: Pointer  # backward: the first cell of the result's plane
     band: tuple[Int, Int]  # backward: the rows of it that this task may write
 
 
 class _Kernel:
-    """The loops down to a row of windows, which a subclass pools or spreads."""
+    """The loops down to a row of windows, which a subclass pools or backpropagates."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PoolingPlan) -> None:
         self.plan = plan
         groups = [len(group._fields) for group in (Control, Arguments, Extent, Extent)]
         self.code = code = Code(jit.ENTRY, sum(groups), plan.unit, plan.itemsize)
@@ -49,7 +49,7 @@ class _Kernel:
     def pool(self, row: _Row) -> None:
         raise NotImplementedError
 
-    def spread(self, row: _Row) -> None:
+    def backpropagate(self, row: _Row) -> None:
         raise NotImplementedError
 
     def run(self, task: Int) -> None:
@@ -67,19 +67,22 @@ class _Kernel:
         end = ((group + 1) * given.task_planes).at_most(given.planes)
         for plane in code.range(group * given.task_planes, end):
             origin = plane * height.size * width.size
-            images, spread = code.floats(given.images) + origin, code.floats(given.result) + origin
+            images, input_gradient = (
+                code.floats(given.images) + origin,
+                code.floats(given.result) + origin,
+            )
             if backward:
                 with code.when(given.clears > 0):
                     for at, mask in lanewise.vectors(code, start * width.size, stop * width.size):
-                        (spread + at).store(code.zeros(), mask)
+                        (input_gradient + at).store(code.zeros(), mask)
             for output in code.range(first, last):
                 top = output * height.stride - height.padding
                 bottom = (top + height.window).at_most(height.size)
                 pooled = code.floats(given.gradient if backward else given.result)
                 pooled += (plane * height.out + output) * width.out
-                row = _Row(images, top.at_least(0), bottom, pooled, spread, (start, stop))
+                row = _Row(images, top.at_least(0), bottom, pooled, input_gradient, (start, stop))
                 if backward:
-                    self.spread(row)
+                    self.backpropagate(row)
                 else:
                     self.pool(row)
 
@@ -105,7 +108,7 @@ class _Columns(NamedTuple):
 class _NarrowWindows(_Kernel):
     """A window to a lane. Rows are read as they lie, and shuffles line up each tap's cells."""
 
-    def __init__(self, plan: Plan, axis: Axis) -> None:
+    def __init__(self, plan: PoolingPlan, axis: Axis) -> None:
         super().__init__(plan)
         self.axis = axis
         self.span = pool_plan.span(axis, self.code.lanes)
@@ -164,18 +167,18 @@ class _NarrowWindows(_Kernel):
                 result = lanewise.divide(result, self.area)
             (row.pooled + columns.first).store(result, self._outputs(columns))
 
-    def spread(self, row: _Row) -> None:
+    def backpropagate(self, row: _Row) -> None:
         for columns in self._across():
             gradient = (row.pooled + columns.first).load(mask=self._outputs(columns))
             gradient += self.code.zeros()  # -0 becomes 0, as in any sum that starts from 0
             if self.plan.of_maximum:
-                self._spread_to_largest(row, columns, gradient)
+                self._route_to_largest(row, columns, gradient)
             else:
                 shares = self._in_place([lanewise.divide(gradient, self.area)] * self.axis.window)
                 for y in self.own_rows(row):
                     self._write(row, y, columns, shares)
 
-    def _spread_to_largest(self, row: _Row, columns: _Columns, gradient: Vector) -> None:
+    def _route_to_largest(self, row: _Row, columns: _Columns, gradient: Vector) -> None:
         code, axis = self.code, self.axis
         largest = self._combined(row, columns)
         unclaimed = Variable(gradient)  # a window's turns to zero once a cell has won it
@@ -213,7 +216,9 @@ class _NarrowWindows(_Kernel):
         return vectors
 
     def _write(self, row: _Row, y: Int, columns: _Columns, shares: list[Vector]) -> None:
-        for vector, (place, mask) in zip(shares, self._under(row.spread, y, columns), strict=True):
+        for vector, (place, mask) in zip(
+            shares, self._under(row.input_gradient, y, columns), strict=True
+        ):
             self.deposit(place, vector, mask)
 
 
@@ -256,19 +261,19 @@ class _WideWindows(_Kernel):
                 result = lanewise.narrowed(lanewise.divide(result, lanewise.widened(self.area)))
             (row.pooled + number).store(result.pick([0]))
 
-    def spread(self, row: _Row) -> None:
+    def backpropagate(self, row: _Row) -> None:
         for number, left, right in self._across():
             gradient = (row.pooled + number).broadcast()
             if self.plan.of_maximum:
                 winner = self._first_largest(row, left, right)
                 start, stop = (y * self.width.size for y in row.band)
                 with self.code.when((winner > start - 1) & (winner < stop)):
-                    place = row.spread + winner
+                    place = row.input_gradient + winner
                     place.store(place.load(1) + gradient.pick([0]))
             else:
                 share = lanewise.divide(gradient + self.code.zeros(), self.area)
                 for at, mask in self._cells(self.own_rows(row), left, right):
-                    self.deposit(row.spread + at, share, mask)
+                    self.deposit(row.input_gradient + at, share, mask)
 
     def _first_largest(self, row: _Row, left: Int, right: Int) -> Int:
         """Its place in the plane, or one beyond the plane for a window of nothing but padding."""

@@ -11,7 +11,7 @@ from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.pooling import plan as pool_plan
-from daphne_kernels.simd.pooling.plan import Arguments, Extent, Plan
+from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan
 from daphne_kernels.simd.runtime import jit, layer_launch
 from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
 from daphne_kernels.simd.units import VectorUnit
@@ -133,8 +133,12 @@ def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis
     if any(axis.padding or axis.window != axis.size for axis in (height, width)):
         return channels, height, width
     cells = height.size * width.size
-    abreast = channels if cells <= _TINY_PLANE else 1
-    return channels // abreast, Axis("height", 1, 1), Axis("width", abreast * cells, cells, cells)
+    planes_per_row = channels if cells <= _TINY_PLANE else 1
+    return (
+        channels // planes_per_row,
+        Axis("height", 1, 1),
+        Axis("width", planes_per_row * cells, cells, cells),
+    )
 
 
 def _tiles(axis: Axis) -> bool:
@@ -143,7 +147,7 @@ def _tiles(axis: Axis) -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def _load(plan: Plan) -> jit.Compiled:
+def _load(plan: PoolingPlan) -> jit.Compiled:
     def generate() -> str:
         from daphne_kernels.simd.pooling import generator as pool_generator
 

@@ -12,7 +12,7 @@ _MOST_TAPS = 9
 _MOST_ROWS = 64  # keeps a sum in f32 accurate
 
 
-class Plan(NamedTuple):
+class PoolingPlan(NamedTuple):
     """All that a kernel's code depends on."""
 
     of_maximum: bool
@@ -47,7 +47,7 @@ class Extent(NamedTuple, Generic[Number]):
 
 def choose(
     of_maximum: bool, backward: bool, height: Axis, width: Axis, unit: VectorUnit, itemsize: int
-) -> Plan:
+) -> PoolingPlan:
     lanes = unit.vector_bytes // itemsize
     narrow = (
         span(width, lanes) <= _LONGEST_SPAN
@@ -55,7 +55,7 @@ def choose(
         and min(height.window, height.size) <= _MOST_ROWS
     )
     overlapping = backward and (windows_per_cell(height) > 1 or windows_per_cell(width) > 1)
-    return Plan(of_maximum, backward, width if narrow else None, overlapping, unit, itemsize)
+    return PoolingPlan(of_maximum, backward, width if narrow else None, overlapping, unit, itemsize)
 
 
 def span(width: Axis, lanes: int) -> int:

@@ -19,7 +19,7 @@ class Compiled:
     def __init__(self, code: bytes, arity: int, unit: VectorUnit) -> None:
         linked = loader.link(code, ENTRY)
         if linked is None:
-            from daphne_kernels.simd.codegen import compiler
+            from daphne_kernels.simd.runtime import compiler
 
             linked = compiler.link(code, ENTRY, unit)
         address, self._memory = linked
@@ -37,7 +37,7 @@ def load(key: str, generate: Callable[[], str], arity: int, unit: VectorUnit) ->
     """
 
     def build() -> bytes:
-        from daphne_kernels.simd.codegen import compiler
+        from daphne_kernels.simd.runtime import compiler
 
         return compiler.object_code(generate(), unit)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.codegen.lookahead import Abreast
-from daphne_kernels.simd.conv.depthwise.plan import Arguments, Link, Plan, Run
+from daphne_kernels.simd.codegen.prefetch import InterleavedPrefetcher
+from daphne_kernels.simd.conv.depthwise.plan import Arguments, DepthwisePlan, Product, Run
 from daphne_kernels.simd.runtime.jit import ENTRY
 from daphne_kernels.simd.runtime.tasks import Control
 from daphne_kernels.system import machine
@@ -17,7 +17,7 @@ from daphne_kernels.system import machine
 _MOST_TERMS = 512  # in one register, which bounds its rounding error
 
 
-def generate(plan: Plan) -> str:
+def generate(plan: DepthwisePlan) -> str:
     generator = _FilterGradient(plan) if plan.role == "filter gradient" else _Convolution(plan)
     return generator.function()
 
@@ -34,7 +34,7 @@ class _Band(NamedTuple):
 
 
 class _Generator:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: DepthwisePlan) -> None:
         split = len(Control._fields)
         self.plan, self.runs = plan, plan.runs()
         self.code = code = Code(ENTRY, split + len(Arguments._fields), plan.unit, plan.itemsize)
@@ -60,7 +60,7 @@ class _Generator:
         plane = self.first_plane(block)
 
         def corner(address: Int, cell_step: Int, shape: tuple[int, int], row: Int) -> Pointer:
-            cells = self.code.floats(address, None if plan.adjacent else cell_step)
+            cells = self.code.floats(address, None if plan.contiguous else cell_step)
             return cells + (plane * shape[0] + row) * shape[1]
 
         top = (band * plan.band).at_most(plan.target_shape[0] - plan.band)
@@ -69,7 +69,7 @@ class _Generator:
             row //= height.stride
         else:
             row = (top * height.stride - height.padding).at_least(0)
-        row = row.at_most(plan.source_shape[0] - plan.under)
+        row = row.at_most(plan.source_shape[0] - plan.source_rows)
         source = given.source + image * given.source_step
         target = given.target + image * given.target_step
         return _Band(
@@ -87,18 +87,18 @@ class _Generator:
     def as_cells(self, vectors: Pointer) -> Pointer:
         return Pointer(self.code, vectors.ir, self.plan.itemsize)
 
-    def fetch(self, source: Pointer, target: Pointer, passes: int) -> list[Abreast]:
+    def fetch(self, source: Pointer, target: Pointer, passes: int) -> list[InterleavedPrefetcher]:
         """Spreads the prefetching of two bands over some passes through every tile."""
         plan = self.plan
-        if not plan.adjacent:
+        if not plan.contiguous:
             return []
         steps = passes * plan.band * self.runs[-1].tiles.stop
         return [
-            Abreast(source, self.source_lanes, plan.source_cells, steps),
-            Abreast(target, self.target_lanes, plan.target_cells, steps),
+            InterleavedPrefetcher(source, self.source_lanes, plan.source_cells, steps),
+            InterleavedPrefetcher(target, self.target_lanes, plan.target_cells, steps),
         ]
 
-    def tiles(self, ahead: Sequence[Abreast]) -> Iterator[tuple[Run, Int]]:
+    def tiles(self, ahead: Sequence[InterleavedPrefetcher]) -> Iterator[tuple[Run, Int]]:
         for run in self.runs:
             for tile in self.code.unrolled(run.tiles.start, run.tiles.stop, most=1):
                 for fetching in ahead:
@@ -166,9 +166,9 @@ class _Convolution(_Generator):
             with self.source_row(band, y, tap_row) as row:
                 cells = _Loads(row + tile * plan.tile_step)
                 taps = _Loads(self.weights + tap_row * geometry.width.window)
-                for link in run.links:
-                    held = sums[link.target]
-                    held.value = held.value.plus_product(cells[link.source], taps[link.tap])
+                for product in run.products:
+                    held = sums[product.target]
+                    held.value = held.value.plus_product(cells[product.source], taps[product.tap])
         results, added = self.target + (y * plan.target_shape[1] + tile * plan.tile), bias.load()
         results = results.pinned()
         for nth, held in enumerate(sums):
@@ -216,7 +216,7 @@ class _FilterGradient(_Generator):
                         for run, tile in self.tiles(ahead):
                             cells = _Loads(row + tile * plan.tile_step)
                             gradient = _Loads(self.target + (y * width + tile * plan.tile))
-                            _multiply(run.links, cells, gradient, sums)
+                            _multiply(run.products, cells, gradient, sums)
                 for tap, (first, *others) in enumerate(sums):
                     total = sum((other.value for other in others), first.value)
                     self._add_to_total(tap_row * window + tap, total)
@@ -231,8 +231,8 @@ class _FilterGradient(_Generator):
 
 
 def _multiply(
-    links: Sequence[Link], cells: _Loads, gradient: _Loads, sums: list[list[Variable[Vector]]]
+    products: Sequence[Product], cells: _Loads, gradient: _Loads, sums: list[list[Variable[Vector]]]
 ) -> None:
-    for link in links:
-        held = sums[link.tap][link.target % len(sums[link.tap])]
-        held.value = held.value.plus_product(cells[link.source], gradient[link.target])
+    for product in products:
+        held = sums[product.tap][product.target % len(sums[product.tap])]
+        held.value = held.value.plus_product(cells[product.source], gradient[product.target])

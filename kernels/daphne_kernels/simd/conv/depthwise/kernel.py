@@ -57,10 +57,10 @@ def _slower(geometry: ConvGeometry, unit: units.VectorUnit, itemsize: int) -> st
     """Why `direct` would be faster, or None."""
     from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
 
-    plan = depthwise_plan.choose(geometry, "forward", unit, itemsize, adjacent=True)
+    plan = depthwise_plan.choose(geometry, "forward", unit, itemsize, contiguous=True)
     if geometry.groups < _LEAST_FILLED * plan.blocks * plan.lanes:
         return "there are too few planes to fill its vectors"
-    if plan.bands * plan.under / geometry.height.size > 2 + plan.taps / _TAPS_PER_REPEAT:
+    if plan.bands * plan.source_rows / geometry.height.size > 2 + plan.taps / _TAPS_PER_REPEAT:
         return "a tall window on a wide image would have each row transposed often"
     return None
 
@@ -85,8 +85,8 @@ def backward_data(
 @_depthwise
 def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array | Cannot:
     conv_launch.check_pair(images, gradient, geometry)
-    adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
-    kernel = _load(geometry, "filter gradient", units.host(), images.itemsize, adjacent)
+    contiguous = images.strides[1] == gradient.strides[1] == images.itemsize
+    kernel = _load(geometry, "filter gradient", units.host(), images.itemsize, contiguous)
     count = max(_FILTER_TASKS, len(images) * kernel.work // _LONGEST_TASK)
     slices = max(1, min(len(images) * kernel.bands, count // kernel.blocks))
     sums = buffers.empty((slices, geometry.filters, geometry.filter_cells), images.dtype)
@@ -102,8 +102,8 @@ def _slide(
 ) -> Array:
     filters, bias, result = conv_launch.checked(cells, filters, bias, geometry, role != "forward")
     if len(cells):
-        adjacent = cells.strides[1] == cells.itemsize
-        kernel = _load(geometry, role, units.host(), cells.itemsize, adjacent)
+        contiguous = cells.strides[1] == cells.itemsize
+        kernel = _load(geometry, role, units.host(), cells.itemsize, contiguous)
         kernel.run(cells, result, filters, bias, slices=len(cells) * kernel.bands)
     return result
 
@@ -117,11 +117,11 @@ class _Kernel:
         role: "Role",
         unit: units.VectorUnit,
         itemsize: int,
-        adjacent: bool,
+        contiguous: bool,
     ) -> None:
         from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
 
-        plan = depthwise_plan.choose(geometry, role, unit, itemsize, adjacent)
+        plan = depthwise_plan.choose(geometry, role, unit, itemsize, contiguous)
         arity = len(tasks.Control._fields) + len(depthwise_plan.Arguments._fields)
         self._function = jit.load(f"depthwise {plan}", plan.source, arity, unit)
         self.work, self._scratch_bytes = plan.work, plan.scratch_bytes

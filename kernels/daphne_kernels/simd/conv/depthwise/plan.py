@@ -33,7 +33,7 @@ class Arguments(NamedTuple, Generic[Number]):
     slices: Number
 
 
-class Link(NamedTuple):
+class Product(NamedTuple):
     """One product along a row. Cells count from the tile's first, in the source and the target."""
 
     source: int
@@ -46,17 +46,17 @@ class Run(NamedTuple):
 
     tiles: range
     length: int
-    links: tuple[Link, ...]
+    products: tuple[Product, ...]
 
 
-class Plan(NamedTuple):
+class DepthwisePlan(NamedTuple):
     """Everything that the generated code depends on."""
 
     geometry: ConvGeometry
     role: Role
     unit: VectorUnit
     itemsize: int
-    adjacent: bool
+    contiguous: bool
     band: int  # rows of the target that are transposed together
 
     @property
@@ -88,7 +88,7 @@ class Plan(NamedTuple):
         return ceil_div(self.target_shape[0], self.band)
 
     @property
-    def under(self) -> int:
+    def source_rows(self) -> int:
         """The rows of the source that a band may depend on."""
         height = self.geometry.height
         if self.backward:
@@ -97,7 +97,7 @@ class Plan(NamedTuple):
 
     @property
     def source_cells(self) -> int:
-        return self.under * self.source_shape[1]
+        return self.source_rows * self.source_shape[1]
 
     @property
     def target_cells(self) -> int:
@@ -131,16 +131,16 @@ class Plan(NamedTuple):
     def runs(self) -> list[Run]:
         """A row's tiles. Those at its ends leave out the products with padding."""
 
-        def contents(tile: int) -> tuple[int, tuple[Link, ...]]:
+        def contents(tile: int) -> tuple[int, tuple[Product, ...]]:
             axis, first = self.geometry.width, tile * self.tile
             length = min(self.tile, self.target_shape[1] - first)
-            links = (
-                Link(source - tile * self.tile_step, tap, target)
+            products = (
+                Product(source - tile * self.tile_step, tap, target)
                 for target in range(length)
                 for tap in range(axis.window)
                 if (source := _source(axis, first + target, tap, self.backward)) is not None
             )
-            return length, tuple(sorted(links))
+            return length, tuple(sorted(products))
 
         runs = []
         for alike, group in groupby(range(ceil_div(self.target_shape[1], self.tile)), contents):
@@ -167,10 +167,10 @@ def _source(axis: Axis, target: int, tap: int, backward: bool) -> int | None:
 
 
 def choose(
-    geometry: ConvGeometry, role: Role, unit: VectorUnit, itemsize: int, adjacent: bool
-) -> Plan:
+    geometry: ConvGeometry, role: Role, unit: VectorUnit, itemsize: int, contiguous: bool
+) -> DepthwisePlan:
     """Even bands that stay in the first-level cache, unless that would repeat too many rows."""
-    plan = Plan(geometry, role, unit, itemsize, adjacent, 1)
+    plan = DepthwisePlan(geometry, role, unit, itemsize, contiguous, 1)
     height, rows = geometry.height, plan.target_shape[0]
     cells = (geometry.input_cells + geometry.output_cells) // geometry.groups
     row_bytes = cells / rows * unit.vector_bytes

@@ -5,9 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from daphne_kernels.simd.codegen.builder import Flag, Int, Pointer, Variable
-from daphne_kernels.simd.codegen.lookahead import Lookahead
+from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.direct.packing import pack, patch_cells, unpack
-from daphne_kernels.simd.conv.direct.plan import Plan
+from daphne_kernels.simd.conv.direct.plan import DirectPlan
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
 from daphne_kernels.system.machine import LINE_BYTES
 
@@ -15,7 +15,7 @@ _CHANNELS_AHEAD = 8
 _SPARE_REGISTERS = 4  # with fewer, what LLVM keeps for other code may push out a sum
 
 
-def generate(plan: Plan) -> str:
+def generate(plan: DirectPlan) -> str:
     """The IR of a function whose tasks are each one block of filters over one patch."""
     return _Generator(plan).function()
 
@@ -31,8 +31,8 @@ class _Block(NamedTuple):
     stop: Int
 
 
-class _Generator(PatchGenerator[Plan]):
-    def __init__(self, plan: Plan) -> None:
+class _Generator(PatchGenerator[DirectPlan]):
+    def __init__(self, plan: DirectPlan) -> None:
         super().__init__(plan)
         self.sums = self.code.floats(self.control.scratch)
         self.gathered = self.sums + plan.block_cells
@@ -64,21 +64,21 @@ class _Generator(PatchGenerator[Plan]):
                 results, terms = self.result_corner(patch, first), self._terms(code.integer(0))
                 self._sum_block(patch, _Block(*operands, biases + first, results, *terms), ahead)
                 continue
-            for down in code.unrolled(0, problem.height.spread, most=1):
-                for across in code.unrolled(0, problem.width.spread, most=1):
+            for down in code.unrolled(0, problem.height.out_stride, most=1):
+                for across in code.unrolled(0, problem.width.out_stride, most=1):
                     sums = self.sums + across * (plan.tile.filters * plan.sum_cells)
-                    terms = self._terms(down * problem.width.spread + across)
+                    terms = self._terms(down * problem.width.out_stride + across)
                     self._sum_block(patch, _Block(*operands, biases + first, sums, *terms), ahead)
                 for f in code.range(own, first + plan.tile.filters):
                     sums = self.sums + (f - first) * plan.sum_cells
                     unpack(code, plan, patch, down, sums, biases + f, self.result_corner(patch, f))
         return str(code.module)
 
-    def _terms(self, turn: Int) -> tuple[Int, Int]:
-        """Where the terms of a turn start and stop."""
-        if self.plan.problem.turns == 1:
+    def _terms(self, out_phase: Int) -> tuple[Int, Int]:
+        """Where the terms of a stride phase start and stop."""
+        if self.plan.problem.out_phases == 1:
             return self.code.integer(0), self.code.integer(self.plan.problem.terms)
-        starts = self.code.integers(self.given.table) + turn
+        starts = self.code.integers(self.given.table) + out_phase
         return starts.integer(), (starts + 1).integer()
 
     def _term(self, block: _Block, term: Int) -> tuple[Int, Pointer]:
@@ -86,16 +86,16 @@ class _Generator(PatchGenerator[Plan]):
         problem, table = self.plan.problem, self.code.integers(self.given.table)
         if not problem.backward:
             return (table + term).integer(), block.weights + term
-        entry = table + (term * 2 + (problem.turns + 1))
+        entry = table + (term * 2 + (problem.out_phases + 1))
         return entry.integer(), block.weights + (entry + 1).integer()
 
-    def _sum_block(self, patch: Patch, block: _Block, ahead: Sequence[Lookahead]) -> None:
+    def _sum_block(self, patch: Patch, block: _Block, ahead: Sequence[Prefetcher]) -> None:
         code, plan = self.code, self.plan
         cells = patch_cells(plan, patch)
         # Scratch memory may be used up to the end of a vector, but the caller's may not.
         exact = plan.in_place or plan.writes_through
         whole = (cells if exact else cells + (code.lanes - 1)) // plan.tile_cells * plan.tile_cells
-        # A turn without terms still has its sums set to zero.
+        # A stride phase without terms still has its sums set to zero.
         for chunk in code.range(block.start, block.stop.at_least(block.start + 1), plan.chunk):
             if plan.weight_cells:
                 self._gather_weights(block, chunk)
@@ -123,7 +123,7 @@ class _Generator(PatchGenerator[Plan]):
         chunk: Int,
         cell: Int,
         vectors: int,
-        ahead: Sequence[Lookahead] = (),
+        ahead: Sequence[Prefetcher] = (),
         mask: Flag | None = None,
     ) -> None:
         """One chunk of terms for a block of filters x some vectors of outputs, in registers."""
@@ -143,8 +143,8 @@ class _Generator(PatchGenerator[Plan]):
             under_tap = inputs + offset
             readable = mask if plan.in_place else None
             seen = [(under_tap + v * code.lanes).load(mask=readable) for v in range(vectors)]
-            for lookahead in ahead:
-                lookahead.advance()
+            for prefetcher in ahead:
+                prefetcher.advance()
             for f in range(plan.tile.filters):
                 weight = (tap_weights + f * step).broadcast()
                 for v in range(vectors):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SMALL_IMAGE_CELLS = 256
 _EXACT_BATCHES = 8
 _LARGEST_BATCH = 256
-_LARGEST_SPREAD = 64
+_LARGEST_STRIDE = 64
 _LARGEST_GAP = 64
 _PIXELS_PER_TRANSPOSE = 1024
 _LARGEST_TRANSPOSE = 128 << 10  # in bytes; NumPy transposes on one thread
@@ -34,8 +34,8 @@ def backward_data(
     gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
 ) -> Answer:
     for axis in (geometry.height, geometry.width):
-        if axis.stride > _LARGEST_SPREAD:
-            return Cannot(f"a stride of {axis.stride} is more than {_LARGEST_SPREAD}")
+        if axis.stride > _LARGEST_STRIDE:
+            return Cannot(f"a stride of {axis.stride} is more than {_LARGEST_STRIDE}")
         if axis.dilation % axis.stride and axis.dilation > _LARGEST_GAP:
             return Cannot(f"a dilation of {axis.dilation} is large, and no multiple of the stride")
     return conv_launch.unsupported(gradient, geometry) or _run_backward
@@ -45,11 +45,11 @@ def _run_backward(
     gradient: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
 ) -> Array | Cannot:
     if _repays_transposing(gradient, filters, geometry):
-        turned = replace(geometry, channels=geometry.filters, filters=geometry.channels)
-        return _run(gradient, filters.T, bias, turned, backward=False)
+        transposed = replace(geometry, channels=geometry.filters, filters=geometry.channels)
+        return _run(gradient, filters.T, bias, transposed, backward=False)
     result = _run(gradient, filters, bias, geometry, backward=True)
     # The code multiplies the border as zeros, which a gradient must not do with a weight that is
-    # not finite. Such a weight spoils every cell of its turn, so the first of each will show it.
+    # not finite. Such a weight spoils every cell of its stride phase, so the first shows it.
     height, width = geometry.height, geometry.width
     planes = result[:1].reshape(-1, height.size, width.size)
     if np.isfinite(planes[:, : height.stride, : width.stride]).all() or np.isfinite(filters).all():
@@ -99,7 +99,7 @@ def recompute(
     images, problem = operands[0], Problem.of(geometry, backward)
     kernel, table = _kernel_for(images, geometry, backward)
     sizes = len(images), geometry.groups, problem.height.out, problem.width.out
-    theirs, ours = ((each.abreast, 1, *each.patch) for each in (other, kernel.schedule))
+    theirs, ours = ((each.images_per_patch, 1, *each.patch) for each in (other, kernel.schedule))
     failed = failed.reshape(list(map(ceil_div, sizes, theirs)))
     for axis, (size, given, needed) in enumerate(zip(sizes, theirs, ours, strict=True)):
         by_cell = failed.take(np.arange(size) // given, axis)
@@ -112,8 +112,8 @@ def recompute(
 def _kernel_for(
     images: Array, geometry: ConvGeometry, backward: bool
 ) -> tuple[Prepared, Callable[[], Array]]:
-    adjacent, batch = images.strides[1] == images.itemsize, planned_batch(geometry, len(images))
-    return _load(geometry, backward, units.host(), images.itemsize, adjacent, batch)
+    contiguous, batch = images.strides[1] == images.itemsize, planned_batch(geometry, len(images))
+    return _load(geometry, backward, units.host(), images.itemsize, contiguous, batch)
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
@@ -122,20 +122,20 @@ def _load(
     backward: bool,
     unit: units.VectorUnit,
     itemsize: int,
-    adjacent: bool,
+    contiguous: bool,
     images: int,
 ) -> tuple[Prepared, Callable[[], Array]]:
     """The code, and a function that gives its table of terms."""
 
     @functools.cache
-    def plan() -> "conv_plan.Plan":
+    def plan() -> "conv_plan.DirectPlan":
         from daphne_kernels.simd.conv import problem as conv_problem
         from daphne_kernels.simd.conv.direct import plan as conv_plan
 
         problem = conv_problem.Problem.of(geometry, backward)
-        return conv_plan.choose(problem, unit, itemsize, adjacent, images)
+        return conv_plan.choose(problem, unit, itemsize, contiguous, images)
 
-    key = f"direct {geometry} {backward} {unit} {itemsize} {adjacent} {images}"
+    key = f"direct {geometry} {backward} {unit} {itemsize} {contiguous} {images}"
     schedule = conv_launch.remembered(key, plan)
     assert schedule is not None
     kept = np.frombuffer(schedule.table, np.int64)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, Vector
-from daphne_kernels.simd.conv.direct.plan import Plan
+from daphne_kernels.simd.conv.direct.plan import DirectPlan
 from daphne_kernels.simd.conv.patches import Patch, each_image
 
 _WIDEST_SHUFFLED_STRIDE = 4
 _UNROLLED_ROW_VECTORS = 4
 
 
-def patch_cells(plan: Plan, patch: Patch) -> Int:
+def patch_cells(plan: DirectPlan, patch: Patch) -> Int:
     """From a patch's first output to its last, with the gaps between rows."""
     last_row = (patch.images - 1) * plan.columns.pitch + patch.columns
     return (patch.rows - 1) * plan.pitch + last_row
@@ -18,7 +18,7 @@ def patch_cells(plan: Plan, patch: Patch) -> Int:
 
 def pack(
     code: Code,
-    plan: Plan,
+    plan: DirectPlan,
     patch: Patch,
     planes: Callable[[Int], Pointer],
     packed: Pointer,
@@ -52,10 +52,12 @@ def pack(
                             for x in code.range(0, columns.outputs + columns.halo, code.lanes):
                                 (target + x).store(code.zeros())
             if plan.streamed:
-                _deal(code, plan, spare, patch_cells(plan, patch), place)
+                _copy_to_streams(code, plan, spare, patch_cells(plan, patch), place)
 
 
-def _deal(code: Code, plan: Plan, plane: Pointer, cells: Int, target: Pointer) -> None:
+def _copy_to_streams(
+    code: Code, plan: DirectPlan, plane: Pointer, cells: Int, target: Pointer
+) -> None:
     """Hands each tile its piece of a plane."""
     for tile in code.range(0, (cells + (plan.tile_cells - 1)) // plan.tile_cells):
         for cell in range(0, plan.tile_cells, code.lanes):
@@ -63,9 +65,9 @@ def _deal(code: Code, plan: Plan, plane: Pointer, cells: Int, target: Pointer) -
             (target + (tile * plan.tile_pitch + cell)).store(vector)
 
 
-def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) -> None:
+def _pack_row(code: Code, plan: DirectPlan, row: Pointer, left: Int, target: Pointer) -> None:
     width, length = plan.columns.axis, plan.columns.outputs + plan.columns.halo
-    lanes = code.lanes if plan.adjacent and width.stride <= _WIDEST_SHUFFLED_STRIDE else 1
+    lanes = code.lanes if plan.contiguous and width.stride <= _WIDEST_SHUFFLED_STRIDE else 1
     span = lanes * width.stride if lanes > 1 else 1
     wanted = range(0, span, width.stride)
     for column in code.unrolled(0, length, lanes, most=_UNROLLED_ROW_VECTORS // width.stride):
@@ -79,42 +81,52 @@ def _pack_row(code: Code, plan: Plan, row: Pointer, left: Int, target: Pointer) 
 
 
 def unpack(
-    code: Code, plan: Plan, patch: Patch, turn: Index, sums: Pointer, bias: Pointer, corner: Pointer
+    code: Code,
+    plan: DirectPlan,
+    patch: Patch,
+    out_phase: Index,
+    sums: Pointer,
+    bias: Pointer,
+    corner: Pointer,
 ) -> None:
     """Write one filter's sums to the result, leaving out those that lie between two rows.
 
-    They are for the rows of one turn, and for every turn along those rows.
+    They are for the rows of one stride phase, and for every phase along those rows.
     """
     height, width = plan.rows.axis, plan.columns.axis
     added, rows, length = bias.broadcast(), patch.rows, patch.columns
-    if plan.problem.turns > 1:  # the last stop may have results to spare
-        stops = (height.results + height.spread - 1 - code.integer(turn)) // height.spread
-        rows = (stops - patch.top).at_most(rows)
-        length = (width.results - patch.left * width.spread).at_most(length * width.spread)
+    if plan.problem.out_phases > 1:  # the last position may have results to spare
+        positions = (
+            height.results + height.out_stride - 1 - code.integer(out_phase)
+        ) // height.out_stride
+        rows = (positions - patch.top).at_most(rows)
+        length = (width.results - patch.left * width.out_stride).at_most(length * width.out_stride)
     for image in each_image(code, plan, patch):
         for row in code.range(0, rows):
             source = sums + (row * plan.pitch + image * plan.columns.pitch)
             target = corner + image * plan.problem.result_cells
-            target += (row * height.spread + turn) * width.results
+            target += (row * height.out_stride + out_phase) * width.results
             _unpack_row(code, plan, source, added, target, length)
 
 
 def _unpack_row(
-    code: Code, plan: Plan, source: Pointer, added: Vector, target: Pointer, length: Int
+    code: Code, plan: DirectPlan, source: Pointer, added: Vector, target: Pointer, length: Int
 ) -> None:
-    spread, turn_cells = plan.columns.axis.spread, plan.tile.filters * plan.sum_cells
-    if spread > _WIDEST_SHUFFLED_STRIDE:
-        for turn in code.range(0, spread):
-            for x in code.range(0, (length + (spread - 1) - turn) // spread):
-                cell = (source + (turn * turn_cells + x)).load(1) + added.pick([0])
-                (target + (x * spread + turn)).store(cell)
+    out_stride, phase_cells = plan.columns.axis.out_stride, plan.tile.filters * plan.sum_cells
+    if out_stride > _WIDEST_SHUFFLED_STRIDE:
+        for out_phase in code.range(0, out_stride):
+            for x in code.range(0, (length + (out_stride - 1) - out_phase) // out_stride):
+                cell = (source + (out_phase * phase_cells + x)).load(1) + added.pick([0])
+                (target + (x * out_stride + out_phase)).store(cell)
         return
 
     def results(x: Int) -> Vector:
-        at = source + x // spread
-        return _interleaved([(at + turn * turn_cells).load() + added for turn in range(spread)])
+        at = source + x // out_stride
+        return _interleaved(
+            [(at + out_phase * phase_cells).load() + added for out_phase in range(out_stride)]
+        )
 
-    span = spread * code.lanes
+    span = out_stride * code.lanes
     whole = length // span * span
     for x in code.range(0, whole, span):
         (target + x).store(results(x))

@@ -13,8 +13,9 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
+from daphne_kernels.simd.conv.blocking import PatchAxis, even_pieces
 from daphne_kernels.simd.conv.launch import Schedule
-from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
@@ -25,53 +26,12 @@ _MAX_PATCH_VECTORS = 256
 _MAX_TILE_SIDE = 8
 _PANEL_TERMS = 64  # enough to hide the writing of a line
 _CHUNK_TERMS = 384
-_DEALT_LINE = 10  # of copying a line into a tile's stream
+_STREAM_COPY = 10  # of copying a line into a tile's stream
 _TILES_PER_GATHER = 6
 # What a term of a data gradient costs more when its weights come from beyond the core's cache.
 _FAR_GATHER, _FAR_WEIGHT = 24, 4
 _KEPT_TERMS = 1 << 15  # a longer table is made anew for each call
-_ABREAST = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
-
-
-class Cut(NamedTuple):
-    """One axis of a patch, `outputs` long, and of the input packed for it.
-
-    The input is dealt into `phases` copies. Copy p holds the cells under tap p, a stride apart,
-    and serves tap p + phases as well, `shift` cells further on.
-    """
-
-    axis: Sweep
-    outputs: int
-    phases: int
-
-    @property
-    def shift(self) -> int:
-        shared = self.phases < self.axis.window
-        return self.phases * self.axis.dilation // self.axis.stride if shared else 0
-
-    @property
-    def halo(self) -> int:
-        """How many more cells than outputs a copy holds."""
-        return (self.axis.window - 1) // self.phases * self.shift
-
-    @property
-    def reach(self) -> int:
-        """How many cells of the padded image the patch depends on."""
-        return (self.outputs - 1) * self.axis.stride + self.axis.reach
-
-    @property
-    def pieces(self) -> int:
-        return ceil_div(self.axis.out, self.outputs)
-
-    @property
-    def pitch(self) -> int:
-        """Cells from one packed row to the next. The padding between two rows serves both."""
-        axis, length = self.axis, self.outputs + self.halo
-        if self.outputs < axis.out:
-            return length
-        leading = ceil_div(axis.padding - (self.phases - 1) * axis.dilation, axis.stride)
-        trailing = length - ceil_div(axis.size + axis.padding, axis.stride)
-        return length - max(0, min(leading, trailing, self.halo))
+_IMAGES_PER_PATCH = (2, 3, 4, 8, 16, 48)  # numbers of small images to try in one patch
 
 
 class Tile(NamedTuple):
@@ -87,17 +47,17 @@ class Tile(NamedTuple):
         return max(self.filters * self.vectors, machine.FMA_LATENCY, loads) + loads / 16
 
 
-class Plan(NamedTuple):
+class DirectPlan(NamedTuple):
     """Everything that the generated code depends on."""
 
     problem: Problem
     unit: VectorUnit
     itemsize: int
-    adjacent: bool  # whether an image's cells lie side by side
+    contiguous: bool  # whether an image's cells lie side by side
     tile: Tile
-    rows: Cut
-    columns: Cut
-    abreast: int = 1  # small images share a patch, their rows laid end to end
+    rows: PatchAxis
+    columns: PatchAxis
+    images_per_patch: int = 1  # small images share a patch, their rows laid end to end
     in_place: bool = False  # the input needs no packing, and is read where it lies
     # Each tile's input lies together, term after term. This needs a phase for each tap.
     streamed: bool = False
@@ -118,7 +78,7 @@ class Plan(NamedTuple):
     @property
     def pitch(self) -> int:
         """Cells from one row of a patch to the next, both in the packed input and in the sums."""
-        return self.abreast * self.columns.pitch
+        return self.images_per_patch * self.columns.pitch
 
     @property
     def width(self) -> int:
@@ -134,7 +94,7 @@ class Plan(NamedTuple):
         cells = self.tile.vectors * self.lanes
         one_line = self.width == cells == LINE_BYTES // self.itemsize
         packed_once = not (self.in_place or self.streamed)
-        return one_line and self.problem.pointwise and self.adjacent and packed_once
+        return one_line and self.problem.pointwise and self.contiguous and packed_once
 
     @property
     def chunk(self) -> int:
@@ -147,7 +107,11 @@ class Plan(NamedTuple):
         """Whether a tile's sums are complete, and lie as in the result, so go straight there."""
         problem, columns = self.problem, self.columns
         gapless = self.rows.outputs == 1 or self.pitch == columns.outputs == columns.axis.out
-        return gapless and self.abreast == problem.turns == 1 and self.chunk == problem.terms
+        return (
+            gapless
+            and self.images_per_patch == problem.out_phases == 1
+            and self.chunk == problem.terms
+        )
 
     @property
     def planes(self) -> int:
@@ -189,8 +153,8 @@ class Plan(NamedTuple):
 
     @property
     def block_cells(self) -> int:
-        """Room for the sums of a block of filters, in each turn along a row."""
-        return self.columns.axis.spread * self.tile.filters * self.sum_cells
+        """Room for the sums of a block of filters, in each stride phase along a row."""
+        return self.columns.axis.out_stride * self.tile.filters * self.sum_cells
 
     @property
     def weight_cells(self) -> int:
@@ -218,11 +182,14 @@ class Plan(NamedTuple):
     def table(self) -> Array:
         """For each term, the packed cell that a patch's first output reads.
 
-        A data gradient's table starts with the first term of each turn, and its number of terms.
+        A data gradient's table starts with each stride phase's first term, and the number of terms.
         Then each term has two entries: that cell, and the place of its weight.
         """
         problem, rows, columns, plane = self.problem, self.rows, self.columns, self.plane_cells
-        (row_taps, row_turns), (column_taps, column_turns) = rows.axis.taps(), columns.axis.taps()
+        (row_taps, row_out_phases), (column_taps, column_out_phases) = (
+            rows.axis.taps(),
+            columns.axis.taps(),
+        )
         down, row_phase = np.divmod(row_taps, rows.phases)
         across, column_phase = np.divmod(column_taps, columns.phases)
         channels = np.arange(problem.channels, dtype=np.int64)[:, None]
@@ -232,16 +199,16 @@ class Plan(NamedTuple):
         if not problem.backward:
             return cells
         weights = np.ravel(channels * problem.channel_step + np.arange(problem.taps))
-        turns = np.ravel(row_turns[:, None] * columns.axis.spread + column_turns)
-        turns = np.tile(turns, problem.channels)
-        order = np.argsort(turns, kind="stable")
-        starts = np.searchsorted(turns[order], np.arange(problem.turns + 1))
+        out_phases = np.ravel(row_out_phases[:, None] * columns.axis.out_stride + column_out_phases)
+        out_phases = np.tile(out_phases, problem.channels)
+        order = np.argsort(out_phases, kind="stable")
+        starts = np.searchsorted(out_phases[order], np.arange(problem.out_phases + 1))
         return np.concatenate([starts, np.stack([cells, weights], axis=1)[order].ravel()])
 
     def schedule(self) -> Schedule:
         return Schedule(
             plan=f"direct {self}",
-            abreast=self.abreast,
+            images_per_patch=self.images_per_patch,
             tasks=self.problem.groups * self.patches * self.blocks,
             work=self.problem.groups * self.cost(),
             grain=self.blocks,  # threads that share a patch each have to pack it
@@ -256,7 +223,7 @@ class Plan(NamedTuple):
         return conv_generator.generate(self)
 
     def cost(self) -> float:
-        """Of one group, for the images that are abreast."""
+        """Of one group, for the images that share a patch."""
         bands, rest = divmod(self.rows.axis.out, self.rows.outputs)
         strip = bands * self._patch_cost(self.rows.outputs) + (rest and self._patch_cost(rest))
         return strip * self.columns.pieces
@@ -290,11 +257,16 @@ class Plan(NamedTuple):
         fetch_filters = filter_bytes / LINE_BYTES * per_filter_line
         # Only the first image of a patch is fetched ahead.
         copies = (
-            self.abreast * self._copy_cost(rows) + (self.abreast - 1) * 3 * machine.MEMORY_LATENCY
+            self.images_per_patch * self._copy_cost(rows)
+            + (self.images_per_patch - 1) * 3 * machine.MEMORY_LATENCY
         )
         if self.streamed:
             copies += (
-                self.planes * self.vectors(rows) * self.unit.vector_bytes / LINE_BYTES * _DEALT_LINE
+                self.planes
+                * self.vectors(rows)
+                * self.unit.vector_bytes
+                / LINE_BYTES
+                * _STREAM_COPY
             )
         return self.blocks * (multiply + reread) + fetch_filters + copies
 
@@ -305,29 +277,31 @@ class Plan(NamedTuple):
         packed_rows = self.rows.phases * columns.phases * (rows + self.rows.halo)
         packed_row = 4 * ceil_div(columns.outputs + columns.halo, self.lanes) + 4
         pack = 0 if self.in_place else packed_rows * packed_row
-        unpack = self.problem.turns * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
+        unpack = self.problem.out_phases * rows * (2 * ceil_div(columns.outputs, self.lanes) + 4)
         unpack = 0 if self.writes_through else unpack
         return self.problem.channels * (pack + wait) + self.problem.filters * (unpack + wait)
 
 
 def choose(
-    problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool, images: int = 1
-) -> Plan:
+    problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool, images: int = 1
+) -> DirectPlan:
     """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
     height, width = problem.height, problem.width
-    single_cell = Cut(height, 1, height.window), Cut(width, 1, width.window)
-    smallest = Plan(problem, unit, itemsize, adjacent, _tile(problem.filters, unit), *single_cell)
+    single_cell = PatchAxis(height, 1, height.window), PatchAxis(width, 1, width.window)
+    smallest = DirectPlan(
+        problem, unit, itemsize, contiguous, _tile(problem.filters, unit), *single_cell
+    )
     plans = [smallest, *_candidates(smallest, images)]
     if _suits_panels(problem, itemsize):
         plans += _panels(smallest)
     if _can_stream(problem):
         plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
     plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
-    return min(plans, key=lambda plan: ceil_div(images, plan.abreast) * plan.cost())
+    return min(plans, key=lambda plan: ceil_div(images, plan.images_per_patch) * plan.cost())
 
 
 def _suits_panels(problem: Problem, itemsize: int) -> bool:
-    """A panel touches one line of every plane, which takes long sums and a kind cache to hide."""
+    """A panel touches one line of every plane, which only long sums can hide."""
     crowded = problem.input_plane * itemsize % machine.WAY_BYTES == 0
     return problem.channels >= min(problem.filters, _PANEL_TERMS) and not crowded
 
@@ -337,12 +311,12 @@ def _can_stream(problem: Problem) -> bool:
     return not problem.backward or problem.height.window == problem.width.window == 1
 
 
-def can_skip_packing(plan: Plan) -> bool:
+def can_skip_packing(plan: DirectPlan) -> bool:
     plane_bytes = plan.columns.axis.size * plan.itemsize
     # Planes a multiple of a large power of two apart would fight over the same cache sets.
-    spread_out = plane_bytes % (16 * LINE_BYTES) != 0
-    as_it_lies = plan.abreast == 1 and not plan.streamed
-    return plan.problem.pointwise and plan.adjacent and as_it_lies and spread_out
+    conflict_free = plane_bytes % (16 * LINE_BYTES) != 0
+    as_it_lies = plan.images_per_patch == 1 and not plan.streamed
+    return plan.problem.pointwise and plan.contiguous and as_it_lies and conflict_free
 
 
 def _tile(filters: int, unit: VectorUnit) -> Tile:
@@ -354,34 +328,40 @@ def _tile(filters: int, unit: VectorUnit) -> Tile:
     return min(tiles, key=lambda tile: ceil_div(filters, tile.filters) * tile.cost / tile.vectors)
 
 
-def _candidates(base: Plan, images: int) -> Iterator[Plan]:
+def _candidates(base: DirectPlan, images: int) -> Iterator[DirectPlan]:
     height, width = base.problem.height, base.problem.width
     # One block of filters over one patch cannot be interrupted, so long sums get small patches.
     affordable = WORK_PER_CALL // (4 * base.problem.terms * base.tile.filters)
-    most_cells = max(1, min(_MAX_PATCH_VECTORS // width.spread, affordable)) * base.lanes
+    most_cells = max(1, min(_MAX_PATCH_VECTORS // width.out_stride, affordable)) * base.lanes
     most_bytes = machine.L3_SHARE_BYTES if base.streamed else MAX_PACKED_BYTES
     strips = {width.out, base.lanes, *(base.tile_cells << doubling for doubling in range(7))}
     shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
-    shapes += [(width.out, abreast) for abreast in _ABREAST if abreast <= images]
+    shapes += [
+        (width.out, images_per_patch)
+        for images_per_patch in _IMAGES_PER_PATCH
+        if images_per_patch <= images
+    ]
     downs, acrosses = ([axis.window] if base.streamed else phases(axis) for axis in (height, width))
-    for (strip, abreast), down, across in product(shapes, downs, acrosses):
-        row = base._replace(columns=Cut(width, strip, across), abreast=abreast)
+    for (strip, images_per_patch), down, across in product(shapes, downs, acrosses):
+        row = base._replace(
+            columns=PatchAxis(width, strip, across), images_per_patch=images_per_patch
+        )
         for band in even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
-            plan = row._replace(rows=Cut(height, band, down))
+            plan = row._replace(rows=PatchAxis(height, band, down))
             if plan.packed_cells * plan.itemsize <= most_bytes:
                 yield plan
 
 
-def _line_tile(base: Plan) -> Tile:
+def _line_tile(base: DirectPlan) -> Tile:
     """One cache line wide, to read the least input; but one vector would need too many loads."""
     filters, vectors = base.problem.filters, LINE_BYTES // base.unit.vector_bytes
     most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, filters)
     return Tile(ceil_div(filters, ceil_div(filters, most)), vectors) if vectors > 1 else base.tile
 
 
-def _panels(base: Plan) -> Iterator[Plan]:
+def _panels(base: DirectPlan) -> Iterator[DirectPlan]:
     problem, plan = base.problem, base._replace(tile=_line_tile(base))
-    plan = plan._replace(columns=Cut(problem.width, plan.tile_cells, 1))
+    plan = plan._replace(columns=PatchAxis(problem.width, plan.tile_cells, 1))
     fits = (
         plan.width <= problem.width.out
         and plan.packed_cells * plan.itemsize <= 2 * plan.unit.caches.l1
@@ -390,15 +370,7 @@ def _panels(base: Plan) -> Iterator[Plan]:
         yield plan
 
 
-def phases(axis: Sweep) -> list[int]:
+def phases(axis: SlidingAxis) -> list[int]:
     """As few copies as the stride allows; or one for each tap, which needs no halo."""
     fewest = axis.stride // math.gcd(axis.stride, axis.dilation)
     return [fewest, axis.window] if fewest < axis.window else [axis.window]
-
-
-def even_pieces(size: int, most: int) -> Iterator[int]:
-    """Falling lengths, from `most` at most, that cut `size` into nearly equal pieces."""
-    while most >= 1:
-        length = ceil_div(size, ceil_div(size, most))
-        yield length
-        most = length * 3 // 4

@@ -4,11 +4,15 @@ from typing import TypeVar
 
 from daphne_kernels.simd.codegen.builder import Flag, Index, Int, Pointer, Vector
 from daphne_kernels.simd.codegen.transpose import transposed
-from daphne_kernels.simd.conv.filter_gradient.direct_plan import AcrossFilters, AlongRows, Direct
+from daphne_kernels.simd.conv.filter_gradient.direct_plan import (
+    AcrossFilters,
+    AlongRows,
+    DirectFilterPlan,
+)
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
-from daphne_kernels.simd.conv.filter_gradient.packing import pack_plane, reader
+from daphne_kernels.simd.conv.packing import pack_plane, reader
 
-Planned = TypeVar("Planned", bound=Direct)
+Planned = TypeVar("Planned", bound=DirectFilterPlan)
 
 
 class _DirectGenerator(Generator[Planned]):
@@ -32,7 +36,7 @@ class _DirectGenerator(Generator[Planned]):
         """Where a tile's terms start. The block's last term stands in for any beyond it."""
         table = self.code.integers(self.given.terms)
         last = block.channels.number * self.problem.taps - 1
-        numbers = ((first + nth).at_most(last) for nth in range(self.plan.tile.terms))
+        numbers = ((first + nth).at_most(last) for nth in range(self.plan.tile.rows))
         return [inputs + (table + number).integer() for number in numbers]
 
     def gradient_corner(self, patch: Patch) -> Int:
@@ -44,11 +48,11 @@ class AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
         code, plan, tile = self.code, self.plan, self.plan.tile
         inputs, panel = self.inputs(block, patch), self.regions[1]
         pixels = code.integers(self.given.pixels)
-        tiles = plan.filters // plan.panel * plan.sum_terms // tile.terms
+        tiles = plan.filters // plan.panel * plan.sum_terms // tile.rows
         steps = self.stepper(block, following, tiles)
         for f in self.loop(block.filters.number, plan.panel):
             self._transpose_gradient(block, patch, f)
-            for term in self.loop(block.channels.number * self.problem.taps, tile.terms):
+            for term in self.loop(block.channels.number * self.problem.taps, tile.rows):
                 under, held = self.under_terms(block, inputs, term), self.zeroed_tile(*tile)
                 for step in steps(patch.steps):
                     pixel = (pixels + step).integer()
@@ -78,7 +82,7 @@ class AlongRowsGenerator(_DirectGenerator[AlongRows]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, tile, lanes = self.code, self.plan, self.plan.tile, self.code.lanes
         inputs, (_, image_pitch, row_pitch) = self.inputs(block, patch), plan.pitches
-        tiles = plan.filters // tile.vectors * plan.sum_terms // tile.terms
+        tiles = plan.filters // tile.vectors * plan.sum_terms // tile.rows
         prefetch = self.prefetcher(block, following, tiles * plan.patch.images * plan.patch.rows)
         columns = code.integer(patch.columns)
         whole = columns // lanes * lanes
@@ -89,7 +93,7 @@ class AlongRowsGenerator(_DirectGenerator[AlongRows]):
             return cells.load() if isinstance(cells.step, int) else reader(code, 0, lanes)(cells)
 
         for f in self.loop(block.filters.number, tile.vectors):
-            for term in self.loop(block.channels.number * self.problem.taps, tile.terms):
+            for term in self.loop(block.channels.number * self.problem.taps, tile.rows):
                 under, held = self.under_terms(block, inputs, term), self.zeroed_tile(*tile)
                 for image in self.each_image(patch):
                     planes = self._gradient_planes(block, patch, image, f)

@@ -8,27 +8,26 @@ from itertools import product
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.filter_gradient.plan import (
+from daphne_kernels.simd.conv.blocking import (
     LONGEST_SUM,
-    Plan,
-    Problem,
-    View,
-    Views,
-    grid,
-)
-from daphne_kernels.simd.conv.filter_gradient.sizes import (
-    Tile,
+    RegisterTile,
     block_sizes,
     extents,
     outer_tile,
     panel_widths,
     widest_tile,
 )
+from daphne_kernels.simd.conv.filter_gradient.plan import (
+    FilterPlan,
+    FilterProblem,
+    grid,
+)
+from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
 
 
 @dataclass(frozen=True)
-class Direct(Plan):
+class DirectFilterPlan(FilterPlan):
     """A term is a channel and a tap. It finds its cells in the input through a table."""
 
     @abstractmethod
@@ -38,7 +37,7 @@ class Direct(Plan):
     def in_place(self) -> bool:
         """Whether the input needs no packing, and is read where it lies."""
         padded = any(axis.padding for axis in self.problem.axes)
-        return self.problem.adjacent and self.patch.images == 1 and not padded
+        return self.problem.contiguous and self.patch.images == 1 and not padded
 
     @cached_property
     def views(self) -> tuple[Views, Views]:
@@ -54,7 +53,7 @@ class Direct(Plan):
 
     @property
     def sum_terms(self) -> int:
-        return round_up(self.terms, self.tile.terms)
+        return round_up(self.terms, self.tile.rows)
 
     @cached_property
     def pitches(self) -> tuple[int, int, int]:
@@ -83,7 +82,7 @@ class Direct(Plan):
 
 
 @dataclass(frozen=True)
-class AcrossFilters(Direct):
+class AcrossFilters(DirectFilterPlan):
     """Each input cell is broadcast, and multiplies vectors of the transposed gradient."""
 
     def column_view(self) -> View:
@@ -101,12 +100,12 @@ class AcrossFilters(Direct):
 
     def patch_cost(self) -> float:
         tile, lanes = self.tile, self.problem.lanes
-        tiles = self.filters // self.panel * self.sum_terms // tile.terms
+        tiles = self.filters // self.panel * self.sum_terms // tile.rows
         pixels = self.patch.images * round_up(self.patch.rows * self.patch.columns, lanes)
         inputs = self.channels * self.steps if self.in_place else self.packed_cells
         among = self.starts[-1] + inputs + self.steps * self.filters
         return (
-            tiles * (self.steps * tile.cost + 3 * tile.terms * tile.vectors + machine.LOOP_START)
+            tiles * (self.steps * tile.cost + 3 * tile.rows * tile.vectors + machine.LOOP_START)
             + self.packing_cost()
             + machine.TRANSPOSE * pixels * self.filters / lanes
             + self.far_cost(self.regions[0] + inputs * self.filters / self.panel, among)
@@ -119,7 +118,7 @@ class AcrossFilters(Direct):
 
 
 @dataclass(frozen=True)
-class AlongRows(Direct):
+class AlongRows(DirectFilterPlan):
     """Dot products of rows, for groups with too few filters to fill a vector.
 
     A tile has a vector of the gradient for each of its filters.
@@ -158,13 +157,13 @@ class AlongRows(Direct):
         return AlongRowsGenerator(self).function()
 
 
-def candidates(problem: Problem, images: int) -> Iterator[Plan]:
+def candidates(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:
     yield from across_filters(problem, images)
     if problem.filters < 2 * problem.lanes:
         yield from along_rows(problem, images)
 
 
-def across_filters(problem: Problem, images: int) -> Iterator[Plan]:
+def across_filters(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:
     lanes, (height, width) = problem.lanes, problem.axes
     patches = extents((height.out, width.out), images, (16, 128, 256, LONGEST_SUM))
     for channels, tile in _tiles(problem, (64, 300, 600, 1200), lanes):
@@ -173,7 +172,7 @@ def across_filters(problem: Problem, images: int) -> Iterator[Plan]:
             yield AcrossFilters(problem, tile, patch, channels, filters)
 
 
-def along_rows(problem: Problem, images: int) -> Iterator[Plan]:
+def along_rows(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:
     height, width = problem.axes
     # A lane takes one term from each vector of a row, however short the row is.
     longest = LONGEST_SUM * min(problem.lanes, width.out) // 2
@@ -182,7 +181,9 @@ def along_rows(problem: Problem, images: int) -> Iterator[Plan]:
         yield AlongRows(problem, tile, patch, channels, round_up(problem.filters, tile.vectors))
 
 
-def _tiles(problem: Problem, terms: tuple[int, ...], per_vector: int) -> Iterator[tuple[int, Tile]]:
+def _tiles(
+    problem: FilterProblem, terms: tuple[int, ...], per_vector: int
+) -> Iterator[tuple[int, RegisterTile]]:
     """Blocks of channels with about so many terms, and tiles with `per_vector` filters a vector."""
     for channels in block_sizes(problem.channels, (most // problem.taps for most in terms)):
         for vectors in panel_widths(problem.filters, per_vector, widest_tile(problem.unit)):

@@ -7,20 +7,20 @@ from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.codegen.lookahead import Lookahead
-from daphne_kernels.simd.conv.filter_gradient.packing import Planes, write_across
-from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, Plan
+from daphne_kernels.simd.codegen.prefetch import Prefetcher
+from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan
+from daphne_kernels.simd.conv.packing import Planes, write_across
 from daphne_kernels.simd.runtime.jit import ENTRY
 from daphne_kernels.simd.runtime.tasks import Control
 
-_STEPS_PER_TURN = 16
+_STEPS_PER_PREFETCH = 16
 _MOST_PREFETCHES = 16  # at once, for each operand
 
-Planned = TypeVar("Planned", bound=Plan)
+Planned = TypeVar("Planned", bound=FilterPlan)
 Held = Mapping[tuple[int, int], Variable[Vector]]  # a tile, by term and vector
 
 
-class Share(NamedTuple):
+class PlaneRange(NamedTuple):
     """A block's channels, or its filters."""
 
     first: Int  # among those of all groups
@@ -28,8 +28,8 @@ class Share(NamedTuple):
 
 
 class Block(NamedTuple):
-    channels: Share
-    filters: Share
+    channels: PlaneRange
+    filters: PlaneRange
     result: Pointer  # its first cell
 
 
@@ -89,8 +89,8 @@ class Generator(ABC, Generic[Planned]):
         """The block's planes in an image, and in its gradient."""
         given, (height, width) = self.given, self.problem.axes
 
-        def of(address: Int, step: Int, share: Share, cells: int) -> Planes:
-            start = self.code.floats(address, None if self.problem.adjacent else step)
+        def of(address: Int, step: Int, share: PlaneRange, cells: int) -> Planes:
+            start = self.code.floats(address, None if self.problem.contiguous else step)
             return Planes(start + share.first * cells, cells, share.number)
 
         inputs = given.images + image * given.image_step
@@ -108,9 +108,9 @@ class Generator(ABC, Generic[Planned]):
             return self.code.unrolled(0, stop, step, most=1)
         return self.code.range(0, stop, step)
 
-    def prefetcher(self, block: Block, patch: Patch, turns: int) -> Callable[[], None]:
-        """Prefetches the operands under a patch's first image, if run `turns` times."""
-        lookaheads, counts = [], (self.plan.channels, self.plan.filters)
+    def prefetcher(self, block: Block, patch: Patch, rounds: int) -> Callable[[], None]:
+        """Prefetches the operands under a patch's first image, if run `rounds` times."""
+        prefetchers, counts = [], (self.plan.channels, self.plan.filters)
         for planes, count, (rows, columns) in zip(
             self.planes(block, patch.image), counts, self.plan.views, strict=True
         ):
@@ -118,14 +118,16 @@ class Generator(ABC, Generic[Planned]):
             left = (patch.left * columns.stride - columns.padding).at_least(0)
             length = (min(rows.reach, rows.size) - 1) * columns.size
             length += min(columns.reach, columns.size)
-            each = math.ceil(count * (self.plan.lines(length) + 1) / turns)
-            if self.problem.adjacent and each <= _MOST_PREFETCHES:
+            each = math.ceil(count * (self.plan.lines(length) + 1) / rounds)
+            if self.problem.contiguous and each <= _MOST_PREFETCHES:
                 start = planes.start + (top * columns.size + left)
-                lookaheads += [Lookahead(start, count, length, planes.cells, each * turns)] * each
+                prefetchers += [
+                    Prefetcher(start, count, length, planes.cells, each * rounds)
+                ] * each
 
         def prefetch() -> None:
-            for lookahead in lookaheads:
-                lookahead.advance()
+            for prefetcher in prefetchers:
+                prefetcher.advance()
 
         return prefetch
 
@@ -134,10 +136,10 @@ class Generator(ABC, Generic[Planned]):
 
         A prefetch in the innermost loop would make LLVM spill the tile's registers.
         """
-        turns = ceil_div(self.plan.steps, _STEPS_PER_TURN)
+        rounds = ceil_div(self.plan.steps, _STEPS_PER_PREFETCH)
         prefetch, stride = (
-            self.prefetcher(block, following, tiles * turns),
-            ceil_div(self.plan.steps, turns),
+            self.prefetcher(block, following, tiles * rounds),
+            ceil_div(self.plan.steps, rounds),
         )
 
         def steps(count: Int) -> Iterator[Int]:
@@ -190,8 +192,10 @@ class Generator(ABC, Generic[Planned]):
         rest, filter_block = divmod(number, plan.filter_blocks)
         group, channel_block = divmod(rest, plan.channel_blocks)
         c, f = channel_block * plan.channels, filter_block * plan.filters
-        channels = Share(group * problem.channels + c, _part(problem.channels, c, plan.channels))
-        filters = Share(group * problem.filters + f, _part(problem.filters, f, plan.filters))
+        channels = PlaneRange(
+            group * problem.channels + c, _part(problem.channels, c, plan.channels)
+        )
+        filters = PlaneRange(group * problem.filters + f, _part(problem.filters, f, plan.filters))
         row = nth_slice * geometry.filters + filters.first
         corner = row * geometry.filter_cells + c * problem.taps
         return Block(channels, filters, self.code.floats(self.given.result) + corner)

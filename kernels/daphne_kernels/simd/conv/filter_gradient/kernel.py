@@ -13,22 +13,22 @@ from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.filter_gradient import direct_plan as filter_direct_plan
 from daphne_kernels.simd.conv.filter_gradient import sparse_plan as filter_sparse_plan
 from daphne_kernels.simd.conv.filter_gradient import winograd_plan as filter_winograd_plan
-from daphne_kernels.simd.conv.filter_gradient.direct_plan import Direct
+from daphne_kernels.simd.conv.filter_gradient.direct_plan import DirectFilterPlan
 from daphne_kernels.simd.conv.filter_gradient.launch import run
 from daphne_kernels.simd.conv.filter_gradient.plan import (
     GRADIENT,
     INPUT,
-    Plan,
-    Problem,
+    FilterPlan,
+    FilterProblem,
     Schedule,
     cheapest,
 )
-from daphne_kernels.simd.conv.filter_gradient.sparse_plan import Sparse
+from daphne_kernels.simd.conv.filter_gradient.sparse_plan import SparseFilterPlan
 from daphne_kernels.simd.conv.filter_gradient.winograd_guard import correct
 
 _DENSEST_SKIPPED = 0.65  # with fewer zeros, listing the other cells never pays
 
-Method = Callable[[Problem, int], Iterator[Plan]]
+Method = Callable[[FilterProblem, int], Iterator[FilterPlan]]
 _DIRECT: Method = filter_direct_plan.candidates
 _WINOGRAD: Method = filter_winograd_plan.candidates
 _SPARSE: list[Method] = [
@@ -41,12 +41,12 @@ def direct(images: Array, gradient: Array, geometry: ConvGeometry) -> Answer:
 
 
 def winograd(images: Array, gradient: Array, geometry: ConvGeometry) -> Answer:
-    if refusal := _untiled(geometry) or conv_launch.unsupported(images, geometry):
+    if refusal := _unfit_for_winograd(geometry) or conv_launch.unsupported(images, geometry):
         return refusal
     if conv_launch.products(images, geometry) < conv_launch.FEWEST_PRODUCTS:
         return Slower("there are too few products to save", _transforming)
     best = _dense(problem_of(images, gradient, geometry), len(images))
-    is_slower = isinstance(best.plan, Direct)
+    is_slower = isinstance(best.plan, DirectFilterPlan)
     return Slower("`direct` is faster", _transforming) if is_slower else _transforming
 
 
@@ -102,20 +102,20 @@ def _skipping_zeros(
     return conv_launch.NOT_FINITE if failures[0] else result
 
 
-def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> Problem:
+def problem_of(images: Array, gradient: Array, geometry: ConvGeometry) -> FilterProblem:
     """Generated code checks nothing, so whatever it takes for granted is checked here."""
     conv_launch.check_pair(images, gradient, geometry)
     unit = units.host()
     assert unit is not None
-    adjacent = images.strides[1] == gradient.strides[1] == images.itemsize
-    return Problem(_flattened(geometry), unit, images.itemsize, adjacent)
+    contiguous = images.strides[1] == gradient.strides[1] == images.itemsize
+    return FilterProblem(_flattened(geometry), unit, images.itemsize, contiguous)
 
 
 def _cost(schedule: Schedule) -> float:
     return schedule.cost
 
 
-def _untiled(geometry: ConvGeometry) -> Cannot | None:
+def _unfit_for_winograd(geometry: ConvGeometry) -> Cannot | None:
     axes = geometry.height, geometry.width
     if any(axis.stride > 1 or axis.dilation > 1 for axis in axes):
         return Cannot("it takes a stride and a dilation of 1")
@@ -137,19 +137,19 @@ def _flattened(geometry: ConvGeometry) -> ConvGeometry:
 
 
 @functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
-def _schedule(method: Method, problem: Problem, images: int) -> Schedule:
+def _schedule(method: Method, problem: FilterProblem, images: int) -> Schedule:
     planned = conv_launch.usual_batch(images)
     return cheapest(method(problem, planned), planned).plan.schedule(images)
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
-def _dense(problem: Problem, images: int) -> Schedule:
-    methods = [_DIRECT] if _untiled(problem.geometry) else [_DIRECT, _WINOGRAD]
+def _dense(problem: FilterProblem, images: int) -> Schedule:
+    methods = [_DIRECT] if _unfit_for_winograd(problem.geometry) else [_DIRECT, _WINOGRAD]
     return min((_schedule(method, problem, images) for method in methods), key=_cost)
 
 
 def _skipping(
-    problem: Problem, images: Array, gradient: Array, densest: float
+    problem: FilterProblem, images: Array, gradient: Array, densest: float
 ) -> Iterator[Schedule]:
     """A schedule for each operand that has enough zeros, with its cost for that many."""
     for method, operand in zip(_SPARSE, (images, gradient), strict=True):
@@ -158,7 +158,7 @@ def _skipping(
 
 
 @functools.lru_cache(maxsize=4 * conv_launch.LOADED_KERNELS)
-def _at_density(method: Method, problem: Problem, images: int, density: float) -> Schedule:
+def _at_density(method: Method, problem: FilterProblem, images: int, density: float) -> Schedule:
     plan = _schedule(method, problem, images).plan
-    assert isinstance(plan, Sparse)
+    assert isinstance(plan, SparseFilterPlan)
     return replace(plan, density=density).schedule(images)

@@ -6,7 +6,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.conv import launch as conv_launch
-from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, Plan, Schedule
+from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan, Schedule
 from daphne_kernels.simd.runtime import jit, tasks
 from daphne_kernels.system import buffers
 
@@ -60,7 +60,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> tuple[Array, Arra
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
-def _load(plan: Plan) -> tuple[jit.Compiled, tuple[Array | int, Array | int]]:
+def _load(plan: FilterPlan) -> tuple[jit.Compiled, tuple[Array | int, Array | int]]:
     arity = len(tasks.Control._fields) + len(Arguments._fields)
     return jit.load(
         f"filter gradient {plan}", plan.generate, arity, plan.problem.unit

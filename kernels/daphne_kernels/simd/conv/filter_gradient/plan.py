@@ -16,16 +16,14 @@ import numpy as np
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.filter_gradient.sizes import Extent, Tile
+from daphne_kernels.simd.conv.blocking import LONGEST_SUM, MAX_SCRATCH_BYTES, Extent, RegisterTile
+from daphne_kernels.simd.conv.views import Views
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import LINE_BYTES
 
 INPUT, GRADIENT = 0, 1  # the operands, wherever they come in pairs
-# No accumulator takes more terms than this, at any level, which keeps rounding errors small.
-LONGEST_SUM = 512
-MAX_SCRATCH_BYTES = 6 << 20  # exceeded only by a filter too large for even the smallest plan
 _PARTIAL_BYTES = 8 << 20  # for the sums of the slices that run together
 _MOST_SLICES_AT_ONCE = 64
 _ADDED_LINE, _ADDING = 14, 20_000  # adding up those sums
@@ -54,11 +52,11 @@ class Arguments(NamedTuple, Generic[Number]):
     result: Number  # one for each slice from the first on
 
 
-class Problem(NamedTuple):
+class FilterProblem(NamedTuple):
     geometry: ConvGeometry
     unit: VectorUnit
     itemsize: int
-    adjacent: bool  # whether the cells of an image lie side by side, in both operands
+    contiguous: bool  # whether the cells of an image lie side by side, in both operands
 
     @property
     def lanes(self) -> int:
@@ -82,67 +80,12 @@ class Problem(NamedTuple):
         return self.geometry.height.window * self.geometry.width.window
 
 
-class View(NamedTuple):
-    """The cells along one axis of an operand that a window sees in `steps` steps, once packed.
-
-    They are one run with everything in between, or else, if `apart`, one run for each tap.
-    """
-
-    size: int
-    steps: int
-    window: int = 1
-    stride: int = 1
-    padding: int = 0
-    dilation: int = 1
-    apart: bool = False
-
-    @classmethod
-    def of(cls, axis: Axis, steps: int, apart: bool = False) -> "View":
-        """The input under `steps` outputs, taken apart if asked or if that is much smaller."""
-        view = cls(axis.size, steps, axis.window, axis.stride, axis.padding, axis.dilation)
-        return view._replace(apart=apart or view.length > axis.window * steps)
-
-    @property
-    def runs(self) -> int:
-        return self.window if self.apart else 1
-
-    @property
-    def reach(self) -> int:
-        return (self.steps - 1) * self.stride + (self.window - 1) * self.dilation + 1
-
-    @property
-    def length(self) -> int:
-        return self.steps if self.apart else self.reach
-
-    @property
-    def cells(self) -> int:
-        return self.runs * self.length
-
-    @property
-    def source_step(self) -> int:
-        """How far apart in the operand the neighbours in a run lie."""
-        return self.stride if self.apart else 1
-
-    @property
-    def step(self) -> int:
-        """Packed cells from one step to the next."""
-        return 1 if self.apart else self.stride
-
-    @property
-    def tap(self) -> int:
-        """Packed cells from one tap to the next."""
-        return self.length if self.apart else self.dilation
-
-
-Views = tuple[View, View]  # of the rows and the columns
-
-
 @dataclass(frozen=True)
-class Plan(ABC):
+class FilterPlan(ABC):
     """Everything that the generated code depends on."""
 
-    problem: Problem
-    tile: Tile
+    problem: FilterProblem
+    tile: RegisterTile
     patch: Extent
     channels: int  # in a block, as are the `filters`
     filters: int
@@ -252,9 +195,9 @@ class Plan(ABC):
             task = ceil_div(patches, slices) * each + writing
             together = min(slices, self.slices_at_once)
             tasks = together * self.blocks
-            turns = sum(ceil_div(tasks, team) for team in _TEAMS) * slices / together
+            rounds = sum(ceil_div(tasks, team) for team in _TEAMS) * slices / together
             alone = len(_TEAMS) * (slices * adding + _ADDING) if slices > 1 else 0
-            return Schedule(turns * task + alone, self, slices, task)
+            return Schedule(rounds * task + alone, self, slices, task)
 
         counts = {max(fewest, min(patches, ceil_div(team, self.blocks))) for team in (1, *_TEAMS)}
         return min(map(sliced, sorted(counts)), key=lambda schedule: schedule.cost)
@@ -262,7 +205,7 @@ class Plan(ABC):
 
 class Schedule(NamedTuple):
     cost: float
-    plan: Plan
+    plan: FilterPlan
     slices: int
     task_work: float
 
@@ -271,7 +214,7 @@ class Schedule(NamedTuple):
         return self.slices * self.plan.blocks * self.task_work
 
 
-def cheapest(plans: Iterable[Plan], images: int) -> Schedule:
+def cheapest(plans: Iterable[FilterPlan], images: int) -> Schedule:
     def rank(schedule: Schedule) -> tuple[int, float]:
         return max(schedule.plan.scratch_bytes, MAX_SCRATCH_BYTES), schedule.cost
 

@@ -4,14 +4,14 @@ from itertools import product
 
 from daphne_kernels.simd.codegen.builder import Flag, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
-from daphne_kernels.simd.conv.filter_gradient.packing import pack_across, runs
 from daphne_kernels.simd.conv.filter_gradient.plan import INPUT
-from daphne_kernels.simd.conv.filter_gradient.sparse_plan import Sparse
+from daphne_kernels.simd.conv.filter_gradient.sparse_plan import SparseFilterPlan
+from daphne_kernels.simd.conv.packing import pack_across, runs
 from daphne_kernels.simd.conv.skip_zeros.lists import Lists
 
 
-class SparseGenerator(Generator[Sparse]):
-    def __init__(self, plan: Sparse) -> None:
+class SparseGenerator(Generator[SparseFilterPlan]):
+    def __init__(self, plan: SparseFilterPlan) -> None:
         super().__init__(plan)
         self.panel, *lists = self.regions
         self.lists = Lists(self.problem.unit, *lists)
@@ -20,17 +20,17 @@ class SparseGenerator(Generator[Sparse]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, taps = self.code, self.plan, self.problem.taps
         own, other = block[:2][plan.listed], block[:2][1 - plan.listed]
-        poison = Variable(code.zeros())  # every cell times zero: NaN unless all are finite
-        self._list(block, patch, poison)
-        turns = plan.counts[0] * plan.counts[1] // plan.panel
-        prefetch = self.prefetcher(block, following, turns)
+        nan_probe = Variable(code.zeros())  # every cell times zero: NaN unless all are finite
+        self._list(block, patch, nan_probe)
+        rounds = plan.counts[0] * plan.counts[1] // plan.panel
+        prefetch = self.prefetcher(block, following, rounds)
         for first in self.loop(other.number, plan.panel):
-            self._transpose(block, patch, first, poison)
+            self._transpose(block, patch, first, nan_probe)
             for plane in self.loop(own.number):
                 sums = self.sums + (first * (plan.counts[0] * taps) + plane * (taps * plan.panel))
                 prefetch()
                 self._add_plane(plane, sums, begun)
-        self.fail_if(poison.value.total().first_exceeds(code.zeros()))
+        self.fail_if(nan_probe.value.total().first_exceeds(code.zeros()))
 
     def write(self, block: Block) -> None:
         plan, taps = self.plan, self.problem.taps
@@ -73,7 +73,9 @@ class SparseGenerator(Generator[Sparse]):
                 places = [down * width.window + along for down, along in held_taps]
                 self.keep(held, sums + (r * width.window + s) * plan.panel, begun, places)
 
-    def _transpose(self, block: Block, patch: Patch, first: Int, poison: Variable[Vector]) -> None:
+    def _transpose(
+        self, block: Block, patch: Patch, first: Int, nan_probe: Variable[Vector]
+    ) -> None:
         code, plan, (rows, columns) = self.code, self.plan, self.other_views
         for image in self.each_image(patch):
             for lane in self.loop(plan.panel, code.lanes):
@@ -82,13 +84,13 @@ class SparseGenerator(Generator[Sparse]):
 
                 def put(cell: Int, vector: Vector, target: Pointer = target) -> None:
                     (target + cell * plan.panel).store(vector)
-                    poison.value = poison.value.plus_product(vector, code.zeros())
+                    nan_probe.value = nan_probe.value.plus_product(vector, code.zeros())
 
                 pack_across(
                     planes.vector(first + lane), self.other_views, patch.top, patch.left, put
                 )
 
-    def _list(self, block: Block, patch: Patch, poison: Variable[Vector]) -> None:
+    def _list(self, block: Block, patch: Patch, nan_probe: Variable[Vector]) -> None:
         """List the cells that are not zero, each with the offset in the panel that it meets."""
         code, plan = self.code, self.plan
         (rows, columns), (other_rows, other_columns) = self.own_views, self.other_views
@@ -108,5 +110,7 @@ class SparseGenerator(Generator[Sparse]):
                                     cells = along.reader(x)(source)
                                     cell = met * other_columns.cells + x * other_columns.step
                                     self.lists.append(cells, cell * plan.panel, step)
-                                    poison.value = poison.value.plus_product(cells, code.zeros())
+                                    nan_probe.value = nan_probe.value.plus_product(
+                                        cells, code.zeros()
+                                    )
                     self.lists.end_list()

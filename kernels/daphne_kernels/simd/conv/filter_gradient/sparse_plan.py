@@ -12,29 +12,28 @@ from itertools import product
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.filter_gradient.plan import (
-    GRADIENT,
-    INPUT,
+from daphne_kernels.simd.conv.blocking import (
     LONGEST_SUM,
-    Plan,
-    Problem,
-    View,
-    Views,
-)
-from daphne_kernels.simd.conv.filter_gradient.sizes import (
-    Tile,
+    RegisterTile,
     block_sizes,
     extents,
     panel_widths,
 )
+from daphne_kernels.simd.conv.filter_gradient.plan import (
+    GRADIENT,
+    INPUT,
+    FilterPlan,
+    FilterProblem,
+)
 from daphne_kernels.simd.conv.skip_zeros import costs as zeros
+from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
 
 _WIDEST_HELD_REACH = 32
 
 
 @dataclass(frozen=True)
-class Sparse(Plan):
+class SparseFilterPlan(FilterPlan):
     """A step is a cell of the listed operand. A tile's terms are the taps that it `holds`."""
 
     listed: int  # which operand
@@ -86,9 +85,9 @@ class Sparse(Plan):
 
     def patch_cost(self) -> float:
         problem, (images, rows, columns) = self.problem, self.patch
-        lanes, held = problem.lanes, self.tile.terms * self.tile.vectors
+        lanes, held = problem.lanes, self.tile.rows * self.tile.vectors
         panels = self.counts[1] // self.panel
-        passes = panels * self.counts[0] * problem.taps // self.tile.terms
+        passes = panels * self.counts[0] * problem.taps // self.tile.rows
         missed = problem.unit.caches.l1_miss_rate(self.regions[1] * problem.itemsize)
         entry = max(held, machine.FMA_LATENCY) * (1.1 + 1.3 * math.sqrt(missed)) + 2
         vector = zeros.listing_cost(problem.unit, problem.itemsize)
@@ -109,7 +108,7 @@ class Sparse(Plan):
         return SparseGenerator(self).function()
 
 
-def candidates(problem: Problem, images: int, listed: int) -> Iterator[Plan]:
+def candidates(problem: FilterProblem, images: int, listed: int) -> Iterator[FilterPlan]:
     lanes, registers = problem.lanes, problem.unit.registers - 2
     totals = problem.channels, problem.filters
     choices = ({False, _can_hold(axis, listed)} for axis in problem.axes)
@@ -130,7 +129,9 @@ def candidates(problem: Problem, images: int, listed: int) -> Iterator[Plan]:
                 block_sizes(totals[1 - listed], (64, 128, 256), vectors * lanes),
             ):
                 channels, filters = (own, across) if listed == INPUT else (across, own)
-                yield Sparse(problem, Tile(terms, vectors), patch, channels, filters, listed, holds)
+                yield SparseFilterPlan(
+                    problem, RegisterTile(terms, vectors), patch, channels, filters, listed, holds
+                )
 
 
 def _can_hold(axis: Axis, listed: int) -> bool:
@@ -140,7 +141,7 @@ def _can_hold(axis: Axis, listed: int) -> bool:
     return listed == GRADIENT or (axis.stride == 1 and axis.padding < axis.reach)
 
 
-def _domain(problem: Problem, listed: int, holds: tuple[bool, bool]) -> tuple[int, int]:
+def _domain(problem: FilterProblem, listed: int, holds: tuple[bool, bool]) -> tuple[int, int]:
     rows, columns = (
         axis.size if held and listed == INPUT else axis.out
         for axis, held in zip(problem.axes, holds, strict=True)

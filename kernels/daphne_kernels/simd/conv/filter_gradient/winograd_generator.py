@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from daphne_kernels.geometry import Axis
 from daphne_kernels.simd.codegen.builder import Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
-from daphne_kernels.simd.conv.filter_gradient.packing import pack_across
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.conv.filter_gradient.winograd_guard import LEAST_SHARE, spans
-from daphne_kernels.simd.conv.filter_gradient.winograd_plan import Winograd
+from daphne_kernels.simd.conv.filter_gradient.winograd_plan import WinogradFilterPlan
+from daphne_kernels.simd.conv.packing import pack_across
 from daphne_kernels.simd.conv.winograd.guard import energy, finite
 from daphne_kernels.simd.conv.winograd.matrices import Matrix
 from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY
@@ -19,7 +19,7 @@ from daphne_kernels.simd.conv.winograd.transforms import combine
 _MOST_CANCELLATION = 25
 
 
-class WinogradGenerator(Generator[Winograd]):
+class WinogradGenerator(Generator[WinogradFilterPlan]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         plan, (inputs, gradient, _, *energies) = self.plan, self.regions
         with self.code.when(~begun):
@@ -39,14 +39,14 @@ class WinogradGenerator(Generator[Winograd]):
 
     def write(self, block: Block) -> None:
         """Rounding errors grow with the sums, so results that are far smaller are not used."""
-        code, folds = self.code, self.plan.folds
+        code, tilings = self.code, self.plan.tilings
         of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
         for f in self.loop(block.filters.number, code.lanes):
             for part in self.loop(self.plan.parts):
                 for c in self.loop(block.channels.number):
                     self._transform_back(f, part, c, of_sums, of_results)
             self.write_vector(block, f, self.regions[2], code.lanes)
-        most = code.constant(_MOST_CANCELLATION * math.prod(f.matrices.energy for f in folds))
+        most = code.constant(_MOST_CANCELLATION * math.prod(f.matrices.energy for f in tilings))
         self.fail_if(finite(of_sums.value.total()).first_exceeds(of_results.value.total() * most))
         for operand in (INPUT, GRADIENT):
             for _ in self._if_measured(operand, block):
@@ -122,7 +122,7 @@ class WinogradGenerator(Generator[Winograd]):
         """Transform the staged tiles, which go `pitch` cells apart."""
         plan, lanes, (rows, columns) = self.plan, self.code.lanes, self.plan.views[operand]
         matrices = [
-            f.matrices.inputs if operand == INPUT else f.matrices.filters for f in plan.folds
+            f.matrices.inputs if operand == INPUT else f.matrices.filters for f in plan.tilings
         ]
         for row in self.loop(patch.rows + (rows.steps - plan.patch.rows)):
             for column in self.loop(patch.columns + (columns.steps - plan.patch.columns)):
@@ -130,26 +130,28 @@ class WinogradGenerator(Generator[Winograd]):
                 tile = target + ((image * rows.steps + row) * columns.steps + column) * pitch
                 cells = _loader(self.regions[2] + cell * lanes, columns.cells * lanes, lanes)
                 for y, x, vector in self._both_ways(matrices, cells):
-                    point = y * plan.folds[1].points + x
+                    point = y * plan.tilings[1].points + x
                     (tile + point * plan.point_pitches[1 + operand]).store(vector)
 
     def _transform_back(
         self, f: Int, part: Int, c: Int, of_sums: Variable[Vector], of_results: Variable[Vector]
     ) -> None:
         """Stage a part of a channel's taps for a vector of filters, and add up the squares."""
-        code, folds, (height, width) = self.code, self.plan.folds, self.problem.axes
-        down, along = divmod(part, folds[1].parts)
-        top, left = down * folds[0].outputs, along * folds[1].outputs
+        code, tilings, (height, width) = self.code, self.plan.tilings, self.problem.axes
+        down, along = divmod(part, tilings[1].parts)
+        top, left = down * tilings[0].outputs, along * tilings[1].outputs
         target = self.regions[2] + ((c * height.window + top) * width.window + left) * code.lanes
         pitch = self.plan.point_pitches[0]
-        load = _loader(self.sums + self._place(f, part, c), folds[1].points * pitch, pitch)
+        load = _loader(self.sums + self._place(f, part, c), tilings[1].points * pitch, pitch)
 
         def column(x: int, length: int) -> list[Vector]:
             sums = load(x, length)
             of_sums.value += energy(sums)
             return sums
 
-        for y, x, vector in self._both_ways([fold.matrices.outputs for fold in folds], column):
+        for y, x, vector in self._both_ways(
+            [tiling.matrices.outputs for tiling in tilings], column
+        ):
             with code.when((top + y < height.window) & (left + x < width.window)):
                 (target + (y * width.window + x) * code.lanes).store(vector)
                 of_results.value = of_results.value.plus_product(vector, vector)
@@ -168,7 +170,7 @@ class WinogradGenerator(Generator[Winograd]):
         code, plan, tile = self.code, self.plan, self.plan.tile
         pixels = code.integers(self.given.pixels)
         tiles = (
-            plan.points * plan.parts * plan.filters // plan.panel * plan.sum_channels // tile.terms
+            plan.points * plan.parts * plan.filters // plan.panel * plan.sum_channels // tile.rows
         )
         steps = self.stepper(block, following, tiles)
         for point in self.loop(plan.points):
@@ -181,13 +183,13 @@ class WinogradGenerator(Generator[Winograd]):
             for f in self.loop(block.filters.number, plan.panel):
                 panel = gradient + f * plan.steps
                 for part in self.loop(plan.parts):
-                    down, along = divmod(part, plan.folds[1].parts)
+                    down, along = divmod(part, plan.tilings[1].parts)
                     shifted = inputs + (down * plan.views[0][1].steps + along) * plan.input_pitch
-                    for c in self.loop(block.channels.number, tile.terms):
+                    for c in self.loop(block.channels.number, tile.rows):
                         held, totals = self.zeroed_tile(*tile), sums + self._place(f, part, c)
                         for step in steps(patch.steps):
                             cells = shifted + c + (pixels + step).integer()
-                            terms = ((cells + nth).broadcast() for nth in range(tile.terms))
+                            terms = ((cells + nth).broadcast() for nth in range(tile.rows))
                             self.multiply(held, self.load_panel(panel + step * plan.panel), terms)
                         self.keep(held, totals, begun)
 

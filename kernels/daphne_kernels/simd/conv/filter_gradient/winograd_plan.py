@@ -10,21 +10,20 @@ from typing import NamedTuple
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.filter_gradient.plan import (
-    Plan,
-    Problem,
-    View,
-    Views,
-    grid,
-)
-from daphne_kernels.simd.conv.filter_gradient.sizes import (
+from daphne_kernels.simd.conv.blocking import (
     block_sizes,
     extents,
     outer_tile,
     panel_widths,
     widest_tile,
 )
-from daphne_kernels.simd.conv.problem import Sweep
+from daphne_kernels.simd.conv.filter_gradient.plan import (
+    FilterPlan,
+    FilterProblem,
+    grid,
+)
+from daphne_kernels.simd.conv.problem import SlidingAxis
+from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, derive
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import odd_lines
@@ -35,7 +34,7 @@ _POINT_COUNTS = {4: (4, 6), 8: (4, 6, 8)}
 _PATCH_TILES = (16, 32, 64, 128)
 
 
-class Fold(NamedTuple):
+class AxisTiling(NamedTuple):
     """Along one axis, a tile of `outputs` gradient cells gives `taps` taps.
 
     A wider window is done in `parts`. Each starts one tile further on, so they share transforms.
@@ -52,8 +51,8 @@ class Fold(NamedTuple):
     @property
     def matrices(self) -> Matrices:
         """Those of a convolution whose filter is the tile, and whose results are the taps."""
-        sweep = Sweep.along(Axis("tile", self.points, self.outputs), backward=False)
-        return derive(sweep, self.taps, self.outputs)
+        sliding = SlidingAxis.along(Axis("tile", self.points, self.outputs), backward=False)
+        return derive(sliding, self.taps, self.outputs)
 
     @property
     def products(self) -> float:
@@ -62,22 +61,24 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Winograd(Plan):
+class WinogradFilterPlan(FilterPlan):
     """A step is a tile. Each point has a matrix product of its own, summed over the tiles."""
 
-    folds: tuple[Fold, Fold]
+    tilings: tuple[AxisTiling, AxisTiling]
 
     @cached_property
     def domain(self) -> tuple[int, int]:
-        return _domain(self.problem, self.folds)
+        return _domain(self.problem, self.tilings)
 
     @cached_property
     def views(self) -> tuple[Views, Views]:
         def along(nth: int) -> Views:
-            axis, fold, steps = self.problem.axes[nth], self.folds[nth], self.patch[1 + nth]
+            axis, tiling, steps = self.problem.axes[nth], self.tilings[nth], self.patch[1 + nth]
             return (
-                View(axis.size, steps + fold.parts - 1, fold.points, fold.outputs, axis.padding),
-                View(axis.out, steps, fold.outputs, fold.outputs),
+                View(
+                    axis.size, steps + tiling.parts - 1, tiling.points, tiling.outputs, axis.padding
+                ),
+                View(axis.out, steps, tiling.outputs, tiling.outputs),
             )
 
         rows, columns = along(0), along(1)
@@ -85,15 +86,15 @@ class Winograd(Plan):
 
     @property
     def points(self) -> int:
-        return self.folds[0].points * self.folds[1].points
+        return self.tilings[0].points * self.tilings[1].points
 
     @property
     def parts(self) -> int:
-        return self.folds[0].parts * self.folds[1].parts
+        return self.tilings[0].parts * self.tilings[1].parts
 
     @property
     def sum_channels(self) -> int:
-        return round_up(self.channels, self.tile.terms)
+        return round_up(self.channels, self.tile.rows)
 
     @property
     def input_tiles(self) -> int:
@@ -129,7 +130,7 @@ class Winograd(Plan):
 
     def patch_cost(self) -> float:
         tile, lanes, (sums, inputs, gradient, *_) = self.tile, self.problem.lanes, self.regions
-        held = tile.terms * tile.vectors
+        held = tile.rows * tile.vectors
         cost = sums / lanes / held * (self.steps * tile.cost + 2 * held + machine.LOOP_START)
         for count, (rows, columns) in zip((self.channels, self.filters), self.views, strict=True):
             staging = machine.TRANSPOSE * rows.cells * round_up(columns.cells, lanes)
@@ -152,35 +153,37 @@ class Winograd(Plan):
         return odd_lines(cells, self.problem.itemsize)
 
 
-def candidates(problem: Problem, images: int) -> Iterator[Plan]:
+def candidates(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:
     lanes = problem.lanes
     channel_counts = {
         min(count, problem.channels)
         for count in block_sizes(problem.channels, (32, 64, 128), lanes)
     }
-    for folds in product(*(_folds(axis.window, problem.itemsize) for axis in problem.axes)):
-        if problem.axes[0].window == problem.axes[1].window and folds[0] != folds[1]:
+    for tilings in product(*(_tilings(axis.window, problem.itemsize) for axis in problem.axes)):
+        if problem.axes[0].window == problem.axes[1].window and tilings[0] != tilings[1]:
             continue
-        patches = list(extents(_domain(problem, (folds[0], folds[1])), images, _PATCH_TILES))
+        patches = list(extents(_domain(problem, (tilings[0], tilings[1])), images, _PATCH_TILES))
         for vectors in panel_widths(problem.filters, lanes, widest_tile(problem.unit))[:1]:
             filter_counts = block_sizes(problem.filters, (1, 64, 128), vectors * lanes)
             for channels in sorted(channel_counts):
                 tile = outer_tile(problem.unit, vectors, channels)
                 for patch, filters in product(patches, filter_counts):
-                    yield Winograd(problem, tile, patch, channels, filters, (folds[0], folds[1]))
+                    yield WinogradFilterPlan(
+                        problem, tile, patch, channels, filters, (tilings[0], tilings[1])
+                    )
 
 
-def _folds(window: int, itemsize: int) -> list[Fold]:
+def _tilings(window: int, itemsize: int) -> list[AxisTiling]:
     """The two ways to cover a window that take the fewest products."""
-    folds = [Fold(1, 1, window)]
+    tilings = [AxisTiling(1, 1, window)]
     for points in _POINT_COUNTS[itemsize]:
         for taps in range(2, min(window, points - 1) + 1):
             outputs = points - taps + 1
             if taps == window or taps >= outputs:  # or the parts would leave gaps
-                folds.append(Fold(outputs, taps, 1 + math.ceil((window - taps) / outputs)))
-    return sorted(folds, key=lambda fold: (fold.products, fold.points))[:2]
+                tilings.append(AxisTiling(outputs, taps, 1 + math.ceil((window - taps) / outputs)))
+    return sorted(tilings, key=lambda tiling: (tiling.products, tiling.points))[:2]
 
 
-def _domain(problem: Problem, folds: tuple[Fold, Fold]) -> tuple[int, int]:
+def _domain(problem: FilterProblem, tilings: tuple[AxisTiling, AxisTiling]) -> tuple[int, int]:
     height, width = problem.axes
-    return ceil_div(height.out, folds[0].outputs), ceil_div(width.out, folds[1].outputs)
+    return ceil_div(height.out, tilings[0].outputs), ceil_div(width.out, tilings[1].outputs)

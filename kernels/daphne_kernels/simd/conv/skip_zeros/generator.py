@@ -1,15 +1,16 @@
 """Generates the convolution and data gradient that skip zeros."""
 
 from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable, Vector
-from daphne_kernels.simd.conv.filter_gradient.packing import Planes, pack_across, write_across
-from daphne_kernels.simd.conv.filter_gradient.plan import LONGEST_SUM, View
+from daphne_kernels.simd.conv.blocking import LONGEST_SUM
+from daphne_kernels.simd.conv.packing import Planes, pack_across, write_across
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
 from daphne_kernels.simd.conv.skip_zeros.lists import Lists
-from daphne_kernels.simd.conv.skip_zeros.plan import Plan
+from daphne_kernels.simd.conv.skip_zeros.plan import SkipZerosPlan
+from daphne_kernels.simd.conv.views import View
 
 
-class SparseGenerator(PatchGenerator[Plan]):
-    def __init__(self, plan: Plan) -> None:
+class SparseGenerator(PatchGenerator[SkipZerosPlan]):
+    def __init__(self, plan: SkipZerosPlan) -> None:
         super().__init__(plan)
         scratch = self.code.floats(self.control.scratch)
         self.sums, self.staged, *lists = (scratch + start for start in plan.starts[:-1])
@@ -69,7 +70,7 @@ class SparseGenerator(PatchGenerator[Plan]):
             for row in code.range(0, patch.rows):
                 for column in code.range(0, patch.columns):
                     source = row * (height.stride * plan.columns.reach) + column * width.stride
-                    target = row * (height.spread * columns) + column * width.spread
+                    target = row * (height.out_stride * columns) + column * width.out_stride
                     self._add_list(read + source, weights, fed + target)
 
     def _add_list(self, source: Int, weights: Pointer, target: Int) -> None:
@@ -93,8 +94,8 @@ class SparseGenerator(PatchGenerator[Plan]):
     def _write(self, patch: Patch, first: Int) -> None:
         code, plan, problem = self.code, self.plan, self.plan.problem
         height, width, (most_rows, pitch) = problem.height, problem.width, plan.results
-        rows = (height.results - patch.top * height.spread).at_most(most_rows)
-        length = (width.results - patch.left * width.spread).at_most(pitch)
+        rows = (height.results - patch.top * height.out_stride).at_most(most_rows)
+        length = (width.results - patch.left * width.out_stride).at_most(pitch)
         if pitch == width.results:  # the rows adjoin
             rows, length = code.integer(1), rows * length
         for f in code.range(first, (first + plan.panel).at_most(problem.filters), code.lanes):

@@ -12,7 +12,7 @@ from daphne_kernels.simd.conv import launch as conv_launch
 from daphne_kernels.simd.conv.winograd import kernel as winograd
 
 if TYPE_CHECKING:
-    from daphne_kernels.simd.conv.skip_zeros.plan import Plan
+    from daphne_kernels.simd.conv.skip_zeros.plan import SkipZerosPlan
 
 _FEWEST_PRODUCTS = 1 << 26  # with fewer, sampling and repacking the filters would not pay
 _FEWEST_PLANES = 32  # of a group, in and out: fewer make short lists or few vectors
@@ -21,28 +21,30 @@ _DENSEST_SKIPPED = 0.4  # with fewer zeros, listing the other cells never pays
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
 def _plan_for(
-    geometry: ConvGeometry, backward: bool, unit: units.VectorUnit, itemsize: int, adjacent: bool
-) -> "Plan | None":
+    geometry: ConvGeometry, backward: bool, unit: units.VectorUnit, itemsize: int, contiguous: bool
+) -> "SkipZerosPlan | None":
     from daphne_kernels.simd.conv import problem as conv_problem
     from daphne_kernels.simd.conv.skip_zeros import plan as sparse_plan
 
     problem = conv_problem.Problem.of(geometry, backward)
     if problem.channels > sparse_plan.MOST_CHANNELS:
         return None
-    return sparse_plan.choose(problem, unit, itemsize, adjacent)
+    return sparse_plan.choose(problem, unit, itemsize, contiguous)
 
 
-def _plan(images: Array, geometry: ConvGeometry, backward: bool) -> "Plan | None":
-    adjacent = images.strides[-1] == images.itemsize
-    return _plan_for(geometry, backward, units.host(), images.itemsize, adjacent)
+def _plan(images: Array, geometry: ConvGeometry, backward: bool) -> "SkipZerosPlan | None":
+    contiguous = images.strides[-1] == images.itemsize
+    return _plan_for(geometry, backward, units.host(), images.itemsize, contiguous)
 
 
 @functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
-def _load(plan: "Plan") -> conv_launch.Prepared:
+def _load(plan: "SkipZerosPlan") -> conv_launch.Prepared:
     return conv_launch.prepare(plan.schedule(), lambda: plan, plan.unit)
 
 
-def _is_faster(images: Array, geometry: ConvGeometry, plan: "Plan", density: float) -> bool:
+def _is_faster(
+    images: Array, geometry: ConvGeometry, plan: "SkipZerosPlan", density: float
+) -> bool:
     """Than `direct`, whose time is close to that of its products and its traffic, and Winograd."""
     cost = plan.cost(len(images), density) * conv_launch.LEAST_GAIN
     products = geometry.output_cells * geometry.filter_cells

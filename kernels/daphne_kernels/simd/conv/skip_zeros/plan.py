@@ -11,11 +11,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.direct.plan import Cut
-from daphne_kernels.simd.conv.filter_gradient.plan import (
-    MAX_SCRATCH_BYTES,
-)
-from daphne_kernels.simd.conv.filter_gradient.sizes import extents, panel_widths
+from daphne_kernels.simd.conv.blocking import MAX_SCRATCH_BYTES, PatchAxis, extents, panel_widths
 from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros import costs as zeros
@@ -27,17 +23,17 @@ MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cache
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
 
 
-class Plan(NamedTuple):
+class SkipZerosPlan(NamedTuple):
     """Everything that the generated code depends on."""
 
     problem: Problem
     unit: VectorUnit
     itemsize: int
-    adjacent: bool
+    contiguous: bool
     vectors: int  # in a panel
-    rows: Cut
-    columns: Cut
-    abreast: int = 1
+    rows: PatchAxis
+    columns: PatchAxis
+    images_per_patch: int = 1
 
     @property
     def lanes(self) -> int:
@@ -60,7 +56,7 @@ class Plan(NamedTuple):
     def results(self) -> tuple[int, int]:
         """The rows and columns that a patch gives."""
         height, width = self.problem.height, self.problem.width
-        return self.rows.outputs * height.spread, self.columns.outputs * width.spread
+        return self.rows.outputs * height.out_stride, self.columns.outputs * width.out_stride
 
     @property
     def staged_pitch(self) -> int:
@@ -82,16 +78,16 @@ class Plan(NamedTuple):
     def cost(self, images: int, density: float) -> float:
         problem, (rows, columns) = self.problem, self.results
         line = self.unit.vector_bytes / LINE_BYTES
-        stops = self.rows.outputs * self.columns.outputs
-        weights = problem.channels * self.vectors  # for one tap, which every stop goes through
+        positions = self.rows.outputs * self.columns.outputs
+        weights = problem.channels * self.vectors  # for one tap, which every position goes through
         far = self.unit.caches.l2_scan_miss_rate(2 * weights * self.unit.vector_bytes)
         entry = max(4, self.vectors * max(1, (2.3 + machine.RUN_MISS * far) * line)) + 1
-        stop = density * problem.channels * entry + 3 * self.vectors + machine.LOOP_START
+        position = density * problem.channels * entry + 3 * self.vectors + machine.LOOP_START
         writing = (
             rows * round_up(columns, self.lanes) * (machine.TRANSPOSE + 2 + machine.RUN_MISS * line)
         )
         panel = (
-            problem.taps * (stops * stop + machine.RUN_MISS * line * weights)
+            problem.taps * (positions * position + machine.RUN_MISS * line * weights)
             + self.vectors * writing
         )
         listed = self.rows.reach * round_up(self.columns.reach, self.lanes)
@@ -107,12 +103,12 @@ class Plan(NamedTuple):
     def schedule(self) -> Schedule:
         """Its table has, for each tap, the first pixels that it reads and feeds."""
         height, width = self.problem.height, self.problem.width
-        (down, down_turn), (along, along_turn) = height.taps(), width.taps()
+        (down, down_out_phase), (along, along_out_phase) = height.taps(), width.taps()
         read = np.add.outer(down * height.dilation * self.columns.reach, along * width.dilation)
-        fed = np.add.outer(down_turn * self.results[1], along_turn)
+        fed = np.add.outer(down_out_phase * self.results[1], along_out_phase)
         return Schedule(
             plan=f"sparse {self}",
-            abreast=1,
+            images_per_patch=1,
             tasks=self.patches * self.panels,
             work=self.cost(1, zeros.PLANNED_DENSITY) - self.cost(0, 0),
             grain=self.panels,  # threads that share a patch each have to list it
@@ -144,12 +140,20 @@ class Plan(NamedTuple):
         return weights, biases
 
 
-def choose(problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool) -> Plan | None:
+def choose(
+    problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool
+) -> SkipZerosPlan | None:
     """The cheapest plan, or None if none fits in bounded scratch memory."""
     height, width, lanes = problem.height, problem.width, unit.vector_bytes // itemsize
     plans = [
-        Plan(
-            problem, unit, itemsize, adjacent, vectors, Cut(height, rows, 1), Cut(width, columns, 1)
+        SkipZerosPlan(
+            problem,
+            unit,
+            itemsize,
+            contiguous,
+            vectors,
+            PatchAxis(height, rows, 1),
+            PatchAxis(width, columns, 1),
         )
         for most in (4, 8, unit.registers // 2)
         for vectors in panel_widths(problem.filters, lanes, most)[:1]

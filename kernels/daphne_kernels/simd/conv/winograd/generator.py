@@ -4,9 +4,9 @@ import math
 from functools import partial
 
 from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable
-from daphne_kernels.simd.codegen.lookahead import Lookahead
+from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
-from daphne_kernels.simd.conv.winograd.plan import Plan
+from daphne_kernels.simd.conv.winograd.plan import WinogradPlan
 from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
 from daphne_kernels.simd.conv.winograd.transforms import Transforms
 from daphne_kernels.system.machine import LINE_BYTES
@@ -14,7 +14,7 @@ from daphne_kernels.system.machine import LINE_BYTES
 _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
 
 
-def generate(plan: Plan) -> str:
+def generate(plan: WinogradPlan) -> str:
     """The IR of a function whose tasks are each one block of filters over one patch.
 
     Its table has the entries that `winograd_report` names.
@@ -22,8 +22,8 @@ def generate(plan: Plan) -> str:
     return _Generator(plan).function()
 
 
-class _Generator(PatchGenerator[Plan]):
-    def __init__(self, plan: Plan) -> None:
+class _Generator(PatchGenerator[WinogradPlan]):
+    def __init__(self, plan: WinogradPlan) -> None:
         super().__init__(plan)
         self.transforms = Transforms(self.code, plan, self.code.floats(self.control.scratch))
 
@@ -60,7 +60,7 @@ class _Generator(PatchGenerator[Plan]):
                 self.transforms.transform_filters(self.weights(0), block, chunk, target)
 
     def _transformed_filters(self, block: Int, chunk: Int) -> Pointer:
-        plan, start = self.plan, self.transforms.spaces.filters
+        plan, start = self.plan, self.transforms.regions.filters
         if not plan.keeps_filters:
             return start
         return start + (block * plan.chunks + chunk) * (plan.products * plan.pitches[1])
@@ -77,9 +77,9 @@ class _Generator(PatchGenerator[Plan]):
                 transforms.transform_filters(self.weights(patch.group), block, chunk, filters)
                 ahead = self._fetch_filters(patch, block, chunk)
             for nth in code.range(0, plan.products):
-                inputs = transforms.spaces.inputs + (chunk * plan.products + nth) * input_pitch
-                for tile in code.range(0, patch.images * down * across, plan.tile.tiles):
-                    sums = transforms.spaces.sums + (nth * sum_pitch + tile * plan.block)
+                inputs = transforms.regions.inputs + (chunk * plan.products + nth) * input_pitch
+                for tile in code.range(0, patch.images * down * across, plan.tile.rows):
+                    sums = transforms.regions.sums + (nth * sum_pitch + tile * plan.block)
                     self._sum_tile(
                         inputs + tile * plan.chunk,
                         filters + nth * filter_pitch,
@@ -102,11 +102,11 @@ class _Generator(PatchGenerator[Plan]):
         filters: Pointer,
         sums: Pointer,
         chunk: Int,
-        ahead: Lookahead | None,
+        ahead: Prefetcher | None,
     ) -> None:
         """One chunk of channels for some tiles x a block of filters, in registers."""
         code, plan, lanes = self.code, self.plan, self.code.lanes
-        places = [(t, v) for t in range(plan.tile.tiles) for v in range(plan.tile.vectors)]
+        places = [(t, v) for t in range(plan.tile.rows) for v in range(plan.tile.vectors)]
         code.vacate_registers()
         held = {place: Variable(code.zeros()) for place in places}
         channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
@@ -115,15 +115,15 @@ class _Generator(PatchGenerator[Plan]):
             if ahead:
                 ahead.advance()
             # The next tiles' inputs follow these, but are read in an order that no prefetcher sees.
-            following = inputs + (channel + plan.chunk) * plan.tile.tiles
-            for nth in range(0, self._unrolled * plan.tile.tiles, LINE_BYTES // plan.itemsize):
+            following = inputs + (channel + plan.chunk) * plan.tile.rows
+            for nth in range(0, self._unrolled * plan.tile.rows, LINE_BYTES // plan.itemsize):
                 (following + nth).prefetch()
             totals = {place: held[place].value for place in places}
             for nth in range(self._unrolled):
                 weights = [
                     (row + (nth * plan.block + v * lanes)).load() for v in range(plan.tile.vectors)
                 ]
-                for t in range(plan.tile.tiles):
+                for t in range(plan.tile.rows):
                     cell = (cells + (t * plan.chunk + nth)).broadcast()
                     for v, weight in enumerate(weights):
                         totals[t, v] = totals[t, v].plus_product(cell, weight)
@@ -135,15 +135,15 @@ class _Generator(PatchGenerator[Plan]):
             chunk > 0 if plan.chunks > 1 else None,
         )
 
-    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int) -> Lookahead:
+    def _fetch_filters(self, patch: Patch, block: Int, chunk: Int) -> Prefetcher:
         """The weights that are transformed next."""
         plan, problem = self.plan, self.plan.problem
-        steps = plan.products * plan.tiles // plan.tile.tiles * plan.chunk // self._unrolled
+        steps = plan.products * plan.tiles // plan.tile.rows * plan.chunk // self._unrolled
         block, chunk = divmod(block * plan.chunks + chunk + 1, plan.chunks)
         start = self.weights(patch.group) + block * (plan.block * problem.filter_step)
         start += chunk * (plan.chunk * problem.channel_step)
         if problem.backward:
-            return Lookahead(
+            return Prefetcher(
                 start, plan.chunk, plan.block * problem.taps, problem.channel_step, steps
             )
-        return Lookahead(start, plan.block, plan.chunk * problem.taps, problem.filter_step, steps)
+        return Prefetcher(start, plan.block, plan.chunk * problem.taps, problem.filter_step, steps)

@@ -12,7 +12,7 @@ from itertools import product
 
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import compare, minimum, where
-from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY, Plan, Spaces
+from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY, ScratchLayout, WinogradPlan
 
 
 def energy(vectors: Iterable[Vector]) -> Vector:
@@ -32,8 +32,8 @@ def _sum(vectors: Iterable[Vector]) -> Vector:
 class Guard:
     """Gathers energies while the transforms have the cells at hand, and compares them."""
 
-    def __init__(self, code: Code, plan: Plan, spaces: Spaces[Pointer]) -> None:
-        self.code, self.plan, self.spaces = code, plan, spaces
+    def __init__(self, code: Code, plan: WinogradPlan, regions: ScratchLayout[Pointer]) -> None:
+        self.code, self.plan, self.regions = code, plan, regions
         self.failed = Variable(code.integer(0))  # 1 once a check has failed
         self._least = code.constant(LEAST_ENERGY[plan.itemsize])
 
@@ -42,11 +42,11 @@ class Guard:
     ) -> None:
         """Add a run of cells, in each of a vector of channels, to the energies of their pixels."""
         code, channels = self.code, self.plan.problem.channels
-        width = code.lanes if self.plan.adjacent else 1
+        width = code.lanes if self.plan.contiguous else 1
         last_lanes = channels % code.lanes or code.lanes  # that hold a channel in the last vector
 
         def add(at: Index, mask: Flag | None = None) -> None:
-            start, target = (source + at).pinned(), self.spaces.pixel_energy + (pixel + at)
+            start, target = (source + at).pinned(), self.regions.pixel_energy + (pixel + at)
             cells = ((start + offset).load(width, mask) for offset in offsets[:last_lanes])
             total = Variable(target.load(width) + energy(cells))
             if last_lanes < code.lanes < channels:
@@ -100,7 +100,7 @@ class Guard:
             weakest = where(code.lanes_between(0, rows - first), minimum(weakest, by_row), weakest)
         weakest = weakest.across_lanes(minimum)
         kept = weakest.pick([0, code.lanes], where(padded, code.constant(1), code.zeros()))
-        (self.spaces.weakest_window + tile * 2).store(kept)
+        (self.regions.weakest_window + tile * 2).store(kept)
         with code.either(self._least.first_exceeds(weakest)) as (blank, filled):
             with blank:
                 self._require_zeros(self._transformed_inputs(tile))
@@ -111,7 +111,7 @@ class Guard:
     def add_taps(self, taps: Pointer, lane: Int) -> None:
         """Add one channel's weights, for a vector of filters, to the energies of their taps."""
         code, count = self.code, self.plan.problem.taps
-        source, target = taps.pinned(), (self.spaces.tap_energy + lane * count).pinned()
+        source, target = taps.pinned(), (self.regions.tap_energy + lane * count).pinned()
         for tap in code.unrolled(0, count * code.lanes, code.lanes, most=9):
             weights = (source + tap).load()
             (target + tap).store((target + tap).load().plus_product(weights, weights))
@@ -121,7 +121,7 @@ class Guard:
         code, problem = self.code, self.plan.problem
         pitch = problem.width.axis.window
         for lane in code.range(0, self.plan.block, code.lanes):
-            taps = (self.spaces.tap_energy + lane * problem.taps).pinned()
+            taps = (self.regions.tap_energy + lane * problem.taps).pinned()
             for padded in (False, True):
                 down, across = problem.height.fewest_taps(padded), problem.width.fewest_taps(padded)
                 weakest = code.constant(math.inf if down and across else 0)
@@ -137,8 +137,8 @@ class Guard:
         inside, at_border = (finite((weakest_weights + at).load() * most) for at in (0, code.lanes))
         total, failures = Variable(code.zeros()), Variable(code.zeros())
         for tile in code.range(0, tiles):
-            held = (self.spaces.tile_energy + tile * code.lanes).load()
-            kept = self.spaces.weakest_window + (first + tile) * 2
+            held = (self.regions.tile_energy + tile * code.lanes).load()
+            kept = self.regions.weakest_window + (first + tile) * 2
             window, padded = kept.broadcast(), compare((kept + 1).broadcast(), ">", code.zeros())
             passes = compare(held, "<=", window * where(padded, at_border, inside))
             failures.value = where(passes, failures.value, code.constant(1))
@@ -152,7 +152,7 @@ class Guard:
         with code.either(self._least.first_exceeds(of_sums)) as (tiny, ordinary):
             with tiny:
                 self._require_zeros(
-                    self.spaces.sums + (nth * plan.pitches[2] + cell)
+                    self.regions.sums + (nth * plan.pitches[2] + cell)
                     for nth in code.range(0, plan.products)
                     for cell in code.range(0, tiles * plan.block, code.lanes)
                 )
@@ -161,13 +161,13 @@ class Guard:
                 self._fail_if(finite(of_sums).first_exceeds(allowed))
 
     def _column(self, x: Int, nth: int) -> Pointer:
-        return self.spaces.column_energy + (x * self.plan.column_vectors + nth) * self.code.lanes
+        return self.regions.column_energy + (x * self.plan.column_vectors + nth) * self.code.lanes
 
     def _transformed_inputs(self, tile: Int) -> Iterator[Pointer]:
         code, plan, pitch = self.code, self.plan, self.plan.pitches[0]
         for channel in code.range(0, plan.problem.channels, code.lanes):
             chunk, lane = divmod(channel, plan.chunk)
-            start = self.spaces.inputs + (
+            start = self.regions.inputs + (
                 chunk * (plan.products * pitch) + tile * plan.chunk + lane
             )
             for nth in code.range(0, plan.products):

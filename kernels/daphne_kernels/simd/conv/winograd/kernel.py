@@ -32,22 +32,22 @@ class _Choice:
         backward: bool,
         unit: units.VectorUnit,
         itemsize: int,
-        adjacent: bool,
+        contiguous: bool,
         images: int,
     ) -> None:
-        self._layer, self._target = (geometry, backward), (unit, itemsize, adjacent, images)
+        self._layer, self._target = (geometry, backward), (unit, itemsize, contiguous, images)
 
     @functools.cached_property
-    def plan(self) -> "winograd_plan.Plan | None":
+    def plan(self) -> "winograd_plan.WinogradPlan | None":
         from daphne_kernels.simd.conv import problem as conv_problem
         from daphne_kernels.simd.conv.winograd import search as winograd_search
 
         return winograd_search.choose(conv_problem.Problem.of(*self._layer), *self._target)
 
-    def _plan_if_faster(self) -> "winograd_plan.Plan | None":
+    def _plan_if_faster(self) -> "winograd_plan.WinogradPlan | None":
         from daphne_kernels.simd.conv.direct import plan as conv_plan
 
-        plan, (unit, itemsize, adjacent, images) = self.plan, self._target
+        plan, (unit, itemsize, contiguous, images) = self.plan, self._target
         if plan is None:
             return None
         if plan.problem.height.has_blank_windows or plan.problem.width.has_blank_windows:
@@ -56,8 +56,8 @@ class _Choice:
         if cost * plan.lanes < images * geometry.output_cells * geometry.filter_cells:
             return plan  # no direct plan can beat its own multiply-adds
         batch = direct.planned_batch(geometry, images)
-        plain = conv_plan.choose(plan.problem, unit, itemsize, adjacent, batch)
-        rounds = geometry.groups * ceil_div(images, plain.abreast)
+        plain = conv_plan.choose(plan.problem, unit, itemsize, contiguous, batch)
+        rounds = geometry.groups * ceil_div(images, plain.images_per_patch)
         return plan if cost < rounds * plain.cost() else None
 
     @functools.cached_property
@@ -71,7 +71,7 @@ class _Choice:
 
     @functools.cached_property
     def kernel(self) -> Prepared:
-        def plan() -> "winograd_plan.Plan":
+        def plan() -> "winograd_plan.WinogradPlan":
             assert self.plan is not None
             return self.plan
 
@@ -83,9 +83,9 @@ _choices = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Choice)
 
 
 def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
-    adjacent = images.strides[-1] == images.itemsize
+    contiguous = images.strides[-1] == images.itemsize
     batch = conv_launch.usual_batch(len(images))
-    return _choices(geometry, backward, units.host(), images.itemsize, adjacent, batch)
+    return _choices(geometry, backward, units.host(), images.itemsize, contiguous, batch)
 
 
 def _unsupported(images: Array, geometry: ConvGeometry) -> Cannot | None:
@@ -138,7 +138,7 @@ def _run(
         return conv_launch.WHOLE_NUMBERS
     kernel = choice.kernel
     schedule = kernel.schedule
-    patches = ceil_div(len(images), schedule.abreast) * schedule.tasks // schedule.grain
+    patches = ceil_div(len(images), schedule.images_per_patch) * schedule.tasks // schedule.grain
     report = np.zeros(FAILED_PATCHES + patches, np.int64)
     report[WATCHES_SIGN] = samples.may_be_non_negative(weights, images)
     kernel.run(images, weights, offsets, report, result)

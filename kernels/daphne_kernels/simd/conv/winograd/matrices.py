@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from daphne_kernels.simd.conv.problem import Sweep
+from daphne_kernels.simd.conv.problem import SlidingAxis
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -32,7 +32,7 @@ MOST_POINTS = max(_POINTS)
 
 
 class Matrices(NamedTuple):
-    stops: int  # of the window, in one tile
+    positions: int  # of the window, in one tile
     inputs: Matrix  # products x cells
     filters: Matrix  # products x taps
     outputs: Matrix  # results x products
@@ -53,47 +53,53 @@ class Matrices(NamedTuple):
         return len(self.outputs)
 
 
-def derive(sweep: Sweep, stops: int, longest: int) -> Matrices:
+def derive(sliding: SlidingAxis, positions: int, longest: int) -> Matrices:
     """A stride, or a cut after `longest` taps, makes several filters, which are stacked."""
-    stride, spread = sweep.stride, sweep.spread
+    stride, out_stride = sliding.stride, sliding.out_stride
     inputs, filters, outputs = [], [], []
-    for turn, piece in _pieces(sweep, longest):
+    for phase, piece in _pieces(sliding, longest):
         places, taps = zip(*piece, strict=True)
-        cells = range(places[0], places[-1] + stops * stride, stride)
-        for by_cell, by_tap, by_stop in _toom_cook(stops, len(taps)):
-            inputs.append(_placed(by_cell, cells, (stops - 1) * stride + sweep.window))
-            filters.append(_placed(by_tap, taps, sweep.axis.window))
-            outputs.append(_placed(by_stop, range(turn, stops * spread, spread), stops * spread))
+        cells = range(places[0], places[-1] + positions * stride, stride)
+        for by_cell, by_tap, by_position in _toom_cook(positions, len(taps)):
+            inputs.append(_placed(by_cell, cells, (positions - 1) * stride + sliding.window))
+            filters.append(_placed(by_tap, taps, sliding.axis.window))
+            outputs.append(
+                _placed(
+                    by_position,
+                    range(phase, positions * out_stride, out_stride),
+                    positions * out_stride,
+                )
+            )
     squares = [_square(a) * _square(b) for a, b in zip(inputs, filters, strict=True)]
     noise = sum(square * _square(uses) for square, uses in zip(squares, outputs, strict=True))
-    plain = stops * sweep.axis.window
+    plain = positions * sliding.axis.window
     by_result = tuple(zip(*outputs, strict=True))
     return Matrices(
-        stops, tuple(inputs), tuple(filters), by_result, sum(squares) / plain, noise / plain
+        positions, tuple(inputs), tuple(filters), by_result, sum(squares) / plain, noise / plain
     )
 
 
-def _pieces(sweep: Sweep, longest: int) -> list[tuple[int, list[tuple[int, int]]]]:
-    """Runs of taps that read cells a stride apart: the turn, and each one's place and number."""
+def _pieces(sliding: SlidingAxis, longest: int) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Runs of taps that read cells a stride apart: their phase, and each one's place and number."""
     runs = defaultdict(list)
-    for tap, (place, turn) in enumerate(
-        zip(*(part.tolist() for part in sweep.taps()), strict=True)
+    for tap, (place, phase) in enumerate(
+        zip(*(part.tolist() for part in sliding.taps()), strict=True)
     ):
-        runs[turn, place % sweep.stride].append((place, tap))
+        runs[phase, place % sliding.stride].append((place, tap))
     return [
-        (turn, sorted(run)[start : start + longest])
-        for (turn, _), run in runs.items()
+        (phase, sorted(run)[start : start + longest])
+        for (phase, _), run in runs.items()
         for start in range(0, len(run), longest)
     ]
 
 
 @functools.cache
-def _toom_cook(stops: int, taps: int) -> list[tuple[list[float], list[float], list[float]]]:
-    """For each product: the weights of the cells and taps in it, and its own in the stops."""
-    count = stops + taps - 1
-    if 1 in (stops, taps):  # nothing to save
+def _toom_cook(positions: int, taps: int) -> list[tuple[list[float], list[float], list[float]]]:
+    """For each product: the weights of the cells and taps in it, and its own in the positions."""
+    count = positions + taps - 1
+    if 1 in (positions, taps):  # nothing to save
         return [
-            (_unit(nth, count), _unit(nth % taps, taps), _unit(nth % stops, stops))
+            (_unit(nth, count), _unit(nth % taps, taps), _unit(nth % positions, positions))
             for nth in range(count)
         ]
     points = [sign * point for point in _POINTS[count] for sign in (1, -1)] + [0] * (1 - count % 2)
@@ -101,12 +107,15 @@ def _toom_cook(stops: int, taps: int) -> list[tuple[list[float], list[float], li
     for point in points:
         others = [other for other in points if other != point]
         # No product weighs more than 1 in a result, so their sizes tell their errors.
-        largest = max(1, abs(point)) ** (stops - 1)
+        largest = max(1, abs(point)) ** (positions - 1)
         scale = largest / math.prod(point - other for other in others)
         by_tap = [point**power * scale for power in range(taps)]
-        by_stop = [point**power / largest for power in range(stops)]
-        products.append(([*_with_roots(others), 0], by_tap, by_stop))
-    return [*products, (_with_roots(points), _unit(taps - 1, taps), _unit(stops - 1, stops))]
+        by_position = [point**power / largest for power in range(positions)]
+        products.append(([*_with_roots(others), 0], by_tap, by_position))
+    return [
+        *products,
+        (_with_roots(points), _unit(taps - 1, taps), _unit(positions - 1, positions)),
+    ]
 
 
 def _with_roots(roots: list[float]) -> list[float]:

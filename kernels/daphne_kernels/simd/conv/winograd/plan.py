@@ -10,9 +10,9 @@ from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.direct.plan import Cut
+from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile
 from daphne_kernels.simd.conv.launch import Schedule
-from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
@@ -31,33 +31,20 @@ _TEAM = 3  # threads that a plan allows for. Their real number must not change t
 Place = TypeVar("Place")
 
 
-class Tile(NamedTuple):
-    """The sums that are held in registers."""
-
-    tiles: int
-    vectors: int  # of filters
-
-    @property
-    def cost(self) -> float:
-        """Of one channel: the multiply-adds, their latency or the loads, whichever is longest."""
-        loads = self.tiles + self.vectors
-        return max(self.tiles * self.vectors, machine.FMA_LATENCY, loads) + loads / 8
-
-
-class Plan(NamedTuple):
+class WinogradPlan(NamedTuple):
     """Everything that the generated code depends on. Sizes are in cells."""
 
     problem: Problem
     unit: VectorUnit
     itemsize: int
-    adjacent: bool
+    contiguous: bool
     down: Matrices
     across: Matrices
     chunk: int  # channels that are summed on their own; a multiple of the lanes
-    tile: Tile
-    rows: Cut  # a patch has a whole number of spans
-    columns: Cut
-    abreast: int = 1
+    tile: RegisterTile
+    rows: PatchAxis  # a patch has a whole number of spans
+    columns: PatchAxis
+    images_per_patch: int = 1
     keeps_filters: bool = False  # a thread transforms them all once, not each chunk when it is due
 
     @property
@@ -84,12 +71,12 @@ class Plan(NamedTuple):
     @property
     def tiles(self) -> int:
         """In a whole patch, with those that fill the last registers."""
-        stops = self.down.stops * self.across.stops
-        tiles = self.abreast * self.rows.outputs * self.columns.outputs // stops
-        return ceil_div(tiles, self.tile.tiles) * self.tile.tiles
+        positions = self.down.positions * self.across.positions
+        tiles = self.images_per_patch * self.rows.outputs * self.columns.outputs // positions
+        return ceil_div(tiles, self.tile.rows) * self.tile.rows
 
     @property
-    def under(self) -> tuple[int, int]:
+    def input_extent(self) -> tuple[int, int]:
         """The rows and columns of the input that are read for a patch."""
         rows, columns = self.rows, self.columns
         whole = columns.pieces == 1 and columns.reach + self.lanes > columns.axis.size
@@ -113,7 +100,7 @@ class Plan(NamedTuple):
     def windows(self) -> tuple[list[list[int]], list[list[int]]]:
         """Down and across a tile, the cells that each of its results reads."""
         height, width = self.problem.height, self.problem.width
-        return height.windows(self.down.stops), width.windows(self.across.stops)
+        return height.windows(self.down.positions), width.windows(self.across.positions)
 
     @property
     def column_vectors(self) -> int:
@@ -121,20 +108,20 @@ class Plan(NamedTuple):
         return ceil_div(self.down.results, self.lanes)
 
     @property
-    def spaces(self) -> "Spaces[int]":
+    def regions(self) -> "ScratchLayout[int]":
         problem, lanes, products = self.problem, self.lanes, self.products
-        (rows, columns), (inputs, filters, sums) = self.under, self.pitches
-        results = self.columns.outputs * problem.width.spread
+        (rows, columns), (inputs, filters, sums) = self.input_extent, self.pitches
+        results = self.columns.outputs * problem.width.out_stride
         staged = max(rows * columns, lanes * problem.taps, self.down.results * results + lanes)
         halfway = max(self.columns.reach, results, problem.width.axis.window) | 1
-        return Spaces(
+        return ScratchLayout(
             zeros=columns * lanes,
             staged=staged * lanes,
             halfway=self.down.products * halfway * lanes,
             inputs=self.chunks * products * inputs,
             filters=(self.blocks * self.chunks if self.keeps_filters else 1) * products * filters,
             sums=products * sums,
-            pixel_energy=(self.abreast * rows * columns // lanes + 2) * lanes,
+            pixel_energy=(self.images_per_patch * rows * columns // lanes + 2) * lanes,
             column_energy=self.columns.reach * self.column_vectors * lanes,
             weakest_window=round_up(2 * self.tiles, lanes),
             tap_energy=self.block * problem.taps,
@@ -178,11 +165,11 @@ class Plan(NamedTuple):
         groups, patches = self.problem.groups, self.rows.pieces * self.columns.pieces
         return Schedule(
             plan=f"winograd {self}",
-            abreast=self.abreast,
+            images_per_patch=self.images_per_patch,
             tasks=groups * patches * self.blocks,
-            work=self.cost(self.abreast),
+            work=self.cost(self.images_per_patch),
             grain=self.blocks,
-            scratch_bytes=sum(self.spaces) * self.itemsize,
+            scratch_bytes=sum(self.regions) * self.itemsize,
             table=b"",
             patch=(self.rows.outputs, self.columns.outputs),
         )
@@ -193,45 +180,47 @@ class Plan(NamedTuple):
         return winograd_generator.generate(self)
 
     def cost(self, images: int) -> float:
-        problem, spaces, vectors = self.problem, self.spaces, self.tile.vectors
+        problem, regions, vectors = self.problem, self.regions, self.tile.vectors
         input_vectors = ceil_div(problem.channels, self.lanes)
         filter_vectors = problem.channels * self.blocks * vectors
         # To move a vector costs more as what lies between two uses of it outgrows the core's cache.
-        reused = spaces.sums + (0 if self.keeps_filters else spaces.filters)
+        reused = regions.sums + (0 if self.keeps_filters else regions.filters)
         near, far = (
             self._move(reused, machine.RUN_MISS),
-            self._move(sum(spaces), machine.STREAM_MISS),
+            self._move(sum(regions), machine.STREAM_MISS),
         )
-        written = self._move(spaces.inputs + reused, 1.5 * machine.RUN_MISS)
+        written = self._move(regions.inputs + reused, 1.5 * machine.RUN_MISS)
 
         transform_filters = filter_vectors * (self._filter_cost() + self.products * near)
         per_patch = filter_vectors * self.products * (far if self.keeps_filters else near)
         per_patch += 0 if self.keeps_filters else transform_filters
-        per_band = input_vectors * _copy(*self.under, problem.width.size, self.lanes)
+        per_band = input_vectors * _copy(*self.input_extent, problem.width.size, self.lanes)
         row_in = input_vectors * self._input_row_cost()
         row_out = ceil_div(problem.filters, self.lanes) * self._output_row_cost()
-        multiply = (problem.channels * self.tile.cost + 10 * self.chunks) / self.tile.tiles
+        multiply = (problem.channels * self.tile.cost + 10 * self.chunks) / self.tile.rows
         per_block = multiply + self.chunks * vectors * (0.5 + 2 * near) + input_vectors * far
         per_tile = self.products * (self.blocks * per_block + input_vectors * written)
 
-        total, patches, band = 0.0, 0, self.rows.outputs // self.down.stops
+        total, patches, band = 0.0, 0, self.rows.outputs // self.down.positions
         for (count, times), (rows, bands) in product(
-            _shares(images, self.abreast),
-            _shares(tiles_along(problem.height, self.down.stops), band),
+            _shares(images, self.images_per_patch),
+            _shares(tiles_along(problem.height, self.down.positions), band),
         ):
-            tiles = ceil_div(count * rows * self._tiles_across, self.tile.tiles) * self.tile.tiles
+            tiles = ceil_div(count * rows * self._tiles_across, self.tile.rows) * self.tile.rows
             patch = per_patch + count * (per_band + rows * (row_in + row_out)) + tiles * per_tile
             repeats = times * bands * self.columns.pieces * problem.groups
             total, patches = total + repeats * patch, patches + repeats
         # Threads repeat some work, and wait for the last task.
-        repeated = self.abreast * (per_band + band * row_in) + total / patches / self.blocks
+        repeated = (
+            self.images_per_patch * (per_band + band * row_in) + total / patches / self.blocks
+        )
         if self.keeps_filters:
             total, repeated = total + transform_filters, repeated + 2 * transform_filters
         return total + (_TEAM - 1) / 2 * repeated
 
     @property
     def _tiles_across(self) -> int:
-        return self.columns.outputs // self.across.stops
+        return self.columns.outputs // self.across.positions
 
     def _move(self, cells_between: int, when_spilled: float) -> float:
         spilled = self.unit.caches.l2_miss_rate(0.8 * cells_between * self.itemsize)
@@ -260,7 +249,7 @@ class Plan(NamedTuple):
         )
 
 
-class Spaces(NamedTuple, Generic[Place]):
+class ScratchLayout(NamedTuple, Generic[Place]):
     """The parts of a thread's scratch memory, in order."""
 
     zeros: Place  # a row of padding
@@ -278,9 +267,9 @@ class Spaces(NamedTuple, Generic[Place]):
     tile_energy: Place  # tile x filter, for the sums of one row of tiles
 
 
-def tiles_along(sweep: Sweep, stops: int) -> int:
-    spans, rest = divmod(sweep.out, stops * sweep.dilation)
-    return spans * sweep.dilation + min(rest, sweep.dilation)
+def tiles_along(sliding: SlidingAxis, positions: int) -> int:
+    spans, rest = divmod(sliding.out, positions * sliding.dilation)
+    return spans * sliding.dilation + min(rest, sliding.dilation)
 
 
 def _shares(count: int, size: int) -> list[tuple[int, int]]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import product
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.direct.plan import Cut, even_pieces
-from daphne_kernels.simd.conv.problem import Problem, Sweep
+from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile, even_pieces
+from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, Matrices, derive
-from daphne_kernels.simd.conv.winograd.plan import Plan, Tile, tiles_along
+from daphne_kernels.simd.conv.winograd.plan import WinogradPlan, tiles_along
 from daphne_kernels.simd.units import VectorUnit
 
 MAX_SCRATCH_BYTES = 8 << 20
@@ -19,16 +19,18 @@ _TILINGS_TRIED = 5
 
 
 def choose(
-    problem: Problem, unit: VectorUnit, itemsize: int, adjacent: bool, images: int
-) -> Plan | None:
+    problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool, images: int
+) -> WinogradPlan | None:
     """None if no plan fits in its scratch memory."""
     lanes = unit.vector_bytes // itemsize
     chunks = ceil_div(problem.channels * itemsize, _CHUNK_BYTES)
     chunk = ceil_div(problem.channels, chunks * lanes) * lanes
     firsts = []
     for down, across in product(tilings(problem.height), tilings(problem.width)):
-        cuts = spans(problem.height, down, 1), spans(problem.width, across, 1)
-        plan = Plan(problem, unit, itemsize, adjacent, down, across, chunk, Tile(1, 1), *cuts)
+        axes = spans(problem.height, down, 1), spans(problem.width, across, 1)
+        plan = WinogradPlan(
+            problem, unit, itemsize, contiguous, down, across, chunk, RegisterTile(1, 1), *axes
+        )
         if plan.error <= _PLANNED_ERROR:
             firsts.append(plan)
     firsts.sort(key=lambda plan: _rough_cost(plan, images))
@@ -39,28 +41,28 @@ def choose(
     return None
 
 
-def spans(sweep: Sweep, matrices: Matrices, count: int) -> Cut:
-    return Cut(sweep, count * matrices.stops * sweep.dilation, 1)
+def spans(sliding: SlidingAxis, matrices: Matrices, count: int) -> PatchAxis:
+    return PatchAxis(sliding, count * matrices.positions * sliding.dilation, 1)
 
 
-def tilings(sweep: Sweep) -> Iterator[Matrices]:
-    longest = ceil_div(sweep.axis.window, sweep.axis.stride)
-    out = ceil_div(sweep.out, sweep.dilation)
-    yield derive(sweep, 1, longest)
+def tilings(sliding: SlidingAxis) -> Iterator[Matrices]:
+    longest = ceil_div(sliding.axis.window, sliding.axis.stride)
+    out = ceil_div(sliding.out, sliding.dilation)
+    yield derive(sliding, 1, longest)
     for piece in {longest, ceil_div(longest, 2) if longest > 4 else longest} - {1}:
-        for stops in range(2, min(out, MOST_POINTS + 1 - piece) + 1):
+        for positions in range(2, min(out, MOST_POINTS + 1 - piece) + 1):
             # Of the tiles that cover the axis in as many steps, the smallest is best.
-            if ceil_div(out, ceil_div(out, stops)) == stops:
-                matrices = derive(sweep, stops, piece)
+            if ceil_div(out, ceil_div(out, positions)) == positions:
+                matrices = derive(sliding, positions, piece)
                 if matrices.products <= _MOST_PRODUCTS:
                     yield matrices
 
 
-def _rough_cost(plan: Plan, images: int) -> float:
+def _rough_cost(plan: WinogradPlan, images: int) -> float:
     """Enough to rank the methods: products, each with a share in the transforms."""
     problem, lanes = plan.problem, plan.lanes
-    tiles = images * tiles_along(problem.height, plan.down.stops)
-    tiles *= tiles_along(problem.width, plan.across.stops)
+    tiles = images * tiles_along(problem.height, plan.down.positions)
+    tiles *= tiles_along(problem.width, plan.across.positions)
     inputs, outputs = ceil_div(problem.channels, lanes), ceil_div(problem.filters, lanes)
     each = 3 + (plan.down.products + plan.across.products) / 4
     per_tile = problem.channels * outputs + each * (inputs + outputs)
@@ -68,22 +70,24 @@ def _rough_cost(plan: Plan, images: int) -> float:
     return plan.products * (tiles * per_tile + filters)
 
 
-def _blockings(first: Plan, images: int) -> Iterator[Plan]:
+def _blockings(first: WinogradPlan, images: int) -> Iterator[WinogradPlan]:
     """Variants of a plan whose patch is a single span each way."""
     problem = first.problem
     vectors = ceil_div(problem.filters, first.lanes)
     each = problem.height.dilation * problem.width.dilation
-    for abreast, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces, each):
+    for images_per_patch, rows, columns in _patches(
+        images, first.rows.pieces, first.columns.pieces, each
+    ):
         patch = first._replace(
-            abreast=abreast,
+            images_per_patch=images_per_patch,
             rows=spans(problem.height, first.down, rows),
             columns=spans(problem.width, first.across, columns),
         )
-        for tile in _tiles(abreast * rows * columns * each, vectors, first.unit):
+        for tile in _tiles(images_per_patch * rows * columns * each, vectors, first.unit):
             # Kept filters would serve one group only.
             for keeps_filters in (False, True)[: 1 + (problem.groups == 1)]:
                 plan = patch._replace(tile=tile, keeps_filters=keeps_filters)
-                if sum(plan.spaces) * plan.itemsize <= MAX_SCRATCH_BYTES:
+                if sum(plan.regions) * plan.itemsize <= MAX_SCRATCH_BYTES:
                     yield plan
 
 
@@ -99,9 +103,9 @@ def _patches(images: int, rows: int, columns: int, each: int) -> Iterator[tuple[
             yield 1, 1, strip
 
 
-def _tiles(tiles: int, vectors: int, unit: VectorUnit) -> Iterator[Tile]:
+def _tiles(tiles: int, vectors: int, unit: VectorUnit) -> Iterator[RegisterTile]:
     """Besides the sums, registers hold the weights of one channel and one input."""
     for width in (1, 2, 3, 4):
         if width == vectors or (1 < width < vectors and (vectors % width == 0 or width == 2)):
             most = min((unit.registers - 1) // width - 1, 16)
-            yield Tile(ceil_div(tiles, ceil_div(tiles, most)), width)
+            yield RegisterTile(ceil_div(tiles, ceil_div(tiles, most)), width)

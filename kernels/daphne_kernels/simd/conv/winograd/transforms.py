@@ -7,10 +7,10 @@ from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import minimum
 from daphne_kernels.simd.conv.patches import Patch, each_image
-from daphne_kernels.simd.conv.problem import Sweep
+from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.winograd.guard import Guard, energy
 from daphne_kernels.simd.conv.winograd.matrices import Matrix
-from daphne_kernels.simd.conv.winograd.plan import Plan, Spaces
+from daphne_kernels.simd.conv.winograd.plan import ScratchLayout, WinogradPlan
 
 
 def combine(code: Code, matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
@@ -74,8 +74,8 @@ def _store(start: Pointer, step: int, vectors: Sequence[Vector]) -> None:
         (start + nth * step).store(vector)
 
 
-def _tiles_over(outputs: Int, stops: int, dilation: int) -> Int:
-    spans, rest = divmod(outputs, stops * dilation)
+def _tiles_over(outputs: Int, positions: int, dilation: int) -> Int:
+    spans, rest = divmod(outputs, positions * dilation)
     return spans * dilation + rest.at_most(dilation)
 
 
@@ -87,39 +87,39 @@ def _start(tile: Int, length: int, dilation: int) -> Int:
     return span * (length * dilation) + phase
 
 
-def _unpadded(sweep: Sweep, cells: int, start: Int) -> Flag:
+def _unpadded(sliding: SlidingAxis, cells: int, start: Int) -> Flag:
     """Whether the `cells` of a tile that begins at `start` all lie in the image."""
-    return start.within(sweep.size - (cells - 1) * sweep.dilation)
+    return start.within(sliding.size - (cells - 1) * sliding.dilation)
 
 
-def _results_inside(sweep: Sweep, results: int, first_stop: Int, tile: Int) -> Int:
+def _results_inside(sliding: SlidingAxis, results: int, first_position: Int, tile: Int) -> Int:
     """How many of the `results` of a patch's tile, along one axis, lie inside the result."""
-    start = first_stop * sweep.spread + _start(tile, results, sweep.dilation)
-    return ((sweep.results + sweep.dilation - 1 - start) // sweep.dilation).at_most(results)
+    start = first_position * sliding.out_stride + _start(tile, results, sliding.dilation)
+    return ((sliding.results + sliding.dilation - 1 - start) // sliding.dilation).at_most(results)
 
 
 class Transforms:
-    def __init__(self, code: Code, plan: Plan, scratch: Pointer) -> None:
+    def __init__(self, code: Code, plan: WinogradPlan, scratch: Pointer) -> None:
         self.code, self.plan = code, plan
-        starts = accumulate(plan.spaces[:-1], initial=0)
-        self.spaces = spaces = Spaces(*(scratch + start for start in starts))
-        self._staged, self._halfway = spaces.staged, spaces.halfway
-        self._halfway_pitch = plan.spaces.halfway // plan.down.products
-        self.guard = Guard(code, plan, spaces)
-        spaces.zeros.clear(plan.spaces.zeros)
+        starts = accumulate(plan.regions[:-1], initial=0)
+        self.regions = regions = ScratchLayout(*(scratch + start for start in starts))
+        self._staged, self._halfway = regions.staged, regions.halfway
+        self._halfway_pitch = plan.regions.halfway // plan.down.products
+        self.guard = Guard(code, plan, regions)
+        regions.zeros.clear(plan.regions.zeros)
 
     def tile_counts(self, patch: Patch) -> tuple[Int, Int]:
         """Down and across, in one image."""
         plan, problem = self.plan, self.plan.problem
         return (
-            _tiles_over(patch.rows, plan.down.stops, problem.height.dilation),
-            _tiles_over(patch.columns, plan.across.stops, problem.width.dilation),
+            _tiles_over(patch.rows, plan.down.positions, problem.height.dilation),
+            _tiles_over(patch.columns, plan.across.positions, problem.width.dilation),
         )
 
     def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
         """`planes` finds the group's channels in the patch's nth image."""
         code, plan, lanes = self.code, self.plan, self.code.lanes
-        problem, (rows, columns), (pitch, _, _) = plan.problem, plan.under, plan.pitches
+        problem, (rows, columns), (pitch, _, _) = plan.problem, plan.input_extent, plan.pitches
         height, width = problem.height, problem.width
         top, left = (
             patch.top * height.stride - height.padding,
@@ -129,10 +129,10 @@ class Transforms:
         first_column = left.at_most(width.size - columns).at_least(0)
         runs, length = (1, rows * columns) if columns == width.size else (rows, columns)
         down, across = self.tile_counts(patch)
-        self.spaces.pixel_energy.clear(plan.spaces.pixel_energy)
+        self.regions.pixel_energy.clear(plan.regions.pixel_energy)
         for channel in code.range(0, problem.channels, lanes):
             chunk, lane = divmod(channel, plan.chunk)
-            target = self.spaces.inputs + (chunk * (plan.products * pitch) + lane)
+            target = self.regions.inputs + (chunk * (plan.products * pitch) + lane)
             offsets = [
                 n * problem.input_plane for n in transpose.planes(code, channel, problem.channels)
             ]
@@ -146,22 +146,22 @@ class Transforms:
                     pixel = image * (rows * columns) + run * length
                     self.guard.add_pixels(corner, offsets, length, pixel, channel)
                 for row in code.range(0, down):
-                    y = top + _start(row, plan.down.stops * height.stride, height.dilation)
+                    y = top + _start(row, plan.down.positions * height.stride, height.dilation)
                     self._inputs_down(y, left, first_row, first_column)
                     self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
             # Tiles that only fill the last registers must not hold leftovers, which may be slow.
-            tiles, filled = patch.images * down * across, plan.tile.tiles
+            tiles, filled = patch.images * down * across, plan.tile.rows
             for tile in code.range(tiles, (tiles + (filled - 1)) // filled * filled):
                 for nth in code.range(0, plan.products):
                     (target + (nth * pitch + tile * plan.chunk)).store(code.zeros())
 
         for image in each_image(code, plan, patch):
-            pixels = self.spaces.pixel_energy + (image * (rows * columns) + left - first_column)
+            pixels = self.regions.pixel_energy + (image * (rows * columns) + left - first_column)
             for row in code.range(0, down):
-                y = top + _start(row, plan.down.stops * height.stride, height.dilation)
+                y = top + _start(row, plan.down.positions * height.stride, height.dilation)
                 self._add_up_columns(pixels, y, left, first_row)
                 for tile in code.range(0, across):
-                    x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                    x = _start(tile, plan.across.positions * width.stride, width.dilation)
                     unpadded = _unpadded(height, plan.down.cells, y)
                     unpadded &= _unpadded(width, plan.across.cells, left + x)
                     self.guard.check_windows(
@@ -176,8 +176,8 @@ class Transforms:
         code, plan, height = self.code, self.plan, self.plan.problem.height
         start, stop = self._columns_inside(left)
         rows = [
-            (pixels + (top + nth - first_row) * plan.under[1] + start).where(
-                (top + nth).within(height.size), self.spaces.zeros
+            (pixels + (top + nth - first_row) * plan.input_extent[1] + start).where(
+                (top + nth).within(height.size), self.regions.zeros
             )
             for nth in range(0, plan.down.cells * height.dilation, height.dilation)
         ]
@@ -196,7 +196,7 @@ class Transforms:
     def _inputs_down(self, top: Int, left: Int, first_row: Int, first_column: Int) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
         height, reach = plan.problem.height, plan.columns.reach
-        row_cells, zeros = plan.under[1] * lanes, -plan.spaces.zeros
+        row_cells, zeros = plan.input_extent[1] * lanes, -plan.regions.zeros
         rows = [
             (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
             for nth in range(0, plan.down.cells * height.dilation, height.dilation)
@@ -223,7 +223,7 @@ class Transforms:
         width = plan.problem.width
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
-                x = _start(tile, plan.across.stops * width.stride, width.dilation)
+                x = _start(tile, plan.across.positions * width.stride, width.dilation)
                 source = self._halfway + (nth * self._halfway_pitch + x * lanes)
                 cells = _load(source, plan.across.cells, width.dilation * lanes)
                 products = combine(code, plan.across.inputs, cells)
@@ -239,7 +239,7 @@ class Transforms:
         start = chunk * plan.chunk
         stop = (start + plan.chunk).at_most(problem.channels)
         with code.when(chunk < 1):
-            self.spaces.tap_energy.clear(plan.spaces.tap_energy)
+            self.regions.tap_energy.clear(plan.regions.tap_energy)
         # A convolution's weights for neighbouring channels adjoin, and are transposed together.
         together = 1 if problem.backward else min(lanes, problem.channels)
         for first in code.range(start, stop, together):
@@ -260,7 +260,9 @@ class Transforms:
 
     def _weakest_weights(self, block: Int) -> Pointer:
         plan = self.plan
-        return self.spaces.weakest_weights + (block * (2 * plan.block) if plan.keeps_filters else 0)
+        return self.regions.weakest_weights + (
+            block * (2 * plan.block) if plan.keeps_filters else 0
+        )
 
     def _transform_filter(self, taps: Pointer, target: Pointer) -> None:
         code, plan, lanes, (_, pitch, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
@@ -293,7 +295,7 @@ class Transforms:
         height, width = problem.height, problem.width
         of_sums, of_results, lowest = (Variable(code.zeros()) for _ in range(3))
         down, across = self.tile_counts(patch)
-        left, strip = patch.left * width.spread, plan.columns.outputs * width.spread
+        left, strip = patch.left * width.out_stride, plan.columns.outputs * width.out_stride
         columns = (width.results - left).at_most(strip)
         first = block * plan.block
         for f in code.range(first, (first + plan.block).at_most(problem.filters), lanes):
@@ -304,7 +306,9 @@ class Transforms:
                     tile = (image * down + row) * across
                     y = _start(row, plan.down.results, height.dilation)
                     rows = _results_inside(height, plan.down.results, patch.top, row)
-                    self._outputs_across(self.spaces.sums + (tile * plan.block + f - first), across)
+                    self._outputs_across(
+                        self.regions.sums + (tile * plan.block + f - first), across
+                    )
                     of_sums.value += self.guard.check_tiles(tile, across, weakest_weights)
                     self._outputs_down(rows, columns, of_results)
                     with code.when(watches_sign):
@@ -324,12 +328,12 @@ class Transforms:
 
     def _outputs_across(self, sums: Pointer, tiles: Int) -> None:
         code, plan, lanes, (_, _, pitch) = self.code, self.plan, self.code.lanes, self.plan.pitches
-        self.spaces.tile_energy.clear(tiles * lanes)
+        self.regions.tile_energy.clear(tiles * lanes)
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
                 source = sums + (nth * (plan.across.products * pitch) + tile * plan.block)
                 products = _load(source, plan.across.products, pitch)
-                held = self.spaces.tile_energy + tile * lanes
+                held = self.regions.tile_energy + tile * lanes
                 held.store(held.load() + energy(products))
                 x = _start(tile, plan.across.results, dilation := plan.problem.width.dilation)
                 target = self._halfway + (nth * self._halfway_pitch + x * lanes)
@@ -352,7 +356,7 @@ class Transforms:
     def _strip(self) -> int:
         """The results in a row of a whole patch."""
         width = self.plan.problem.width
-        return min(self.plan.columns.outputs * width.spread, width.results)
+        return min(self.plan.columns.outputs * width.out_stride, width.results)
 
     def _write(
         self, corner: Pointer, rows: Int, columns: Int, numbers: list[Index], biases: Pointer

@@ -1,4 +1,4 @@
-"""Generates the code that moves a filter gradient's operands into scratch memory, and back."""
+"""Generates the code that moves views of operands into scratch memory, and results back."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, Vector
 from daphne_kernels.simd.codegen.transpose import transposed
-from daphne_kernels.simd.conv.filter_gradient.plan import View, Views
+from daphne_kernels.simd.conv.views import View, Views
 
 _WIDEST_SHUFFLED_STRIDE = 4
 _UNROLLED_ROW_VECTORS = 4

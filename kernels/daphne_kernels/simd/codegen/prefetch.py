@@ -11,7 +11,7 @@ _MOST_STEPS_PER_LINE = 32
 _MOST_LINES_AT_ONCE = 4  # of one run
 
 
-class Lookahead:
+class Prefetcher:
     """Prefetches `runs` runs of `length` cells that start `distance` cells apart.
 
     They are spread evenly over `steps` executions of `advance`, because a burst of prefetches
@@ -40,8 +40,8 @@ class Lookahead:
         self._progress.value = progress + self._rate
 
 
-class Abreast:
-    """Like `Lookahead`, but a step fetches a little of every run, with less arithmetic."""
+class InterleavedPrefetcher:
+    """Like `Prefetcher`, but a step fetches a little of every run, with less arithmetic."""
 
     def __init__(self, start: Pointer, offsets: Sequence[int], length: int, steps: int) -> None:
         line = LINE_BYTES // start.code.itemsize
