@@ -1,10 +1,12 @@
 """`daphpy run`."""
 
+import gc
 import sys
 
 from daphne_py.cli.options import Parser, interpreter_options, read_script, script_arguments
 from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.interpreter import Arguments, Interpreter
+from daphne_py.syntax import collector
 
 
 def main(arguments: list[str]) -> int:
@@ -21,6 +23,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     args = script_arguments(options.pairs, options.args)
     source = read_script(options.script)
+    collector.promote = gc.freeze
     with interpreter_options(options) as chosen:
         interpreter = Interpreter(**chosen, profile=options.profile, progress=True)
         _run(interpreter, source, args, options.profile)

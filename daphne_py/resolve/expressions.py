@@ -1,6 +1,7 @@
 """Checks expressions: every name is known, and every call fits what it calls."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from daphne_kernels.errors import KernelError
@@ -111,6 +112,13 @@ class ExpressionChecker:
                     or not self.surroundings.may_lack_arguments
                 ):
                     self.bindings.constants[node] = self._argument(node.name)
+            case nodes.MatrixLiteral():  # it may have very many elements
+                constants = self.bindings.constants
+                with suppress(DaphneError):  # which the check of that element then reports
+                    for element in node.elements:
+                        if type(element) is nodes.Literal:
+                            constants[element] = literal_value(element)
+                return [each for each in nodes.operands(node) if each not in constants]
             case nodes.Binary(hint=nodes.Name() as hint):
                 self._check_hint(hint, node.operator, binary_operation(node.operator))
         return nodes.operands(node)

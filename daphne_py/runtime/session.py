@@ -21,6 +21,7 @@ from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.process import script_settings
 from daphne_py.runtime.statements import Statements
 from daphne_py.syntax import nodes
+from daphne_py.syntax.collector import collector_paused
 from daphne_py.values.backup import Backup
 from daphne_py.values.value import Value
 
@@ -42,7 +43,9 @@ def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
 
 
 def _assigned(statements: tuple[nodes.Statement, ...]) -> Iterator[str]:
-    for node in nodes.walk(statements):
+    pending = list(statements)
+    while pending:
+        pending += nodes.substatements(node := pending.pop())
         if isinstance(node, nodes.Assignment):
             yield from (target.variable.name for target in node.targets)
         elif isinstance(node, nodes.For):
@@ -104,7 +107,8 @@ class Session:
     def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(self.threads):
-            script, block_slots, assigned, comparisons = self._prepare(statements, surroundings)
+            with collector_paused():
+                script, block_slots, assigned, comparisons = self._prepare(statements, surroundings)
             context = self.machine.context
             outer = context.before_python
             context.before_python = settle = functools.partial(self.loans.settle, assigned)

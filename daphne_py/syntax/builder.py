@@ -1,30 +1,17 @@
-"""Turns each grammar rule into its node while the parser runs, so no Lark tree is ever built."""
+"""Turns each grammar rule into its node while the parser runs. A token arrives as its span."""
 
-from contextvars import ContextVar
 from typing import Any
 
-from lark import Token, Transformer
-
-from daphne_py.diagnostics import DaphneError, Source, Span, counted
+from daphne_py.diagnostics import DaphneError, Span, counted
 from daphne_py.syntax import literals, nodes
-from daphne_py.syntax.grouping import Grouping
-
-# The parser is shared between threads, so the text being parsed cannot be an attribute of it.
-current_source: ContextVar[Source] = ContextVar("current_source")
-current_grouping: ContextVar[Grouping] = ContextVar("current_grouping")
-
-Children = list[Any]
+from daphne_py.syntax.nodes import Expression, Statement
 
 
-def span_of(first: Any, last: Any = None) -> Span:
-    return Span(current_source.get(), first.start_pos, (last or first).end_pos)
+def _through(first: Span, last: Span) -> Span:
+    return Span(first.source, first.start, last.end)
 
 
-def _name(token: Token) -> nodes.Name:
-    return nodes.Name(span_of(token), str(token))
-
-
-def _target(expression: nodes.Expression) -> nodes.Target:
+def _target(expression: Expression) -> nodes.Target:
     match expression:
         case nodes.Name():
             return nodes.Target(expression, None)
@@ -40,8 +27,7 @@ def _target(expression: nodes.Expression) -> nodes.Target:
     )
 
 
-def _needs_two_subscripts(target: nodes.Expression, opening: Token, closing: Token) -> DaphneError:
-    span = span_of(opening, closing)
+def _needs_two_subscripts(target: Expression, span: Span) -> DaphneError:
     name = target.name if isinstance(target, nodes.Name) else "X"
     inside = span.text[1:-1].strip()
     if not inside or len(inside) > 30 or "\n" in inside:
@@ -54,153 +40,151 @@ def _needs_two_subscripts(target: nodes.Expression, opening: Token, closing: Tok
     )
 
 
-def _starts_with_bare_minus(base: nodes.Expression, power: Span) -> bool:
-    while isinstance(base, nodes.Binary) and base.operator == "@":
-        base = base.left
-    is_negated = isinstance(base, nodes.Unary | nodes.Literal) and base.span.text.startswith("-")
-    return is_negated and current_grouping.get().is_bare(base, power)
+class Builder:
+    def __init__(self) -> None:
+        self._parenthesized: set[Expression] = set()
+        # Each `?:` whose condition is another without parentheses.
+        self.chained: list[nodes.Conditional] = []
 
+    # Lists. A `part*` that occurs arrives as one list, and one that does not is left out.
 
-class Builder(Transformer[Token, Any]):
-    def _listed(self, children: Children) -> tuple[Any, ...]:
-        return tuple(children)
+    def repeats(self, *items: object) -> list[object]:
+        return list(items)
+
+    def more_repeats(self, items: list[object], *more: object) -> list[object]:
+        items += more
+        return items
+
+    expressions, more_expressions = repeats, more_repeats
+
+    def _listed(self, *parts: object) -> tuple[Any, ...]:
+        return tuple(item for part in parts for item in (part if type(part) is list else [part]))
 
     script = parameters = result_types = arguments = dimensions = labelled_columns = _listed
     keyword_argument = _listed
 
     # Statements
 
-    def block(self, children: Children) -> nodes.Block:
-        statements = tuple(child for child in children if not isinstance(child, Token))
-        return nodes.Block(span_of(children[0]), statements)
+    def block(self, brace: Span, statements: list[Statement] | Span, *_: Span) -> nodes.Block:
+        return nodes.Block(brace, tuple(statements) if isinstance(statements, list) else ())
 
-    def expression_statement(self, children: Children) -> nodes.ExpressionStatement:
-        return nodes.ExpressionStatement(children[0].span, children[0])
+    def expression_statement(self, value: Expression) -> nodes.ExpressionStatement:
+        return nodes.ExpressionStatement(value.span, value)
 
-    def assignment(self, children: Children) -> nodes.Assignment:
-        targets = tuple(map(_target, children[0]))
-        return nodes.Assignment(targets[0].variable.span, targets, children[1])
+    def assignment(self, written: list[Expression], value: Expression) -> nodes.Assignment:
+        targets = tuple(map(_target, written))
+        return nodes.Assignment(targets[0].variable.span, targets, value)
 
-    def if_statement(self, children: Children) -> nodes.If:
-        return nodes.If(span_of(children[0]), *children[1:])
+    if_statement = nodes.If
 
-    def while_loop(self, children: Children) -> nodes.While:
-        keyword, condition, body = children
-        return nodes.While(span_of(keyword), condition, body, body_first=False)
+    def while_loop(self, keyword: Span, condition: Expression, body: Statement) -> nodes.While:
+        return nodes.While(keyword, condition, body, body_first=False)
 
-    def do_loop(self, children: Children) -> nodes.While:
-        keyword, body, condition = children
-        return nodes.While(span_of(keyword), condition, body, body_first=True)
+    def do_loop(self, keyword: Span, body: Statement, condition: Expression) -> nodes.While:
+        return nodes.While(keyword, condition, body, body_first=True)
 
-    def for_loop(self, children: Children) -> nodes.For:
-        return nodes.For(span_of(children[0]), _name(children[1]), *children[2:])
+    def for_loop(self, keyword: Span, variable: Span, *bounds_and_body: Any) -> nodes.For:
+        return nodes.For(keyword, self.name(variable), *bounds_and_body)
 
-    def return_statement(self, children: Children) -> nodes.Return:
-        return nodes.Return(span_of(children[0]), tuple(children[1] or ()))
+    def return_statement(self, keyword: Span, values: list[Expression] | None) -> nodes.Return:
+        return nodes.Return(keyword, tuple(values or ()))
 
-    def import_statement(self, children: Children) -> nodes.Import:
-        path, alias = children
-        alias_text = alias and literals.string(span_of(alias))
-        return nodes.Import(span_of(path), literals.string(span_of(path)), alias_text)
+    def import_statement(self, path: Span, alias: Span | None) -> nodes.Import:
+        return nodes.Import(path, literals.string(path), literals.string(alias) if alias else None)
 
-    def function(self, children: Children) -> nodes.Function:
-        name, parameters, result_types, body = children
-        return nodes.Function(span_of(name), str(name), parameters or (), result_types, body)
+    def function(self, name: Span, parameters: Any, types: Any, body: Any) -> nodes.Function:
+        return nodes.Function(name, name.text, parameters or (), types, body)
 
-    def parameter(self, children: Children) -> nodes.Parameter:
-        return nodes.Parameter(_name(children[0]), *children[1:])
+    def parameter(self, name: Span, *type_and_default: Any) -> nodes.Parameter:
+        return nodes.Parameter(self.name(name), *type_and_default)
 
     # Types
 
-    def type(self, children: Children) -> nodes.TypeSpec:
-        data_type, value_type = children
-        # `list` is no reserved word, so it arrives as a name.
-        if data_type.type == "NAME" and data_type != "list":
+    def type(self, data_type: Span, value_type: Span | None) -> nodes.TypeSpec:
+        # `list` is no reserved word, so the grammar lets any name through.
+        if data_type.text not in ("matrix", "frame", "scalar", "list"):
             raise DaphneError(
                 "syntax",
-                f"unknown type `{data_type}`",
-                span_of(data_type),
+                f"unknown type `{data_type.text}`",
+                data_type,
                 hint="types are matrix, frame, scalar and list, and the value types "
                 "f64, f32, si64, si32, si8, ui64, ui32, ui8, bool and str",
             )
-        return nodes.TypeSpec(str(data_type), value_type and str(value_type))
+        return nodes.TypeSpec(data_type.text, value_type.text if value_type else None)
 
-    def bare_value_type(self, children: Children) -> nodes.TypeSpec:
-        return nodes.TypeSpec(None, str(children[0]))
+    def bare_value_type(self, value_type: Span) -> nodes.TypeSpec:
+        return nodes.TypeSpec(None, value_type.text)
 
-    def data_type(self, children: Children) -> Any:
-        return children[0]
+    def data_type(self, word: Span) -> Span:
+        return word
 
     value_type = data_type
 
     # Expressions
 
-    def expressions(self, children: Children) -> Children:
-        return [children[0]]
+    def atom(self, inner: Expression) -> Expression:
+        """Only one in parentheses gets here."""
+        self._parenthesized.add(inner)
+        return inner
 
-    def more_expressions(self, children: Children) -> Any:
-        children[0].append(children[1])
-        return children[0]
-
-    def conditional(self, children: Children) -> nodes.Conditional:
-        condition, mark, then, _, otherwise = children
-        node = nodes.Conditional(span_of(mark), condition, then, otherwise)
-        grouping = current_grouping.get()
-        if isinstance(condition, nodes.Conditional) and grouping.is_bare(condition, node.span):
-            grouping.chained.append(node)
+    def conditional(
+        self, condition: Expression, mark: Span, then: Expression, _: Span, otherwise: Expression
+    ) -> nodes.Conditional:
+        node = nodes.Conditional(mark, condition, then, otherwise)
+        if isinstance(condition, nodes.Conditional) and condition not in self._parenthesized:
+            self.chained.append(node)
         return node
 
-    def binary(self, children: Children) -> nodes.Binary:
-        left, operator, right = children
-        span = span_of(operator)
-        has_bare_minus = operator == "^" and _starts_with_bare_minus(left, span)
-        return nodes.Binary(span, str(operator), left, right, None, has_bare_minus)
+    def binary(self, left: Expression, mark: Span, right: Expression) -> nodes.Binary:
+        has_bare_minus = mark.text == "^" and self._starts_with_bare_minus(left)
+        return nodes.Binary(mark, mark.text, left, right, None, has_bare_minus)
 
-    def hinted_binary(self, children: Children) -> nodes.Binary:
-        left, operator, hint, right = children
-        return nodes.Binary(span_of(operator), str(operator), left, right, hint)
+    def _starts_with_bare_minus(self, base: Expression) -> bool:
+        while base not in self._parenthesized:
+            if not (isinstance(base, nodes.Binary) and base.operator == "@"):
+                return isinstance(base, nodes.Unary | nodes.Literal) and base.span.text[0] == "-"
+            base = base.left
+        return False
 
-    def unary(self, children: Children) -> nodes.Expression:
-        sign, operand = children
-        match str(sign), operand:
-            case "-", nodes.Literal(
-                value=int() | float() as value, value_type="si64" | "f64" | "f32"
-            ):
-                span = Span(operand.span.source, sign.start_pos, operand.span.end)
-                return nodes.Literal(span, -value, operand.value_type)
-        return nodes.Unary(span_of(sign), str(sign), operand)
+    def hinted_binary(
+        self, left: Expression, mark: Span, hint: nodes.Name | None, right: Expression
+    ) -> nodes.Binary:
+        return nodes.Binary(mark, mark.text, left, right, hint)
 
-    def integer(self, children: Children) -> nodes.Literal:
-        return literals.integer(span_of(children[0]))
+    def unary(self, sign: Span, operand: Any) -> Expression:
+        is_signed = type(operand) is nodes.Literal and operand.value_type in ("si64", "f64", "f32")
+        if is_signed and sign.text == "-":
+            return nodes.Literal(_through(sign, operand.span), -operand.value, operand.value_type)
+        return nodes.Unary(sign, sign.text, operand)
 
-    def decimal(self, children: Children) -> nodes.Literal:
-        return literals.decimal(span_of(children[0]))
+    integer = staticmethod(literals.integer)
+    decimal = staticmethod(literals.decimal)
 
-    def non_finite(self, children: Children) -> nodes.Literal:
+    def non_finite(self, word: Span) -> nodes.Literal:
         # `nanf` and `inff` are f64 in DAPHNE too.
-        return nodes.Literal(span_of(children[0]), float(children[0][:3]), "f64")
+        return nodes.Literal(word, float(word.text[:3]), "f64")
 
-    def boolean(self, children: Children) -> nodes.Literal:
-        return nodes.Literal(span_of(children[0]), children[0] == "true", "bool")
+    def boolean(self, word: Span) -> nodes.Literal:
+        return nodes.Literal(word, word.text == "true", "bool")
 
-    def string(self, children: Children) -> nodes.Literal:
-        span = span_of(children[0])
-        return nodes.Literal(span, literals.string(span), "str")
+    def string(self, token: Span) -> nodes.Literal:
+        return nodes.Literal(token, literals.string(token), "str")
 
-    def script_argument(self, children: Children) -> nodes.ScriptArgument:
-        return nodes.ScriptArgument(span_of(*children), str(children[1]))
+    def script_argument(self, dollar: Span, name: Span) -> nodes.ScriptArgument:
+        return nodes.ScriptArgument(_through(dollar, name), name.text)
 
-    def name(self, children: Children) -> nodes.Name:
-        return nodes.Name(span_of(children[0], children[-1]), ".".join(map(str, children)))
+    def name(self, first: Span, rest: list[Span] | None = None) -> nodes.Name:
+        if rest is None:
+            return nodes.Name(first, first.text)
+        return nodes.Name(_through(first, rest[-1]), ".".join(part.text for part in (first, *rest)))
 
     hint = name
 
-    def call(self, children: Children) -> nodes.Call:
-        function, hint, written = children
+    def call(self, function: nodes.Name, hint: nodes.Name | None, written: Any) -> nodes.Call:
         arguments, keywords = [], []
         for argument in written or ():
             if isinstance(argument, tuple):
-                keywords.append(_name(argument[0]))
+                keywords.append(self.name(argument[0]))
                 arguments.append(argument[1])
             elif keywords:
                 message = "an argument without a name cannot follow a keyword argument"
@@ -209,20 +193,17 @@ class Builder(Transformer[Token, Any]):
                 arguments.append(argument)
         return nodes.Call(function.span, function.name, hint, tuple(arguments), tuple(keywords))
 
-    def cast(self, children: Children) -> nodes.Cast:
-        return nodes.Cast(span_of(children[0]), *children[1:])
+    cast = nodes.Cast
 
-    def matrix_literal(self, children: Children) -> nodes.MatrixLiteral:
-        bracket, elements, _, dimensions = children
+    def matrix_literal(self, bracket: Span, elements: Any, _: Span, dimensions: Any) -> Expression:
         rows, columns = dimensions or (None, None)
-        return nodes.MatrixLiteral(span_of(bracket), tuple(elements or ()), rows, columns)
+        return nodes.MatrixLiteral(bracket, tuple(elements or ()), rows, columns)
 
-    def frame_by_columns(self, children: Children) -> nodes.FrameLiteral:
-        pairs = children[1] or ()
-        return nodes.FrameLiteral(span_of(children[0]), pairs[::2], pairs[1::2])
+    def frame_by_columns(self, brace: Span, pairs: Any, _: Span) -> nodes.FrameLiteral:
+        pairs = pairs or ()
+        return nodes.FrameLiteral(brace, pairs[::2], pairs[1::2])
 
-    def frame_by_rows(self, children: Children) -> nodes.FrameLiteral:
-        span, rows = span_of(children[0]), children[1]
+    def frame_by_rows(self, brace: Span, rows: list[Any], _: Span) -> nodes.FrameLiteral:
         for row in rows:
             if not isinstance(row, nodes.MatrixLiteral) or row.rows or row.columns:
                 message = "a row of a frame literal must be written out as `[a, b, ...]`"
@@ -235,26 +216,24 @@ class Builder(Transformer[Token, Any]):
             nodes.MatrixLiteral(label.span, tuple(cells), None, None)
             for label, *cells in zip(*(row.elements for row in rows), strict=True)
         )
-        return nodes.FrameLiteral(span, rows[0].elements, columns)
+        return nodes.FrameLiteral(brace, rows[0].elements, columns)
 
-    def index(self, children: Children) -> nodes.Index:
-        target, opening, rows, _, columns, closing = children
-        return nodes.Index(span_of(opening, closing), target, rows, columns)
+    def index(self, target: Expression, opening: Span, *rest: Any) -> nodes.Index:
+        rows, _, columns, closing = rest
+        return nodes.Index(_through(opening, closing), target, rows, columns)
 
-    def range(self, children: Children) -> nodes.Range:
-        return nodes.Range(*children)
+    range = nodes.Range
 
-    def filter_rows(self, children: Children) -> nodes.Filter:
-        target, opening, _, vectors, *rest = children
-        commas = len(vectors) - 1 + rest.count(",")
-        if commas != 1:
-            raise _needs_two_subscripts(target, opening, rest[-1])
-        columns = vectors[1] if len(vectors) == 2 else None
-        return nodes.Filter(span_of(opening, rest[-1]), target, vectors[0], columns)
+    def filter_rows(self, target: Expression, opening: Span, *rest: Any) -> nodes.Filter:
+        _, vectors, *comma, _, closing = rest
+        span = _through(opening, closing)
+        if len(vectors) + len(comma) != 2:
+            raise _needs_two_subscripts(target, span)
+        return nodes.Filter(span, target, vectors[0], None if comma else vectors[1])
 
-    def filter_columns(self, children: Children) -> nodes.Filter:
-        target, opening, _, _, columns, _, closing = children
-        return nodes.Filter(span_of(opening, closing), target, None, columns)
+    def filter_columns(self, target: Expression, opening: Span, *rest: Any) -> nodes.Filter:
+        _, _, columns, _, closing = rest
+        return nodes.Filter(_through(opening, closing), target, None, columns)
 
-    def single_subscript(self, children: Children) -> None:
-        raise _needs_two_subscripts(children[0], children[1], children[-1])
+    def single_subscript(self, target: Expression, opening: Span, _: object, closing: Span) -> None:
+        raise _needs_two_subscripts(target, _through(opening, closing))

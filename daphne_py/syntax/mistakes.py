@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Set
 
-from daphne_py.diagnostics import DaphneError, Source, Span
+from daphne_py.diagnostics import DaphneError, Span
 
 _CLOSERS = {"(": ("RPAR", ")"), "[": ("RSQB", "]"), "{": ("RBRACE", "}")}
 # What to ask for, by a terminal that the parser would have accepted; the first that fits wins.
@@ -37,8 +37,13 @@ class Unfinished(DaphneError):
         super().__init__("syntax", message, span)
 
 
-def stray_character(source: Source, offset: int) -> DaphneError:
-    span = Span(source, offset, offset + 1)
+def require_closed_comment(last: Span) -> None:
+    """`last` is the space or the comment that ends the text."""
+    if last.text.startswith("/*") and not last.text[2:].endswith("*/"):
+        raise Unfinished("this comment is never closed with `*/`", last)
+
+
+def stray_character(span: Span) -> DaphneError:
     character = span.text
     if character == '"':
         return Unfinished("this string is never closed", span)

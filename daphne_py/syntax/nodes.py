@@ -13,8 +13,11 @@ _Node = TypeVar("_Node")
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def node(cls: type[_Node]) -> type[_Node]:
-    """Nodes compare by identity, so that later passes can keep tables about them."""
-    return dataclass(frozen=True, eq=False, repr=False)(cls)
+    """Nodes compare by identity, so that later passes can keep tables about them.
+
+    Only the type checker holds them frozen: doing so at run time triples the cost of making one.
+    """
+    return dataclass(eq=False, repr=False)(cls)
 
 
 class TypeSpec(NamedTuple):
@@ -229,7 +232,6 @@ Statement: TypeAlias = (
 
 def operands(expression: Expression) -> list[Expression]:
     """The expressions directly inside one, in the order in which they are evaluated."""
-    parts: tuple[Subscript, ...]
     match expression:
         case Literal() | ScriptArgument() | Name():
             return []
@@ -242,11 +244,10 @@ def operands(expression: Expression) -> list[Expression]:
         case Conditional():
             return [expression.condition, expression.then, expression.otherwise]
         case MatrixLiteral():
-            parts = (*expression.elements, expression.rows, expression.columns)
+            return [*expression.elements, *filter(None, (expression.rows, expression.columns))]
         case FrameLiteral():
-            parts = (*expression.labels, *expression.columns)
-        case Index() | Filter():
-            parts = (expression.target, expression.rows, expression.columns)
+            return [*expression.labels, *expression.columns]
+    parts = expression.target, expression.rows, expression.columns
     flat = (bound for part in parts for bound in (part if isinstance(part, Range) else [part]))
     return [part for part in flat if part is not None]
 
@@ -272,6 +273,8 @@ def children(node: Statement | Expression) -> list[Statement | Expression]:
     """The statements and expressions directly inside any node but a definition."""
     parts: Sequence[Expression | None]
     match node:
+        case Binary():  # first only because it is the commonest
+            return [node.left, node.right]
         case ExpressionStatement():
             parts = [node.value]
         case Assignment():
@@ -294,4 +297,5 @@ def walk(roots: Iterable[Statement | Expression]) -> Iterator[Statement | Expres
     pending = list(roots)
     while pending:
         yield (node := pending.pop())
-        pending += children(node)
+        if type(node) is not Literal and type(node) is not Name:  # most are, and have none
+            pending += children(node)

@@ -1,59 +1,30 @@
-"""Parses script text with the LALR tables of the grammar."""
+"""Parses script text with the LALR tables of the grammar.
+
+Lark's own loop over the same tables takes several times as long, most of it to pass each operand
+up through the levels of precedence.
+"""
 
 import functools
-import pickle
-import sys
-from collections.abc import Iterator
-from importlib.resources import files
-from io import BytesIO
 from typing import Any
 
-import lark
-from lark.exceptions import UnexpectedCharacters, UnexpectedToken
-
-from daphne_kernels.system.cache import cached
 from daphne_py.diagnostics import DaphneError, Source, Span
 from daphne_py.syntax import mistakes, nodes
-from daphne_py.syntax.builder import Builder, current_grouping, current_source, span_of
-from daphne_py.syntax.grouping import Grouping
+from daphne_py.syntax.builder import Builder
+from daphne_py.syntax.chains import ambiguous_chain
+from daphne_py.syntax.collector import collector_paused
+from daphne_py.syntax.tables import END, IGNORED, STRAY, Rule, tables
 
 MAX_BRACKET_DEPTH = 1000
-
-
-@functools.cache
-def _lark() -> lark.Lark:
-    text = (files("daphne_py.grammar") / "daphne.lark").read_text(encoding="utf-8")
-
-    def build_tables() -> bytes:
-        tables = BytesIO()
-        lark.Lark(text, parser="lalr", lexer="basic", start="script").save(tables)
-        return tables.getvalue()
-
-    tables = cached(f"parser {lark.__version__} {sys.version} {text}", build_tables)
-    # Lark.load() cannot attach a transformer; Lark's stand-alone parsers call this instead.
-    load: Any = lark.Lark._load_from_dict
-    parser: lark.Lark = load(
-        **pickle.loads(tables), transformer=Builder(), lexer_callbacks={"COMMENT": _closed_comment}
-    )
-    return parser
-
-
-def _closed_comment(token: lark.Token) -> lark.Token:
-    if token.startswith("/*") and not token[2:].endswith("*/"):
-        raise mistakes.Unfinished("this comment is never closed with `*/`", span_of(token))
-    return token
+_new = tuple.__new__  # makes a span in half the time of `Span(...)`
 
 
 def parse(source: Source, final_semicolon: bool = True) -> tuple[nodes.Statement, ...]:
     """The statements of a script. Without `final_semicolon`, the last `;` may be left out."""
-    grouping = Grouping()
-    outer_source, outer_grouping = current_source.set(source), current_grouping.set(grouping)
-    try:
-        statements = _parse(source, final_semicolon, grouping)
-    finally:
-        current_source.reset(outer_source)
-        current_grouping.reset(outer_grouping)
-    grouping.refuse_chains()
+    builder = Builder()
+    with collector_paused():
+        statements = _parse(source, final_semicolon, builder)
+    if builder.chained:
+        raise ambiguous_chain(builder.chained, _tokens(source))
     return statements
 
 
@@ -76,41 +47,92 @@ def is_name(text: str) -> bool:
     return isinstance(expression, nodes.Name) and expression.name == text
 
 
-def _parse(
-    source: Source, final_semicolon: bool, grouping: Grouping
-) -> tuple[nodes.Statement, ...]:
-    parser: Any = _lark().parse_interactive(source.text)
-    opened: list[lark.Token] = []
-    last: lark.Token | None = None
-    try:
-        tokens: Iterator[lark.Token] = parser.lexer_thread.lex(parser.parser_state)
-        for token in tokens:
-            opens = token.type in ("LPAR", "LSQB", "LBRACE")
-            grouping.add(token, len(opened) + opens)
-            parser.feed_token(token)
-            last = token
-            if token.type in ("RPAR", "RSQB", "RBRACE"):
-                opened.pop()
-            elif opens:
-                opened.append(token)
-                if len(opened) > MAX_BRACKET_DEPTH:
-                    message = f"brackets are nested more than {MAX_BRACKET_DEPTH} deep"
-                    raise DaphneError("too-deep", message, span_of(token))
-        # Asking the parser what it accepts takes longer than parsing a line.
-        is_open = not final_semicolon and last is not None and last.type != "SEMICOLON"
-        if is_open and "SEMICOLON" in parser.accepts():
-            parser.feed_token(lark.Token("SEMICOLON", ";"))
-        statements: tuple[nodes.Statement, ...] = parser.feed_eof(last)
-    except UnexpectedCharacters as error:
-        mistake = mistakes.stray_character(source, error.pos_in_stream or 0)
-    except UnexpectedToken as error:
-        mistake = mistakes.unexpected(
-            None if error.token.type == "$END" else span_of(error.token),
-            previous=span_of(last) if last else None,
-            opened=span_of(opened[-1]) if opened else None,
-            accepted=parser.accepts(),
-        )
-    else:
-        return statements
-    # Raised here it has no context, which Dask would try to pickle with the whole parser.
-    raise mistake
+def _tokens(source: Source) -> list[Span]:
+    found = [each for each in tables().scanner.finditer(source.text) if each.lastgroup != END]
+    return [Span(source, *each.span(each.lastindex or 0)) for each in found]
+
+
+def _parse(source: Source, final_semicolon: bool, builder: Builder) -> tuple[nodes.Statement, ...]:
+    scanner, _, fixed, actions, start, accept = tables()
+    states = [start]
+    values: list[Any] = []  # the token or the node that led to each later state
+    opened: list[Span] = []
+    previous: Span | None = None
+    text, position = source.text, 0
+    while True:
+        match: Any = scanner.match(text, position)
+        group = match.lastgroup
+        first, position = match.span(group)
+        kind, token = fixed.get(match[group], group), _new(Span, (source, first, position))
+        if kind == END:
+            mistakes.require_closed_comment(Span(source, *match.span(IGNORED)))
+            if previous and not final_semicolon and _accepts(states, "SEMICOLON"):
+                kind, token = "SEMICOLON", previous
+        while type(action := actions[states[-1]].get(kind)) is Rule:
+            symbol, length, method, arguments = action
+            if length == 1 and arguments is None:  # the commonest case of what follows
+                values[-1] = getattr(builder, method)(values[-1]) if method else values[-1]
+                states[-1] = _goto(states[-2], symbol, kind)
+                continue
+            first = len(values) - length
+            parts: Any = values[first:]
+            if arguments is not None:
+                parts.append(None)
+                parts = map(parts.__getitem__, arguments)
+            values[first:] = (getattr(builder, method)(*parts),)
+            states[first + 1 :] = (_goto(states[first], symbol, kind),)
+        if type(action) is not int:
+            break
+        states.append(action)
+        values.append(previous := token)
+        if kind in ("RPAR", "RSQB", "RBRACE"):
+            opened.pop()
+        elif kind in ("LPAR", "LSQB", "LBRACE"):
+            opened.append(token)
+            if len(opened) > MAX_BRACKET_DEPTH:
+                message = f"brackets are nested more than {MAX_BRACKET_DEPTH} deep"
+                raise DaphneError("too-deep", message, token)
+        elif kind == "COMMA" and actions[states[-3]].get("expressions") == states[-2]:
+            position = _read_numbers(source, position, values[-2], builder)
+            previous = Span(source, position - 1, position)
+    if states[-1] == accept:
+        return tuple(values[0])
+    if kind == STRAY:
+        raise mistakes.stray_character(token)
+    accepted = {each for each in actions[states[-1]] if each.isupper() and _accepts(states, each)}
+    found = None if kind == END else token
+    raise mistakes.unexpected(found, previous, opened[-1] if opened else None, accepted)
+
+
+def _read_numbers(source: Source, position: int, elements: list[Any], builder: Builder) -> int:
+    """A shortcut for long literals: a number and its comma would lead back to the same state."""
+    scan = tables().number_and_comma.match
+    while match := scan(source.text, position):
+        token = _new(Span, (source, *match.span(match.lastindex or 0)))
+        number = builder.decimal(token) if match.lastgroup == "FLOAT" else builder.integer(token)
+        if match["minus"]:
+            number = builder.unary(_new(Span, (source, *match.span("minus"))), number)
+        elements.append(number)
+        position = match.end()
+    return position
+
+
+@functools.cache
+def _goto(state: int, symbol: str, lookahead: str) -> int:
+    """The state after a reduction, and after all that follow and only pass its value on."""
+    actions = tables().actions
+    target = actions[state][symbol]
+    assert isinstance(target, int)
+    rule = actions[target].get(lookahead)
+    if isinstance(rule, Rule) and not rule.method:
+        return _goto(state, rule.symbol, lookahead)
+    return target
+
+
+def _accepts(states: list[int], kind: str) -> bool:
+    """Whether such a token could come next. An LALR parser may reduce before it finds out."""
+    states = list(states)
+    while isinstance(action := tables().actions[states[-1]].get(kind), Rule):
+        del states[len(states) - action.length :]
+        states.append(_goto(states[-1], action.symbol, kind))
+    return action is not None
