@@ -61,6 +61,7 @@ def test_the_profile_says_why_not(body, reason):
         "X = [0]; for (i in 1:9) X[0, 0] = X[0, ] + 4.0 / i;",
         "v = fill(1.5, 4, 3);"
         "for (i in 0:3) { s = 0; for (j in 0:2) s = s + v[i, j]; v[i, 0] = s; }",
+        "v = [7]; n = 0; for (k in 0:9) n = n + nrow(v) + ncol(v) - ncell(v);",
         "v = seq(0, 9); for (k in 0:9) { lo = 0; hi = nrow(v); while (lo < hi) {"
         "m = (lo + hi) / 2; if (v[m, ] < k) lo = m + 1; else hi = m; } v[k, ] = hi; }",
         'for (i in 1:9) if (i == 5) stop("at " + i);',

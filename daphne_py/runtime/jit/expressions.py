@@ -159,13 +159,14 @@ class Expressions:
                 node, names, operation, lambda site, v: builtin.caller(site, count, keywords)(v)
             )
         match builtin.name if builtin is BUILTINS.get(builtin.name) else None, node.arguments:
-            case "nrow" | "ncol" | "ncell", [argument] if isinstance(
-                grid := self.value(argument, names), Grid
-            ):
-                size = grid.cols if builtin.name == "ncol" else grid.rows
-                if builtin.name == "ncell":
-                    size = self.asm.compute("multiply", SI64, grid.rows, grid.cols)
-                return self.asm.convert(size, SIZE)
+            case "nrow" | "ncol" | "ncell", [argument]:
+                if isinstance(held := self.value(argument, names), Grid):
+                    size = held.cols if builtin.name == "ncol" else held.rows
+                    if builtin.name == "ncell":
+                        size = self.asm.compute("multiply", SI64, held.rows, held.cols)
+                    return self.asm.convert(size, SIZE)
+                if held.is_cell:
+                    return self.asm.convert(constant(1), SIZE)
             case "fill", [value, nodes.Literal(value=1), nodes.Literal(value=1)] if not keywords:
                 return self.number(value, names)._replace(is_cell=True)
         raise unsupported(node, f"`{builtin.name}` is called")
