@@ -37,7 +37,7 @@ class Formula(NamedTuple):
             return np.dtype(np.float64)
         return accumulator(dtype) if self.aggregate == "total" else dtype
 
-    def finished(self, result: Any) -> Any:
+    def finished(self, result: Array) -> Array:
         """A loop leaves the sums of a mean. The reference knows what to do if they overflowed."""
         if self.aggregate == "mean":
             if self.steps[-1].dtype == np.float64 and not np.isfinite(result).all():
