@@ -28,10 +28,11 @@ from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
-from daphne_kernels.simd.conv.direct import plan as conv_plan
+from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 
 _ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5
@@ -145,7 +146,7 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
     operation(*operands[:2], None, workload.geometry, report=ran.append)
     (name,) = ran
     geometry, target = workload.geometry, (unit, operands[0].itemsize, True)
-    choose = conv_plan.choose if name == "direct" else winograd_search.choose
+    choose = direct_plan.choose if name == "direct" else winograd_search.choose
 
     def build() -> None:
         plan = (
@@ -154,7 +155,7 @@ def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> 
             else choose(Problem.of(geometry, backward), *target, workload.images)
         )
         assert plan is not None
-        compiler.object_code(plan.source(), unit)
+        compiler.object_code(GeneratedKernel(plan).source(), unit)
 
     return name, timing.seconds(build)
 

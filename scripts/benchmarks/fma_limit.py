@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks import timing
 from benchmarks.workloads import VALUE_TYPES
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen.builder import Code, Variable
-from daphne_kernels.simd.runtime import compiler, jit, tasks
+from daphne_kernels.simd.codegen.builder import TaskCode, Variable
+from daphne_kernels.simd.runtime import compiler, generated, tasks
 from daphne_kernels.system import threads
 
 _ROUNDS_PER_TASK = 50_000
@@ -21,10 +21,10 @@ def probe(value_type: str) -> tuple[Callable[[], None], int]:
     unit, itemsize = units.host(), np.dtype(VALUE_TYPES[value_type]).itemsize
     if unit is None:
         raise SystemExit("there is no code generator for this processor")
-    chains, arity = unit.registers - _SPARE_REGISTERS, len(tasks.Control._fields) + 1
-    code = Code(jit.ENTRY, arity, unit, itemsize)
+    chains = unit.registers - _SPARE_REGISTERS
+    code = TaskCode(unit, itemsize, arity=1)
     _generate(code, chains)
-    function = jit.Compiled(compiler.object_code(str(code.module), unit), arity, unit)
+    function = generated.Function(compiler.object_code(str(code), unit), code.arity, unit)
     values = np.full((chains + 1) * code.lanes, 0.5, VALUE_TYPES[value_type])
     count = _TASKS_PER_THREAD * threads.count()
     work = count * _ROUNDS_PER_TASK * chains
@@ -35,9 +35,9 @@ def probe(value_type: str) -> tuple[Callable[[], None], int]:
     return run, 2 * code.lanes * work
 
 
-def _generate(code: Code, chains: int) -> None:
-    control, values = tasks.Control(*code.arguments[:-1]), code.floats(code.arguments[-1])
-    for _ in code.tasks(control):
+def _generate(code: TaskCode, chains: int) -> None:
+    values = code.floats(code.arguments[0])
+    for _ in code.tasks():
         # Each chain starts from memory and ends there, so that LLVM can merge or drop none.
         sums = [Variable((values + chain * code.lanes).load()) for chain in range(chains)]
         factor = (values + chains * code.lanes).load()
@@ -45,7 +45,7 @@ def _generate(code: Code, chains: int) -> None:
             for held in sums:
                 held.value = held.value.plus_product(factor, factor)
         for chain, held in enumerate(sums):
-            (code.floats(control.scratch) + chain * code.lanes).store(held.value)
+            (code.scratch() + chain * code.lanes).store(held.value)
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ import pytest
 import daphne_py as dp
 from daphne_kernels.fusion import Formula, Step
 from daphne_kernels.simd import units
-from daphne_kernels.simd.fused import generator as fused_generator
-from daphne_kernels.simd.fused import kernel as fused
+from daphne_kernels.simd.fused.plan import FusedPlan
 from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers
 from random_programs import outcome
 
@@ -99,7 +99,7 @@ def test_a_very_long_tree_and_one_with_strings():
 def test_no_unit_contracts_a_product_and_a_sum(unit):
     f64 = np.dtype(np.float64)
     steps = Step("operand", f64, (0,)), Step("multiply", f64, (0, 0)), Step("add", f64, (1, 0))
-    loop = fused.FusedPlan(steps, ("dense",), None, None, Formula(steps, (1, 1)).accumulator)
-    assembly = compiler.assembly(fused_generator.generate(loop, unit), unit)
+    plan = FusedPlan(unit, steps, ("dense",), None, None, Formula(steps, (1, 1)).accumulator)
+    assembly = compiler.assembly(GeneratedKernel(plan).source(), unit)
     assert "mul" in assembly
     assert not any(word in assembly for word in ("fmadd", "fmla"))

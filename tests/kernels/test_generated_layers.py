@@ -13,11 +13,10 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers
 from daphne_kernels.simd import units
-from daphne_kernels.simd.channels import generator as channel_generator
 from daphne_kernels.simd.channels import kernel as channels
-from daphne_kernels.simd.pooling import generator as pool_generator
 from daphne_kernels.simd.pooling import kernel as pooling
 from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice, what_ran
 
@@ -244,15 +243,13 @@ def test_bits_do_not_depend_on_the_threads(operation, monkeypatch):
 @pytest.mark.parametrize("itemsize", [4, 8])
 def test_compiles_for_every_unit_on_any_host(unit, itemsize, monkeypatch):
     sources = {}
-    for module, generator in ((channels, channel_generator), (pooling, pool_generator)):
 
-        def load(plan, generator=generator):
-            sources[plan] = generator.generate(plan)
+    def launch(kernel, *arguments, **named):
+        sources[kernel.plan] = kernel.source()
 
-        monkeypatch.setattr(module, "_load", load)
+    monkeypatch.setattr(GeneratedKernel, "launch", launch)
     monkeypatch.setattr(pooling, "_prepare", pooling._prepare.__wrapped__)
     monkeypatch.setattr(units, "host", lambda: unit)
-    monkeypatch.setattr(channels.layer_launch, "run", lambda *_: None)
     for operation in PER_CHANNEL + POOLS:
         for axis in [(3, 3, 30), (40, 3, 2, 1)]:
             results(operation, "generated", operands(operation, f"f{itemsize}", 1, 2, axis, axis))

@@ -11,11 +11,12 @@ import pytest
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.simd import units
-from daphne_kernels.simd.codegen.builder import Code, Variable
-from daphne_kernels.simd.conv.direct import plan as conv_plan
+from daphne_kernels.simd.codegen.builder import Code, TaskCode, Variable
+from daphne_kernels.simd.conv.direct import plan as direct
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.runtime import compiler, jit, loader, tasks
+from daphne_kernels.simd.runtime import compiler, loader, tasks
+from daphne_kernels.simd.runtime.generated import Function, GeneratedKernel, planned
 
 HOST = units.runnable()[0]
 CONVOLVE = """
@@ -35,7 +36,7 @@ def square(channels, filters, *axis):
 
 
 def direct_plan(geometry, unit, itemsize=4, backward=False):
-    return conv_plan.choose(Problem.of(geometry, backward), unit, itemsize, contiguous=True)
+    return direct.choose(Problem.of(geometry, backward), unit, itemsize, contiguous=True)
 
 
 def tiled_plan(geometry, unit, itemsize=4, backward=False):
@@ -43,7 +44,7 @@ def tiled_plan(geometry, unit, itemsize=4, backward=False):
 
 
 def compiled(code):
-    return jit.Compiled(compiler.object_code(str(code.module), HOST), len(code.arguments), HOST)
+    return Function(compiler.object_code(str(code), HOST), code.arity, HOST)
 
 
 @pytest.mark.parametrize("planner", [direct_plan, tiled_plan])
@@ -60,14 +61,17 @@ def compiled(code):
 )
 def test_compiles_for_every_unit(unit, instruction, register, itemsize, backward, planner):
     plan = planner(square(16, 24, 30, 3, 2, 1), unit, itemsize, backward)
-    lines = compiler.assembly(plan.source(), unit).splitlines()
+    lines = compiler.assembly(GeneratedKernel(plan).source(), unit).splitlines()
     products = [line for line in lines if instruction in line and register in line]
     assert len(products) >= math.prod(plan.tile)
     assert unit is units.AVX512 or not any("zmm" in line for line in lines)
 
 
 def test_code_size_does_not_grow_with_the_filter():
-    small, large = (direct_plan(square(3, 8, 600, window), HOST).source() for window in (3, 501))
+    small, large = (
+        GeneratedKernel(direct_plan(square(3, 8, 600, window), HOST)).source()
+        for window in (3, 501)
+    )
     assert len(large) < 2 * len(small)
 
 
@@ -98,7 +102,7 @@ def test_the_environment_caps_the_unit(monkeypatch):
 
 
 def test_loops_branches_and_variables():
-    code = Code(jit.ENTRY, 1, HOST, 4)
+    code = Code(HOST, 4, arity=1)
     total = Variable(code.integer(0))
     for i in code.range(0, code.arguments[0]):
         with code.when(divmod(i, 3)[1].differs(0)):
@@ -111,14 +115,14 @@ def test_loops_branches_and_variables():
 
 def test_python_cannot_branch_on_a_generated_value():
     with pytest.raises(TypeError, match=r"code\.when"):
-        bool(Code(jit.ENTRY, 1, HOST, 4).arguments[0] < 1)
+        bool(Code(HOST, 4, arity=1).arguments[0] < 1)
 
 
 @pytest.mark.parametrize("linker", ["own", "llvm"])
 def test_masks_with_either_linker(linker, monkeypatch):
     if linker == "llvm":
         monkeypatch.setattr(loader, "link", lambda *_: None)
-    code = Code(jit.ENTRY, 3, HOST, 4)
+    code = Code(HOST, 4, arity=3)
     address, start, stop = code.arguments
     cells = code.floats(address)
     cells.store(cells.load(mask=code.lanes_between(start, stop)))
@@ -133,18 +137,31 @@ def test_masks_with_either_linker(linker, monkeypatch):
 def test_the_loader_leaves_outside_references_to_llvm():
     calls_out = "declare i64 @labs(i64) define i64 @kernel(i64 %x) nobuiltin {"
     calls_out += "%y = call i64 @labs(i64 %x) nobuiltin ret i64 %y }"
-    assert loader.link(compiler.object_code(calls_out, units.SSE2), jit.ENTRY) is None
+    assert loader.link(compiler.object_code(calls_out, units.SSE2), tasks.ENTRY) is None
 
 
 @pytest.mark.parametrize(("count", "grain"), [(1, 1), (1000, 1), (1000, 7), (64, 64)])
 @pytest.mark.parametrize("work", [1, 1e7, 1e10])
 def test_each_task_runs_once(count, grain, work):
-    code = Code(jit.ENTRY, len(tasks.Control._fields) + 1, HOST, 4)
-    for task in code.tasks(tasks.Control(*code.arguments[:-1])):
+    code = TaskCode(HOST, 4, arity=1)
+    for task in code.tasks():
         (code.integers(code.arguments[-1]) + task).add_atomically(1)
     runs = np.zeros(count + 1, np.int64)
     tasks.run(compiled(code), [runs], tasks=count, work=work, scratch_bytes=0, grain=grain)
     assert runs.tolist() == [1] * count + [0]
+
+
+def test_a_plan_is_searched_for_once_for_each_request(tmp_path, monkeypatch):
+    def choose(*request):
+        searches.append(request)
+        return direct_plan(square(2, 3, 9, 3), *request)
+
+    searches, larger = [], HOST._replace(caches=HOST.caches._replace(l2=4 << 20))
+    monkeypatch.setenv("DAPHPY_CACHE_DIR", str(tmp_path))
+    as_in_a_new_process = planned.__wrapped__
+    plans = [as_in_a_new_process(choose, unit).plan for unit in (HOST, HOST, larger)]
+    assert searches == [(HOST,), (larger,)]
+    assert plans[0] == plans[1] != plans[2]
 
 
 def test_llvm_is_loaded_only_when_the_cache_cannot_serve(tmp_path):

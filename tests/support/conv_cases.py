@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv import launch as conv_launch
+from daphne_kernels.simd.conv.launch import convolve
 from daphne_kernels.simd.runtime import tasks
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-12}
@@ -156,7 +157,7 @@ def spilled_sums(plan, products):
     """How often the innermost loops with so many multiply-adds store a vector on the stack."""
     from daphne_kernels.simd.runtime import compiler
 
-    assembly = compiler.assembly(plan.source(), plan.unit)
+    assembly = compiler.assembly(GeneratedKernel(plan).source(), plan.unit)
     loops = re.findall(r"\n(\.LBB\S+):\n((?:\t[^j].*\n)+?)\tj\w+\t\1\n", assembly)
     bodies = [body for _, body in loops if body.count("vfmadd") in products and "vadd" not in body]
     assert bodies
@@ -197,14 +198,13 @@ def guarded_buffers(unit, at_end):
 
 def run_guarded(plan, case, table):
     """Run the plan with guard pages around every buffer. Gives the table and the result."""
-    schedule = plan.schedule()
-    kernel = conv_launch.prepare(schedule, lambda: plan, plan.unit)
+    kernel = GeneratedKernel(plan)
     blank = np.full((len(case.images), plan.problem.result_cells), np.nan, case.images.dtype)
     results = []
     for at_end in (True, False):
         arrays = [guarded(array, at_end) for array in (*case[:3], table, blank)]
         with guarded_buffers(plan.unit, at_end):
-            kernel.run(*arrays)
+            convolve(kernel, *arrays)
         results.append(arrays[-1])
     np.testing.assert_array_equal(*results)
     return arrays[-2:]

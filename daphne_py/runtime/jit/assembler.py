@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.simd.scalar.program import STATE, Constant, Instruction, Operand, Register
+from daphne_kernels.simd.scalar.plan import STATE, Constant, Instruction, Operand, Register
 from daphne_py.builtins.site import INTEGER_POWER, Context, Site
 from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.matrix import Matrix, Shape

@@ -1,6 +1,6 @@
 """Instructions that read and write one cell of a matrix, with the evaluator's checks."""
 
-from daphne_kernels.simd.scalar.program import Constant
+from daphne_kernels.simd.scalar.plan import Constant
 from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, constant
 from daphne_py.values.types import BOOL, F64, SI64, UI64, ValueType
 

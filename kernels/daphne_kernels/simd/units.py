@@ -74,6 +74,13 @@ def _with_caches(unit: VectorUnit, caches: machine.Caches) -> VectorUnit:
     return unit._replace(caches=caches)
 
 
+def required() -> VectorUnit:
+    """The host's unit, for a kernel that has found that there is one."""
+    unit = host()
+    assert unit is not None
+    return unit
+
+
 def describe() -> str:
     """The unit in use, in a few words for a person."""
     unit = host()

@@ -24,9 +24,9 @@ from conv_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_filter
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.depthwise import kernel as depthwise
 from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
-from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime import compiler, generated
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice
 
@@ -54,15 +54,13 @@ layers = st.builds(layer, st.integers(1, 35), axes(12), axes(45))
 @pytest.fixture
 def any_band(monkeypatch):
     """Gives a function that sets the rows of a band, for the plans that are made from then on."""
-    choose = depthwise_plan.choose
-    monkeypatch.setattr(depthwise, "_load", depthwise._Kernel)
 
     def with_band(rows):
-        def chosen(*given, **named):
-            plan = choose(*given, **named)
-            return plan._replace(band=min(rows, plan.target_shape[0]))
+        def planned(choose, *request):
+            plan = choose(*request)
+            return GeneratedKernel(plan._replace(band=min(rows, plan.target_shape[0])))
 
-        monkeypatch.setattr(depthwise_plan, "choose", chosen)
+        monkeypatch.setattr(generated, "planned", planned)
 
     return with_band
 
@@ -234,4 +232,4 @@ def test_millions_of_equal_terms_are_accurate_in_bounded_memory(geometry, images
 )
 def test_it_compiles_for_other_processors(role, unit, sign):
     plan = depthwise_plan.choose(LAYER, role, unit, 4, True)
-    assert sign in compiler.assembly(plan.source(), unit)
+    assert sign in compiler.assembly(GeneratedKernel(plan).source(), unit)

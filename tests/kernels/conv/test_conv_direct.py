@@ -24,7 +24,7 @@ from conv_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.blocking import PatchAxis
-from daphne_kernels.simd.conv.direct import plan as conv_plan
+from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
 from kernel_choice import first_choice, what_ran
 
@@ -34,7 +34,7 @@ def cut_anyhow(data, plan, streamed):
 
     def cut(axis):
         outputs = data.draw(st.just(axis.out) | st.integers(1, axis.out))
-        phases = axis.window if streamed else data.draw(st.sampled_from(conv_plan.phases(axis)))
+        phases = axis.window if streamed else data.draw(st.sampled_from(direct_plan.phases(axis)))
         return PatchAxis(axis, outputs, phases)
 
     plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
@@ -64,9 +64,9 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @given(geometries(), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     case = Case.random(geometry, backward, dtype, images=3)
-    plan = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    plan = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
     plan = cut_anyhow(data, plan, streamed=False)
-    if conv_plan.can_skip_packing(plan):
+    if direct_plan.can_skip_packing(plan):
         plan = plan._replace(in_place=data.draw(st.booleans()))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
@@ -78,8 +78,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
 @given(geometries(), dtypes, st.data())
 def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geometry, dtype, data):
     case = Case.random(geometry, backward, dtype, images=3)
-    chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    plan = cut_anyhow(data, chosen, streamed=True)._replace(tile=conv_plan._line_tile(chosen))
+    chosen = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    plan = cut_anyhow(data, chosen, streamed=True)._replace(tile=direct_plan._line_tile(chosen))
     result = run_guarded(plan, case, plan.table())[1]
     case.assert_right(result)
     assert result.tobytes() == run_guarded(chosen, case, chosen.table())[1].tobytes()
@@ -91,7 +91,7 @@ def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geomet
 @pytest.mark.parametrize("band", [1, 4], ids=["strips", "bands"])
 def test_short_sums_go_straight_to_the_result(unit, dtype, band):
     case = Case.random(shape(2 * 3, 2 * 11, (7, 3, 1, 1), (75, 3, 2, 1), groups=2), False, dtype)
-    plan = conv_plan.choose(Problem.of(case.geometry, False), unit, case.images.itemsize, True)
+    plan = direct_plan.choose(Problem.of(case.geometry, False), unit, case.images.itemsize, True)
     rows = plan.rows._replace(outputs=band)
     columns = plan.columns._replace(outputs=38 if band > 1 else 29, phases=3)
     plan = plan._replace(rows=rows, columns=columns)
@@ -103,7 +103,7 @@ def test_short_sums_go_straight_to_the_result(unit, dtype, band):
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
 def test_many_weights_on_few_pixels_are_streamed(backward, layout):
     geometry = shape(600, 700, (7, 1), (7, 1))
-    assert conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, 4).streamed
+    assert direct_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, 4).streamed
     Case.random(geometry, backward, images=5).map(layout).check()
 
 
@@ -116,8 +116,8 @@ def test_pointwise_panels(unit, backward, dtype):
         pytest.skip("a cache line is a single vector")
     geometry = shape(2 * 70, 2 * 47, (5, 1), (7, 1), groups=2)
     case = Case.random(geometry, backward, dtype, images=3)
-    chosen = conv_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    (plan,) = conv_plan._panels(chosen._replace(in_place=False, streamed=False))
+    chosen = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    (plan,) = direct_plan._panels(chosen._replace(in_place=False, streamed=False))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
@@ -128,7 +128,7 @@ def test_pointwise_panels(unit, backward, dtype):
 )
 def test_panels_are_chosen_only_where_they_pay(channels, filters, side, wanted):
     problem = Problem.of(shape(channels, filters, (side, 1), (side, 1)), False)
-    assert conv_plan.choose(problem, units.AVX2, 4, True).is_panel == wanted
+    assert direct_plan.choose(problem, units.AVX2, 4, True).is_panel == wanted
 
 
 @needs_guards
@@ -137,7 +137,7 @@ def test_panels_are_chosen_only_where_they_pay(channels, filters, side, wanted):
 def test_gathered_weights_in_several_chunks(unit, stride):
     geometry = shape(5, 50, (20 * stride, 3, stride, 1), (24 * stride, 3, stride, 1))
     case = Case.random(geometry, backward=True)
-    plan = conv_plan.choose(Problem.of(geometry, backward=True), unit, 4, True)
+    plan = direct_plan.choose(Problem.of(geometry, backward=True), unit, 4, True)
     whole = (cut._replace(outputs=cut.axis.out) for cut in (plan.rows, plan.columns))
     plan = plan._replace(rows=next(whole), columns=next(whole))
     assert plan.weight_cells
@@ -194,13 +194,13 @@ def test_what_it_declines_is_left_to_im2col(height, backward, reason):
 )
 @pytest.mark.parametrize("images", [2, 8])
 def test_a_tile_keeps_its_sums_in_registers(backward, geometry, images):
-    plan = conv_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images)
+    plan = direct_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images)
     assert not spilled_sums(plan, [math.prod(plan.tile)])
 
 
 def test_a_dilated_layer_is_streamed_in_pieces():
     axis = 33, 3, 1, 6, 6
-    plan = conv_plan.choose(Problem.of(shape(256, 256, axis, axis), False), units.AVX2, 4, True)
+    plan = direct_plan.choose(Problem.of(shape(256, 256, axis, axis), False), units.AVX2, 4, True)
     assert plan.streamed
     assert plan.scratch_bytes < 3 << 20
 

@@ -29,9 +29,8 @@ from conv_filter_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d_backward_filter
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.filter_gradient import direct_plan as filter_direct_plan
+from daphne_kernels.simd.conv.filter_gradient import direct_plan, slices
 from daphne_kernels.simd.conv.filter_gradient import kernel as filter_kernels
-from daphne_kernels.simd.conv.filter_gradient import launch as filter_launch
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.system import threads
@@ -41,9 +40,9 @@ from kernel_choice import first_choice, what_ran
 
 @pytest.fixture
 def plans_run(monkeypatch):
-    def run(schedule, *arrays):
-        seen.append(schedule.plan)
-        return filter_launch.run(schedule, *arrays)
+    def run(kernel, *others):
+        seen.append(kernel.plan)
+        return slices.run(kernel, *others)
 
     seen = []
     monkeypatch.setattr(filter_kernels, "run", run)
@@ -126,7 +125,7 @@ def test_nan_and_infinity_are_left_to_direct(zeros, poisoned, place, value, plan
     arrays = operands(LAYER, images=16, zeros=zeros)
     arrays[poisoned].flat[place] = value
     result = conv2d_backward_filter(*arrays, LAYER)
-    *attempts, last = (isinstance(plan, filter_direct_plan.DirectFilterPlan) for plan in plans_run)
+    *attempts, last = (isinstance(plan, direct_plan.DirectFilterPlan) for plan in plans_run)
     assert (set(attempts), last) == ({False}, True)
     np.testing.assert_array_equal(result, conv2d_backward_filter(*arrays, LAYER, hint="direct"))
 
@@ -220,7 +219,7 @@ def test_millions_of_terms_are_accurate_in_bounded_memory(kernel, geometry, imag
     x = np.broadcast_to(np.float32(0.1), (images, geometry.input_cells))
     y = np.broadcast_to(np.float32(0.7), (images, geometry.output_cells))
     conv2d_backward_filter(x, y, geometry, hint=kernel)
-    filter_launch.buffers.release()
+    slices.buffers.release()
     tracemalloc.start()
     try:
         result = conv2d_backward_filter(x, y, geometry, hint=kernel)

@@ -20,6 +20,7 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros import plan as sparse_plan
 from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import threads
 from kernel_choice import first_choice, what_ran
 
@@ -53,14 +54,16 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     vectors = data.draw(st.integers(1, 3))
     plan = plan._replace(rows=cut(plan.rows), columns=cut(plan.columns), vectors=vectors)
     packed = Case(case.images, *plan.packed(case.filters, case.bias), geometry, backward)
-    case.assert_right(run_guarded(plan, packed, np.frombuffer(plan.schedule().table, np.int64))[1])
+    case.assert_right(run_guarded(plan, packed, *plan.task().tables)[1])
 
 
 @pytest.mark.parametrize("unit", [units.AVX512, units.AVX2, units.NEON], ids=lambda unit: unit.name)
 def test_code_compiles_for_any_unit(unit):
     plan = sparse_plan.choose(Problem.of(POINTWISE, False), unit, 4, True)
     multiply_add = "fmla" if unit == units.NEON else "vfmadd"
-    assert compiler.assembly(plan.source(), unit).count(multiply_add) >= plan.vectors
+    assert (
+        compiler.assembly(GeneratedKernel(plan).source(), unit).count(multiply_add) >= plan.vectors
+    )
 
 
 @each_way

@@ -217,7 +217,7 @@ def test_one_image_is_cut_into_several_tasks():
         shape(16, 16, (300, 3), (300, 3)),
     ):
         plan = winograd_search.choose(Problem.of(geometry, False), units.AVX512, 4, True, images=1)
-        assert plan.schedule().tasks >= 16
+        assert plan.task().per_image >= 16
 
 
 @pytest.mark.parametrize("unit", [units.AVX2, units.AVX512], ids=lambda unit: unit.name)

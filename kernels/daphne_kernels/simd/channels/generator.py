@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 
 from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
 from daphne_kernels.simd.codegen import lanewise
-from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import widened
-from daphne_kernels.simd.runtime import jit
-from daphne_kernels.simd.runtime.tasks import Control
 
 # Each formula rounds where its reference does. A fused multiply-add would change the bits.
 
@@ -59,24 +57,22 @@ TERMS: dict[str, Callable[..., list[Vector]]] = {
 }
 
 
-def generate(plan: ChannelPlan) -> str:
+def generate(plan: ChannelPlan) -> Code:
     kernel = _Kernel(plan)
-    for task in kernel.code.tasks(kernel.control):
+    for task in kernel.code.tasks():
         if plan.formula in FORMULAS:
             kernel.apply(task)
         else:
             kernel.add_up(task)
-    return str(kernel.code.module)
+    return kernel.code
 
 
 class _Kernel:
     def __init__(self, plan: ChannelPlan) -> None:
         self.plan = plan
-        controls, fixed = len(Control._fields), len(Control._fields) + len(Arguments._fields)
-        code = Code(jit.ENTRY, fixed + plan.images + plan.vectors, plan.unit, plan.itemsize)
-        self.code = code
-        self.control = Control(*code.arguments[:controls])
-        self.given = Arguments(*code.arguments[controls:fixed])
+        fixed = len(Arguments._fields)
+        self.code = code = TaskCode(plan.unit, plan.itemsize, fixed + plan.images + plan.vectors)
+        self.given = Arguments(*code.arguments[:fixed])
         operands = [code.floats(address) for address in code.arguments[fixed:]]
         self.images, self.vectors = operands[: plan.images], operands[plan.images :]
 

@@ -1,6 +1,5 @@
 """ReLU, bias and batch normalization with their gradients, through generated code."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Answer, Array, Run, Slower
 from daphne_kernels.rounding import ceil_div
+from daphne_kernels.simd import layers, units
 from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
-from daphne_kernels.simd.runtime import jit, layer_launch
-from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
-from daphne_kernels.system import buffers
+from daphne_kernels.simd.layers import TASK_CELLS, checked
+from daphne_kernels.simd.runtime import generated
+from daphne_kernels.system import buffers, machine
 
 _SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
 _COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache
@@ -19,14 +19,14 @@ _REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel 
 
 
 def _when_large(run: Run) -> Callable[..., Answer]:
-    return lambda *operands: layer_launch.answer(run, operands, operands[0].size)
+    return lambda *operands: layers.answer(run, operands, operands[0].size)
 
 
 def _once_repaid(run: Run) -> Callable[..., Answer]:
     """For a kernel with the reference's very bits, so that the change cannot show in a result."""
 
     def answer(first: Array, *others: object) -> Answer:
-        if (found := layer_launch.answer(run, (first, *others), first.size)) is not run:
+        if (found := layers.answer(run, (first, *others), first.size)) is not run:
             return found
         if not first.flags.c_contiguous:
             return Slower("NumPy is quicker than a copy that puts the cells in order", run)
@@ -108,7 +108,7 @@ class _Batch:
             raise KernelError("shape-mismatch", message)
         self.plane = first.size if channels is None else first.shape[1] // channels
         self.per_column = channels is not None and self.plane < _SMALL_PLANE
-        self.unit = layer_launch.unit()
+        self.unit = units.required()
 
     def apply(self, formula: str, *vectors: Array) -> Array:
         first = self.images[0]
@@ -149,29 +149,17 @@ class _Batch:
         if self.per_column:
             vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane
-        function = _load(
-            ChannelPlan(
-                formula, len(self.images), len(vectors), self.per_column, self.unit, first.itemsize
-            )
+        plan = ChannelPlan(
+            formula, len(self.images), len(vectors), self.per_column, self.unit, first.itemsize
         )
         fixed: Arguments[Array | int] = Arguments(
             result, self.count, channels, plane, task_images, task_cells
         )
         moved = len(self.images) * first.nbytes + result.nbytes
-        layer_launch.run(function, [*fixed, *self.images, *vectors], count, moved)
+        arguments = [*fixed, *self.images, *vectors]
+        generated.for_plan(plan).launch(arguments, count, moved / machine.BYTES_PER_FMA)
 
 
 def _added(parts: Array, axis: int) -> Array:
     result: Array = parts.squeeze(axis) if parts.shape[axis] == 1 else parts.sum(axis)
     return result
-
-
-@functools.cache
-def _load(plan: ChannelPlan) -> jit.Compiled:
-    def generate() -> str:
-        from daphne_kernels.simd.channels import generator as channel_generator
-
-        return channel_generator.generate(plan)
-
-    arguments = len(Arguments._fields) + plan.images + plan.vectors
-    return layer_launch.load(plan, generate, arguments, plan.unit)

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from llvmlite import ir
 
-from daphne_kernels.simd.runtime.tasks import Control
+from daphne_kernels.simd.runtime.tasks import ENTRY, Control
 from daphne_kernels.simd.units import VectorUnit
 
 _BYTE, _I32, _I64, _POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
@@ -231,18 +231,21 @@ class Pointer(Value):
 class Code:
     """One function under construction. It takes integers and addresses, and gives an integer."""
 
-    def __init__(self, name: str, arity: int, unit: VectorUnit, itemsize: int) -> None:
-        self._unit = unit
+    def __init__(self, unit: VectorUnit, itemsize: int, arity: int) -> None:
+        self._unit, self.arity = unit, arity
         self.itemsize = itemsize
         self.lanes = unit.vector_bytes // itemsize
         self.float_type = _FLOATS[itemsize]
         self.module = ir.Module()
-        function = ir.Function(self.module, ir.FunctionType(_I64, [_I64] * arity), name)
+        function = ir.Function(self.module, ir.FunctionType(_I64, [_I64] * arity), ENTRY)
         function.attributes.add("nounwind")
         self.arguments = [Int(self, argument) for argument in function.args]
         self._entry = ir.IRBuilder(function.append_basic_block())
         self.emit = ir.IRBuilder(function.append_basic_block())
         self._entry.position_before(self._entry.branch(self.emit.block))
+
+    def __str__(self) -> str:
+        return str(self.module)
 
     def integer(self, value: Index) -> Int:
         return Int(self, _integer(value))
@@ -306,23 +309,6 @@ class Code:
         branches: AbstractContextManager[tuple[Any, Any]] = self.emit.if_else(condition.ir)
         return branches
 
-    def tasks(self, control: Control[Int]) -> Iterator[Int]:
-        """Emit the loop over this thread's tasks, as `tasks.run` expects. It ends the function."""
-        counter, done = self.integers(control.counter), Variable(self.integer(0))
-        for _ in self.range(0, control.quota):
-            # Long runs keep a thread in its own memory; short ones at the end even out the load.
-            share = (control.tasks - counter.add_atomically(0)).at_least(0) // control.shares
-            size = share.at_least(1).at_most(control.quota)
-            size = (size // control.grain * control.grain).at_least(size.at_most(control.grain))
-            first = counter.add_atomically(size)
-            with self.when(first > control.tasks - 1):
-                self.finish(0)
-            yield from self.range(first, (first + size).at_most(control.tasks))
-            done.value += size
-            with self.when(done.value > control.quota // 2):
-                self.finish(1)
-        self.finish(1)
-
     def vacate_registers(self) -> None:
         """Keep no vector in a register past this point. It emits no instruction of its own.
 
@@ -350,6 +336,36 @@ class Code:
             signature = ir.FunctionType(result, [argument.type for argument in arguments])
             ir.Function(self.module, signature, intrinsic)
         return self.emit.call(self.module.globals[intrinsic], arguments)
+
+
+class TaskCode(Code):
+    """A function for `tasks.run`. Its `arguments` are the `arity` that follow the task control."""
+
+    def __init__(self, unit: VectorUnit, itemsize: int, arity: int) -> None:
+        split = len(Control._fields)
+        super().__init__(unit, itemsize, split + arity)
+        self._control, self.arguments = Control(*self.arguments[:split]), self.arguments[split:]
+
+    def scratch(self, step: int | None = None) -> Pointer:
+        return self.floats(self._control.scratch, step)
+
+    def tasks(self) -> Iterator[Int]:
+        """Emit the loop over this thread's tasks, as `tasks.run` expects. It ends the function."""
+        control = self._control
+        counter, done = self.integers(control.counter), Variable(self.integer(0))
+        for _ in self.range(0, control.quota):
+            # Long runs keep a thread in its own memory; short ones at the end even out the load.
+            share = (control.tasks - counter.add_atomically(0)).at_least(0) // control.shares
+            size = share.at_least(1).at_most(control.quota)
+            size = (size // control.grain * control.grain).at_least(size.at_most(control.grain))
+            first = counter.add_atomically(size)
+            with self.when(first > control.tasks - 1):
+                self.finish(0)
+            yield from self.range(first, (first + size).at_most(control.tasks))
+            done.value += size
+            with self.when(done.value > control.quota // 2):
+                self.finish(1)
+        self.finish(1)
 
 
 def _integer(value: Index) -> Any:

@@ -1,39 +1,23 @@
 """What the generators of convolutions share: finding a task's patch, and the operands under it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import (
+    Code,
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    TaskCode,
+    Variable,
+    Vector,
+)
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
-from daphne_kernels.simd.conv.blocking import PatchAxis
-from daphne_kernels.simd.conv.launch import ARITY, Arguments
-from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.runtime.jit import ENTRY
-from daphne_kernels.simd.runtime.tasks import Control
-from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.simd.conv.launch import Arguments, PatchPlan
 
-
-class Patched(Protocol):
-    """A plan that cuts the result into patches."""
-
-    @property
-    def problem(self) -> Problem: ...
-    @property
-    def unit(self) -> VectorUnit: ...
-    @property
-    def itemsize(self) -> int: ...
-    @property
-    def contiguous(self) -> bool: ...
-    @property
-    def rows(self) -> PatchAxis: ...
-    @property
-    def columns(self) -> PatchAxis: ...
-    @property
-    def images_per_patch(self) -> int: ...
-
-
-AnyPlan = TypeVar("AnyPlan", bound=Patched)
+AnyPlan = TypeVar("AnyPlan", bound=PatchPlan)
 
 
 class Patch(NamedTuple):
@@ -48,17 +32,15 @@ class Patch(NamedTuple):
     columns: Int
 
 
-def each_image(code: Code, plan: Patched, patch: Patch) -> Iterator[Int]:
+def each_image(code: Code, plan: PatchPlan, patch: Patch) -> Iterator[Int]:
     return code.range(0, patch.images) if plan.images_per_patch > 1 else code.unrolled(0, 1, most=1)
 
 
 class PatchGenerator(Generic[AnyPlan]):
     def __init__(self, plan: AnyPlan) -> None:
-        split = len(Control._fields)
         self.plan = plan
-        self.code = code = Code(ENTRY, ARITY, plan.unit, plan.itemsize)
-        self.control = Control(*code.arguments[:split])
-        self.given = Arguments(*code.arguments[split:])
+        self.code = TaskCode(plan.unit, plan.itemsize, len(Arguments._fields))
+        self.given = Arguments(*self.code.arguments)
 
     def locate(self, number: Int) -> Patch:
         plan = self.plan

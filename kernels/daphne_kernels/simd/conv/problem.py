@@ -1,5 +1,7 @@
 """A convolution and its data gradient as one kind of problem: windows that slide over an input."""
 
+import functools
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -8,6 +10,16 @@ import numpy as np
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
+
+
+@functools.lru_cache(maxsize=512)
+def flattened(geometry: ConvGeometry) -> ConvGeometry:
+    """To a pointwise layer, an image is one long row."""
+    height, width = geometry.height, geometry.width
+    if not (height.is_pointwise and width.is_pointwise):
+        return geometry
+    row = Axis("width", height.size * width.size, 1)
+    return replace(geometry, height=Axis("height", 1, 1), width=row)
 
 
 class SlidingAxis(NamedTuple):
@@ -110,17 +122,16 @@ class Problem(NamedTuple):
     height: SlidingAxis
     width: SlidingAxis
 
-    @classmethod
-    def of(cls, geometry: ConvGeometry, backward: bool) -> "Problem":
+    @staticmethod
+    @functools.lru_cache(maxsize=512)
+    def of(geometry: ConvGeometry, backward: bool) -> "Problem":
+        geometry = flattened(geometry)
         height, width, groups = geometry.height, geometry.width, geometry.groups
-        if height.is_pointwise and width.is_pointwise:
-            # It has no use for rows, so the image is taken as a single one.
-            height, width = Axis("height", 1, 1), Axis("width", height.size * width.size, 1)
         channels, filters = geometry.channels // groups, geometry.filters // groups
         if backward:
             channels, filters = filters, channels
         axes = SlidingAxis.along(height, backward), SlidingAxis.along(width, backward)
-        return cls(groups, channels, filters, *axes)
+        return Problem(groups, channels, filters, *axes)
 
     @property
     def backward(self) -> bool:

@@ -6,46 +6,45 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from daphne_kernels.simd.codegen.builder import Code, Int
+from daphne_kernels.simd.codegen.builder import Code, Int, TaskCode
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
 from daphne_kernels.simd.codegen.vector_math import VectorMath
-from daphne_kernels.simd.fused.kernel import ARITY, SUMS, FusedPlan, Sizes
-from daphne_kernels.simd.runtime import jit, tasks
-from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 
 _ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
 _I32, _INT64 = ir.IntType(32), np.dtype(np.int64)
 Mask = Term | None  # the lanes that lie inside the matrix; None for all
 
 
-def generate(loop: FusedPlan, unit: VectorUnit) -> str:
-    itemsize = max(4, loop.accumulator.itemsize, *(step.dtype.itemsize for step in loop.steps))
-    generator = _Generator(Code(jit.ENTRY, ARITY, unit, itemsize), loop)
+def generate(plan: FusedPlan) -> Code:
+    itemsize = max(4, plan.accumulator.itemsize, *(step.dtype.itemsize for step in plan.steps))
+    generator = _Generator(TaskCode(plan.unit, itemsize, 1), plan)
     generator.tiles()
-    return str(generator.code.module)
+    return generator.code
 
 
 class _Generator(LlvmTarget):
-    def __init__(self, code: Code, loop: FusedPlan) -> None:
+    code: TaskCode
+
+    def __init__(self, code: TaskCode, plan: FusedPlan) -> None:
         super().__init__(code, code.lanes)
-        self.loop = loop
-        *control, table = code.arguments
-        self.control = tasks.Control(*control)
+        self.plan = plan
+        (table,) = code.arguments
         count = len(Sizes._fields)
         words = [
-            (code.integers(table) + i).integer() for i in range(count + 3 * len(loop.accesses))
+            (code.integers(table) + i).integer() for i in range(count + 3 * len(plan.accesses))
         ]
         self.sizes = Sizes(*words[:count])
         self.places = [words[i : i + 3] for i in range(count, len(words), 3)]
         self.cells = {
             step.inputs[0]: self.repeated(self.places[step.inputs[0]][0], step.dtype)
-            for step in loop.steps
-            if step.name == "operand" and loop.accesses[step.inputs[0]] == "cell"
+            for step in plan.steps
+            if step.name == "operand" and plan.accesses[step.inputs[0]] == "cell"
         }
         self.faults: list[Term] = []
         self.failed = code.reserve(self.type_of(BOOL))
-        self.total = code.reserve(self.type_of(loop.accumulator))
+        self.total = code.reserve(self.type_of(plan.accumulator))
 
     def fault(self, condition: Term) -> None:
         self.faults.append(condition)
@@ -97,7 +96,7 @@ class _Generator(LlvmTarget):
             self.emit.store(value.handle, pointer, align=1)
 
     def result_at(self, row: Int, width: Int, column: Int) -> Int:
-        address: Int = self.sizes.result + (row * width + column) * self.loop.accumulator.itemsize
+        address: Int = self.sizes.result + (row * width + column) * self.plan.accumulator.itemsize
         return address
 
     # One vector of cells
@@ -105,7 +104,7 @@ class _Generator(LlvmTarget):
     def operand(
         self, position: int, dtype: np.dtype[Any], row: Int, column: Int, mask: Mask
     ) -> Term:
-        access, (address, row_step, col_step) = self.loop.accesses[position], self.places[position]
+        access, (address, row_step, col_step) = self.plan.accesses[position], self.places[position]
         if access == "cell":
             return self.cells[position]
         address += row * row_step
@@ -117,7 +116,7 @@ class _Generator(LlvmTarget):
 
     def formula(self, row: Int, column: Int, mask: Mask) -> Term:
         terms: list[Term] = []
-        for name, dtype, inputs in self.loop.steps:
+        for name, dtype, inputs in self.plan.steps:
             if name == "operand":
                 terms.append(self.operand(inputs[0], dtype, row, column, mask))
             else:
@@ -130,16 +129,16 @@ class _Generator(LlvmTarget):
     # Aggregates
 
     def neutral(self) -> Term:
-        return neutral(self, self.loop.aggregate, self.loop.accumulator)
+        return neutral(self, self.plan.aggregate, self.plan.accumulator)
 
     def combined(self, total: Term, value: Term) -> Term:
-        return combine(self, self.loop.aggregate, total, value)
+        return combine(self, self.plan.aggregate, total, value)
 
     def current(self) -> Term:
-        return Term(self.emit.load(self.total), self.loop.accumulator)
+        return Term(self.emit.load(self.total), self.plan.accumulator)
 
     def terms(self, row: Int, column: Int, mask: Mask) -> Term:
-        value = self.cast(self.formula(row, column, mask), self.loop.accumulator)
+        value = self.cast(self.formula(row, column, mask), self.plan.accumulator)
         return self.select(mask, value, self.neutral()) if mask else value
 
     def accumulate(self, row: Int, column: Int, mask: Mask) -> None:
@@ -169,20 +168,20 @@ class _Generator(LlvmTarget):
 
     def tiles(self) -> None:
         code, sizes = self.code, self.sizes
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             down, across = divmod(task, sizes.tiles_across)
             top, left = down * sizes.tile_rows, across * sizes.tile_cols
             rows = top, (top + sizes.tile_rows).at_most(sizes.rows)
             cols = left, (left + sizes.tile_cols).at_most(sizes.cols)
             self.emit.store(self.constant(0, BOOL).handle, self.failed)
-            if self.loop.aggregate is None:
+            if self.plan.aggregate is None:
                 self.cell_wise(rows, cols)
-            elif self.loop.axis == 0:
+            elif self.plan.axis == 0:
                 self.down_columns(rows, cols, down)
-            elif self.loop.is_interleaved:
+            elif self.plan.is_interleaved:
                 self.rows_interleaved(rows, cols, across)
             else:
-                in_order = self.loop.aggregate in SUMS and self.loop.accumulator == FLOAT64
+                in_order = self.plan.aggregate in SUMS and self.plan.accumulator == FLOAT64
                 (self.rows_in_order if in_order else self.along_rows)(rows, cols, down, across)
             lanes = self.emit.bitcast(self.emit.load(self.failed), ir.IntType(code.lanes))
             with self.emit.if_then(self.emit.icmp_unsigned("!=", lanes, lanes.type(0))):
@@ -201,10 +200,10 @@ class _Generator(LlvmTarget):
         for row in self.code.range(*rows):
             for column, mask in self.vectors(*cols):
                 self.accumulate(row, column, mask)
-            if self.loop.axis == 1:
+            if self.plan.axis == 1:
                 self.finish_sum(self.result_at(row, self.sizes.tiles_across, across))
                 self.emit.store(self.neutral().handle, self.total)
-        if self.loop.axis is None:
+        if self.plan.axis is None:
             self.finish_sum(self.result_at(down, self.sizes.tiles_across, across))
 
     def rows_in_order(
@@ -242,7 +241,7 @@ class _Generator(LlvmTarget):
             for way in code.range(0, ways):
                 for column, mask in self.vectors(*cols):
                     address = self.result_at(down * ways + way, width, column)
-                    total = self.load(address, self.loop.accumulator, mask)
+                    total = self.load(address, self.plan.accumulator, mask)
                     self.emit.store(total.handle, self.total)
                     for row in code.range(first + way, last, ways):
                         self.accumulate(row, column, mask)

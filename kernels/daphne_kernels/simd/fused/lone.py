@@ -7,7 +7,7 @@ from typing import Any
 from daphne_kernels import fusion
 from daphne_kernels.fusion import Fault, Formula, Step, fuse
 from daphne_kernels.registry import Answer, Array, Cannot, Slower
-from daphne_kernels.simd.runtime import layer_launch
+from daphne_kernels.simd import layers
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 
@@ -30,7 +30,7 @@ def _function(name: str) -> Callable[[Array], Answer]:
     def answer(cells: Array) -> Answer:
         if cells.ndim != 2:
             return Cannot("it takes a matrix")
-        if isinstance(found := layer_launch.answer(run, [cells], cells.size), Cannot):
+        if isinstance(found := layers.answer(run, [cells], cells.size), Cannot):
             return found
         return run if cells.size >= fusion.VECTOR_FUNCTION_CELLS else Slower("too few cells", run)
 
@@ -41,7 +41,7 @@ def _sum(name: str) -> Callable[[Array, int | None], Answer]:
     run = partial(_run, name)
 
     def answer(cells: Array, axis: int | None) -> Answer:
-        if (found := layer_launch.answer(run, [cells], cells.size)) is not run:
+        if (found := layers.answer(run, [cells], cells.size)) is not run:
             return found
         if not cells.flags.forc:
             return Slower("the cells have gaps", run)

@@ -7,18 +7,24 @@ from typing import NamedTuple
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import lanewise
-from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.pooling import plan as pool_plan
-from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan
-from daphne_kernels.simd.runtime import jit
-from daphne_kernels.simd.runtime.tasks import Control
+from daphne_kernels.simd.codegen.builder import (
+    Code,
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    TaskCode,
+    Variable,
+    Vector,
+)
+from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan, span
 
 
-def generate(plan: PoolingPlan) -> str:
+def generate(plan: PoolingPlan) -> Code:
     kernel = _WideWindows(plan) if plan.width is None else _NarrowWindows(plan, plan.width)
-    for task in kernel.code.tasks(kernel.control):
+    for task in kernel.code.tasks():
         kernel.run(task)
-    return str(kernel.code.module)
+    return kernel.code
 
 
 class _Row(NamedTuple):
@@ -37,11 +43,11 @@ class _Kernel:
 
     def __init__(self, plan: PoolingPlan) -> None:
         self.plan = plan
-        groups = [len(group._fields) for group in (Control, Arguments, Extent, Extent)]
-        self.code = code = Code(jit.ENTRY, sum(groups), plan.unit, plan.itemsize)
+        groups = [len(group._fields) for group in (Arguments, Extent, Extent)]
+        self.code = code = TaskCode(plan.unit, plan.itemsize, sum(groups))
         arguments = iter(code.arguments)
-        control, given, height, width = ([next(arguments) for _ in range(n)] for n in groups)
-        self.control, self.given = Control(*control), Arguments(*given)
+        given, height, width = ([next(arguments) for _ in range(n)] for n in groups)
+        self.given = Arguments(*given)
         self.height, self.width = Extent(*height), Extent(*width)
         self.area = code.floats(self.given.area).broadcast()
         self.neutral = code.constant(-math.inf if plan.of_maximum else 0.0)
@@ -111,7 +117,7 @@ class _NarrowWindows(_Kernel):
     def __init__(self, plan: PoolingPlan, axis: Axis) -> None:
         super().__init__(plan)
         self.axis = axis
-        self.span = pool_plan.span(axis, self.code.lanes)
+        self.span = span(axis, self.code.lanes)
 
     def _across(self) -> Iterator[_Columns]:
         """Those at the ends are unrolled, with constant masks; the others loop without any."""
@@ -248,11 +254,7 @@ class _WideWindows(_Kernel):
         for at, mask in self._cells(code.range(row.top, row.bottom), left, right):
             cells = lanewise.load_or(row.images + at, mask, self.neutral)
             total.value = self.combine(total.value, exact(cells))
-        result = total.value
-        for bit in range(code.lanes.bit_length() - 1):
-            partners = [lane ^ 1 << bit for lane in range(code.lanes)]
-            result = self.combine(result, result.pick(partners))
-        return result
+        return total.value.across_lanes(self.combine)
 
     def pool(self, row: _Row) -> None:
         for number, left, right in self._across():

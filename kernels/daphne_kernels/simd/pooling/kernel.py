@@ -10,12 +10,13 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.pooling import plan as pool_plan
-from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan
-from daphne_kernels.simd.runtime import jit, layer_launch
-from daphne_kernels.simd.runtime.layer_launch import TASK_CELLS, checked
+from daphne_kernels.simd import layers, units
+from daphne_kernels.simd.layers import TASK_CELLS, checked
+from daphne_kernels.simd.pooling.plan import Extent, PoolingPlan, choose
+from daphne_kernels.simd.runtime import generated
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.units import VectorUnit
-from daphne_kernels.system import buffers
+from daphne_kernels.system import buffers, machine
 
 _TINY_PLANE = 4  # cells
 _LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
@@ -28,7 +29,7 @@ def _pooling(run: Run) -> Callable[..., Answer]:
         if max(height.padded, height.stride, width.padded, width.stride) > _LARGEST_SIZE:
             return Cannot("the padding or the stride is too large")
         cells = len(operands[0]) * channels * height.size * width.size
-        found = layer_launch.answer(run, operands, cells)
+        found = layers.answer(run, operands, cells)
         down, across = (min(axis.window // axis.stride, axis.out) or 1 for axis in (height, width))
         if found is run and down * across > _MOST_WINDOWS_PER_CELL:
             return Slower("windows overlap so much that pooling one axis at a time is quicker", run)
@@ -60,7 +61,7 @@ def avg_pool2d_backward(gradient: Array, channels: int, height: Axis, width: Axi
 
 
 class _Prepared(NamedTuple):
-    function: jit.Compiled
+    kernel: GeneratedKernel[PoolingPlan]
     area: Array
     planes: int  # of one image
     bands: int  # of one plane
@@ -84,20 +85,20 @@ def _run(
     gradient = None if gradient is None else checked(gradient, pooled)
     backward = gradient is not None
     result = buffers.empty(whole if backward else pooled, like.dtype)
-    unit = layer_launch.unit()
-    kernel = _prepare(of_maximum, backward, channels, height, width, unit, like.dtype)
-    planes = len(like) * kernel.planes
+    unit = units.required()
+    layer = _prepare(of_maximum, backward, channels, height, width, unit, like.dtype)
+    planes = len(like) * layer.planes
     operands = (0 if operand is None else operand for operand in (images, gradient))
-    layer_launch.run(
-        kernel.function,
-        [*operands, result, kernel.area, planes, *kernel.settings],
-        ceil_div(planes, kernel.settings[0]) * kernel.bands,
-        planes * kernel.cells_read * like.itemsize * (2 + backward) + result.nbytes,
+    moved = planes * layer.cells_read * like.itemsize * (2 + backward) + result.nbytes
+    layer.kernel.launch(
+        [*operands, result, layer.area, planes, *layer.settings],
+        count=ceil_div(planes, layer.settings[0]) * layer.bands,
+        work=moved / machine.BYTES_PER_FMA,
     )
     return result
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=generated.LOADED_KERNELS)
 def _prepare(
     of_maximum: bool,
     backward: bool,
@@ -112,7 +113,7 @@ def _prepare(
             raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
     area = np.array([float(height.window * width.window)], dtype)
     channels, height, width = _simplest(channels, height, width)
-    plan = pool_plan.choose(of_maximum, backward, height, width, unit, dtype.itemsize)
+    plan = choose(of_maximum, backward, height, width, unit, dtype.itemsize)
     reads = height.out * min(height.window, height.size)
     reads *= width.size if plan.width else width.out * min(width.window, width.size)
     reads = max(reads, height.out * width.out, height.size * width.size * backward)
@@ -125,7 +126,9 @@ def _prepare(
     settings = [ceil_div(TASK_CELLS, reads), task_rows, int(clears)]
     for axis in (height, width):
         settings += Extent(axis.size, axis.window, axis.stride, axis.padding, axis.out)
-    return _Prepared(_load(plan), area, channels, ceil_div(rows, task_rows), reads, tuple(settings))
+    return _Prepared(
+        generated.for_plan(plan), area, channels, ceil_div(rows, task_rows), reads, tuple(settings)
+    )
 
 
 def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis]:
@@ -144,14 +147,3 @@ def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis
 def _tiles(axis: Axis) -> bool:
     """Whether windows lie side by side and cover every cell."""
     return axis.window == axis.stride and axis.out * axis.stride >= axis.size + axis.padding
-
-
-@functools.lru_cache(maxsize=128)
-def _load(plan: PoolingPlan) -> jit.Compiled:
-    def generate() -> str:
-        from daphne_kernels.simd.pooling import generator as pool_generator
-
-        return pool_generator.generate(plan)
-
-    arguments = len(Arguments._fields) + 2 * len(Extent._fields)
-    return layer_launch.load(plan, generate, arguments, plan.unit)

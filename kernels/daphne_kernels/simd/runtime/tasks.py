@@ -6,15 +6,16 @@ shared counter, and returns 1 when it has done about its quota or 0 when none is
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.runtime.jit import Compiled
 from daphne_kernels.system import buffers, memory, threads
 from daphne_kernels.system.machine import LINE_BYTES
+
+ENTRY = "kernel"  # the name of every generated function
 
 # Work is counted in vector multiply-adds, of which a core does a few thousand per microsecond.
 WORK_PER_CALL = 200_000_000  # between two chances to notice Ctrl-C
@@ -34,12 +35,11 @@ class Control(NamedTuple, Generic[Number]):
 
 
 def run(
-    function: Compiled,
+    function: Callable[..., int],
     arguments: Sequence[Array | int],
-    *,
     tasks: int,
     work: float,
-    scratch_bytes: int,
+    scratch_bytes: int = 0,
     grain: int = 1,
     first: int = 0,
 ) -> None:

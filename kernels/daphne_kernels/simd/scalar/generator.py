@@ -9,8 +9,7 @@ from llvmlite import ir
 from daphne_kernels.simd.codegen.builder import Code, Variable
 from daphne_kernels.simd.codegen.llvm_target import INTRINSICS, LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import FLOAT64, Term, lower
-from daphne_kernels.simd.runtime import jit
-from daphne_kernels.simd.scalar.program import (
+from daphne_kernels.simd.scalar.plan import (
     INTERRUPTED,
     LIBRARY,
     STATE,
@@ -18,18 +17,18 @@ from daphne_kernels.simd.scalar.program import (
     Instruction,
     Operand,
     Register,
+    ScalarPlan,
 )
-from daphne_kernels.simd.units import VectorUnit
 
 _ROUNDS_BETWEEN_POLLS = 1 << 20
 _JUMPS = ("jump", "branch", "on_fault")
 
 
-def generate(instructions: list[Instruction], unit: VectorUnit) -> str:
-    generator = _Generator(Code(jit.ENTRY, 3, unit, FLOAT64.itemsize), instructions)
-    for instruction in _joined(instructions):
+def generate(plan: ScalarPlan) -> Code:
+    generator = _Generator(Code(plan.unit, FLOAT64.itemsize, 3), plan.instructions)
+    for instruction in _joined(plan.instructions):
         generator.instruction(instruction)
-    return str(generator.code.module)
+    return generator.code
 
 
 def _varying(instructions: list[Instruction]) -> dict[Register, None]:

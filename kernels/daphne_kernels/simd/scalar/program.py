@@ -1,69 +1,20 @@
-"""Programs of scalar instructions and jumps, compiled to native code. Hot loops become these.
-
-A program's only contact with the outside is the memory whose address it finds in `STATE`.
-"""
+"""Runs a compiled scalar program, and lets Python handle signals meanwhile."""
 
 import ctypes
 import functools
 import sys
 from collections.abc import Generator
-from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.runtime import jit
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.scalar.plan import LIBRARY, Instruction, ScalarPlan
 from daphne_kernels.simd.units import VectorUnit
-
-# The C library's functions. Their addresses are passed in, so the code needs no linker.
-LIBRARY = (
-    "exp",
-    "log",
-    "pow",
-    "fmod",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-)
-INTERRUPTED = -1
-
-
-class Register(NamedTuple):
-    number: int
-    dtype: np.dtype[Any]
-
-
-class Constant(NamedTuple):
-    value: float
-    dtype: np.dtype[Any]
-
-
-Operand: TypeAlias = Register | Constant
-STATE = Register(0, np.dtype(np.int64))
-
-# ("compute", register, name, *operands)   an operation of `lowering`
-# ("load", register, address), ("store", address, operand)
-# ("label", label), ("jump", label), ("branch", condition, then, otherwise)
-# ("on_fault", label)   where the operations after it jump in place of raising an error
-# ("poll",)             now and then lets Python handle signals; every cycle must have one
-# ("exit", code)
-Instruction: TypeAlias = tuple[Any, ...]
 
 
 class Program:
     def __init__(self, instructions: list[Instruction], unit: VectorUnit) -> None:
-        def generate() -> str:
-            from daphne_kernels.simd.scalar import generator as scalar_generator
-
-            return scalar_generator.generate(instructions, unit)
-
-        self._function = jit.load(f"scalar program {instructions}", generate, 3, unit)
+        self._function = GeneratedKernel(ScalarPlan(instructions, unit)).function()
 
     def run(self, state: Array) -> int:
         """The exit code. What a signal's handler raises, as for Ctrl-C, is raised here."""

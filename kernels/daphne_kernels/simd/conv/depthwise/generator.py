@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import transpose
-from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, TaskCode, Variable, Vector
 from daphne_kernels.simd.codegen.prefetch import InterleavedPrefetcher
 from daphne_kernels.simd.conv.depthwise.plan import Arguments, DepthwisePlan, Product, Run
-from daphne_kernels.simd.runtime.jit import ENTRY
-from daphne_kernels.simd.runtime.tasks import Control
 from daphne_kernels.system import machine
 
 _MOST_TERMS = 512  # in one register, which bounds its rounding error
 
 
-def generate(plan: DepthwisePlan) -> str:
+def generate(plan: DepthwisePlan) -> Code:
     generator = _FilterGradient(plan) if plan.role == "filter gradient" else _Convolution(plan)
     return generator.function()
 
@@ -35,13 +33,11 @@ class _Band(NamedTuple):
 
 class _Generator:
     def __init__(self, plan: DepthwisePlan) -> None:
-        split = len(Control._fields)
         self.plan, self.runs = plan, plan.runs()
-        self.code = code = Code(ENTRY, split + len(Arguments._fields), plan.unit, plan.itemsize)
-        self.control = Control(*code.arguments[:split])
-        self.given = Arguments(*code.arguments[split:])
+        self.code = code = TaskCode(plan.unit, plan.itemsize, len(Arguments._fields))
+        self.given = Arguments(*code.arguments)
         # Scratch memory holds whole vectors, so these pointers step by one.
-        self.source = code.floats(self.control.scratch, plan.unit.vector_bytes)
+        self.source = code.scratch(plan.unit.vector_bytes)
         self.target = self.source + plan.source_cells
         self.weights = self.target + plan.target_cells
         self.source_lanes = self.apart(math.prod(plan.source_shape))
@@ -133,10 +129,10 @@ class _Loads(dict[int, Vector]):
 class _Convolution(_Generator):
     """A task is one band of one block, forward or in the data gradient."""
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan, given = self.code, self.plan, self.given
         bias = self.weights + plan.taps
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             band = self._band(task)
             weights = code.floats(given.weights) + band.plane * plan.taps
             self.gather(weights, self.apart(plan.taps), plan.taps, self.weights)
@@ -153,7 +149,7 @@ class _Convolution(_Generator):
             transpose.scatter(
                 code, self.as_cells(self.target), cells, cells, results, self.target_lanes
             )
-        return str(code.module)
+        return code
 
     def _band(self, task: Int) -> _Band:
         rest, band = divmod(task, self.plan.bands)
@@ -178,10 +174,10 @@ class _Convolution(_Generator):
 class _FilterGradient(_Generator):
     """A task is one block over one slice, which is a run of bands."""
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan, given = self.code, self.plan, self.given
         bands = given.images * plan.bands
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             part, block = divmod(task, plan.blocks)
             for nth in code.range(0, 2 * plan.taps):
                 (self.weights + nth).store(code.zeros())
@@ -195,7 +191,7 @@ class _FilterGradient(_Generator):
             results, lanes = code.floats(given.weights) + plane * plan.taps, self.apart(plan.taps)
             totals = self.as_cells(self.weights)
             transpose.scatter(code, totals, plan.taps, plan.taps, results, lanes)
-        return str(code.module)
+        return code
 
     def _band(self, number: Int, block: Int) -> _Band:
         image, band = divmod(number, self.plan.bands)

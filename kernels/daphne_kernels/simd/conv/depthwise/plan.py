@@ -5,6 +5,7 @@ from typing import Generic, Literal, NamedTuple
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.rounding import ceil_div, round_up
+from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import Number
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
@@ -115,18 +116,14 @@ class DepthwisePlan(NamedTuple):
         stride = self.geometry.width.stride
         return self.tile // stride if self.backward else self.tile * stride
 
-    @property
-    def scratch_bytes(self) -> int:
-        """The source, the target, two vectors for each tap, and a square's overrun."""
+    def task(self) -> Task:
+        """One band of one block."""
+        products = self.geometry.height.out * self.geometry.width.out * self.taps / self.bands
+        moves = self.source_cells + self.target_cells + self.taps
+        # The source, the target, two vectors for each tap, and a square's overrun.
         vectors = self.source_cells + self.target_cells + 2 * self.taps + self.lanes
-        return vectors * self.unit.vector_bytes
-
-    @property
-    def work(self) -> int:
-        """Of one image, in vector multiply-adds."""
-        products = self.geometry.height.out * self.geometry.width.out * self.taps
-        moves = self.bands * (self.source_cells + self.target_cells + self.taps)
-        return self.blocks * (products + machine.TRANSPOSE * moves)
+        work = products + machine.TRANSPOSE * moves
+        return Task(self.bands * self.blocks, work, vectors * self.unit.vector_bytes)
 
     def runs(self) -> list[Run]:
         """A row's tiles. Those at its ends leave out the products with padding."""
@@ -147,11 +144,6 @@ class DepthwisePlan(NamedTuple):
             tiles = list(group)
             runs.append(Run(range(tiles[0], tiles[-1] + 1), *alike))
         return runs
-
-    def source(self) -> str:
-        from daphne_kernels.simd.conv.depthwise import generator as depthwise_generator
-
-        return depthwise_generator.generate(self)
 
     def _shape(self, output: bool) -> tuple[int, int]:
         height, width = self.geometry.height, self.geometry.width

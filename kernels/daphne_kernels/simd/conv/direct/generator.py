@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from daphne_kernels.simd.codegen.builder import Flag, Int, Pointer, Variable
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Pointer, Variable
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.direct.packing import pack, patch_cells, unpack
 from daphne_kernels.simd.conv.direct.plan import DirectPlan
@@ -15,7 +15,7 @@ _CHANNELS_AHEAD = 8
 _SPARE_REGISTERS = 4  # with fewer, what LLVM keeps for other code may push out a sum
 
 
-def generate(plan: DirectPlan) -> str:
+def generate(plan: DirectPlan) -> Code:
     """The IR of a function whose tasks are each one block of filters over one patch."""
     return _Generator(plan).function()
 
@@ -34,14 +34,14 @@ class _Block(NamedTuple):
 class _Generator(PatchGenerator[DirectPlan]):
     def __init__(self, plan: DirectPlan) -> None:
         super().__init__(plan)
-        self.sums = self.code.floats(self.control.scratch)
+        self.sums = self.code.scratch()
         self.gathered = self.sums + plan.block_cells
         self.packed = self.gathered + plan.weight_cells
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan, problem = self.code, self.plan, self.plan.problem
         packed_number = Variable(code.integer(-1))
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             number, block = divmod(task, plan.blocks)
             patch = self.locate(number)
             if plan.in_place:
@@ -72,7 +72,7 @@ class _Generator(PatchGenerator[DirectPlan]):
                 for f in code.range(own, first + plan.tile.filters):
                     sums = self.sums + (f - first) * plan.sum_cells
                     unpack(code, plan, patch, down, sums, biases + f, self.result_corner(patch, f))
-        return str(code.module)
+        return code
 
     def _terms(self, out_phase: Int) -> tuple[Int, Int]:
         """Where the terms of a stride phase start and stop."""

@@ -14,8 +14,8 @@ import numpy as np
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.blocking import PatchAxis, even_pieces
-from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
+from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
@@ -205,22 +205,10 @@ class DirectPlan(NamedTuple):
         starts = np.searchsorted(out_phases[order], np.arange(problem.out_phases + 1))
         return np.concatenate([starts, np.stack([cells, weights], axis=1)[order].ravel()])
 
-    def schedule(self) -> Schedule:
-        return Schedule(
-            plan=f"direct {self}",
-            images_per_patch=self.images_per_patch,
-            tasks=self.problem.groups * self.patches * self.blocks,
-            work=self.problem.groups * self.cost(),
-            grain=self.blocks,  # threads that share a patch each have to pack it
-            scratch_bytes=self.scratch_bytes,
-            table=self.table().tobytes() if self.problem.terms <= _KEPT_TERMS else b"",
-            patch=(self.rows.outputs, self.columns.outputs),
-        )
-
-    def source(self) -> str:
-        from daphne_kernels.simd.conv.direct import generator as conv_generator
-
-        return conv_generator.generate(self)
+    def task(self) -> Task:
+        tables = (self.table(),) if self.problem.terms <= _KEPT_TERMS else ()
+        tasks, groups = self.patches * self.blocks, self.problem.groups
+        return Task(groups * tasks, self.cost() / tasks, self.scratch_bytes, self.blocks, tables)
 
     def cost(self) -> float:
         """Of one group, for the images that share a patch."""

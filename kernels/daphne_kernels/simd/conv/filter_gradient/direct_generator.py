@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from daphne_kernels.simd.codegen.builder import Flag, Index, Int, Pointer, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Vector
 from daphne_kernels.simd.codegen.transpose import transposed
 from daphne_kernels.simd.conv.filter_gradient.direct_plan import (
     AcrossFilters,
@@ -13,6 +13,12 @@ from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator,
 from daphne_kernels.simd.conv.packing import pack_plane, reader
 
 Planned = TypeVar("Planned", bound=DirectFilterPlan)
+
+
+def generate(plan: AcrossFilters | AlongRows) -> Code:
+    if isinstance(plan, AlongRows):
+        return _AlongRowsGenerator(plan).function()
+    return _AcrossFiltersGenerator(plan).function()
 
 
 class _DirectGenerator(Generator[Planned]):
@@ -43,7 +49,7 @@ class _DirectGenerator(Generator[Planned]):
         return patch.top * self.problem.geometry.width.out + patch.left
 
 
-class AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
+class _AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, tile = self.code, self.plan, self.plan.tile
         inputs, panel = self.inputs(block, patch), self.regions[1]
@@ -78,7 +84,7 @@ class AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
                         (target + nth * pitch).store(cell)
 
 
-class AlongRowsGenerator(_DirectGenerator[AlongRows]):
+class _AlongRowsGenerator(_DirectGenerator[AlongRows]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, tile, lanes = self.code, self.plan, self.plan.tile, self.code.lanes
         inputs, (_, image_pitch, row_pitch) = self.inputs(block, patch), plan.pitches

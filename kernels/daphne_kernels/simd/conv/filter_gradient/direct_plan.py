@@ -18,6 +18,7 @@ from daphne_kernels.simd.conv.blocking import (
     widest_tile,
 )
 from daphne_kernels.simd.conv.filter_gradient.plan import (
+    NO_TABLE,
     FilterPlan,
     FilterProblem,
     grid,
@@ -111,11 +112,6 @@ class AcrossFilters(DirectFilterPlan):
             + self.far_cost(self.regions[0] + inputs * self.filters / self.panel, among)
         )
 
-    def generate(self) -> str:
-        from daphne_kernels.simd.conv.filter_gradient.direct_generator import AcrossFiltersGenerator
-
-        return AcrossFiltersGenerator(self).function()
-
 
 @dataclass(frozen=True)
 class AlongRows(DirectFilterPlan):
@@ -136,8 +132,8 @@ class AlongRows(DirectFilterPlan):
     def regions(self) -> tuple[int, ...]:
         return self.filters * self.sum_terms * self.problem.lanes, self.packed_cells
 
-    def tables(self) -> tuple[Array, int]:
-        return self.term_table(), 0
+    def tables(self) -> tuple[Array, Array]:
+        return self.term_table(), NO_TABLE
 
     def patch_cost(self) -> float:
         (terms, filters), (images, rows, columns) = self.tile, self.patch
@@ -150,11 +146,6 @@ class AlongRows(DirectFilterPlan):
             + self.packing_cost()
             + self.far_cost(self.regions[0] + tiles * filters * self.steps, self.starts[1] + inputs)
         )
-
-    def generate(self) -> str:
-        from daphne_kernels.simd.conv.filter_gradient.direct_generator import AlongRowsGenerator
-
-        return AlongRowsGenerator(self).function()
 
 
 def candidates(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:

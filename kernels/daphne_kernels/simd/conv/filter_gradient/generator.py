@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import (
+    Code,
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    TaskCode,
+    Variable,
+    Vector,
+)
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan
 from daphne_kernels.simd.conv.packing import Planes, write_across
-from daphne_kernels.simd.runtime.jit import ENTRY
-from daphne_kernels.simd.runtime.tasks import Control
 
 _STEPS_PER_PREFETCH = 16
 _MOST_PREFETCHES = 16  # at once, for each operand
@@ -50,12 +57,10 @@ class Generator(ABC, Generic[Planned]):
     """Emits a function whose tasks each add up one block of the result over one slice."""
 
     def __init__(self, plan: Planned) -> None:
-        split, problem = len(Control._fields), plan.problem
-        self.plan, self.problem = plan, problem
-        self.code = Code(ENTRY, split + len(Arguments._fields), problem.unit, problem.itemsize)
-        self.control = Control(*self.code.arguments[:split])
-        self.given = Arguments(*self.code.arguments[split:])
-        scratch = self.code.floats(self.control.scratch)
+        self.plan, self.problem = plan, plan.problem
+        self.code = TaskCode(plan.unit, plan.problem.itemsize, len(Arguments._fields))
+        self.given = Arguments(*self.code.arguments)
+        scratch = self.code.scratch()
         self.sums, *self.regions = (scratch + start for start in plan.starts[:-1])
 
     @abstractmethod
@@ -66,11 +71,11 @@ class Generator(ABC, Generic[Planned]):
     def write(self, block: Block) -> None:
         """Turn the sums into the block's part of the result."""
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan, given = self.code, self.plan, self.given
         stacks = (given.image_count + (plan.patch.images - 1)) // plan.patch.images
         patches = stacks * (plan.bands * plan.strips)
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             nth, number = divmod(task, plan.blocks)
             block = self._block(nth, number)
             first, stop = ((given.first_slice + nth + n) * patches // given.slices for n in (0, 1))
@@ -78,7 +83,7 @@ class Generator(ABC, Generic[Planned]):
                 following = self._patch((at + 1).at_most(stop - 1))
                 self.add(block, self._patch(at), following, at > first)
             self.write(block)
-        return str(code.module)
+        return code
 
     def fail_if(self, condition: Flag, check: Index = 0) -> None:
         """Count a failure of one of the checks that `Arguments.failures` lists."""

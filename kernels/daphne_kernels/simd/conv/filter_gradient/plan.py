@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -18,19 +18,19 @@ from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.blocking import LONGEST_SUM, MAX_SCRATCH_BYTES, Extent, RegisterTile
 from daphne_kernels.simd.conv.views import Views
-from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
+from daphne_kernels.simd.runtime.generated import Task
+from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL, Number
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import LINE_BYTES
 
 INPUT, GRADIENT = 0, 1  # the operands, wherever they come in pairs
+NO_TABLE = np.zeros(0, np.int64)
 _PARTIAL_BYTES = 8 << 20  # for the sums of the slices that run together
 _MOST_SLICES_AT_ONCE = 64
 _ADDED_LINE, _ADDING = 14, 20_000  # adding up those sums
 # Plans suit all of these numbers of threads, since the bits must not depend on the real one.
 _TEAMS = (2, 4, 16)
-
-Number = TypeVar("Number")
 
 
 class Arguments(NamedTuple, Generic[Number]):
@@ -80,6 +80,14 @@ class FilterProblem(NamedTuple):
         return self.geometry.height.window * self.geometry.width.window
 
 
+class Slicing(NamedTuple):
+    """How a plan divides the sum over one batch. The cheapest sorts first."""
+
+    cost: float
+    slices: int
+    task_work: float
+
+
 @dataclass(frozen=True)
 class FilterPlan(ABC):
     """Everything that the generated code depends on."""
@@ -109,13 +117,16 @@ class FilterPlan(ABC):
     def patch_cost(self) -> float:
         """Of adding a patch to a block, once its operands are in the cache."""
 
-    @abstractmethod
-    def generate(self) -> str:
-        """The IR of the function."""
-
-    def tables(self) -> tuple[Array | int, Array | int]:
+    def tables(self) -> tuple[Array, Array]:
         """The `terms` and `pixels` of `Arguments`."""
-        return 0, 0
+        return NO_TABLE, NO_TABLE
+
+    def task(self) -> Task:
+        return Task(scratch_bytes=self.scratch_bytes, tables=self.tables())
+
+    @property
+    def unit(self) -> VectorUnit:
+        return self.problem.unit
 
     def writing_cost(self) -> float:
         return 2 * machine.TRANSPOSE * self.regions[0] / self.problem.lanes
@@ -183,7 +194,7 @@ class FilterPlan(ABC):
             cost += planes * (machine.PREFETCHED_LATENCY + machine.RUN_MISS * self.lines(cells))
         return self.patch.images * cost
 
-    def schedule(self, images: int) -> "Schedule":
+    def slicing(self, images: int) -> Slicing:
         """The best number of slices for a batch."""
         geometry = self.problem.geometry
         patches = ceil_div(images, self.patch.images) * self.bands * self.strips
@@ -191,34 +202,23 @@ class FilterPlan(ABC):
         fewest = ceil_div(patches, max(1, min(LONGEST_SUM, int(WORK_PER_CALL / each))))
         adding = _ADDED_LINE * self.lines(geometry.filters * geometry.filter_cells)
 
-        def sliced(slices: int) -> Schedule:
+        def sliced(slices: int) -> Slicing:
             task = ceil_div(patches, slices) * each + writing
             together = min(slices, self.slices_at_once)
             tasks = together * self.blocks
             rounds = sum(ceil_div(tasks, team) for team in _TEAMS) * slices / together
             alone = len(_TEAMS) * (slices * adding + _ADDING) if slices > 1 else 0
-            return Schedule(rounds * task + alone, self, slices, task)
+            return Slicing(rounds * task + alone, slices, task)
 
         counts = {max(fewest, min(patches, ceil_div(team, self.blocks))) for team in (1, *_TEAMS)}
-        return min(map(sliced, sorted(counts)), key=lambda schedule: schedule.cost)
+        return min(map(sliced, counts))
 
 
-class Schedule(NamedTuple):
-    cost: float
-    plan: FilterPlan
-    slices: int
-    task_work: float
+def cheapest(plans: Iterable[FilterPlan], images: int) -> FilterPlan:
+    def rank(plan: FilterPlan) -> tuple[int, float]:
+        return max(plan.scratch_bytes, MAX_SCRATCH_BYTES), plan.slicing(images).cost
 
-    @property
-    def work(self) -> float:
-        return self.slices * self.plan.blocks * self.task_work
-
-
-def cheapest(plans: Iterable[FilterPlan], images: int) -> Schedule:
-    def rank(schedule: Schedule) -> tuple[int, float]:
-        return max(schedule.plan.scratch_bytes, MAX_SCRATCH_BYTES), schedule.cost
-
-    return min((plan.schedule(images) for plan in plans), key=rank)
+    return min(plans, key=rank)
 
 
 def grid(counts: tuple[int, ...], steps: tuple[int, ...]) -> Array:

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from daphne_kernels.simd.codegen.builder import Flag, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
 from daphne_kernels.simd.conv.filter_gradient.plan import INPUT
 from daphne_kernels.simd.conv.filter_gradient.sparse_plan import SparseFilterPlan
@@ -10,7 +10,11 @@ from daphne_kernels.simd.conv.packing import pack_across, runs
 from daphne_kernels.simd.conv.skip_zeros.lists import Lists
 
 
-class SparseGenerator(Generator[SparseFilterPlan]):
+def generate(plan: SparseFilterPlan) -> Code:
+    return _SparseGenerator(plan).function()
+
+
+class _SparseGenerator(Generator[SparseFilterPlan]):
     def __init__(self, plan: SparseFilterPlan) -> None:
         super().__init__(plan)
         self.panel, *lists = self.regions

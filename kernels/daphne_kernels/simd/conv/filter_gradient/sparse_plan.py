@@ -25,7 +25,7 @@ from daphne_kernels.simd.conv.filter_gradient.plan import (
     FilterPlan,
     FilterProblem,
 )
-from daphne_kernels.simd.conv.skip_zeros import costs as zeros
+from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
 from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
 
@@ -39,7 +39,7 @@ class SparseFilterPlan(FilterPlan):
     listed: int  # which operand
     holds: tuple[bool, bool]  # for each axis, all its taps rather than one
     # The share of cells that are not zero. It changes the cost, but not the code.
-    density: float = field(default=zeros.PLANNED_DENSITY, repr=False, compare=False)
+    density: float = field(default=PLANNED_DENSITY, repr=False, compare=False)
 
     @cached_property
     def domain(self) -> tuple[int, int]:
@@ -80,7 +80,7 @@ class SparseFilterPlan(FilterPlan):
         return (
             listed * problem.taps * across + problem.lanes * self.panel,
             self.patch.images * rows.cells * columns.cells * self.panel,
-            *zeros.list_regions(self.lists, self.steps, problem.unit, problem.itemsize),
+            *list_regions(self.lists, self.steps, problem.unit, problem.itemsize),
         )
 
     def patch_cost(self) -> float:
@@ -90,7 +90,7 @@ class SparseFilterPlan(FilterPlan):
         passes = panels * self.counts[0] * problem.taps // self.tile.rows
         missed = problem.unit.caches.l1_miss_rate(self.regions[1] * problem.itemsize)
         entry = max(held, machine.FMA_LATENCY) * (1.1 + 1.3 * math.sqrt(missed)) + 2
-        vector = zeros.listing_cost(problem.unit, problem.itemsize)
+        vector = listing_cost(problem.unit, problem.itemsize)
         stride = min(self.views[self.listed][1].source_step, lanes)
         return (
             passes * (self.density * self.steps * entry + 3 * held + machine.LOOP_START)
@@ -101,11 +101,6 @@ class SparseFilterPlan(FilterPlan):
 
     def writing_cost(self) -> float:
         return super().writing_cost() if self.listed == INPUT else 3 * self.regions[0]
-
-    def generate(self) -> str:
-        from daphne_kernels.simd.conv.filter_gradient.sparse_generator import SparseGenerator
-
-        return SparseGenerator(self).function()
 
 
 def candidates(problem: FilterProblem, images: int, listed: int) -> Iterator[FilterPlan]:

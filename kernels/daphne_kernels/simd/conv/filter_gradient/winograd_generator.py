@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from daphne_kernels.geometry import Axis
-from daphne_kernels.simd.codegen.builder import Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.conv.filter_gradient.winograd_guard import LEAST_SHARE, spans
@@ -19,7 +19,11 @@ from daphne_kernels.simd.conv.winograd.transforms import combine
 _MOST_CANCELLATION = 25
 
 
-class WinogradGenerator(Generator[WinogradFilterPlan]):
+def generate(plan: WinogradFilterPlan) -> Code:
+    return _WinogradGenerator(plan).function()
+
+
+class _WinogradGenerator(Generator[WinogradFilterPlan]):
     def add(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         plan, (inputs, gradient, _, *energies) = self.plan, self.regions
         with self.code.when(~begun):

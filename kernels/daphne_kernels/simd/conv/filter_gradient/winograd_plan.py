@@ -18,6 +18,7 @@ from daphne_kernels.simd.conv.blocking import (
     widest_tile,
 )
 from daphne_kernels.simd.conv.filter_gradient.plan import (
+    NO_TABLE,
     FilterPlan,
     FilterProblem,
     grid,
@@ -123,10 +124,10 @@ class WinogradFilterPlan(FilterPlan):
         energies = (2 * round_up(planes, lanes) for planes in (self.channels, self.filters))
         return *transformed, staged * lanes, *energies
 
-    def tables(self) -> tuple[int, Array]:
+    def tables(self) -> tuple[Array, Array]:
         (rows, columns), pitch = self.views[0], self.input_pitch
         row = columns.steps * pitch
-        return 0, grid(self.patch, (rows.steps * row, row, pitch))
+        return NO_TABLE, grid(self.patch, (rows.steps * row, row, pitch))
 
     def patch_cost(self) -> float:
         tile, lanes, (sums, inputs, gradient, *_) = self.tile, self.problem.lanes, self.regions
@@ -143,11 +144,6 @@ class WinogradFilterPlan(FilterPlan):
         written = self.channels * self.problem.taps * self.filters
         vectors = (4 * self.regions[0] + 2 * machine.TRANSPOSE * written) / self.problem.lanes
         return vectors + machine.RUN_MISS * self.far_cost(self.regions[0], self.starts[-1]) / 2
-
-    def generate(self) -> str:
-        from daphne_kernels.simd.conv.filter_gradient.winograd_generator import WinogradGenerator
-
-        return WinogradGenerator(self).function()
 
     def _spread(self, cells: int) -> int:
         return odd_lines(cells, self.problem.itemsize)

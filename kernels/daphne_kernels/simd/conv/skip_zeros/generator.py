@@ -1,6 +1,6 @@
 """Generates the convolution and data gradient that skip zeros."""
 
-from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.blocking import LONGEST_SUM
 from daphne_kernels.simd.conv.packing import Planes, pack_across, write_across
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
@@ -9,17 +9,21 @@ from daphne_kernels.simd.conv.skip_zeros.plan import SkipZerosPlan
 from daphne_kernels.simd.conv.views import View
 
 
-class SparseGenerator(PatchGenerator[SkipZerosPlan]):
+def generate(plan: SkipZerosPlan) -> Code:
+    return _Generator(plan).function()
+
+
+class _Generator(PatchGenerator[SkipZerosPlan]):
     def __init__(self, plan: SkipZerosPlan) -> None:
         super().__init__(plan)
-        scratch = self.code.floats(self.control.scratch)
+        scratch = self.code.scratch()
         self.sums, self.staged, *lists = (scratch + start for start in plan.starts[:-1])
         self.lists = Lists(plan.unit, *lists)
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan = self.code, self.plan
         listed = Variable(code.integer(-1))
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             number, panel = divmod(task, plan.panels)
             patch = self.locate(number)
             with code.when(number.differs(listed.value)):
@@ -27,7 +31,7 @@ class SparseGenerator(PatchGenerator[SkipZerosPlan]):
                 listed.value = number
             self._sum(patch, patch.group * plan.panels + panel)
             self._write(patch, panel * plan.panel)
-        return str(code.module)
+        return code
 
     def _list(self, patch: Patch) -> None:
         """For each pixel under the patch, its channels that are not zero. Padding has none."""

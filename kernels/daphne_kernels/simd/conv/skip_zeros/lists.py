@@ -12,7 +12,7 @@ _OFFSET, _I64 = ir.IntType(8 * OFFSET_BYTES), ir.IntType(64)
 
 
 class Lists:
-    """Numbered lists, end to end, of values that each have an offset. See `zeros.list_regions`."""
+    """Numbered lists, end to end, of values that each have an offset. See `costs.list_regions`."""
 
     def __init__(self, unit: VectorUnit, values: Pointer, offsets: Pointer, ends: Pointer) -> None:
         self._code = code = values.code

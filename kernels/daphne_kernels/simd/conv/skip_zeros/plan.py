@@ -12,14 +12,14 @@ import numpy as np
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.blocking import MAX_SCRATCH_BYTES, PatchAxis, extents, panel_widths
-from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.conv.skip_zeros import costs as zeros
+from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
+from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import buffers, machine
 from daphne_kernels.system.machine import LINE_BYTES
 
-MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cache
+_MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cache
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
 
 
@@ -70,7 +70,7 @@ class SkipZerosPlan(NamedTuple):
         regions = (
             (rows * columns + self.lanes) * self.panel,
             self.columns.reach * self.staged_pitch,
-            *zeros.list_regions(pixels, self.problem.channels, self.unit, self.itemsize),
+            *list_regions(pixels, self.problem.channels, self.unit, self.itemsize),
         )
         line = LINE_BYTES // self.itemsize
         return list(accumulate((round_up(cells, line) for cells in regions), initial=0))
@@ -92,35 +92,22 @@ class SkipZerosPlan(NamedTuple):
         )
         listed = self.rows.reach * round_up(self.columns.reach, self.lanes)
         vector = (
-            machine.TRANSPOSE
-            + machine.RUN_MISS * line
-            + zeros.listing_cost(self.unit, self.itemsize)
+            machine.TRANSPOSE + machine.RUN_MISS * line + listing_cost(self.unit, self.itemsize)
         )
         patch = self.panels * panel + listed * vector * ceil_div(problem.channels, self.lanes)
         packing = _PACKED_WEIGHT * problem.groups * problem.filters * problem.terms
         return images * self.patches * patch + packing
 
-    def schedule(self) -> Schedule:
+    def task(self) -> Task:
         """Its table has, for each tap, the first pixels that it reads and feeds."""
         height, width = self.problem.height, self.problem.width
         (down, down_out_phase), (along, along_out_phase) = height.taps(), width.taps()
         read = np.add.outer(down * height.dilation * self.columns.reach, along * width.dilation)
         fed = np.add.outer(down_out_phase * self.results[1], along_out_phase)
-        return Schedule(
-            plan=f"sparse {self}",
-            images_per_patch=1,
-            tasks=self.patches * self.panels,
-            work=self.cost(1, zeros.PLANNED_DENSITY) - self.cost(0, 0),
-            grain=self.panels,  # threads that share a patch each have to list it
-            scratch_bytes=self.starts[-1] * self.itemsize,
-            table=np.stack([read, fed], axis=-1).astype(np.int64).tobytes(),
-            patch=(self.rows.outputs, self.columns.outputs),
-        )
-
-    def source(self) -> str:
-        from daphne_kernels.simd.conv.skip_zeros.generator import SparseGenerator
-
-        return SparseGenerator(self).function()
+        table = np.stack([read, fed], axis=-1).astype(np.int64)
+        tasks = self.patches * self.panels
+        work = (self.cost(1, PLANNED_DENSITY) - self.cost(0, 0)) / tasks
+        return Task(tasks, work, self.starts[-1] * self.itemsize, self.panels, (table,))
 
     def packed(self, filters: Array, bias: Array) -> tuple[Array, Array]:
         """The weights as groups x panels x taps x channels x filters, and the bias to match."""
@@ -144,6 +131,8 @@ def choose(
     problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool
 ) -> SkipZerosPlan | None:
     """The cheapest plan, or None if none fits in bounded scratch memory."""
+    if problem.channels > _MOST_CHANNELS:
+        return None
     height, width, lanes = problem.height, problem.width, unit.vector_bytes // itemsize
     plans = [
         SkipZerosPlan(
@@ -160,4 +149,4 @@ def choose(
         for _, rows, columns in extents((height.out, width.out), 1, (1, 16, 64, 128, 256, 512))
     ]
     fitting = (plan for plan in plans if plan.starts[-1] * itemsize <= MAX_SCRATCH_BYTES)
-    return min(fitting, key=lambda plan: plan.cost(1, zeros.PLANNED_DENSITY), default=None)
+    return min(fitting, key=lambda plan: plan.cost(1, PLANNED_DENSITY), default=None)

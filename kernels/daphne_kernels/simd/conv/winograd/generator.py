@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from daphne_kernels.simd.codegen.builder import Int, Pointer, Variable
+from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
 from daphne_kernels.simd.conv.winograd.plan import WinogradPlan
@@ -14,10 +14,10 @@ from daphne_kernels.system.machine import LINE_BYTES
 _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do not count
 
 
-def generate(plan: WinogradPlan) -> str:
+def generate(plan: WinogradPlan) -> Code:
     """The IR of a function whose tasks are each one block of filters over one patch.
 
-    Its table has the entries that `winograd_report` names.
+    Its table has the entries that `report` names.
     """
     return _Generator(plan).function()
 
@@ -25,13 +25,13 @@ def generate(plan: WinogradPlan) -> str:
 class _Generator(PatchGenerator[WinogradPlan]):
     def __init__(self, plan: WinogradPlan) -> None:
         super().__init__(plan)
-        self.transforms = Transforms(self.code, plan, self.code.floats(self.control.scratch))
+        self.transforms = Transforms(self.code, plan, self.code.scratch())
 
-    def function(self) -> str:
+    def function(self) -> Code:
         code, plan, transforms = self.code, self.plan, self.transforms
         table, failed = code.integers(self.given.table), transforms.guard.failed
         transformed_number = Variable(code.integer(-1))
-        for task in code.tasks(self.control):
+        for task in code.tasks():
             if plan.keeps_filters:
                 with code.when(transformed_number.value < 0):
                     self._transform_all_filters()
@@ -51,7 +51,7 @@ class _Generator(PatchGenerator[WinogradPlan]):
                     (table + NEGATIVE_RESULTS).add_atomically(1)
             with code.when(failed.value > 0):
                 (table + FAILED_PATCHES + number).add_atomically(1)
-        return str(code.module)
+        return code
 
     def _transform_all_filters(self) -> None:
         for block in self.code.range(0, self.plan.blocks):

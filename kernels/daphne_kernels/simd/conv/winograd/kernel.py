@@ -2,90 +2,29 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Answer, Array, Assisted, Cannot, Slower
-from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd import samples, units
-from daphne_kernels.simd.conv import launch as conv_launch
-from daphne_kernels.simd.conv.direct import kernel as direct
-from daphne_kernels.simd.conv.launch import Prepared, Schedule
+from daphne_kernels.simd import samples
+from daphne_kernels.simd.conv import operands
+from daphne_kernels.simd.conv.direct.kernel import planned_batch, recompute
+from daphne_kernels.simd.conv.launch import convolve, kernel_for, task_count
+from daphne_kernels.simd.conv.winograd.plan import WinogradPlan
 from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
-
-if TYPE_CHECKING:
-    from daphne_kernels.simd.conv.winograd import plan as winograd_plan
+from daphne_kernels.simd.conv.winograd.search import choose, choose_if_faster
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 
 _LARGEST_WINDOW = 16
 _LARGEST_STRIDE = 4
 _LARGEST_DILATION = 32
 
 
-class _Choice:
-    """The plan for one geometry, type and size of batch. It is worked out when it is needed."""
-
-    def __init__(
-        self,
-        geometry: ConvGeometry,
-        backward: bool,
-        unit: units.VectorUnit,
-        itemsize: int,
-        contiguous: bool,
-        images: int,
-    ) -> None:
-        self._layer, self._target = (geometry, backward), (unit, itemsize, contiguous, images)
-
-    @functools.cached_property
-    def plan(self) -> "winograd_plan.WinogradPlan | None":
-        from daphne_kernels.simd.conv import problem as conv_problem
-        from daphne_kernels.simd.conv.winograd import search as winograd_search
-
-        return winograd_search.choose(conv_problem.Problem.of(*self._layer), *self._target)
-
-    def _plan_if_faster(self) -> "winograd_plan.WinogradPlan | None":
-        from daphne_kernels.simd.conv.direct import plan as conv_plan
-
-        plan, (unit, itemsize, contiguous, images) = self.plan, self._target
-        if plan is None:
-            return None
-        if plan.problem.height.has_blank_windows or plan.problem.width.has_blank_windows:
-            return None  # they must give exact zeros, so `direct` would compute them again
-        geometry, cost = self._layer[0], plan.cost(images) * conv_launch.LEAST_GAIN
-        if cost * plan.lanes < images * geometry.output_cells * geometry.filter_cells:
-            return plan  # no direct plan can beat its own multiply-adds
-        batch = direct.planned_batch(geometry, images)
-        plain = conv_plan.choose(plan.problem, unit, itemsize, contiguous, batch)
-        rounds = geometry.groups * ceil_div(images, plain.images_per_patch)
-        return plan if cost < rounds * plain.cost() else None
-
-    @functools.cached_property
-    def if_faster(self) -> Schedule | None:
-        key = f"faster winograd {self._layer} {self._target}"
-        return conv_launch.remembered(key, self._plan_if_faster)
-
-    @functools.cached_property
-    def schedule(self) -> Schedule | None:
-        return self.if_faster or (self.plan and self.plan.schedule())
-
-    @functools.cached_property
-    def kernel(self) -> Prepared:
-        def plan() -> "winograd_plan.WinogradPlan":
-            assert self.plan is not None
-            return self.plan
-
-        assert self.schedule is not None
-        return conv_launch.prepare(self.schedule, plan, self._target[0])
-
-
-_choices = functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)(_Choice)
-
-
-def _choice(images: Array, geometry: ConvGeometry, backward: bool) -> _Choice:
-    contiguous = images.strides[-1] == images.itemsize
-    batch = conv_launch.usual_batch(len(images))
-    return _choices(geometry, backward, units.host(), images.itemsize, contiguous, batch)
+def _kernel(
+    images: Array, geometry: ConvGeometry, backward: bool
+) -> GeneratedKernel[WinogradPlan] | None:
+    return kernel_for(choose, images, geometry, backward, operands.usual_batch(len(images)))
 
 
 def _unsupported(images: Array, geometry: ConvGeometry) -> Cannot | None:
@@ -98,13 +37,13 @@ def _unsupported(images: Array, geometry: ConvGeometry) -> Cannot | None:
             return Cannot(
                 f"it takes windows up to {_LARGEST_WINDOW} and strides up to {_LARGEST_STRIDE}"
             )
-    return conv_launch.unsupported(images, geometry)
+    return operands.unsupported(images, geometry)
 
 
-def cost(images: Array, geometry: ConvGeometry, backward: bool) -> float:
+def winograd_cost(images: Array, geometry: ConvGeometry, backward: bool) -> float:
     """Of the batch, in vector multiply-adds; infinite if the kernel would decline it."""
-    plan = None if _unsupported(images, geometry) else _choice(images, geometry, backward).plan
-    return math.inf if plan is None else plan.cost(len(images))
+    kernel = None if _unsupported(images, geometry) else _kernel(images, geometry, backward)
+    return math.inf if kernel is None else kernel.plan.cost(len(images))
 
 
 def _answer(
@@ -112,44 +51,47 @@ def _answer(
 ) -> Answer:
     if refusal := _unsupported(images, geometry):
         return refusal
-    run = functools.partial(_run, backward)
+    run = functools.partial(_run, backward, None)
     is_pointwise = geometry.height.window == geometry.width.window == 1
-    if is_pointwise or conv_launch.products(images, geometry) < conv_launch.FEWEST_PRODUCTS:
+    if is_pointwise or operands.products(images, geometry) < operands.FEWEST_PRODUCTS:
         return Slower("there are too few products to save", run)
-    return (
-        run if _choice(images, geometry, backward).if_faster else Slower("`direct` is faster", run)
-    )
+    batch = operands.usual_batch(len(images))
+    batches = batch, planned_batch(geometry, batch)
+    if kernel := kernel_for(choose_if_faster, images, geometry, backward, *batches):
+        return functools.partial(_run, backward, kernel)
+    return Slower("`direct` is faster", run)
 
 
 forward, backward_data = functools.partial(_answer, False), functools.partial(_answer, True)
 
 
 def _run(
-    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
+    backward: bool,
+    kernel: GeneratedKernel[WinogradPlan] | None,
+    images: Array,
+    filters: Array,
+    bias: Array | None,
+    geometry: ConvGeometry,
 ) -> Array | Assisted | Cannot:
     """Whatever the transforms would round too much goes to `direct`, which takes every product."""
-    choice = _choice(images, geometry, backward)
-    if choice.schedule is None:
+    if (kernel := kernel or _kernel(images, geometry, backward)) is None:
         return Cannot("there are too many channels, for this dilation, to fit its working space")
-    weights, offsets, result = conv_launch.checked(images, filters, bias, geometry, backward)
+    weights, offsets, result = operands.checked(images, filters, bias, geometry, backward)
     if not len(images):
         return result
     if samples.may_be_whole(weights, images):
-        return conv_launch.WHOLE_NUMBERS
-    kernel = choice.kernel
-    schedule = kernel.schedule
-    patches = ceil_div(len(images), schedule.images_per_patch) * schedule.tasks // schedule.grain
+        return operands.WHOLE_NUMBERS
+    patches = task_count(kernel, len(images)) // kernel.task.grain
     report = np.zeros(FAILED_PATCHES + patches, np.int64)
     report[WATCHES_SIGN] = samples.may_be_non_negative(weights, images)
-    kernel.run(images, weights, offsets, report, result)
+    convolve(kernel, images, weights, offsets, report, result)
     failed = report[FAILED_PATCHES:]
     if failed.all():
-        return conv_launch.TOO_INACCURATE
+        return operands.TOO_INACCURATE
     if is_assisted := failed.any():
         if backward and not samples.all_finite(weights):
-            return conv_launch.NOT_FINITE
-        operands = images, weights, offsets
-        direct.recompute(operands, result, geometry, backward, schedule, failed > 0)
+            return operands.NOT_FINITE
+        recompute((images, weights, offsets), result, geometry, backward, kernel.plan, failed > 0)
     if report[NEGATIVE_RESULTS] and samples.are_non_negative(weights, images):
         # The true sums are not negative, so this only takes away from their errors.
         planes = result.reshape(len(images), offsets.size, -1)

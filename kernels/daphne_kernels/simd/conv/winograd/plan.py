@@ -11,9 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile
-from daphne_kernels.simd.conv.launch import Schedule
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
+from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import LINE_BYTES, odd_lines
@@ -161,23 +161,10 @@ class WinogradPlan(NamedTuple):
         terms = min(self.problem.channels, _EVEN_CHANNELS) * self.problem.taps
         return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
 
-    def schedule(self) -> Schedule:
-        groups, patches = self.problem.groups, self.rows.pieces * self.columns.pieces
-        return Schedule(
-            plan=f"winograd {self}",
-            images_per_patch=self.images_per_patch,
-            tasks=groups * patches * self.blocks,
-            work=self.cost(self.images_per_patch),
-            grain=self.blocks,
-            scratch_bytes=sum(self.regions) * self.itemsize,
-            table=b"",
-            patch=(self.rows.outputs, self.columns.outputs),
-        )
-
-    def source(self) -> str:
-        from daphne_kernels.simd.conv.winograd import generator as winograd_generator
-
-        return winograd_generator.generate(self)
+    def task(self) -> Task:
+        tasks = self.problem.groups * self.rows.pieces * self.columns.pieces * self.blocks
+        work = self.cost(self.images_per_patch) / tasks
+        return Task(tasks, work, sum(self.regions) * self.itemsize, self.blocks)
 
     def cost(self, images: int) -> float:
         problem, regions, vectors = self.problem, self.regions, self.tile.vectors

@@ -1,23 +1,22 @@
 """Runs the code generated for a filter gradient's plan, and adds up its slices."""
 
-import functools
-
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.conv import launch as conv_launch
-from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan, Schedule
-from daphne_kernels.simd.runtime import jit, tasks
+from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan, Slicing
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers
 
 
-def run(schedule: Schedule, images: Array, gradient: Array) -> tuple[Array, Array]:
+def run(
+    kernel: GeneratedKernel[FilterPlan], slicing: Slicing, images: Array, gradient: Array
+) -> tuple[Array, Array]:
     """The result, and the `failures` of `Arguments`.
 
     The operands must fit the plan, and hold at least one patch for each slice.
     """
-    plan, slices = schedule.plan, schedule.slices
-    function, (terms, pixels) = _load(plan)
+    plan, slices = kernel.plan, slicing.slices
+    terms, pixels = kernel.task.tables
     geometry = plan.problem.geometry
     shape = geometry.filters, geometry.filter_cells
     failures = np.zeros(1 + geometry.channels + geometry.filters, np.int64)
@@ -40,13 +39,7 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> tuple[Array, Arra
             failures=failures,
             result=sums,
         )
-        tasks.run(
-            function,
-            arguments,
-            tasks=count * plan.blocks,
-            work=count * plan.blocks * schedule.task_work,
-            scratch_bytes=plan.scratch_bytes,
-        )
+        kernel.launch(arguments, count * plan.blocks, count * plan.blocks * slicing.task_work)
         return sums if count == 1 else np.add.reduce(sums, out=buffers.empty(shape, images.dtype))
 
     with np.errstate(all="ignore"):
@@ -57,11 +50,3 @@ def run(schedule: Schedule, images: Array, gradient: Array) -> tuple[Array, Arra
                 total += sum_slices(first)
             result[...] = total
     return result, failures
-
-
-@functools.lru_cache(maxsize=conv_launch.LOADED_KERNELS)
-def _load(plan: FilterPlan) -> tuple[jit.Compiled, tuple[Array | int, Array | int]]:
-    arity = len(tasks.Control._fields) + len(Arguments._fields)
-    return jit.load(
-        f"filter gradient {plan}", plan.generate, arity, plan.problem.unit
-    ), plan.tables()

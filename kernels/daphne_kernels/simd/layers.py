@@ -1,14 +1,12 @@
-"""What the generated layer kernels share: checking operands, loading code and running it."""
+"""What the generated layer kernels share: which operands they take, and the size of a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd import units
-from daphne_kernels.simd.runtime import jit, tasks
-from daphne_kernels.system import machine
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
 _FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
@@ -24,12 +22,6 @@ def answer(run: Run, operands: Sequence[object], cells: int) -> Answer:
     return Slower("there are too few cells", run) if cells < _FEWEST_CELLS else run
 
 
-def unit() -> units.VectorUnit:
-    found = units.host()
-    assert found is not None
-    return found
-
-
 def checked(operand: Array, shape: tuple[int, ...]) -> Array:
     """The operand as generated code takes it for granted: this shape, and no gaps."""
     if operand.shape != shape:
@@ -37,16 +29,3 @@ def checked(operand: Array, shape: tuple[int, ...]) -> Array:
             "shape-mismatch", f"an operand has the shape {operand.shape}, not {shape}"
         )
     return np.ascontiguousarray(operand)
-
-
-def load(
-    plan: object, generate: Callable[[], str], arguments: int, unit: units.VectorUnit
-) -> jit.Compiled:
-    return jit.load(f"layer {plan}", generate, len(tasks.Control._fields) + arguments, unit)
-
-
-def run(function: jit.Compiled, arguments: Sequence[Array | int], count: int, moved: int) -> None:
-    """Do `count` tasks, which together read and write `moved` bytes."""
-    if count:
-        work = max(moved / machine.BYTES_PER_FMA, 1)
-        tasks.run(function, arguments, tasks=count, work=work, scratch_bytes=0)

@@ -1,0 +1,134 @@
+"""From a plan to running machine code, by way of the caches.
+
+A plan is a value that holds all that its code depends on. Its generator is the function `generate`
+in the module beside its own: `generator.py` for `plan.py`, `x_generator.py` for `x_plan.py`. That
+module, like LLVM, is imported only if the disk cache does not have the code.
+"""
+
+import ctypes
+import functools
+import hashlib
+import importlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import daphne_kernels
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.runtime import loader, tasks
+from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.system import cache
+
+LOADED_KERNELS = 512
+
+
+class Plan(Protocol):
+    @property
+    def unit(self) -> VectorUnit: ...
+
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
+
+
+class Task(NamedTuple):
+    """What each task of a plan needs. A plan that needs any of it has a method `task`."""
+
+    per_image: int = 1  # how many there are, for an image or for the images that share a patch
+    work: float = 0
+    scratch_bytes: int = 0
+    grain: int = 1  # so many tasks in a row share packed data, and should go to one thread
+    tables: tuple[Array, ...] = ()  # of integers, to be passed among the arguments
+
+
+class Function:
+    """Object code, ready to be called with 64-bit integers. It runs without the GIL."""
+
+    def __init__(self, code: bytes, arity: int, unit: VectorUnit) -> None:
+        linked = loader.link(code, tasks.ENTRY)
+        if linked is None:
+            from daphne_kernels.simd.runtime import compiler
+
+            linked = compiler.link(code, tasks.ENTRY, unit)
+        address, self._memory = linked
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(address)
+
+    def __call__(self, *arguments: int) -> int:
+        result: int = self._function(*arguments)
+        return result
+
+
+class GeneratedKernel(Generic[AnyPlan]):
+    """A plan and its code, which is loaded or compiled when it is first needed."""
+
+    def __init__(self, plan: AnyPlan) -> None:
+        self.plan = plan
+        self.task: Task = plan.task() if hasattr(plan, "task") else Task()
+        self._function: Function | None = None
+
+    def source(self) -> str:
+        """In LLVM's IR."""
+        return str(self._generate())
+
+    def function(self) -> Function:
+        if self._function is None:
+            code, arity = _cached(repr(self.plan), self._compile)
+            self._function = Function(code, arity, self.plan.unit)
+        return self._function
+
+    def launch(
+        self, arguments: Sequence[Array | int], count: int, work: float = 0, first: int = 0
+    ) -> None:
+        """Do `count` tasks, numbered from `first`. `work` is their total, if the plan has none.
+
+        The arguments are the named tuple that the generator reads. The code checks none of them.
+        """
+        task = self.task
+        if count:
+            work = max(work or count * task.work, 1)
+            tasks.run(
+                self.function(), arguments, count, work, task.scratch_bytes, task.grain, first
+            )
+
+    def _generate(self) -> Any:
+        generator = type(self.plan).__module__.removesuffix("plan") + "generator"
+        return importlib.import_module(generator).generate(self.plan)
+
+    def _compile(self) -> tuple[bytes, int]:
+        from daphne_kernels.simd.runtime import compiler
+
+        code = self._generate()
+        return compiler.object_code(str(code), self.plan.unit), code.arity
+
+
+# For plans that take no search.
+for_plan = functools.lru_cache(maxsize=LOADED_KERNELS, typed=True)(GeneratedKernel)
+
+
+@functools.lru_cache(maxsize=LOADED_KERNELS)
+def planned(choose: Callable[..., Plan | None], *request: Hashable) -> GeneratedKernel[Any] | None:
+    """The kernel of the plan that `choose(*request)` gives, or None if it gives none.
+
+    The plan is cached on disk too, so a warm start searches for nothing.
+    """
+    plan = _cached(f"{choose.__module__}.{choose.__name__}{request}", lambda: choose(*request))
+    return None if plan is None else GeneratedKernel(plan)
+
+
+def _cached(key: str, build: Callable[[], object]) -> Any:
+    return pickle.loads(cache.cached(f"{key} {_versions()}", lambda: pickle.dumps(build())))
+
+
+@functools.cache
+def _versions() -> str:
+    """What plans and code depend on besides their key. Any file of this package may have a say."""
+    import llvmlite
+
+    digest = hashlib.sha256()
+    for folder, _, names in sorted(os.walk(daphne_kernels.__path__[0])):
+        for name in sorted(names):
+            if name.endswith(".py"):
+                digest.update(Path(folder, name).read_bytes())
+    return f"{sys.platform} {sys.version_info[:2]} {llvmlite.__version__} {digest.hexdigest()}"
