@@ -7,7 +7,7 @@ from hypothesis import settings
 from daphne_kernels import fusion
 from daphne_kernels.system import machine
 from daphne_py.builtins import operators
-from daphne_py.runtime.jit import hot, trees
+from daphne_py.runtime.jit import budget, hot, trees
 
 pytest.register_assert_rewrite("script_cases")
 
@@ -34,8 +34,9 @@ def same_caches_everywhere():
 @pytest.fixture
 def forced(monkeypatch):
     """Every loop is compiled before its first pass, and every tree is fused."""
-    for module, name in ((hot, "HOT_NODES"), (hot, "ENTRY_NODES"), (hot, "FIRST_PASSES")):
-        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(hot, "FIRST_PASSES", 0)
+    monkeypatch.setattr(hot, "EXCHANGE_WORK", 0)
+    monkeypatch.setattr(budget, "available", lambda done, ahead: 10**15)
     monkeypatch.setattr(operators, "SMALL_CELLS", 2)
     monkeypatch.setattr(trees, "MIN_CELLS", 2)
     monkeypatch.setattr(fusion, "VECTOR_FUNCTION_CELLS", 2)

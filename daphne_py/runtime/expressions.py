@@ -284,8 +284,8 @@ class Expressions:
 
     def _hot_map(self, function: nodes.Expression, position: int, plain: Apply) -> Apply:
         assert isinstance(function, nodes.Name)
-        hot = HotMap(self.machine.stack, self.machine.profiler)
-        return lambda v: hot.result(v[position], self.functions[function.name]) or plain(v)
+        hot = HotMap(self.machine)
+        return lambda v: hot.result(v[position], self.functions[function.name], partial(plain, v))
 
     def _overloads(self, name: str, span: Span) -> Overloads:
         # Looked up on each call, so that a function sees the latest definition of another.

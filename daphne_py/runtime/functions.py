@@ -8,6 +8,7 @@ from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.overloads import Steps, choose_overload, require_results
 from daphne_py.resolve.program import Bindings, UserFunction
 from daphne_py.runtime.closures import Evaluate, Execute
+from daphne_py.runtime.jit.work import CALL_WORK, Meter
 from daphne_py.values.conformance import conform, type_key
 
 MAX_CALL_DEPTH = 20_000
@@ -66,7 +67,7 @@ class CallStack:
 
     def __init__(self) -> None:
         self.depth = 0
-        self.calls = 0  # so far
+        self.meter = Meter()
 
     def call(
         self,
@@ -86,7 +87,7 @@ class CallStack:
         if self.depth > MAX_CALL_DEPTH:
             raise _too_deep(node.name, span)
         self.depth += weight
-        self.calls += 1
+        self.meter.work += CALL_WORK
         try:
             if steps is not None:
                 _arrange(env, steps, routine, blanks)

@@ -5,35 +5,44 @@ from contextlib import closing
 
 from daphne_py.diagnostics import Span
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome
+from daphne_py.runtime.jit.work import Meter
 from daphne_py.runtime.progress import Progress
 
 _BREAK, _CONTINUE = Jump.BREAK, Jump.CONTINUE
 
 
-class Pace:
+class Countdown:
     """Tells a loop when to offer its remaining passes. This one, for `--no-jit`, never does."""
 
-    patience = 2**62  # the passes to make first
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self.passes_left = 2**62
+        self.work = 0  # what the meter has gained while this loop ran
+        self.counts: range | None = None  # of the latest run of a `for` loop
 
-    def take_over(self, env: Env, counts: range | None) -> Outcome:
+    def take_over(self, env: Env, counts: range | None, offset: int) -> Outcome:
         """Runs the rest of the loop and gives how it ended, or declines with None.
 
-        A loop that used up its values ends in CONTINUE.
+        A loop that used up its values ends in CONTINUE. The meter plus `offset` is `work` by now.
         """
         return None
 
 
-def while_loop(condition: Evaluate, body: Execute, body_first: bool, pace: Pace) -> Execute:
+def while_loop(condition: Evaluate, body: Execute, body_first: bool, loop: Countdown) -> Execute:
+    meter = loop.meter
+
     def run(env: Env) -> Outcome:
+        outcome, offset = None, loop.work - meter.work
         going = body_first or condition(env)
         while going:
-            if pace.patience <= 0 and (outcome := pace.take_over(env, None)) is not None:
-                return None if isinstance(outcome, Jump) else outcome
-            pace.patience -= 1
+            if loop.passes_left <= 0 and (outcome := loop.take_over(env, None, offset)) is not None:
+                break
+            loop.passes_left -= 1
             if (outcome := body(env)) is not None and outcome is not _CONTINUE:
-                return None if outcome is _BREAK else outcome
+                break
             going = condition(env)
-        return None
+        loop.work = offset + meter.work
+        return outcome if type(outcome) is list else None
 
     return run
 
@@ -42,33 +51,40 @@ def for_loop(
     counter: Callable[[Env], range],
     slot: int,
     body: Execute,
-    pace: Pace,
+    loop: Countdown,
     progress: Progress | None,
     span: Span,
 ) -> Execute:
-    def repeat(env: Env, counts: range) -> Outcome:
+    meter = loop.meter
+
+    def repeat(env: Env, counts: range, offset: int) -> Outcome:
         """None if every pass was made."""
         while counts:
-            if pace.patience <= 0 and (outcome := pace.take_over(env, counts)) is not None:
+            if (
+                loop.passes_left <= 0
+                and (outcome := loop.take_over(env, counts, offset)) is not None
+            ):
                 return None if outcome is _CONTINUE else outcome
-            some, counts = counts[: pace.patience], counts[pace.patience :]
-            pace.patience -= len(some)
+            some, counts = counts[: loop.passes_left], counts[loop.passes_left :]
+            loop.passes_left -= len(some)
             for count in some:
                 env[slot] = count
                 if (outcome := body(env)) is not None and outcome is not _CONTINUE:
-                    pace.patience += (some[-1] - count) // some.step
+                    loop.passes_left += (some[-1] - count) // some.step
                     return outcome
         return None
 
     def run(env: Env) -> Outcome:
-        outcome = None
+        loop.counts = counts = counter(env)
+        outcome, offset = None, loop.work - meter.work
         if progress is None or progress.in_loop:
-            outcome = repeat(env, counter(env))
+            outcome = repeat(env, counts, offset)
         else:
-            with closing(progress.track(counter(env), span)) as stretches:
+            with closing(progress.track(counts, span)) as stretches:
                 for stretch in stretches:
-                    if (outcome := repeat(env, stretch)) is not None:
+                    if (outcome := repeat(env, stretch, offset)) is not None:
                         break
+        loop.work = offset + meter.work
         return None if outcome is _BREAK else outcome
 
     return run

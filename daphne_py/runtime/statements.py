@@ -13,6 +13,7 @@ from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, re
 from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.runtime.jit.hot import HotLoop
+from daphne_py.runtime.jit.work import Stretches
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
@@ -41,6 +42,8 @@ class Statements:
         self.last_uses = last_uses
         self.result_types = result_types
         self.expressions = Expressions(machine, bindings, slots, functions, last_uses)
+        self._stretches = Stretches(bindings)
+        self._loops: dict[nodes.Statement, HotLoop] = {}
 
     def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Env], list[Any]]:
         """The closure gives the results of the last statement, if that is an expression."""
@@ -71,6 +74,10 @@ class Statements:
         return sequence
 
     def build(self, node: nodes.Statement) -> Execute:
+        work = self._stretches.work.pop(node, 0)
+        return self.machine.stack.meter.counted(self._statement(node), work)
+
+    def _statement(self, node: nodes.Statement) -> Execute:
         match node:
             case nodes.Assignment():
                 return self._releasing(node, self._timed(node, self._assignment(node)))
@@ -95,7 +102,9 @@ class Statements:
         dead = self.last_uses.dead_after.get(node)
         return moves.release_after([self.slots[name] for name in dead], run) if dead else run
 
-    def _body(self, node: nodes.Statement) -> Execute:
+    def _body(self, node: nodes.Statement, is_pass: bool = False) -> Execute:
+        if self.machine.jit:
+            self._stretches.add(node, is_pass)
         dead, run = self.last_uses.dead_before.get(node), self.build(node)
         return moves.release_before([self.slots[name] for name in dead], run) if dead else run
 
@@ -194,14 +203,16 @@ class Statements:
         otherwise = self._body(node.otherwise)
         return lambda env: then(env) if condition(env) else otherwise(env)
 
-    def _pace(self, node: nodes.For | nodes.While) -> loops.Pace:
+    def _countdown(self, node: nodes.For | nodes.While) -> loops.Countdown:
         if not self.machine.jit:
-            return loops.Pace()
-        return HotLoop(node, self.expressions.home, self.slots, self.machine, self.build)
+            return loops.Countdown(self.machine.stack.meter)
+        home, known = self.expressions.home, (self._stretches, self._loops)
+        self._loops[node] = HotLoop(node, home, self.slots, self.machine, *known, self.build)
+        return self._loops[node]
 
     def _while(self, node: nodes.While) -> Execute:
-        condition, body = self._condition(node.condition), self._body(node.body)
-        return loops.while_loop(condition, body, node.body_first, self._pace(node))
+        condition, body = self._condition(node.condition), self._body(node.body, is_pass=True)
+        return loops.while_loop(condition, body, node.body_first, self._countdown(node))
 
     def _for(self, node: nodes.For) -> Execute:
         bounds = [self.expressions.build(n) for n in (node.start, node.stop, node.step) if n]
@@ -213,9 +224,9 @@ class Statements:
             except FAILURES as failure:
                 raise located(failure, node.span) from None
 
-        slot, body = self.slots[node.variable.name], self._body(node.body)
-        pace, progress = self._pace(node), self.machine.progress
-        return loops.for_loop(self._timed(node, counts), slot, body, pace, progress, node.span)
+        slot, body = self.slots[node.variable.name], self._body(node.body, is_pass=True)
+        loop, progress = self._countdown(node), self.machine.progress
+        return loops.for_loop(self._timed(node, counts), slot, body, loop, progress, node.span)
 
     def _return(self, node: nodes.Return) -> Execute:
         values = [self.expressions.build(value) for value in node.values]

@@ -14,11 +14,11 @@ def test_only_a_loop_that_has_run_long_enough_is_compiled():
     assert "compiled" not in outcome("s = 0; for (i in 1:100) s = s + i;")[1]
     assert "compiled" not in outcome("s = 0; for (i in 1:50000) s = s + i;", jit=False)[1]
     for loop in (
-        "for (i in 1:200000) s = s + i;",
-        "i = 0; while (i < 200000) { i = i + 1; s = s + i; }",
+        "for (i in 1:500000) s = s + i;",
+        "i = 0; while (i < 500000) { i = i + 1; s = s + i; }",
     ):
         (_, output, _), profile = outcome(f"s = 0; {loop} print(s);")
-        assert (output, "loop compiled" in profile) == ("20000100000\n", True)
+        assert (output, "loop compiled" in profile) == ("125000250000\n", True)
 
 
 def test_a_short_loop_of_long_calls_is_compiled():
@@ -118,10 +118,43 @@ def test_a_compiled_nest_stays_native_as_its_outer_loop_gets_shorter(monkeypatch
     entries, run = [], native.NativeLoop.run
     monkeypatch.setattr(native.NativeLoop, "run", lambda *given: entries.append(1) or run(*given))
     script = """total = 0; width = 1;
-        while (width <= 100000) {
-            for (low in 0:99999:width) for (i in low:low + width - 1) total = total + i;
+        while (width <= 1000000) {
+            for (low in 0:999999:width) for (i in low:low + width - 1) total = total + i;
             print(width);
             width = 10 * width;
         }"""
-    assert dp.run(script)["total"] == 6 * sum(range(100_000))
-    assert len(entries) == 6
+    assert dp.run(script)["total"] == 7 * sum(range(1_000_000))
+    assert len(entries) == 7
+
+
+def _ifs(count):
+    return "".join(f"if (i == -{k}) s = s + {k};" for k in range(count))
+
+
+@pytest.mark.parametrize(
+    ("loop", "is_compiled"),
+    [
+        (f"for (i in 1:100) {{ {_ifs(600)} }}", False),
+        (f"for (i in 1:100000) {{ {_ifs(20)} }}", True),
+        ("for (i in 1:10^9) { s = s + i; if (i == 30000) break; }", False),
+        ("for (i in 1:3000) if (i < 0) {" + "s = s + i;" * 100 + "}", False),
+        ("for (i in 1:10^5) if (i > 0) {" + "s = s + i;" * 20 + "}", True),
+        ("for (i in 1:300) {" + "for (j in 1:2) s = s + j;" * 100 + "}", False),
+        ("for (i in 1:1000) for (j in 1:1000) s = s + j;", True),
+        ("for (i in 1:3000) for (j in i * i:3000:i) s = s + j;", False),
+        ("def f(x) { return x + 1; } Y = map(seq(1, 20000), f);", False),
+        ("def f(x) { return x + 1; } Y = map(seq(1, 200000), f);", True),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_code_is_compiled_only_if_the_work_pays_for_its_size(loop, is_compiled):
+    profile = outcome(f"s = 0; {loop}")[1]
+    assert ("loop compiled" in profile or "map compiled" in profile) == is_compiled
+
+
+def test_each_further_combination_of_types_must_pay_for_itself(monkeypatch):
+    made, program = [], native.Program
+    monkeypatch.setattr(native, "Program", lambda *given: made.append(1) or program(*given))
+    dp.run("""def f(x, n) { for (i in 1:n) x = x + i; return x; }
+        f(1, 1000000); f(1.0, 1000); f(1.0f, 1000); f(1u, 1000); f(as.si8(1), 1000);""")
+    assert len(made) == 1

@@ -12,7 +12,7 @@ import pytest
 import daphne_py as dp
 from daphne_py.diagnostics import Source
 from daphne_py.resolve import last_uses
-from daphne_py.runtime.jit import hot
+from daphne_py.runtime.jit import budget
 from daphne_py.values import backup
 from daphne_py.values.matrix import Matrix
 
@@ -82,7 +82,7 @@ def test_an_imported_script_moves_its_values_and_keeps_its_last_ones(tmp_path, c
 
 
 def test_a_compiled_loop_in_a_function_copies_nothing(copies, monkeypatch):
-    monkeypatch.setattr(hot, "HOT_NODES", 0)
+    monkeypatch.setattr(budget, "available", lambda done, ahead: 10**15)
     script = f"""def run(x, at) {{ for (i in 0:39) x[at + i, 0] = 1.0; return x; }}
         {START} for (k in 0:9) x = run(x, 40 * k); print(sum(x));"""
     assert printed(script) == printed(script, "run_last") == "400\n"

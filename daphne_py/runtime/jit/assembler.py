@@ -13,6 +13,7 @@ from daphne_py.values.types import BOOL, SI64, ValueType
 
 MAX_INSTRUCTIONS = 20_000
 WORD_BYTES = 8
+_INSTRUCTION_WORK, _LOOP_WORK, _POWER_WORK = 900, 80, 130_000
 
 
 class Unsupported(Exception):
@@ -20,12 +21,18 @@ class Unsupported(Exception):
 
 
 class Retry(Unsupported):
-    """The translation has learnt something that a new one must know from its start."""
+    """The translation has found something that a new one must know from its start."""
 
 
-class Lessons:
+class OverBudget(Unsupported):
+    """Compiling would take more work than the code has earned so far."""
+
+
+class TypeFeedback:
+    """What earlier translations of the same code found out."""
+
     def __init__(self) -> None:
-        self.split: set[str] = set()  # the variables that are read with more than one type
+        self.polymorphic: set[str] = set()  # the variables that are read with more than one type
         # The type of each result of a recursive function, and whether it is a 1x1 matrix.
         self.results: dict[object, list[tuple[ValueType, bool]]] = {}
 
@@ -56,8 +63,11 @@ def constant(value: Any, value_type: ValueType = SI64) -> Number:
 
 
 class Assembler:
-    def __init__(self, lessons: Lessons) -> None:
-        self.lessons = lessons
+    def __init__(self, feedback: TypeFeedback, budget: int) -> None:
+        self.feedback = feedback
+        self.budget = budget
+        self.loops = 0
+        self.integer_powers = 0
         self.instructions: list[Instruction] = []
         self.registers: list[Register] = []
         self.labels = 0  # also numbers the registers
@@ -69,6 +79,19 @@ class Assembler:
         self.instructions.append(instruction)
         if len(self.instructions) > MAX_INSTRUCTIONS:
             raise Unsupported("it is too long")
+        if instruction[0] == "label" and self.compile_work > self.budget:
+            raise OverBudget("it has not run long enough for its size")
+
+    @property
+    def plain_work(self) -> int:
+        return len(self.instructions) * _INSTRUCTION_WORK
+
+    @property
+    def compile_work(self) -> int:
+        """An estimate, in the units of `work.py`. LLVM's time is cubic in the number of loops."""
+        size_factor = 1 + len(self.instructions) / MAX_INSTRUCTIONS
+        special = self.loops**3 * _LOOP_WORK + self.integer_powers * _POWER_WORK
+        return int(self.plain_work * size_factor) + special
 
     def label(self) -> int:
         self.labels += 1
@@ -98,6 +121,7 @@ class Assembler:
             and exponent.value == 2
         ):
             name, numbers = "square", numbers[:1]
+        self.integer_powers += name == "power" and not result.is_float
         value = self.variable(result)
         self.emit("compute", value.operand, name, *(number.operand for number in numbers))
         return value

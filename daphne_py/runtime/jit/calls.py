@@ -52,7 +52,7 @@ class _Body(Statements):
             reason = unsupported(node, "a function's result changes type")
             if not self.is_guessed:
                 raise reason
-            self.asm.lessons.results[self.routine.function] = kinds
+            self.asm.feedback.results[self.routine.function] = kinds
             raise Retry(str(reason))
         for result, number in zip(self.results, numbers, strict=True):
             self.asm.move(result, number)
@@ -163,7 +163,7 @@ class Calls:
             raise unsupported(node, f"`{node.name}` calls itself with other types or matrices")
         if not body.results:
             guess = [(SI64, False)] * body.routine.function.result_count
-            kinds = asm.lessons.results.get(body.routine.function, guess)
+            kinds = asm.feedback.results.get(body.routine.function, guess)
             body.results, body.is_guessed = [asm.variable(*kind) for kind in kinds], True
         results = {result.operand for result in body.results}
         saved = [each for each in asm.registers[body.first_register :] if each not in results]

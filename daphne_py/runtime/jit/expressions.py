@@ -119,9 +119,9 @@ class Expressions:
         if (held := names.get(node.name)) is not None:
             return held
         reason = unsupported(node, f"`{node.name}` is not a number or a dense matrix of numbers")
-        if node.name in self.asm.lessons.split:
+        if node.name in self.asm.feedback.polymorphic:
             raise reason
-        self.asm.lessons.split.add(node.name)
+        self.asm.feedback.polymorphic.add(node.name)
         raise Retry(str(reason))
 
     def cast(self, value: Number, target: nodes.TypeSpec) -> Number:

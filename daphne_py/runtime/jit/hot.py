@@ -1,108 +1,187 @@
-"""Decides when a loop or a `map` has earned native code, and keeps that code.
+"""Decides when a loop or a `map` goes on in native code.
 
 Work is counted in nodes evaluated and not in seconds, so a script behaves the same on every run.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from daphne_py.diagnostics import FAILURES, located
 from daphne_py.resolve.last_uses import loop_inputs
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
-from daphne_py.runtime.functions import CALLBACK_WEIGHT, CallStack, Home, Overloads
-from daphne_py.runtime.loops import Pace
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
+from daphne_py.runtime.jit import budget
+from daphne_py.runtime.jit.budget import Variants
+from daphne_py.runtime.jit.work import CALL_WORK, Stretches, work_of
+from daphne_py.runtime.loops import Countdown
 from daphne_py.runtime.machine import Machine
-from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import length
 from daphne_py.syntax import nodes
 from daphne_py.values.backup import spares_copy
-from daphne_py.values.matrix import Matrix
+from daphne_py.values.matrix import Matrix, is_unshared
 from daphne_py.values.types import STR
 
 if TYPE_CHECKING:
-    from daphne_py.runtime.jit.native import NativeLoop
+    from daphne_py.runtime.jit.native import NativeLoop, NativeMap
 
-# About what the evaluator gets through in the time of one compilation.
-HOT_NODES = 200_000
-# And in the time of one entry into native code.
-ENTRY_NODES = 150
 FIRST_PASSES = 4  # before the loop is even looked at
-_MOST_VARIANTS = 16
-_CALL_NODES = 8  # what a call itself costs
-_MOST_TRANSLATIONS = 12
+EXCHANGE_WORK = 50  # of handing one variable to native code, or taking it back
+_ENTRY_EXCHANGES = 6  # what an entry costs besides
+_CELLS_PER_WORK = 32  # in a copy
 
 
-def _weight(
-    parts: list[nodes.Statement | nodes.Expression], functions: dict[str, Overloads]
-) -> int:
-    """The nodes of one pass, with those of the functions that it calls directly."""
-    called = [functions[p.name] for p in parts if isinstance(p, nodes.Call) and p.name in functions]
-    return len(parts) + sum(map(_call_weight, called))
+def _call_work(overloads: Overloads) -> int:
+    """What any call is sure to do."""
+    bodies = ((each.home.bindings, each.function.node.body) for each in overloads.routines)
+    return CALL_WORK + min(work_of(Stretches(found).split(body)[0]) for found, body in bodies)
 
 
-def _call_weight(overloads: Overloads) -> int:
-    return _CALL_NODES + len(list(nodes.walk([overloads.routines[0].function.node.body])))
+class _Shape:
+    """What the text of a loop tells about the work of a pass."""
+
+    def __init__(self, loop: "HotLoop") -> None:
+        node, home = loop.node, loop.home
+        parts = list(nodes.walk([node]))
+        first = loop.stretches.split(node.body)[0]
+        header = [node] if isinstance(node, nodes.While) else []
+        calls = [p for p in parts if type(p) is nodes.Call and p not in home.bindings.builtins]
+        defined = home.functions.keys() & {call.name for call in calls}
+        callees = {name: _call_work(home.functions[name]) for name in defined}
+        self.inputs = [name for name in loop_inputs(node, home.bindings) if name in loop.slots]
+        self.sure_work = 1 + work_of(header + first, lambda call: callees.get(call.name, 0))
+        is_flat = not calls and sum(isinstance(p, nodes.For | nodes.While) for p in parts) == 1
+        self.most_work = self.sure_work + loop.size if is_flat else None
+        self.may_end_early = bool(loop.stretches.exits(node.body) - {"continue"})
+        self.variables = len({part.name for part in parts if isinstance(part, nodes.Name)})
+        self.assigned = {p.variable.name for p in parts if isinstance(p, nodes.For)} | {
+            target.variable.name
+            for part in parts
+            if isinstance(part, nodes.Assignment)
+            for target in part.targets
+        }
+        self.inner = [each for each in first if isinstance(each, nodes.For)]
 
 
-class HotLoop(Pace):
+class HotLoop(Countdown):
     def __init__(
         self,
         node: nodes.For | nodes.While,
         home: Home,
         slots: dict[str, int],
         machine: Machine,
+        stretches: Stretches,
+        loops: dict[nodes.Statement, "HotLoop"],
         build: Callable[[nodes.Statement], Execute],
     ) -> None:
+        """`loops` has the others of its script or function."""
+        super().__init__(machine.stack.meter)
         self.node = node
         self.home = home
         self.slots = slots
         self.machine = machine
-        self.build = build
-        self.patience = FIRST_PASSES
-        self._weight = 0
-        self._work = 0  # that the evaluator will have done when its patience ends
-        self._first_call = 0
-        self._nests = False  # if so, a single pass may be any amount of work
-        self._names: list[str] = []
-        self._variants: dict[tuple[object, ...], NativeLoop | None] = {}
-        self._offer = (
-            machine.profiler.timed(node.span, self._run) if machine.profiler else self._run
-        )
+        self.stretches = stretches
+        self.loops = loops
+        self.build = cache(build)
+        self._keeps_bounds = cache(self._has_fixed_bounds)
+        self.passes_left = self._granted = FIRST_PASSES
+        self._passes = 0  # in the evaluator
+        self._saved = 0  # work, by earlier runs of the native code
+        self._entry = EXCHANGE_WORK * _ENTRY_EXCHANGES  # the work of entering it
+        self._copying = 0  # work, for the matrices that the last entry had to copy
+        first_stretch, before = stretches.passes[node.body]
+        # Stretches further in, and called functions, count their work themselves.
+        self._pass_work = first_stretch + (work_of([node]) if type(node) is nodes.While else 1)
+        self.size, profiler = stretches.total - before, machine.profiler
+        self._variants: Variants[NativeLoop] = Variants("loop", self.meter, profiler, self.size)
+        self._offer = profiler.timed(node.span, self._run) if profiler else self._run
 
-    def take_over(self, env: Env, counts: range | None) -> Outcome:
-        if not self._weight:
-            parts = list(nodes.walk([self.node]))
-            self._weight = _weight(parts, self.home.functions)
-            self._work, self._first_call = FIRST_PASSES * self._weight, self.machine.stack.calls
-            self._names = [n for n in loop_inputs(self.node, self.home.bindings) if n in self.slots]
-            self._nests = sum(isinstance(part, nodes.For | nodes.While) for part in parts) > 1
-        ahead = length(counts) * self._weight if counts else 0
-        # The weight does not see how often the functions call themselves or others.
-        called = (self.machine.stack.calls - self._first_call) * _CALL_NODES
-        if self._work + called + ahead < HOT_NODES:
-            self.patience = 1 + min(self._work, HOT_NODES - self._work) // self._weight
-            self._work += self.patience * self._weight
+    @cached_property
+    def _shape(self) -> _Shape:
+        return _Shape(self)
+
+    def _ahead(self, counts: range | None, outermost: "HotLoop") -> int:
+        """The work that some passes are sure to take, with that of the `for` loops inside."""
+        shape = self._shape
+        if counts is None or shape.may_end_early:
+            return 0
+        inner = [self.loops[each] for each in shape.inner if outermost._keeps_bounds(each)]
+        work = shape.sure_work + sum(each._ahead(each.counts, outermost) for each in inner)
+        return length(counts) * work
+
+    def _has_fixed_bounds(self, inner: nodes.For) -> bool:
+        """Whether an inner loop makes as many passes each time, as far as its text shows."""
+        pending = list(filter(None, (inner.start, inner.stop, inner.step)))
+        while pending:
+            match part := pending.pop():
+                case nodes.Call(name="nrow" | "ncol" | "ncell", arguments=[nodes.Name()]):
+                    pass  # native code changes no matrix's shape
+                case nodes.Call():
+                    return False
+                case nodes.Name() if part.name in self._shape.assigned:
+                    return False
+                case _:
+                    pending += nodes.operands(part)
+        return True
+
+    def take_over(self, env: Env, counts: range | None, offset: int) -> Outcome:
+        variants, own = self._variants, self._pass_work
+        self.meter.work += self._granted * own
+        self._passes += self._granted
+        done = offset + self.meter.work
+        # Look again once an entry has been earned, or sooner while each pass may be a long one.
+        # Until there is code to enter, look ever more seldom.
+        wait, seldom = budget.DONE_PER_SPENT * self._entry // own, self._passes // 8
+        if done > 2 * own * self._passes:
+            wait = min(wait, seldom)
+        if not any(variants.compiled.values()):
+            wait = max(wait, seldom)
+        self.passes_left = self._granted = 1 + wait
+        likely = length(counts or range(0)) * 2 * max(own, done // max(1, self._passes))
+        if not variants.compiled and not variants.can_afford(budget.available(done, likely)):
+            return None  # without studying the loop's text, which takes as long as many passes
+        shape, ahead = self._shape, self._ahead(counts, self)
+        entry = self._entry = EXCHANGE_WORK * (_ENTRY_EXCHANGES + shape.variables) + self._copying
+        if counts and shape.most_work and length(counts) * shape.most_work < entry:
             return None
-        self.patience = 1 + ENTRY_NODES // self._weight
-        if counts and ahead < ENTRY_NODES and called < HOT_NODES and not self._nests:
+        affordable = budget.available(done, ahead)
+        if not variants.compiled and not variants.can_afford(affordable):
             return None
-        self._work = HOT_NODES  # the code is paid for, so later and shorter runs use it too
-        outcome: Outcome = self._offer([env, counts])
-        if counts and outcome is not None:
-            self.patience = 0  # its next run shows at once whether it is long enough
+        if ahead < entry and affordable + self._saved < entry:
+            return None
+        outcome: Outcome = self._offer([env, counts, done, ahead])
+        if outcome is None:
+            self.meter.work -= budget.DONE_PER_SPENT * entry // 2  # for looking at the types
+            return None
+        self.meter.work += min(ahead, entry)  # so that a loop around this one gets hot
+        self._saved += ahead - entry
+        if self._saved < 0:
+            self.meter.work += budget.DONE_PER_SPENT * self._saved
+            self._saved = 0
+        if counts:
+            self.passes_left = self._granted = 0  # its next run shows at once how long it is
+        for each in shape.inner:
+            self.loops[each].counts = None
         return outcome
 
     def _run(self, request: list[Any]) -> Outcome:
-        env, counts = request
-        code = self._code(env, self._names)
+        from daphne_py.runtime.jit.native import NativeLoop, kind_of
+
+        (env, counts, done, ahead), slots = request, self.slots
+        kinds = {n: kind_of(env[slots[n]]) for n in self._shape.inputs if env[slots[n]] is not None}
+        translate = partial(NativeLoop, self.node, self.home, kinds)
+        code = self._variants.get(tuple(kinds.items()), translate, done, ahead)
         if code is None:
-            self.patience = 1 + HOT_NODES // self._weight
             return None
-        if any(spares_copy(env, self.slots[name]) for name in code.body.written):
+        written = [slots[name] for name in code.body.written]
+        if any(spares_copy(env, slot) for slot in written):
             return None  # native code notes no writes, so it would need a copy
+        shared = sum(env[slot].size for slot in written if not is_unshared(env, slot))
+        self._copying = shared // _CELLS_PER_WORK
+        if shared and self._copying > budget.available(done, ahead) + self._saved:
+            return None  # the evaluator copies only if a write does happen
         try:
-            ending = code.run(env, self.slots, self.machine.stack.depth, counts)
+            ending = code.run(env, slots, self.machine.stack.depth, counts)
         except FAILURES as failure:
             raise located(failure, self.node.span) from None
         if isinstance(ending, Jump):
@@ -114,64 +193,31 @@ class HotLoop(Pace):
         )
         return outcome
 
-    def _code(self, env: Env, names: list[str]) -> "NativeLoop | None":
-        from daphne_py.runtime.jit.native import NativeLoop, kind_of
-
-        kinds = {n: kind_of(env[self.slots[n]]) for n in names if env[self.slots[n]] is not None}
-        key = tuple(kinds.items())
-        code = self._variants.get(key)
-        is_new = key not in self._variants and len(self._variants) < _MOST_VARIANTS
-        if is_new or (code and not code.is_current()):
-            code = _attempt(
-                "loop", partial(NativeLoop, self.node, self.home, kinds), self.machine.profiler
-            )
-            self._variants[key] = code
-        return code
-
-
-def _attempt(what: str, build: Callable[[Any], Any], profiler: Profiler | None) -> Any:
-    from daphne_py.runtime.jit.assembler import Lessons, Retry, Unsupported
-
-    lessons, code = Lessons(), None
-    for _ in range(_MOST_TRANSLATIONS):
-        try:
-            code, note = build(lessons), f"{what} compiled"
-            break
-        except Unsupported as reason:
-            note = f"{what} not compiled: {reason}"
-            if not isinstance(reason, Retry):
-                break
-    if profiler:
-        profiler.note(note)
-    return code
-
 
 class HotMap:
-    def __init__(self, stack: CallStack, profiler: Profiler | None) -> None:
-        self.stack = stack
-        self.profiler = profiler
-        self._work = 0
-        self._key: object = None
-        self._code: Any = None
+    def __init__(self, machine: Machine) -> None:
+        self.stack = machine.stack
+        self._done = 0
+        self._call_work = cache(_call_work)
+        self._variants: Variants[NativeMap] = Variants("map", self.stack.meter, machine.profiler, 0)
 
-    def result(self, matrix: object, overloads: Overloads) -> Matrix | None:
-        """None if the evaluator is to do it, which it also is to raise any error."""
-        if (
-            not isinstance(matrix, Matrix)
-            or matrix.type is STR
-            or matrix.size * _CALL_NODES <= ENTRY_NODES
-        ):
-            return None
-        if self._work < HOT_NODES:
-            self._work += matrix.size * _call_weight(overloads)
-            if self._work < HOT_NODES:
-                return None
-        from daphne_py.runtime.jit.native import NativeMap
+    def result(self, matrix: object, overloads: Overloads, plain: Callable[[], Any]) -> Any:
+        """`plain` has the evaluator do it, which it also does to raise any error."""
+        meter, variants = self.stack.meter, self._variants
+        offset = self._done - meter.work
+        try:
+            if isinstance(matrix, Matrix) and matrix.type is not STR:
+                ahead = matrix.size * self._call_work(overloads)
+                is_due = variants.compiled or variants.can_afford(
+                    budget.available(self._done, ahead)
+                )
+                if is_due and ahead >= EXCHANGE_WORK * _ENTRY_EXCHANGES:
+                    from daphne_py.runtime.jit.native import NativeMap
 
-        if self._key != (overloads, matrix.type) or (self._code and not self._code.is_current()):
-            self._code = _attempt("map", partial(NativeMap, overloads, matrix.type), self.profiler)
-            self._key = overloads, matrix.type
-        result: Matrix | None = self._code and self._code.run(
-            matrix, self.stack.depth + CALLBACK_WEIGHT
-        )
-        return result
+                    translate = partial(NativeMap, overloads, matrix.type)
+                    code = variants.get((overloads, matrix.type), translate, self._done, ahead)
+                    if code and (result := code.run(matrix, self.stack.depth + CALLBACK_WEIGHT)):
+                        return result
+            return plain()
+        finally:
+            self._done = offset + meter.work

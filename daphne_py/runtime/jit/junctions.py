@@ -1,7 +1,7 @@
 """Places where ways through the code meet, and what is known of the variables there.
 
 A variable whose type depends on the way taken is unusable from there on. If it turns out to be
-read, it is `split`: what follows is translated once for each of its types.
+read, it is `polymorphic`: what follows is translated once for each of its types.
 """
 
 from collections.abc import Iterator
@@ -24,11 +24,13 @@ class Junction:
         self.versions: list[tuple[int, Names]] = []
 
     def _alike(self, names: Names) -> tuple[Names, list[int]]:
-        """The variables as they arrive, and the versions that have their split ones' types."""
+        """The variables as they arrive, and the versions that agree on the polymorphic ones."""
         names = {n: held for n, held in names.items() if self.visible is None or n in self.visible}
-        split = self.asm.lessons.split
+        polymorphic = self.asm.feedback.polymorphic
         versions = enumerate(self.versions)
-        return names, [i for i, (_, v) in versions if all(v.get(n) == names.get(n) for n in split)]
+        return names, [
+            i for i, (_, v) in versions if all(v.get(n) == names.get(n) for n in polymorphic)
+        ]
 
     def label_for(self, names: Names) -> int:
         names, alike = self._alike(names)

@@ -12,7 +12,7 @@ from daphne_kernels.system import buffers
 from daphne_py.runtime.closures import Env, Jump
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Assembler, Grid, Lessons, Number, Unsupported, constant
+from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, Unsupported, constant
 from daphne_py.runtime.jit.calls import Calls
 from daphne_py.runtime.jit.expressions import Expressions, Names
 from daphne_py.runtime.jit.junctions import Junction
@@ -39,12 +39,12 @@ def kind_of(value: Any) -> Kind:
     return None if value_type in (None, STR) else (value_type, _SCALAR)
 
 
-class _Native:
+class Native:
     """The first words of the state serve calls; the rest are the subclass's."""
 
-    def __init__(self, home: Home, lessons: Lessons) -> None:
+    def __init__(self, home: Home, asm: Assembler) -> None:
         self._warn = home.warn
-        self.asm = Assembler(lessons)
+        self.asm = asm
         self.calls = Calls(self.asm)
         self._stack: Array | None = None
 
@@ -120,14 +120,13 @@ class _LoopBody(Statements):
         super().assign(name, value, names)
 
 
-class NativeLoop(_Native):
+class NativeLoop(Native):
     """The rest of a loop, from the start of a pass, for variables of given kinds."""
 
     def __init__(
-        self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind], lessons: Lessons
+        self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind], asm: Assembler
     ) -> None:
-        super().__init__(home, lessons)
-        asm = self.asm
+        super().__init__(home, asm)
         self.body = body = _LoopBody(Expressions(asm, home, self.calls.call))
         self.inputs: dict[str, tuple[int, ValueType, int]] = {}
         names: Names = dict.fromkeys(kinds)
@@ -185,12 +184,11 @@ def _word(state: Array, position: int, value_type: ValueType) -> Array:
     return state[position : position + 1].view(value_type.dtype)
 
 
-class NativeMap(_Native):
+class NativeMap(Native):
     """`map` with one function, over matrices of one value type."""
 
-    def __init__(self, overloads: Overloads, value_type: ValueType, lessons: Lessons) -> None:
-        super().__init__(overloads.routines[0].home, lessons)
-        asm = self.asm
+    def __init__(self, overloads: Overloads, value_type: ValueType, asm: Assembler) -> None:
+        super().__init__(overloads.routines[0].home, asm)
         self.source, source = self._grid(value_type, _GRID, None)
         self.target = asm.reserve(1)
         target = asm.load(asm.word(self.target), SI64)

@@ -186,6 +186,7 @@ class Statements(ABC):
         head = LoopHead(self.asm, visible=names)
         head.jump(names)
         for start in head:
+            self.asm.loops += 1
             ends = Junction(self.asm)
             self.loops.append((onward, ends))
             if before_pass:

@@ -1,0 +1,105 @@
+"""Counts what the evaluator does, and foresees what it is sure to do.
+
+The unit of work is one node of scalar arithmetic. Every figure here errs low, so that native code
+never seems to save more than it does.
+"""
+
+from collections.abc import Callable, Iterator
+
+from daphne_py.resolve.program import Bindings
+from daphne_py.runtime.closures import Env, Execute, Outcome
+from daphne_py.syntax import nodes
+
+CALL_WORK = 15  # of a user function, without its body
+_WORK = {nodes.Index: 12, nodes.Call: 6, nodes.Cast: 6, nodes.Unary: 6, nodes.Conditional: 6}
+_LEAST_COUNTED = 16  # counting a shorter stretch would slow it noticeably
+
+
+class Meter:
+    """The work of one interpreter's evaluator, less what has been spent on native code."""
+
+    __slots__ = ("has_compiled", "work")
+
+    def __init__(self) -> None:
+        self.work = 0
+        self.has_compiled = False
+
+    def counted(self, run: Execute, work: int) -> Execute:
+        if work < _LEAST_COUNTED:
+            return run
+
+        def count(env: Env) -> Outcome:
+            self.work += work
+            return run(env)
+
+        return count
+
+
+class Stretches:
+    """Divides code into stretches that run to their end once begun, as basic blocks do."""
+
+    def __init__(self, bindings: Bindings) -> None:
+        self.bindings = bindings
+        self._exits: dict[nodes.Statement, frozenset[str]] = {}
+        # The work of each stretch by its first statement, but for those that begin a loop's pass.
+        self.work: dict[nodes.Statement, int] = {}
+        self.total = 0  # of all stretches so far
+        # For each loop's body, the work of its first stretch, and the total before it.
+        self.passes: dict[nodes.Statement, tuple[int, int]] = {}
+
+    def exits(self, node: nodes.Statement) -> frozenset[str]:
+        """Which of `break`, `continue` and `return` may take control out of a statement."""
+        if isinstance(node, nodes.Assignment):
+            return frozenset()
+        if node not in self._exits:
+            found = {word for part in nodes.substatements(node) for word in self.exits(part)}
+            if isinstance(node, nodes.Return):
+                found = {"return"}
+            elif isinstance(node, nodes.ExpressionStatement) and node in self.bindings.jumps:
+                found = {self.bindings.jumps[node]}
+            elif isinstance(node, nodes.For | nodes.While):
+                found &= {"return"}
+            self._exits[node] = frozenset(found)
+        return self._exits[node]
+
+    def split(self, body: nodes.Statement) -> list[list[nodes.Statement]]:
+        """The body's own statements by stretch. The first stretch runs whenever the body does."""
+        stretches: list[list[nodes.Statement]] = [[]]
+        pending = [body]
+        while pending:
+            if isinstance(node := pending.pop(), nodes.Block):
+                pending += reversed(node.statements)
+                continue
+            stretches[-1].append(node)
+            if self.exits(node):
+                stretches.append([])
+        return stretches
+
+    def add(self, body: nodes.Statement, is_pass: bool) -> None:
+        """Notes the stretches of a function, a branch or a loop. A loop counts its own passes."""
+        for position, stretch in enumerate(self.split(body)):
+            work = work_of(stretch)
+            if is_pass and position == 0:
+                self.passes[body] = work, self.total
+            elif stretch:
+                self.work[stretch[0]] = work
+            self.total += work
+
+
+def _evaluated(stretch: list[nodes.Statement]) -> Iterator[nodes.Statement | nodes.Expression]:
+    """The expressions of some statements, down to their leaves, but none of a nested statement."""
+    for statement in stretch:
+        parts = nodes.children(statement)
+        yield from nodes.walk(parts[: len(parts) - len(nodes.substatements(statement))])
+
+
+def work_of(
+    stretch: list[nodes.Statement], callee: Callable[[nodes.Call], int] | None = None
+) -> int:
+    """`callee` gives the work inside a call, if that is to be included."""
+    work = len(stretch)
+    for node in _evaluated(stretch):
+        work += _WORK.get(type(node), 1)
+        if callee and type(node) is nodes.Call:
+            work += callee(node)
+    return work
