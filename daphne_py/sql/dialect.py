@@ -1,15 +1,16 @@
 """The text of a query as a syntax tree, once it is known to be one read-only query."""
 
+import contextlib
+import functools
 import itertools
 import logging
 from typing import ClassVar
 
-from sqlglot import exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.dialects.dialect import NormalizationStrategy
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.parsers.duckdb import DuckDBParser
-from sqlglot.tokenizer_core import Token, TokenType
 
 from daphne_py.diagnostics import DaphneError
 
@@ -50,6 +51,8 @@ class DaphneSql(DuckDB):
         NUMERIC_ESCAPES: ClassVar = {}
 
     class Parser(DuckDBParser):
+        """Labels each column as written. Only sqlglot's private hooks show where one ends."""
+
         def _parse_projections(self) -> tuple[list[exp.Expr], list[exp.Expr] | None]:
             return self._parse_csv(self._parse_labelled), None
 
@@ -71,7 +74,19 @@ def _label(tokens: list[Token], text: str) -> str:
     return label
 
 
+@functools.cache
+def _require_hooks() -> None:
+    """Were one renamed, labels would change silently, or every query would seem invalid."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError, KeyError):
+        [probe] = DaphneSql().parse("SELECT 1 + 1")
+        if probe and probe.expressions[0].meta["label"] == "1+1":
+            return
+    message = "the installed version of sqlglot does not work with daphpy"
+    raise DaphneError("sql", message, hint="`pip check` names the version that does")
+
+
 def parse(text: str) -> exp.Query:
+    _require_hooks()
     dialect = DaphneSql()
     try:
         tokens = dialect.tokenize(text)

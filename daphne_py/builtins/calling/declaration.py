@@ -76,7 +76,7 @@ class Builtin:
         result = self.function.__annotations__["return"]
         if result is None:
             return 0
-        return len(result.__args__) if getattr(result, "__origin__", None) is tuple else 1
+        return len(typing.get_args(result)) if typing.get_origin(result) is tuple else 1
 
     @functools.cached_property
     def signature(self) -> Signature:

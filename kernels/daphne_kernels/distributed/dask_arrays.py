@@ -21,7 +21,7 @@ def borrowed(engine: Engine, array: Any) -> Any:
         raise BufferError("of Dask's collections, only arrays are matrices; try to_dask_array()")
     if any(map(math.isnan, array.shape)):
         raise BufferError("its size is unknown; call its compute_chunk_sizes()")
-    if type(array._meta) is not np.ndarray:
+    if type(_da.utils.meta_from_array(array)) is not np.ndarray:
         raise BufferError("its blocks are not NumPy arrays")
     cluster = engine.cluster
     if array.nbytes < engine.threshold or not array.ndim:
