@@ -2,6 +2,9 @@
 
 import functools
 import os
+import statistics
+import subprocess
+import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -39,6 +42,19 @@ while (width < n) {
     width = 2 * width;
 }
 """
+_IFS = "".join(f"if (i == -{k}) s = s + {k};" for k in range(600))
+# Loops that gain little or nothing from being compiled, some of them ending just afterwards.
+UNREWARDING = {
+    "100 passes over 600 `if`s": f"for (i in 1:100) {{ {_IFS} }}",
+    "6,000 passes over them": f"for (i in 1:6000) {{ {_IFS} }}",
+    "a `while` of 320,000 passes": "i = 0; while (i < 320000) { i = i + 1; s = s + i; }",
+    "a long `for` that breaks early": "for (i in 1:10^9) { s = s + i; if (i > 450000) break; }",
+    "20 loops of 40,000 passes": "".join(f"for (i in 1:40000) s = s + {k};" for k in range(20)),
+    "100 short loops in one": "for (i in 1:1000) {" + "for (j in 1:2) s = s + j;" * 100 + "}",
+    "`map` over 65,000 cells": "def f(x) { return 2 * x + 1; } Y = map(seq(1, 65000), f);",
+    "one loop with six types": "def f(x) { for (i in 1:50000) x = x + x; }"
+    + "".join(f"f(as.{name}(1));" for name in ("f64", "f32", "si64", "si32", "ui64", "ui32")),
+}
 FORMULAS = {
     "(X - m) / s * g + b": ("(X - m) / s * g + b", "(X - m) / s * g + b"),
     "sum((X - Y) ^ 2, 0)": ("((X - Y) ** 2).sum(1, keepdims=True)", "sum((X - Y) ** 2, 1)"),
@@ -96,6 +112,21 @@ def _loop_row(
     cpython = seconds(lambda: python(plain))
     ratios = f"{cpython / times['ours']:.0f}x", f"{times['ours'] / times['numba']:.2f}x"
     return name, f"{times['ours'] * 1e3:.0f}", *ratios
+
+
+def _cold_seconds(loop: str, *options: str) -> float:
+    """In a new process with an empty cache, so that loading LLVM counts too."""
+    script = f"s = 0; start = now(); {loop} print(now() - start);"
+    command = sys.executable, "-m", "daphne_py", "run", *options, "-"
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"DAPHPY_CACHE_DIR": empty}
+        return int(subprocess.check_output(command, input=script.encode(), env=environment)) / 1e9
+
+
+def _unrewarding_row(name: str, loop: str) -> tuple[str, ...]:
+    rounds = [(_cold_seconds(loop), _cold_seconds(loop, "--no-jit")) for _ in range(5)]
+    ours, plain = map(statistics.median, zip(*rounds, strict=True))
+    return name, f"{ours * 1e3:.0f}", f"{ours / plain:.2f}x"
 
 
 def _fused_row(
@@ -157,3 +188,5 @@ def main() -> None:
     )
     header = "Loop", "ms, compiling included", "Speed-up over CPython", "Time over Numba's"
     print_table(header, (_loop_row(*loop) for loop in loops))
+    header_cold = "Loop, cache empty", "ms", "Time over `--no-jit`'s (at most 1.5x)"
+    print_table(header_cold, (_unrewarding_row(*each) for each in UNREWARDING.items()))

@@ -40,6 +40,17 @@ def _long_script(path: Path, lines: int) -> Path:
     return path
 
 
+def _simple_lines(path: Path) -> Path:
+    path.write_text("x = 0;\n" + "".join(f"x = x + {i} * 2;\n" for i in range(1, 50_000)))
+    return path
+
+
+def _long_literal(path: Path) -> Path:
+    rows = (f"{i}, -{i}.25, {i}.5e-3" for i in range(100_000))
+    path.write_text("X = [" + ",\n".join(rows) + "](, 3);")
+    return path
+
+
 def main() -> None:
     """`STARTUP_SCRIPT` names another script to time in place of the main job."""
     script = Path(os.environ.get("STARTUP_SCRIPT", ROOT / "scripts/dnn-conv2d.daph")).resolve()
@@ -54,6 +65,8 @@ def main() -> None:
                 "empty": _command(*run, script),
                 "short": _command(*run, _long_script(work / "short.daph", 1_000), cache=cache),
                 "long": _command(*run, _long_script(work / "long.daph", 10_000), cache=cache),
+                "lines": _command(*run, _simple_lines(work / "lines.daph"), cache=cache),
+                "literal": _command(*run, _long_literal(work / "literal.daph"), cache=cache),
             },
             rounds=11,
         )
@@ -72,6 +85,8 @@ def main() -> None:
                 (f"{script.name}, caches warm", "warm", "`import numpy`", "numpy", "3x"),
                 (f"{script.name}, caches empty", "empty", "`import numpy`", "numpy", "6x"),
                 ("10,000 lines", "long", "1,000 lines", "short", "12x"),
+                ("50,000 simple lines", "lines", "`import numpy`", "numpy", "65x"),
+                ("A literal of 300,000 numbers", "literal", "`import numpy`", "numpy", "22x"),
             )
         ),
     )
