@@ -15,7 +15,7 @@ from daphne_py.reference_page import reference_page
 from script_cases import run_case
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -25,7 +25,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "script",
     [
-        pytest.param(script, id=f"{page.stem}-{number}")
+        pytest.param(script, id=f"{page.relative_to(ROOT)}-{number}")
         for page in PAGES
         for number, script in enumerate(blocks(page, "daphne"))
     ],
@@ -39,6 +39,23 @@ def test_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, tried = doctest.testfile(str(ROOT / "docs/python.md"), False, encoding="utf-8")
     assert (failed, tried > 10) == (0, True)
+
+
+def test_the_example_of_a_generator():
+    (example,) = blocks(ROOT / "docs/internals/kernels.md", "python")
+    names = {}
+    exec(example, names)
+    assert names["y"].tolist() == list(range(0, 200, 2))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("session", blocks(ROOT / "docs/cli.md", "console"))
