@@ -13,7 +13,7 @@ from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, re
 from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.runtime.jit.hot import HotLoop
-from daphne_py.runtime.jit.work import Stretches
+from daphne_py.runtime.jit.work import Regions
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
@@ -42,7 +42,7 @@ class Statements:
         self.last_uses = last_uses
         self.result_types = result_types
         self.expressions = Expressions(machine, bindings, slots, functions, last_uses)
-        self._stretches = Stretches(bindings)
+        self._regions = Regions(bindings)
         self._loops: dict[nodes.Statement, HotLoop] = {}
 
     def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Env], list[Any]]:
@@ -74,7 +74,7 @@ class Statements:
         return sequence
 
     def build(self, node: nodes.Statement) -> Execute:
-        work = self._stretches.work.pop(node, 0)
+        work = self._regions.work.pop(node, 0)
         return self.machine.stack.meter.counted(self._statement(node), work)
 
     def _statement(self, node: nodes.Statement) -> Execute:
@@ -104,7 +104,7 @@ class Statements:
 
     def _body(self, node: nodes.Statement, is_pass: bool = False) -> Execute:
         if self.machine.jit:
-            self._stretches.add(node, is_pass)
+            self._regions.add(node, is_pass)
         dead, run = self.last_uses.dead_before.get(node), self.build(node)
         return moves.release_before([self.slots[name] for name in dead], run) if dead else run
 
@@ -206,7 +206,7 @@ class Statements:
     def _countdown(self, node: nodes.For | nodes.While) -> loops.Countdown:
         if not self.machine.jit:
             return loops.Countdown(self.machine.stack.meter)
-        home, known = self.expressions.home, (self._stretches, self._loops)
+        home, known = self.expressions.home, (self._regions, self._loops)
         self._loops[node] = HotLoop(node, home, self.slots, self.machine, *known, self.build)
         return self._loops[node]
 

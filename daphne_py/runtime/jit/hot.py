@@ -13,7 +13,7 @@ from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit import budget
 from daphne_py.runtime.jit.budget import Variants
-from daphne_py.runtime.jit.work import CALL_WORK, Stretches, work_of
+from daphne_py.runtime.jit.work import CALL_WORK, Regions, work_of
 from daphne_py.runtime.loops import Countdown
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.progress import length
@@ -34,16 +34,16 @@ _CELLS_PER_WORK = 32  # in a copy
 def _call_work(overloads: Overloads) -> int:
     """What any call is sure to do."""
     bodies = ((each.home.bindings, each.function.node.body) for each in overloads.routines)
-    return CALL_WORK + min(work_of(Stretches(found).split(body)[0]) for found, body in bodies)
+    return CALL_WORK + min(work_of(Regions(found).split(body)[0]) for found, body in bodies)
 
 
-class _Shape:
+class _LoopSummary:
     """What the text of a loop tells about the work of a pass."""
 
     def __init__(self, loop: "HotLoop") -> None:
         node, home = loop.node, loop.home
         parts = list(nodes.walk([node]))
-        first = loop.stretches.split(node.body)[0]
+        first = loop.regions.split(node.body)[0]
         header = [node] if isinstance(node, nodes.While) else []
         calls = [p for p in parts if type(p) is nodes.Call and p not in home.bindings.builtins]
         defined = home.functions.keys() & {call.name for call in calls}
@@ -52,7 +52,7 @@ class _Shape:
         self.sure_work = 1 + work_of(header + first, lambda call: callees.get(call.name, 0))
         is_flat = not calls and sum(isinstance(p, nodes.For | nodes.While) for p in parts) == 1
         self.most_work = self.sure_work + loop.size if is_flat else None
-        self.may_end_early = bool(loop.stretches.exits(node.body) - {"continue"})
+        self.may_end_early = bool(loop.regions.exits(node.body) - {"continue"})
         self.variables = len({part.name for part in parts if isinstance(part, nodes.Name)})
         self.assigned = {p.variable.name for p in parts if isinstance(p, nodes.For)} | {
             target.variable.name
@@ -70,7 +70,7 @@ class HotLoop(Countdown):
         home: Home,
         slots: dict[str, int],
         machine: Machine,
-        stretches: Stretches,
+        regions: Regions,
         loops: dict[nodes.Statement, "HotLoop"],
         build: Callable[[nodes.Statement], Execute],
     ) -> None:
@@ -80,7 +80,7 @@ class HotLoop(Countdown):
         self.home = home
         self.slots = slots
         self.machine = machine
-        self.stretches = stretches
+        self.regions = regions
         self.loops = loops
         self.build = cache(build)
         self._keeps_bounds = cache(self._has_fixed_bounds)
@@ -89,24 +89,24 @@ class HotLoop(Countdown):
         self._saved = 0  # work, by earlier runs of the native code
         self._entry = EXCHANGE_WORK * _ENTRY_EXCHANGES  # the work of entering it
         self._copying = 0  # work, for the matrices that the last entry had to copy
-        first_stretch, before = stretches.passes[node.body]
-        # Stretches further in, and called functions, count their work themselves.
-        self._pass_work = first_stretch + (work_of([node]) if type(node) is nodes.While else 1)
-        self.size, profiler = stretches.total - before, machine.profiler
+        first_region, before = regions.passes[node.body]
+        # Regions further in, and called functions, count their work themselves.
+        self._pass_work = first_region + (work_of([node]) if type(node) is nodes.While else 1)
+        self.size, profiler = regions.total - before, machine.profiler
         self._variants: Variants[NativeLoop] = Variants("loop", self.meter, profiler, self.size)
         self._offer = profiler.timed(node.span, self._run) if profiler else self._run
 
     @cached_property
-    def _shape(self) -> _Shape:
-        return _Shape(self)
+    def _summary(self) -> _LoopSummary:
+        return _LoopSummary(self)
 
     def _ahead(self, counts: range | None, outermost: "HotLoop") -> int:
         """The work that some passes are sure to take, with that of the `for` loops inside."""
-        shape = self._shape
-        if counts is None or shape.may_end_early:
+        summary = self._summary
+        if counts is None or summary.may_end_early:
             return 0
-        inner = [self.loops[each] for each in shape.inner if outermost._keeps_bounds(each)]
-        work = shape.sure_work + sum(each._ahead(each.counts, outermost) for each in inner)
+        inner = [self.loops[each] for each in summary.inner if outermost._keeps_bounds(each)]
+        work = summary.sure_work + sum(each._ahead(each.counts, outermost) for each in inner)
         return length(counts) * work
 
     def _has_fixed_bounds(self, inner: nodes.For) -> bool:
@@ -118,7 +118,7 @@ class HotLoop(Countdown):
                     pass  # native code changes no matrix's shape
                 case nodes.Call():
                     return False
-                case nodes.Name() if part.name in self._shape.assigned:
+                case nodes.Name() if part.name in self._summary.assigned:
                     return False
                 case _:
                     pending += nodes.operands(part)
@@ -140,9 +140,9 @@ class HotLoop(Countdown):
         likely = length(counts or range(0)) * 2 * max(own, done // max(1, self._passes))
         if not variants.compiled and not variants.can_afford(budget.available(done, likely)):
             return None  # without studying the loop's text, which takes as long as many passes
-        shape, ahead = self._shape, self._ahead(counts, self)
-        entry = self._entry = EXCHANGE_WORK * (_ENTRY_EXCHANGES + shape.variables) + self._copying
-        if counts and shape.most_work and length(counts) * shape.most_work < entry:
+        summary, ahead = self._summary, self._ahead(counts, self)
+        entry = self._entry = EXCHANGE_WORK * (_ENTRY_EXCHANGES + summary.variables) + self._copying
+        if counts and summary.most_work and length(counts) * summary.most_work < entry:
             return None
         affordable = budget.available(done, ahead)
         if not variants.compiled and not variants.can_afford(affordable):
@@ -160,7 +160,7 @@ class HotLoop(Countdown):
             self._saved = 0
         if counts:
             self.passes_left = self._granted = 0  # its next run shows at once how long it is
-        for each in shape.inner:
+        for each in summary.inner:
             self.loops[each].counts = None
         return outcome
 
@@ -168,7 +168,9 @@ class HotLoop(Countdown):
         from daphne_py.runtime.jit.native import NativeLoop, kind_of
 
         (env, counts, done, ahead), slots = request, self.slots
-        kinds = {n: kind_of(env[slots[n]]) for n in self._shape.inputs if env[slots[n]] is not None}
+        kinds = {
+            n: kind_of(env[slots[n]]) for n in self._summary.inputs if env[slots[n]] is not None
+        }
         translate = partial(NativeLoop, self.node, self.home, kinds)
         code = self._variants.get(tuple(kinds.items()), translate, done, ahead)
         if code is None:

@@ -12,7 +12,7 @@ from daphne_py.syntax import nodes
 
 CALL_WORK = 15  # of a user function, without its body
 _WORK = {nodes.Index: 12, nodes.Call: 6, nodes.Cast: 6, nodes.Unary: 6, nodes.Conditional: 6}
-_LEAST_COUNTED = 16  # counting a shorter stretch would slow it noticeably
+_LEAST_COUNTED = 16  # counting a shorter region would slow it noticeably
 
 
 class Meter:
@@ -35,16 +35,16 @@ class Meter:
         return count
 
 
-class Stretches:
-    """Divides code into stretches that run to their end once begun, as basic blocks do."""
+class Regions:
+    """Divides code into regions that run to their end once begun, as basic blocks do."""
 
     def __init__(self, bindings: Bindings) -> None:
         self.bindings = bindings
         self._exits: dict[nodes.Statement, frozenset[str]] = {}
-        # The work of each stretch by its first statement, but for those that begin a loop's pass.
+        # The work of each region by its first statement, but for those that begin a loop's pass.
         self.work: dict[nodes.Statement, int] = {}
-        self.total = 0  # of all stretches so far
-        # For each loop's body, the work of its first stretch, and the total before it.
+        self.total = 0  # of all regions so far
+        # For each loop's body, the work of its first region, and the total before it.
         self.passes: dict[nodes.Statement, tuple[int, int]] = {}
 
     def exits(self, node: nodes.Statement) -> frozenset[str]:
@@ -63,42 +63,42 @@ class Stretches:
         return self._exits[node]
 
     def split(self, body: nodes.Statement) -> list[list[nodes.Statement]]:
-        """The body's own statements by stretch. The first stretch runs whenever the body does."""
-        stretches: list[list[nodes.Statement]] = [[]]
+        """The body's own statements by region. The first region runs whenever the body does."""
+        regions: list[list[nodes.Statement]] = [[]]
         pending = [body]
         while pending:
             if isinstance(node := pending.pop(), nodes.Block):
                 pending += reversed(node.statements)
                 continue
-            stretches[-1].append(node)
+            regions[-1].append(node)
             if self.exits(node):
-                stretches.append([])
-        return stretches
+                regions.append([])
+        return regions
 
     def add(self, body: nodes.Statement, is_pass: bool) -> None:
-        """Notes the stretches of a function, a branch or a loop. A loop counts its own passes."""
-        for position, stretch in enumerate(self.split(body)):
-            work = work_of(stretch)
+        """Notes the regions of a function, a branch or a loop. A loop counts its own passes."""
+        for position, region in enumerate(self.split(body)):
+            work = work_of(region)
             if is_pass and position == 0:
                 self.passes[body] = work, self.total
-            elif stretch:
-                self.work[stretch[0]] = work
+            elif region:
+                self.work[region[0]] = work
             self.total += work
 
 
-def _evaluated(stretch: list[nodes.Statement]) -> Iterator[nodes.Statement | nodes.Expression]:
+def _evaluated(region: list[nodes.Statement]) -> Iterator[nodes.Statement | nodes.Expression]:
     """The expressions of some statements, down to their leaves, but none of a nested statement."""
-    for statement in stretch:
+    for statement in region:
         parts = nodes.children(statement)
         yield from nodes.walk(parts[: len(parts) - len(nodes.substatements(statement))])
 
 
 def work_of(
-    stretch: list[nodes.Statement], callee: Callable[[nodes.Call], int] | None = None
+    region: list[nodes.Statement], callee: Callable[[nodes.Call], int] | None = None
 ) -> int:
     """`callee` gives the work inside a call, if that is to be included."""
-    work = len(stretch)
-    for node in _evaluated(stretch):
+    work = len(region)
+    for node in _evaluated(region):
         work += _WORK.get(type(node), 1)
         if callee and type(node) is nodes.Call:
             work += callee(node)
