@@ -12,7 +12,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.simd import units
 from daphne_kernels.simd.codegen.builder import Code, TaskCode, Variable
-from daphne_kernels.simd.conv.direct import plan as direct
+from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.runtime import compiler, loader, tasks
@@ -35,8 +35,8 @@ def square(channels, filters, *axis):
     return ConvGeometry(channels, filters, Axis("height", *axis), Axis("width", *axis))
 
 
-def direct_plan(geometry, unit, itemsize=4, backward=False):
-    return direct.choose(Problem.of(geometry, backward), unit, itemsize, contiguous=True)
+def best_direct(geometry, unit, itemsize=4, backward=False):
+    return direct_plan.choose(Problem.of(geometry, backward), unit, itemsize, contiguous=True)
 
 
 def tiled_plan(geometry, unit, itemsize=4, backward=False):
@@ -47,7 +47,7 @@ def compiled(code):
     return Function(compiler.object_code(str(code), HOST), code.arity, HOST)
 
 
-@pytest.mark.parametrize("planner", [direct_plan, tiled_plan])
+@pytest.mark.parametrize("planner", [best_direct, tiled_plan])
 @pytest.mark.parametrize(("itemsize", "backward"), [(4, False), (8, True)])
 @pytest.mark.parametrize(
     ("unit", "instruction", "register"),
@@ -69,7 +69,7 @@ def test_compiles_for_every_unit(unit, instruction, register, itemsize, backward
 
 def test_code_size_does_not_grow_with_the_filter():
     small, large = (
-        GeneratedKernel(direct_plan(square(3, 8, 600, window), HOST)).source()
+        GeneratedKernel(best_direct(square(3, 8, 600, window), HOST)).source()
         for window in (3, 501)
     )
     assert len(large) < 2 * len(small)
@@ -77,7 +77,7 @@ def test_code_size_does_not_grow_with_the_filter():
 
 def test_one_image_is_cut_into_many_tasks():
     for geometry in (square(256, 256, 14, 3, 1, 1), square(3, 1, 1000, 5)):
-        plan = direct_plan(geometry, HOST)
+        plan = best_direct(geometry, HOST)
         assert plan.patches * plan.blocks >= 32
 
 
@@ -154,7 +154,7 @@ def test_each_task_runs_once(count, grain, work):
 def test_a_plan_is_searched_for_once_for_each_request(tmp_path, monkeypatch):
     def choose(*request):
         searches.append(request)
-        return direct_plan(square(2, 3, 9, 3), *request)
+        return best_direct(square(2, 3, 9, 3), *request)
 
     searches, larger = [], HOST._replace(caches=HOST.caches._replace(l2=4 << 20))
     monkeypatch.setenv("DAPHPY_CACHE_DIR", str(tmp_path))

@@ -18,7 +18,7 @@ from conv_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.conv.skip_zeros import plan as sparse_plan
+from daphne_kernels.simd.conv.skip_zeros import plan as skip_zeros_plan
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import threads
@@ -50,7 +50,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         return whole._replace(outputs=data.draw(st.integers(1, whole.axis.out)))
 
     case = with_zeros(Case.random(geometry, backward, dtype))
-    plan = sparse_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
+    plan = skip_zeros_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
     vectors = data.draw(st.integers(1, 3))
     plan = plan._replace(rows=cut(plan.rows), columns=cut(plan.columns), vectors=vectors)
     packed = Case(case.images, *plan.packed(case.filters, case.bias), geometry, backward)
@@ -59,7 +59,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
 
 @pytest.mark.parametrize("unit", [units.AVX512, units.AVX2, units.NEON], ids=lambda unit: unit.name)
 def test_code_compiles_for_any_unit(unit):
-    plan = sparse_plan.choose(Problem.of(POINTWISE, False), unit, 4, True)
+    plan = skip_zeros_plan.choose(Problem.of(POINTWISE, False), unit, 4, True)
     multiply_add = "fmla" if unit == units.NEON else "vfmadd"
     assert (
         compiler.assembly(GeneratedKernel(plan).source(), unit).count(multiply_add) >= plan.vectors

@@ -1,1 +1,1 @@
-"""The vocabulary that generators are written in, and the way from it to object code."""
+"""The vocabulary that generators are written in."""
