@@ -109,8 +109,7 @@ class Expressions:
 
     def _operand(self, node: nodes.Expression) -> Evaluate:
         """An operator leaves scalars and small matrices in their variables, which is quicker."""
-        is_name = isinstance(node, nodes.Name)
-        return itemgetter(self.slots[node.name]) if is_name else self.build(node)
+        return itemgetter(self.slots[node.name]) if type(node) is nodes.Name else self.build(node)
 
     def _argument(self, node: nodes.Expression) -> Evaluate:
         if isinstance(node, nodes.Name) and node in self.last_uses.backed_up:

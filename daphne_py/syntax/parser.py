@@ -109,6 +109,7 @@ def _read_numbers(source: Source, position: int, elements: list[Any], builder: B
     scan = tables().number_and_comma.match
     while match := scan(source.text, position):
         token = _new(Span, (source, *match.span(match.lastindex or 0)))
+        number: nodes.Expression
         number = builder.decimal(token) if match.lastgroup == "FLOAT" else builder.integer(token)
         if match["minus"]:
             number = builder.unary(_new(Span, (source, *match.span("minus"))), number)

@@ -76,7 +76,8 @@ class Builtin:
         result = self.function.__annotations__["return"]
         if result is None:
             return 0
-        return len(typing.get_args(result)) if typing.get_origin(result) is tuple else 1
+        origin: object = typing.get_origin(result)
+        return len(typing.get_args(result)) if origin is tuple else 1
 
     @functools.cached_property
     def signature(self) -> Signature:

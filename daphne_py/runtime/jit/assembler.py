@@ -13,7 +13,8 @@ from daphne_py.values.types import BOOL, SI64, ValueType
 
 MAX_INSTRUCTIONS = 20_000
 WORD_BYTES = 8
-_INSTRUCTION_WORK, _LOOP_WORK, _POWER_WORK = 900, 80, 130_000
+# What LLVM takes for each, in the units of `work.py`.
+_INSTRUCTION_WORK, _PHI_WORK, _LOOP_WORK, _POWER_WORK = 900, 350, 80, 130_000
 
 
 class Unsupported(Exception):
@@ -68,6 +69,7 @@ class Assembler:
         self.budget = budget
         self.loops = 0
         self.integer_powers = 0
+        self.phi_operands = 0  # one for each variable on each edge into a merge of many paths
         self.instructions: list[Instruction] = []
         self.registers: list[Register] = []
         self.labels = 0  # also numbers the registers
@@ -88,10 +90,10 @@ class Assembler:
 
     @property
     def compile_work(self) -> int:
-        """An estimate, in the units of `work.py`. LLVM's time is cubic in the number of loops."""
+        """An estimate. LLVM's time is cubic in the number of loops."""
         size_factor = 1 + len(self.instructions) / MAX_INSTRUCTIONS
         special = self.loops**3 * _LOOP_WORK + self.integer_powers * _POWER_WORK
-        return int(self.plain_work * size_factor) + special
+        return int(self.plain_work * size_factor) + self.phi_operands * _PHI_WORK + special
 
     def label(self) -> int:
         self.labels += 1

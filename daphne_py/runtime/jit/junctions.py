@@ -22,6 +22,7 @@ class Junction:
         self.asm = asm
         self.visible = None if visible is None else set(visible)
         self.versions: list[tuple[int, Names]] = []
+        self._edges = 0
 
     def _alike(self, names: Names) -> tuple[Names, list[int]]:
         """The variables as they arrive, and the versions that agree on the polymorphic ones."""
@@ -37,6 +38,9 @@ class Junction:
         if not alike:
             self.versions.append((self.asm.label(), names))
             return self.versions[-1][0]
+        self._edges += 1
+        if self._edges > 1:  # where only two paths meet, few variables differ
+            self.asm.phi_operands += len(names)
         label, known = self.versions[alike[0]]
         self.versions[alike[0]] = label, _merged(known, names)
         return label
