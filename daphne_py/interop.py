@@ -10,10 +10,12 @@ from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.compute import moved_to
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
-from daphne_py.values.placement import PlacedMatrix, placed
-from daphne_py.values.sparse import MODEST_CELLS, SparseMatrix, held
+from daphne_py.values.storage.dense import Dense
+from daphne_py.values.storage.placed import Placed
+from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, held
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
 from daphne_py.values.value import Value
 
@@ -30,18 +32,16 @@ def from_python(value: Any, what: str, backend: Backend | None = None) -> Value:
     """Borrows the value, which `what` names in an error."""
     converted = _converted(value, what, backend)
     for each in converted.elements if isinstance(converted, MatrixList) else [converted]:
-        if type(each) is Matrix:
-            each.cells.flags.writeable = False
+        if type(each) is Matrix and type(each.storage) is Dense:
+            each.storage.array.flags.writeable = False
     return converted
 
 
 def adopt(holder: list[Any], slot: int, what: str, backend: Backend | None = None) -> None:
     """Makes a Python value in `holder` the script's own, copying it if Python can still see it."""
     holder[slot] = _converted(holder[slot], what, backend)
-    if isinstance(holder[slot], PlacedMatrix):
+    if type(holder[slot]) is Matrix and type(holder[slot].storage) is not Dense:
         holder[slot] = holder[slot].copy()
-    elif isinstance(holder[slot], SparseMatrix):
-        holder[slot] = holder[slot].detached()
     elif type(holder[slot]) not in OF_SCALAR:
         holder[slot] = _converted(taken(holder, slot), what, backend)
 
@@ -85,10 +85,7 @@ def _type_name(value: object) -> str:
 def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Scalar | Matrix:
     try:
         if backend and (array := backend.borrow(tensor)) is not None:
-            there = _in_two_dimensions(array, what)
-            if isinstance(there, Matrix) and backend.holds(there.cells):
-                return PlacedMatrix(there.cells, there.type, backend, borrowed=True)
-            return there
+            return _in_two_dimensions(array, what, backend)
         if hasattr(tensor, "__dask_graph__"):
             raise _refuse(what, "is a Dask collection", "a Dask array needs dask=client")
         return _from_array(np.from_dlpack(tensor), what)
@@ -110,8 +107,8 @@ def _from_scipy(matrix: Any, what: str, backend: Backend | None) -> Matrix:
     if matrix.ndim > 2:
         raise _refuse(what, f"has {matrix.ndim} dimensions", "a sparse matrix has 1 or 2")
     try:
-        result = held(borrow(matrix), value_type, for_scipy=True)
-        return result.copy() if backend and backend.takes_all and result.is_sparse else result
+        result = Matrix(held(borrow(matrix), value_type, for_scipy=True), value_type)
+        return result.densified() if backend and backend.takes_all else result
     except KernelError as error:
         raise DaphneError(error.code, f"{what}: {error}") from None
     except ValueError as error:
@@ -138,7 +135,7 @@ def _value_type(dtype: np.dtype[Any], what: str) -> ValueType:
     return value_type
 
 
-def _in_two_dimensions(array: Array, what: str) -> Scalar | Matrix:
+def _in_two_dimensions(array: Array, what: str, backend: Backend | None = None) -> Scalar | Matrix:
     value_type = _value_type(array.dtype, what)
     if value_type is STR and (others := set(map(type, array.flat)) - {str, np.str_}):
         raise _refuse(what, f"has the unsupported type object, holding {others.pop().__name__}")
@@ -150,6 +147,8 @@ def _in_two_dimensions(array: Array, what: str) -> Scalar | Matrix:
     cells = (
         array.view() if array.ndim == 2 else array.reshape(len(array), math.prod(array.shape[1:]))
     )
+    if backend and backend.holds(cells):
+        return Matrix(Placed(cells, backend, borrowed=True), value_type)
     return Matrix(cells, value_type)
 
 
@@ -179,12 +178,14 @@ def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixL
 
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
-    if isinstance(value, SparseMatrix) and (value.for_scipy or not _fits_dense(value)):
-        return _to_scipy(value)
     if isinstance(value, Matrix):
-        if backend and backend.takes_all and type(value) is Matrix and value.type is not STR:
-            return backend.from_host(value.cells)
-        return _exported(value.copy(), backend)
+        storage = value.storage
+        if type(storage) is Csr:
+            is_dense = not storage.for_scipy and _fits_dense(value)
+            return storage.dense_copy() if is_dense else _to_scipy(storage)
+        if backend and backend.takes_all and type(storage) is Dense and value.type is not STR:
+            return backend.from_host(storage.array)
+        return _exported(value.copy())
     if isinstance(value, MatrixList):
         return [copied(element, backend) for element in value.elements]
     if isinstance(value, Frame):
@@ -197,11 +198,11 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-def _to_scipy(matrix: SparseMatrix) -> Any:
+def _to_scipy(storage: Csr) -> Any:
     from daphne_kernels.sparse.array import require_entries
 
     try:
-        sparse = matrix.sparse
+        sparse = storage.merged()
         require_entries(sparse.shape, len(sparse.values))
     except KernelError as error:
         raise DaphneError(error.code, str(error)) from None
@@ -222,18 +223,20 @@ def _fits_dense(matrix: Matrix) -> bool:
 
 def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
     """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
-    alone = isinstance(holder[slot], Matrix) and is_unshared(holder, slot)
+    alone = (
+        type(holder[slot]) is Matrix and not holder[slot].is_sparse and is_unshared(holder, slot)
+    )
     value, holder[slot] = holder[slot], None
     if not alone:
         return copied(value, backend)
-    return _exported(placed(value, backend) if backend else value, backend)
+    return _exported(moved_to(backend, value) if backend else value)
 
 
-def _exported(matrix: Matrix, backend: Backend | None) -> Any:
-    if not (backend and isinstance(matrix, PlacedMatrix)):
-        return matrix.array
+def _exported(matrix: Matrix) -> Any:
+    if type(storage := matrix.storage) is not Placed:
+        return storage.to_host()
     try:
-        return backend.export(matrix.array)
+        return storage.backend.export(storage.array)
     except KernelError as error:
         raise DaphneError(error.code, str(error)) from None
 

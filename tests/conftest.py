@@ -6,8 +6,9 @@ from hypothesis import settings
 
 from daphne_kernels import fusion
 from daphne_kernels.system import machine
-from daphne_py.builtins import operators
+from daphne_py.builtins import operators, site
 from daphne_py.runtime.jit import budget, hot, trees
+from daphne_py.values import compute
 
 pytest.register_assert_rewrite("script_cases")
 
@@ -37,7 +38,8 @@ def forced(monkeypatch):
     monkeypatch.setattr(hot, "FIRST_PASSES", 0)
     monkeypatch.setattr(hot, "EXCHANGE_WORK", 0)
     monkeypatch.setattr(budget, "available", lambda done, ahead: 10**15)
-    monkeypatch.setattr(operators, "SMALL_CELLS", 2)
+    for module in (operators, site, compute):
+        monkeypatch.setattr(module, "SMALL_CELLS", 2)
     monkeypatch.setattr(trees, "MIN_CELLS", 2)
     monkeypatch.setattr(fusion, "VECTOR_FUNCTION_CELLS", 2)
     monkeypatch.setattr(trees, "HOT_CELLS", 0)

@@ -5,18 +5,20 @@ from typing import Any, TypeAlias
 
 from daphne_kernels.registry import Operation
 from daphne_py.analysis import operations
-from daphne_py.analysis.sketches import Known, Sketch, SketchSite, SomeScalar, Undecided
+from daphne_py.analysis.sketches import Known, SketchContext, SomeScalar, is_sketch
 from daphne_py.analysis.widening import widening
 from daphne_py.builtins import indexing
+from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.operators import BINARY, UNARY
+from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
-from daphne_py.values.casts import cast
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Undecided
 
 Variables: TypeAlias = dict[str, Known]
 
@@ -40,6 +42,7 @@ class Inference:
         self.chosen = False  # whether it is in a branch of an `if` that constants choose
         self.calls: list[tuple[str, Span]] = []
         self.steps = 0
+        self._context = SketchContext(self.report)
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -100,49 +103,47 @@ class Inference:
     ) -> None:
         for axis, each in enumerate(nodes.positions(node)):
             if each in self.bindings.comparisons:
-                indexing.warn_of_comparison(self._site(node), known[node.target], axis, known[each])
+                indexing.warn_of_comparison(self.site(node), known[node.target], axis, known[each])
 
-    def _site(self, node: nodes.Expression, operation: Operation | None = None) -> SketchSite:
-        return SketchSite(node.span, operation, self.report)
+    def site(self, node: Any, operation: Operation | None = None) -> Site:
+        return Site(self._context, node.span, operation)
 
     def _apply(self, node: nodes.Expression, known: dict[nodes.Expression, Known]) -> Any:
         values = list(known.values())
         match node:
             case nodes.Binary(operator="@"):
-                return operations.on_outlines(
-                    lambda a, b: multiply(self._site(node), a, b), *values
-                )
+                return operations.on_outlines(lambda a, b: multiply(self.site(node), a, b), *values)
             case nodes.Binary():
                 operator = BINARY[node.operator]
-                site = self._site(node, operator.operation)
+                site = self.site(node, operator.operation)
                 return operations.on_outlines(lambda a, b: operator.apply_to(site, a, b), *values)
             case nodes.Unary():
                 unary = UNARY[node.operator]
-                site = self._site(node, unary.operation)
+                site = self.site(node, unary.operation)
                 return operations.on_outlines(lambda x: unary.apply(site, x), *values)
             case nodes.Cast():
                 (operand,) = values
-                if (
-                    node.target.data_type == "scalar"
-                    and isinstance(operand, Sketch)
-                    and operand.size == 1
-                ):
+                if node.target.data_type == "scalar" and is_sketch(operand) and operand.size == 1:
                     operand = SomeScalar(operand.type)
-                return operations.on_outlines(lambda x: cast(x, node.target), operand)
+                return operations.on_outlines(
+                    lambda x: cast(self.site(node), x, node.target), operand
+                )
             case nodes.Conditional():
-                return operations.conditional(self._site(node), *values)
+                return operations.conditional(self.site(node), *values)
             case nodes.MatrixLiteral():
                 dimensions = [_exactly(size, known) for size in (node.rows, node.columns)]
-                return operations.literal(values[: len(node.elements)], *dimensions)
+                return operations.literal(
+                    self.site(node), values[: len(node.elements)], *dimensions
+                )
             case nodes.FrameLiteral():
                 parts, count = [_exactly(part, known) for part in known], len(node.labels)
                 return labelled_frame(parts[:count], parts[count:])
             case nodes.Index() | nodes.Filter():
-                return operations.read(self._site(node), values[0], *subscripts(node, known))
+                return operations.read(self.site(node), values[0], *subscripts(node, known))
             case nodes.Call():
                 if builtin := self.bindings.builtins.get(node):
                     keywords = [keyword.name for keyword in node.keywords]
-                    site = self._site(node, builtin.operation)
+                    site = self.site(node, builtin.operation)
                     return operations.call(site, builtin, values, keywords)
                 return self.call_user(node, values)
         raise Undecided

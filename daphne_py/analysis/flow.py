@@ -6,15 +6,16 @@ from typing import Any
 
 from daphne_py.analysis import operations
 from daphne_py.analysis.expressions import Inference, Variables, subscripts
-from daphne_py.analysis.sketches import Known, SomeScalar, Undecided, blurred, either, stand_in
+from daphne_py.analysis.sketches import Known, SomeScalar, blurred, either, stand_in
 from daphne_py.builtins import BUILTINS
+from daphne_py.builtins.casts import conform
 from daphne_py.resolve.checker import exported
 from daphne_py.resolve.overloads import choose_overload, fitting_overloads
 from daphne_py.resolve.program import Bindings, Functions, UserFunction
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
-from daphne_py.values.conformance import conform
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Undecided
 from daphne_py.values.types import SI64
 
 # The passes of a loop that are followed one by one, before all the rest are taken as one.
@@ -145,8 +146,10 @@ class Flow:
         self.inference.watch_comparisons(region, known)
         if not (region.rows or region.columns) and (value is None or isinstance(value, Matrix)):
             return value
+        site = self.inference.site(region)
         self.inference.attempt(
-            region.span, lambda: operations.check_write(target, value, *subscripts(region, known))
+            region.span,
+            lambda: operations.check_write(site, target, value, *subscripts(region, known)),
         )
         return blurred(target)
 
@@ -266,8 +269,9 @@ class Flow:
         return None
 
     def _conformed(self, value: Known, spec: nodes.TypeSpec, what: str, node: Any) -> Known:
+        site = self.inference.site(node)
         result: Known = self.inference.attempt(
-            node.span, lambda: operations.on_outlines(lambda x: conform(x, spec, what), value)
+            node.span, lambda: operations.on_outlines(lambda x: conform(site, x, spec, what), value)
         )
         return result
 

@@ -9,12 +9,10 @@ import numpy as np
 
 from daphne_py.analysis.sketches import (
     Known,
-    Sketch,
-    SketchSite,
     SomeScalar,
-    Undecided,
     blurred,
     either,
+    is_sketch,
     stand_in,
 )
 from daphne_py.builtins import BUILTINS, indexing
@@ -22,8 +20,10 @@ from daphne_py.builtins.calling.declaration import Builtin, Parameter
 from daphne_py.builtins.calling.kinds import PLAIN_KINDS
 from daphne_py.builtins.literals import literal_shape, matrix_literal
 from daphne_py.builtins.operators import choose
+from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Undecided
 from daphne_py.values.types import F64, SI64, STR, Scalar
 from daphne_py.values.value import Value
 
@@ -32,7 +32,7 @@ _MOST_POSITIONS = 10**7
 OUTLINE_ERRORS = ("shape-mismatch", "type-mismatch")
 # Parameters that give cells their values, and never a result its size.
 _CELL_KINDS = (PLAIN_KINDS[Value], PLAIN_KINDS[Scalar])
-# Not pure, but they check sizes first, and touch no file unless their site computes.
+# Not pure, but they check sizes first, and touch no file in a dry run.
 _HARMLESS = [BUILTINS[name] for name in ("readImage", "readTkdnn", "plot", "imshow", "stop")]
 
 
@@ -50,27 +50,26 @@ def on_outlines(operation: Callable[..., Any], *operands: Known) -> Any:
         raise Undecided from None
 
 
-def conditional(site: SketchSite, condition: Known, then: Known, otherwise: Known) -> Any:
+def conditional(site: Site, condition: Known, then: Known, otherwise: Known) -> Any:
     if isinstance(condition, SomeScalar):
         return either(*(conditional(site, truth, then, otherwise) for truth in (True, False)))
     return on_outlines(lambda *values: choose(site, *values), condition, then, otherwise)
 
 
-def literal(elements: Sequence[Known], *dimensions: Any) -> Any:
+def literal(site: Site, elements: Sequence[Known], *dimensions: Any) -> Any:
     """`dimensions` are the rows and the columns, each known or left out."""
     literal_shape(len(elements), *dimensions)
     cells = [
-        SomeScalar(each.type) if isinstance(each, Sketch) and each.size == 1 else each
-        for each in elements
+        SomeScalar(each.type) if is_sketch(each) and each.size == 1 else each for each in elements
     ]
-    return on_outlines(lambda *values: matrix_literal(values, *dimensions), *cells)
+    return on_outlines(lambda *values: matrix_literal(site, values, *dimensions), *cells)
 
 
 def subscript(value: Known, count: int) -> Value:
     """Positions that pick as many of `count` rows or columns as `value` does."""
     if value is None:
         raise Undecided
-    if isinstance(value, SomeScalar | Sketch):
+    if isinstance(value, SomeScalar) or is_sketch(value):
         if not count or value.type is STR:
             raise Undecided
         if isinstance(value, SomeScalar):
@@ -81,20 +80,20 @@ def subscript(value: Known, count: int) -> Value:
     return value
 
 
-def read(site: SketchSite, target: Known, rows: Any, columns: Any) -> Any:
+def read(site: Site, target: Known, rows: Any, columns: Any) -> Any:
     outline = blurred(target) if isinstance(target, Matrix) else target
     return on_outlines(lambda matrix: indexing.read(site, matrix, rows, columns), outline)
 
 
-def check_write(target: Known, value: Known, rows: Any, columns: Any) -> None:
+def check_write(site: Site, target: Known, value: Known, rows: Any, columns: Any) -> None:
     # A zero fits every numeric matrix, whatever the real value would do.
     given = value.type.scalar(0) if isinstance(value, SomeScalar) else value
     on_outlines(
-        lambda matrix, cells: indexing.plan_write(matrix, rows, columns, cells), target, given
+        lambda matrix, cells: indexing.plan_write(site, matrix, rows, columns, cells), target, given
     )
 
 
-def call(site: SketchSite, builtin: Builtin, values: list[Known], keywords: list[str]) -> Any:
+def call(site: Site, builtin: Builtin, values: list[Known], keywords: list[str]) -> Any:
     given = [(each, at) for each, at in builtin.bound(len(values), keywords) if at is not None]
     # An argument of the wrong kind is wrong whatever the others are.
     for parameter, at in given:

@@ -1,44 +1,23 @@
 """What is known of a value before the script runs."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeGuard
 
-from daphne_kernels.registry import Array, Operation
-from daphne_py.builtins.site import Context, Site
-from daphne_py.diagnostics import DaphneError, Span, warning
-from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.types import OF_SCALAR, Scalar, ValueType
+from daphne_kernels.reference.construct import literal
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.reorganize import item
+from daphne_kernels.registry import Operation
+from daphne_py.builtins.site import Context, Executor, Site
+from daphne_py.diagnostics import DaphneError
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import ANY_ROWS, Outline, Spec, Undecided
+from daphne_py.values.types import OF_SCALAR, ValueType
 from daphne_py.values.value import Value
 
 
-class Undecided(Exception):
-    """The answer depends on something that only a run can tell."""
-
-
-class _NoCells:
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Undecided
-
-
-class Sketch(Matrix):
-    """A matrix of known shape and type."""
-
-    def __init__(self, shape: Shape, value_type: ValueType) -> None:
-        self.shape = shape
-        self.type = value_type
-
-    def __getattr__(self, name: str) -> NoReturn:
-        """Reached for `cells`, the one attribute that is not set."""
-        raise Undecided
-
-    def astype(self, value_type: ValueType) -> "Sketch":
-        return Sketch(self.shape, value_type)
-
-    def transposed(self) -> "Sketch":
-        return Sketch((self.cols, self.rows), self.type)
-
-    def flat(self) -> Any:
-        return _NoCells()
+def is_sketch(value: object) -> TypeGuard[Matrix]:
+    """Whether it is a matrix of which only the shape and the type are known."""
+    return type(value) is Matrix and type(value.storage) is Outline
 
 
 class SomeScalar:
@@ -52,7 +31,7 @@ class SomeScalar:
 Known: TypeAlias = Value | SomeScalar | None
 
 
-def outline(value: Known) -> tuple[Shape | None, ValueType] | None:
+def outline(value: Known) -> Spec | None:
     """A matrix's shape and type, or a scalar's type."""
     if isinstance(value, Matrix):
         return value.shape, value.type
@@ -64,8 +43,12 @@ def blurred(value: Known) -> Known:
     """Only the outline of the value."""
     if (known := outline(value)) is None:
         return None
-    shape, value_type = known
-    return Sketch(shape, value_type) if shape else SomeScalar(value_type)
+    return _of_outline(known)
+
+
+def _of_outline(spec: Spec) -> Matrix | SomeScalar:
+    shape, value_type = spec
+    return Matrix(Outline(shape), value_type) if shape else SomeScalar(value_type)
 
 
 def either(first: Known, second: Known) -> Known:
@@ -76,7 +59,7 @@ def either(first: Known, second: Known) -> Known:
         return None
     # Printed forms, since 0.0 equals -0.0 and NaN equals nothing.
     same_scalar = type(first) in OF_SCALAR and repr(first) == repr(second)
-    return first if same_scalar or isinstance(first, Sketch | SomeScalar) else blurred(first)
+    return first if same_scalar or is_sketch(first) or type(first) is SomeScalar else blurred(first)
 
 
 def stand_in(value: Known) -> Known:
@@ -84,41 +67,32 @@ def stand_in(value: Known) -> Known:
     return value.type.scalar(1) if isinstance(value, SomeScalar) else value
 
 
-class SketchSite(Site):
-    """Gives the outline of a result in place of running its kernel, except on plain scalars."""
+class Sketcher(Executor):
+    """Gives the outlines of results. It computes only constants: literals, scalars, their casts."""
 
     computes = False
+    is_dry_run = True
 
-    def __init__(
-        self, span: Span, operation: Operation | None, report: Callable[[DaphneError], None]
-    ) -> None:
-        super().__init__(Context(), span, operation)
-        self.report = report
+    def apply(
+        self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
+    ) -> Any:
+        is_scalar = specs[0][0] is None and not any(type(each) is Matrix for each in operands)
+        is_cast = operation is convert and not is_sketch(operands[0])
+        if is_scalar or is_cast or operation in (literal, item):
+            return super().apply(site, operation, operands, specs)
+        if any(shape and shape[0] == ANY_ROWS for shape, _ in specs):
+            raise Undecided
+        return _of_outline(specs[0]) if len(specs) == 1 else tuple(map(_of_outline, specs))
 
-    def run(self, *operands: object, spare: Array | None = None) -> NoReturn:
-        raise Undecided
+    def watch_integer_power(self, site: Site, base: Any, exponent: Any) -> None:
+        if not is_sketch(exponent):
+            super().watch_integer_power(site, base, exponent)
 
-    def matrix(
-        self, shape: Shape, value_type: ValueType, *operands: object, spare: Array | None = None
-    ) -> Matrix:
-        return Sketch(shape, value_type)
 
-    view = matrix
+class SketchContext(Context):
+    def __init__(self, report: Callable[[DaphneError], None]) -> None:
+        super().__init__()
+        self.executor, self.computes, self._report = Sketcher(), False, report
 
-    def matrices(
-        self, shapes: tuple[Shape, ...], value_type: ValueType, *operands: object
-    ) -> tuple[Matrix, ...]:
-        return tuple(Sketch(shape, value_type) for shape in shapes)
-
-    def scalar(self, value_type: ValueType, *operands: object) -> Any:
-        if any(isinstance(operand, Matrix) for operand in operands):
-            return SomeScalar(value_type)
-        result: Scalar = Site(self.context, self.span, self.operation).scalar(value_type, *operands)
-        return result
-
-    def warn(self, code: str, message: str, hint: str | None = None) -> None:
-        self.report(warning(code, message, self.span, hint))
-
-    def watch_integer_power(self, base: Any, exponent: Any) -> None:
-        if not isinstance(exponent, Sketch):
-            super().watch_integer_power(base, exponent)
+    def warn(self, finding: DaphneError) -> None:
+        self._report(finding)

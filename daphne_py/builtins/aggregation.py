@@ -30,6 +30,7 @@ def _same(value_type: ValueType) -> ValueType:
 
 
 def _along(site: Site, name: str, arg: Matrix, axis: int, result: ValueType, picks: bool) -> Matrix:
+    assert site.operation is not None
     if axis not in (0, 1):
         raise DaphneError(
             "bad-argument",
@@ -37,7 +38,9 @@ def _along(site: Site, name: str, arg: Matrix, axis: int, result: ValueType, pic
         )
     if picks and not arg.shape[1 - axis]:
         raise DaphneError("shape-mismatch", f"{name} has no cell to pick in a {arg} matrix")
-    return site.matrix((1, arg.cols) if axis else (arg.rows, 1), result, arg, 1 - axis)
+    return site.apply(
+        site.operation, (arg, 1 - axis), ((1, arg.cols) if axis else (arg.rows, 1), result)
+    )
 
 
 def _aggregate(name: str, operation: Operation, rule: TypeRule, doc: str) -> None:
@@ -47,10 +50,10 @@ def _aggregate(name: str, operation: Operation, rule: TypeRule, doc: str) -> Non
     def aggregate(site: Site, arg: Numbers, axis: int | None = None) -> Value:
         result = rule(arg.type)
         if arg.type is BOOL:
-            arg = arg.astype(result)
+            arg = site.cast(arg, result)
         if axis is not None:
             return _along(site, name, arg, axis, result, picks)
-        return site.scalar(result, arg, None)
+        return site.apply(operation, (arg, None), (None, result))
 
 
 _aggregate("sum", kernels.total, widened, "The sum.")
@@ -77,7 +80,7 @@ def _cumulative(name: str, operation: Operation, rule: TypeRule, what: str) -> N
     @builtin(name, operation, doc=f"The running {what} down each column.")
     def cumulative(site: Site, arg: Numbers) -> Matrix:
         result = rule(arg.type)
-        return site.matrix(arg.shape, result, arg.astype(result))
+        return site.apply(operation, (site.cast(arg, result),), (arg.shape, result))
 
 
 _cumulative("cumSum", kernels.running_sum, widened, "sum")

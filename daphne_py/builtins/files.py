@@ -10,7 +10,7 @@ from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.placement import PlacedMatrix
+from daphne_py.values.storage.placed import Placed
 
 
 def _warner(site: Site, filename: str) -> Callable[[str, str], None]:
@@ -28,7 +28,8 @@ def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matr
 
         if matrix := split_reader.read_matrix(backend, filename, options, warn):
             return matrix
-    return site.admitted(files.read_matrix(filename, options, warn))
+    matrix = files.read_matrix(filename, options, warn)
+    return matrix.densified() if backend and backend.takes_all else matrix
 
 
 @builtin("readFrame", pure=False)
@@ -44,7 +45,11 @@ def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None 
     """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
     from daphne_py.formats import files
 
-    if isinstance(arg, PlacedMatrix) and arg.backend.name == "dask":
+    if (
+        isinstance(arg, Matrix)
+        and type(arg.storage) is Placed
+        and arg.storage.backend.name == "dask"
+    ):
         from daphne_py.formats.workers import split_writer
 
         if split_writer.write(arg, filename, options):

@@ -49,7 +49,9 @@ def fill(site: Site, value: Scalar, num_rows: Count, num_cols: Count) -> Matrix:
     """A matrix with `value` in every cell."""
     value_type = OF_SCALAR[type(value)]
     cell = as_cell(value, value_type)
-    return site.matrix((num_rows, num_cols), value_type, cell, num_rows, num_cols)
+    return site.apply(
+        construct.fill, (cell, num_rows, num_cols), ((num_rows, num_cols), value_type)
+    )
 
 
 @builtin("rand", random.uniform)
@@ -79,9 +81,9 @@ def rand(
     if not 0 <= sparsity <= 1:
         raise DaphneError("bad-argument", f"`sparsity` of rand must be from 0 to 1, not {sparsity}")
     shape = num_rows, num_cols
-    # From a half on, the stream picks the zeros and not the others.
-    entries = num_rows * num_cols if sparsity >= 0.5 else math.ceil(sparsity * num_rows * num_cols)
-    return site.scattered(shape, value_type, entries, *shape, low, high, sparsity, _seed(seed))
+    return site.apply(
+        random.uniform, (*shape, low, high, sparsity, _seed(seed)), (shape, value_type)
+    )
 
 
 @builtin("randNormal", random.normal)
@@ -100,7 +102,7 @@ def rand_normal(
     value_type = floating(_common_type(mean, stddev))
     shape = num_rows, num_cols
     moments = as_cell(mean, value_type), as_cell(abs(float(stddev)), value_type)
-    return site.matrix(shape, value_type, *shape, *moments, _seed(seed))
+    return site.apply(random.normal, (*shape, *moments, _seed(seed)), (shape, value_type))
 
 
 @builtin("sample", random.sample)
@@ -114,7 +116,9 @@ def sample(site: Site, range: Number, size: Count, with_replacement: bool, seed:
     if not with_replacement and value_type.is_integer and int(range) < size:
         raise DaphneError("bad-argument", f"cannot draw {size} different integers below {range}")
     stop = as_cell(range, value_type)
-    return site.matrix((size, 1), value_type, stop, size, with_replacement, _seed(seed))
+    return site.apply(
+        random.sample, (stop, size, with_replacement, _seed(seed)), ((size, 1), value_type)
+    )
 
 
 @builtin("seq", construct.sequence)
@@ -137,7 +141,9 @@ def seq(site: Site, from_: Number, to: Number, inc: Number | None = None) -> Mat
     else:
         noise = [_rounding_of(each) for each in (from_, to, inc)]
         count, ends_at_stop = _float_count(float(start), float(stop), float(step), *noise)
-    return site.matrix((count, 1), value_type, start, stop, step, count, ends_at_stop)
+    return site.apply(
+        construct.sequence, (start, stop, step, count, ends_at_stop), ((count, 1), value_type)
+    )
 
 
 def _rounding_of(number: Scalar) -> float:
@@ -164,4 +170,4 @@ def diag_matrix(site: Site, arg: Numbers) -> Matrix:
     """A square matrix with the column `arg` on its diagonal and zeros elsewhere."""
     if arg.cols != 1:
         raise DaphneError("shape-mismatch", f"diagMatrix takes one column, not a {arg} matrix")
-    return site.scattered((arg.rows, arg.rows), arg.type, arg.rows, arg)
+    return site.apply(reorganize.diagonal_matrix, (arg,), ((arg.rows, arg.rows), arg.type))

@@ -5,19 +5,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from daphne_kernels.backend import Backend
-from daphne_kernels.reference.reorganize import assign
+from daphne_kernels.reference.reorganize import assign, extent, extract
 from daphne_kernels.registry import Array
-from daphne_py.builtins import sparse_indexing
 from daphne_py.builtins.calling.kinds import to_numeric_matrix
+from daphne_py.builtins.literals import single_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.backup import note_write
-from daphne_py.values.casts import as_matrix, to_integer, to_scalar, wrong_type
+from daphne_py.values.casts import to_integer, to_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
-from daphne_py.values.placement import PlacedMatrix, operands_in, operands_on_host, placed
-from daphne_py.values.sparse import SparseMatrix
+from daphne_py.values.storage.base import Selection
+from daphne_py.values.storage.dense import Dense
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
 
@@ -32,7 +30,6 @@ class Bits(NamedTuple):
 
 
 Subscript: TypeAlias = Value | Bounds | Bits | None
-Selection: TypeAlias = slice | Array
 
 
 def select(subscript: Subscript, count: int, unit: str) -> Selection:
@@ -49,10 +46,6 @@ def select(subscript: Subscript, count: int, unit: str) -> Selection:
     if not -count <= position < count:
         raise _out_of_range(f"{unit} {position}", count, unit)
     return slice(position % count, position % count + 1)
-
-
-def extent(selection: Selection) -> int:
-    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
 def _out_of_range(what: str, count: int, unit: str) -> DaphneError:
@@ -79,7 +72,7 @@ def _column(value: Value, what: str) -> Array:
     if matrix.cols != 1:
         message = f"{what} must be one column, not {describe(matrix)}"
         raise DaphneError("shape-mismatch", message, hint="t() turns a row into a column")
-    return matrix.array[:, 0]
+    return matrix.storage.to_vector()
 
 
 def _positions(matrix: Matrix, count: int, unit: str) -> Array:
@@ -128,16 +121,18 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)
     matrix = _indexable(target)
-    if type(rows) is int and type(columns) is int and type(matrix) is Matrix:
-        height, width = matrix.shape
-        if 0 <= rows < height and 0 <= columns < width:
-            return Matrix(matrix.cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
+    if type(rows) is int and type(columns) is int and site.context.computes:
+        (height, width), storage = matrix.shape, matrix.storage
+        if type(storage) is Dense and 0 <= rows < height and 0 <= columns < width:
+            return Matrix(storage.array[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
     down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
-    if type(matrix) is SparseMatrix:
-        matrix = sparse_indexing.source(matrix, down, across)
-        if part := sparse_indexing.read_directly(matrix, down, across):
-            return part
-    return site.matrix((extent(down), extent(across)), matrix.type, matrix, down, across)
+    return region(site, matrix, down, across)
+
+
+def region(site: Site, matrix: Matrix, down: Selection, across: Selection) -> Matrix:
+    """For selections that are known to be within bounds."""
+    shape = extent(down), extent(across)
+    return site.apply(extract, (matrix, down, across), (shape, matrix.type))
 
 
 def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -> Frame:
@@ -146,16 +141,13 @@ def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -
     site = site.on_host()
     down = select(rows.on_host() if isinstance(rows, Matrix) else rows, frame.rows, "row")
     positions = _frame_columns(frame, columns)
-    picked = [
-        site.matrix((extent(down), 1), frame.columns[j].type, frame.columns[j], down, slice(0, 1))
-        for j in positions
-    ]
+    picked = [region(site, frame.columns[j], down, slice(0, 1)) for j in positions]
     return Frame([frame.labels[j] for j in positions], picked, extent(down))
 
 
 def _frame_columns(frame: Frame, subscript: Subscript) -> Sequence[int]:
     if isinstance(subscript, Matrix) and subscript.type is STR:
-        return [frame.position(label) for label in subscript.flat()]
+        return [frame.position(label) for label in subscript.to_host().flat]
     if not isinstance(subscript, str):
         across = select(subscript, frame.cols, "column")
         return range(frame.cols)[across] if isinstance(across, slice) else across.tolist()
@@ -166,49 +158,49 @@ def _frame_columns(frame: Frame, subscript: Subscript) -> Sequence[int]:
 
 
 def plan_write(
-    target: Value, rows: Subscript, columns: Subscript, value: Value
+    site: Site, target: Value, rows: Subscript, columns: Subscript, value: Value
 ) -> tuple[Selection, Selection, Matrix]:
     """The region, and the value in the target's type: all that can go wrong, before any change."""
     matrix = _indexable(target)
     down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
     if not isinstance(value, Matrix):
-        value = as_matrix(to_scalar(value, "what is assigned to a region"))
+        value = single_cell(site, to_scalar(value, "what is assigned to a region"))
     if value.shape not in ((extent(down), extent(across)), (1, 1)):
         message = f"cannot assign a {value} matrix to a {extent(down)}x{extent(across)} region"
         raise DaphneError("shape-mismatch", message)
-    return down, across, _fitted(value, matrix)
+    return down, across, _fitted(site, value, matrix)
 
 
-def _fitted(value: Matrix, matrix: Matrix) -> Matrix:
+def _fitted(site: Site, value: Matrix, matrix: Matrix) -> Matrix:
     """Floats may round, but a matrix of integers takes only values that it can hold."""
     if value.type is matrix.type:
         return value
     if STR in (value.type, matrix.type):
         message = f"cannot assign {value.type} values to {describe(matrix)}"
         raise DaphneError("type-mismatch", message, hint=f"cast them with as.{matrix.type}()")
-    converted = value.astype(matrix.type)
+    converted = (site.on_host() if type(value.storage) is Dense else site).cast(value, matrix.type)
     if matrix.type.is_float:
         return converted
-    if isinstance(value, SparseMatrix):
-        value = Matrix(value.sparse.csr.data[None], value.type)  # a zero fits every type
-        _fitted(value, matrix)
-    elif (converted.array != value.array).any():
-        changed = converted.cells != value.cells
+    if sparse := value.csr():  # a zero fits every type
+        _fitted(site, Matrix(sparse.csr.data[None], value.type), matrix)
+    elif (converted.storage.to_vector() != value.storage.to_vector()).any():
+        changed = converted.to_host() != value.to_host()
         raise DaphneError(
             "type-mismatch",
-            f"{describe(matrix)} cannot hold the value {value.cells[changed][0]}",
+            f"{describe(matrix)} cannot hold the value {value.to_host()[changed][0]}",
             hint=f"cast the value, or make the matrix {value.type} with as.{value.type}()",
         )
     return converted
 
 
 def write(
-    variables: list[Any], slot: int, rows: Subscript, columns: Subscript, value: Value
+    site: Site, variables: list[Any], slot: int, rows: Subscript, columns: Subscript, value: Value
 ) -> None:
     """Assign to a region of the matrix in `variables[slot]`, copying it first if it is shared."""
     if (
         type(rows) is int
         and type(columns) is int
+        and site.context.computes
         and _write_cell(variables, slot, rows, columns, value)
     ):
         return
@@ -217,34 +209,15 @@ def write(
         _indexable(variables[slot])
         variables[slot] = value
         return
-    down, across, fitted = plan_write(variables[slot], rows, columns, value)
-    if type(variables[slot]) is SparseMatrix and sparse_indexing.write(
-        variables, slot, down, across, fitted, extent(down) * extent(across)
-    ):
-        return
-    backend = _backend_of(variables[slot], rows, columns, fitted)
-    if backend:
-        variables[slot] = placed(variables[slot], backend)
-    cells = extent(down) * extent(across)
-    if not (is_unshared(variables, slot) or note_write(variables, slot, down, across, cells)):
-        variables[slot] = variables[slot].copy()
-    if backend and variables[slot].type is not STR:
-        single = type(fitted) is Matrix and fitted.size == 1
-        region = operands_in(backend, [down, across, fitted.cells[0, 0] if single else fitted])
-        backend.run(backend.operations[assign], variables[slot].array, *region)
-    else:
-        assign(variables[slot].cells, *operands_on_host(backend, [down, across, fitted]))
-
-
-def _backend_of(*parts: Subscript) -> Backend | None:
-    """The backend that any part of an assignment has been to."""
-    for part in parts:
-        matrix = part.vector if isinstance(part, Bits) else part
-        if isinstance(matrix, PlacedMatrix):
-            return matrix.backend
-        if isinstance(matrix, Matrix) and matrix.twin:
-            return matrix.twin.backend
-    return None
+    operands: list[Any] = [
+        variables[slot],
+        *plan_write(site, variables[slot], rows, columns, value),
+    ]
+    try:
+        variables[slot] = None  # the target is handed over, so that it can be written in place
+        operands[0] = site.apply(assign, operands, (operands[0].shape, operands[0].type))
+    finally:
+        variables[slot] = operands[0]
 
 
 def _write_cell(variables: list[Any], slot: int, row: int, column: int, value: Any) -> bool:
@@ -252,12 +225,14 @@ def _write_cell(variables: list[Any], slot: int, row: int, column: int, value: A
     if type(variables[slot]) is not Matrix or not is_unshared(variables, slot):
         return False
     matrix = variables[slot]
-    height, width = matrix.shape
+    (height, width), storage = matrix.shape, matrix.storage
     if type(value) is Matrix and value.shape == (1, 1) and value.type is matrix.type:
-        value = value.cells[0, 0]
+        if type(value.storage) is not Dense:
+            return False
+        value = value.storage.array[0, 0]
     elif type(value) is not matrix.type.scalar and not (type(value) is int and matrix.type is F64):
         return False
-    if not (0 <= row < height and 0 <= column < width):
+    if type(storage) is not Dense or not (0 <= row < height and 0 <= column < width):
         return False
-    matrix.cells[row, column] = value
+    storage.array[row, column] = value
     return True

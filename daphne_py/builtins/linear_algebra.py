@@ -8,19 +8,25 @@ scaled to like sizes, its condition number is above about 5e14, or 2e6 in f32. F
 first limit falls with the root of their number.
 """
 
+from typing import Any
+
 from daphne_kernels.reference import linear_algebra as kernels
+from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Numbers, to_numeric_matrix
-from daphne_py.builtins.reorganization import require_square
+from daphne_py.builtins.reorganization import require_square, transpose
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.matrix import Matrix
+from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import BOOL, Scalar, floating, promote, widened
 from daphne_py.values.value import Value
 
 
-def _in_floats(matrix: Matrix) -> Matrix:
-    return matrix.astype(floating(matrix.type))
+def _in_floats(site: Site, operation: Operation, arg: Matrix, *shapes: Shape | None) -> Any:
+    """The results of these shapes, for an operation that takes and gives floats."""
+    common = floating(arg.type)
+    specs: list[Any] = [(shape, common) for shape in shapes]
+    return site.apply(operation, (site.cast(arg, common),), *specs)
 
 
 def require_product(left: Matrix, right: Matrix) -> None:
@@ -47,15 +53,17 @@ def multiply(site: Site, left: Value, right: Value) -> Matrix:
     common = promote(left.type, right.type)
     if common.is_integer:
         common = widened(common)
-    if site.backend:
-        left, right = site.placed(left), site.placed(right)
-    return site.matrix((left.rows, right.cols), common, left.astype(common), right.astype(common))
+    return site.apply(
+        kernels.matmul,
+        (site.cast(left, common), site.cast(right, common)),
+        ((left.rows, right.cols), common),
+    )
 
 
 @builtin("syrk", kernels.matmul)
 def syrk(site: Site, arg: Numbers) -> Matrix:
     """`t(arg) @ arg`."""
-    return multiply(site, arg.transposed(), arg)
+    return multiply(site, transpose(site, arg), arg)
 
 
 @builtin("gemv", kernels.matmul)
@@ -64,14 +72,14 @@ def gemv(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
     if rhs.shape != (lhs.rows, 1):
         message = f"gemv needs a {lhs.rows}x1 column for a {lhs} matrix, not a {rhs} matrix"
         raise DaphneError("shape-mismatch", message)
-    return multiply(site, lhs.transposed(), rhs)
+    return multiply(site, transpose(site, lhs), rhs)
 
 
 @builtin("isSymmetric", kernels.is_symmetric)
 def is_symmetric(site: Site, arg: Matrix) -> Scalar:
     """Whether a square matrix equals its transpose exactly."""
     require_square("isSymmetric", arg)
-    return site.scalar(BOOL, arg)
+    return site.apply(kernels.is_symmetric, (arg,), (None, BOOL))
 
 
 @builtin("solve", kernels.solve)
@@ -83,20 +91,26 @@ def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
         raise DaphneError("shape-mismatch", message)
     common = floating(promote(lhs.type, rhs.type))
     # `lhs` keeps its own precision, by which it is judged singular.
-    return site.matrix(rhs.shape, common, _in_floats(lhs), rhs.astype(common))
+    return site.apply(
+        kernels.solve,
+        (site.cast(lhs, floating(lhs.type)), site.cast(rhs, common)),
+        (rhs.shape, common),
+    )
 
 
 @builtin("inverse", kernels.inverse)
 def inverse(site: Site, arg: Numbers) -> Matrix:
     """The inverse of a square matrix. A singular one is an error."""
     require_square("inverse", arg)
-    return site.matrix(arg.shape, floating(arg.type), _in_floats(arg))
+    result: Matrix = _in_floats(site, kernels.inverse, arg, arg.shape)
+    return result
 
 
 @builtin("norm", kernels.norm)
 def norm(site: Site, arg: Numbers) -> Scalar:
     """The square root of the sum of squares: a vector's length, a matrix's Frobenius norm."""
-    return site.scalar(floating(arg.type), _in_floats(arg))
+    result: Scalar = _in_floats(site, kernels.norm, arg, None)
+    return result
 
 
 @builtin("eigen", kernels.eigen)
@@ -106,7 +120,7 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     Each vector is a column of length 1 whose largest entry is positive.
     """
     require_square("eigen", arg)
-    values, vectors = site.matrices(((arg.rows, 1), arg.shape), floating(arg.type), _in_floats(arg))
+    values, vectors = _in_floats(site, kernels.eigen, arg, (arg.rows, 1), arg.shape)
     return values, vectors
 
 
@@ -114,7 +128,8 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
 def cholesky(site: Site, arg: Numbers) -> Matrix:
     """The lower triangular L with `L @ t(L) == arg`, for a symmetric positive definite matrix."""
     require_square("cholesky", arg)
-    return site.matrix(arg.shape, floating(arg.type), _in_floats(arg))
+    result: Matrix = _in_floats(site, kernels.cholesky, arg, arg.shape)
+    return result
 
 
 @builtin("lu", kernels.lu)
@@ -122,7 +137,7 @@ def lu(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     """P, L and U with `P @ arg == L @ U`: a permutation, a unit lower and an upper triangle."""
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, rows), (rows, inner), (inner, cols)
-    permutation, lower, upper = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    permutation, lower, upper = _in_floats(site, kernels.lu, arg, *shapes)
     return permutation, lower, upper
 
 
@@ -135,7 +150,7 @@ def qr(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, inner), (inner, cols)
-    orthogonal, upper = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    orthogonal, upper = _in_floats(site, kernels.qr, arg, *shapes)
     return orthogonal, upper
 
 
@@ -148,5 +163,5 @@ def svd(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, inner), (inner, 1), (cols, inner)
-    left, values, right = site.matrices(shapes, floating(arg.type), _in_floats(arg))
+    left, values, right = _in_floats(site, kernels.svd, arg, *shapes)
     return left, values, right

@@ -12,7 +12,7 @@ from daphne_py.values.types import Size, ValueType
 from daphne_py.values.value import describe
 
 
-def _element(matrix: Matrix, value_type: ValueType) -> Matrix:
+def _element(site: Site, matrix: Matrix, value_type: ValueType) -> Matrix:
     # Sizes and ui64 are the same cells, and print alike.
     if matrix.type.dtype != value_type.dtype:
         raise DaphneError(
@@ -20,7 +20,7 @@ def _element(matrix: Matrix, value_type: ValueType) -> Matrix:
             f"a list of {value_type} matrices cannot take {describe(matrix)}",
             hint="cast the matrices to one value type",
         )
-    return matrix.astype(value_type)
+    return site.cast(matrix, value_type)
 
 
 def _require_position(list: MatrixList, idx: int) -> None:
@@ -32,7 +32,7 @@ def _require_position(list: MatrixList, idx: int) -> None:
 @builtin("createList")
 def create_list(site: Site, elem: Matrix, *more: Matrix) -> MatrixList:
     """A list of the given matrices."""
-    return MatrixList((elem, *(_element(matrix, elem.type) for matrix in more)), elem.type)
+    return MatrixList((elem, *(_element(site, matrix, elem.type) for matrix in more)), elem.type)
 
 
 @builtin("length")
@@ -44,7 +44,7 @@ def length(site: Site, list: MatrixList) -> Size:
 @builtin("append")
 def append(site: Site, list: MatrixList, elem: Matrix) -> MatrixList:
     """The list with `elem` at its end."""
-    return list.appended(_element(elem, list.type))
+    return list.appended(_element(site, elem, list.type))
 
 
 @builtin("remove")
@@ -70,5 +70,5 @@ def replace_element_in_list(
     """The list with `elem` at `idx`, and the element that was there."""
     _require_position(list, idx)
     elements = list.elements
-    elements[idx] = _element(elem, list.type)
+    elements[idx] = _element(site, elem, list.type)
     return MatrixList(elements, list.type), list.element(idx)

@@ -1,25 +1,27 @@
 """Matrices written out cell by cell."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-
+from daphne_kernels.reference.construct import literal
 from daphne_py.builtins.calling.kinds import to_count
+from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.casts import cast_scalar, to_scalar
-from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.casts import as_matrix, cast_scalar, to_scalar
+from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import F64, OF_SCALAR, Scalar, ValueType, promote
 from daphne_py.values.value import Value
 
 
-def matrix_of(cells: Sequence[Scalar], shape: Shape, if_empty: ValueType = F64) -> Matrix:
+def matrix_of(
+    site: Site, cells: Sequence[Scalar], shape: Shape, if_empty: ValueType = F64
+) -> Matrix:
     """The cells, row by row, in the most general of their types."""
     types = [OF_SCALAR[each] for each in set(map(type, cells))]
     common = promote(*types) if types else if_empty
     if len(types) > 1:
         cells = [cast_scalar(cell, common) for cell in cells]
-    require_room(shape, common)
-    return Matrix(np.array(cells, common.dtype).reshape(shape), common)
+    return site.apply(literal, (shape, common.dtype, *cells), (shape, common))
 
 
 def literal_shape(count: int, rows: Value | None, columns: Value | None) -> Shape:
@@ -37,6 +39,15 @@ def literal_shape(count: int, rows: Value | None, columns: Value | None) -> Shap
     return height, width
 
 
-def matrix_literal(elements: Sequence[Value], rows: Value | None, columns: Value | None) -> Matrix:
-    cells = [to_scalar(element, "an element of a matrix literal") for element in elements]
-    return matrix_of(cells, literal_shape(len(cells), rows, columns))
+def matrix_literal(
+    site: Site, elements: Sequence[Value], rows: Value | None, columns: Value | None
+) -> Matrix:
+    cells = [to_scalar(site.item(each), "an element of a matrix literal") for each in elements]
+    return matrix_of(site, cells, literal_shape(len(cells), rows, columns))
+
+
+def single_cell(site: Site, value: Any) -> Matrix:
+    """`[value]`."""
+    if site.context.computes and type(value) in OF_SCALAR:
+        return as_matrix(value)
+    return matrix_literal(site, [value], None, None)

@@ -126,7 +126,7 @@ def replace(site: Site, arg: Matrix, pattern: Scalar, replacement: Scalar) -> Ma
         raise DaphneError("type-mismatch", "replace cannot mix strings and numbers")
     common = promote(*types)
     cells = as_cell(pattern, common), as_cell(replacement, common)
-    return site.matrix(arg.shape, common, arg.astype(common), *cells)
+    return site.apply(kernels.replace, (site.cast(arg, common), *cells), (arg.shape, common))
 
 
 @builtin("map", pure=False)
@@ -134,6 +134,6 @@ def map_cells(site: Site, arg: Matrix, udf: ScriptFunction) -> Matrix:
     """The user function `udf` applied to each cell, row by row."""
     results = [
         to_scalar(udf.call(arg.type.scalar(cell)), "the result of a mapped function")
-        for cell in arg.cells.flat
+        for cell in arg.to_host().flat
     ]
-    return matrix_of(results, arg.shape, if_empty=udf.result_type or arg.type)
+    return matrix_of(site, results, arg.shape, if_empty=udf.result_type or arg.type)

@@ -7,7 +7,7 @@ every matrix argument is, and otherwise f64.
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, layers
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.linear_algebra import require_product
@@ -55,8 +55,10 @@ def require_filter(filters: Matrix, geometry: ConvGeometry) -> None:
         )
 
 
-def channel_vectors(images: Matrix, value_type: ValueType, **vectors: Matrix) -> list[Array]:
-    """Per-channel vectors as kernels take them. The first one sets the number of channels."""
+def channel_vectors(
+    site: Site, images: Matrix, value_type: ValueType, **vectors: Matrix
+) -> list[Matrix]:
+    """Per-channel vectors in that type. The first one sets the number of channels."""
     name, first = next(iter(vectors.items()))
     if 1 not in first.shape or not first.size:
         message = f"`{name}` must be a row or a column of per-channel values, not a {first} matrix"
@@ -69,7 +71,7 @@ def channel_vectors(images: Matrix, value_type: ValueType, **vectors: Matrix) ->
         )
     for name, vector in vectors.items():
         require_vector(name, vector, first.size, "channel")
-    return [vector.astype(value_type).flat() for vector in vectors.values()]
+    return [site.cast(vector, value_type) for vector in vectors.values()]
 
 
 def _meant_channels(
@@ -104,10 +106,11 @@ def _convolved(
     cells: int,
 ) -> Matrix:
     """The site's result, with `cells` for each image, in the operands' common type."""
+    assert site.operation is not None
     common = float_type(images, filters, bias)
-    offsets = None if bias is None else bias.astype(common).flat()
-    operands = images.astype(common), filters.astype(common), offsets, geometry
-    return site.matrix((images.rows, cells), common, *operands)
+    offsets = None if bias is None else site.cast(bias, common)
+    operands = site.cast(images, common), site.cast(filters, common), offsets, geometry
+    return site.apply(site.operation, operands, ((images.rows, cells), common))
 
 
 @builtin("conv2d", convolution.conv2d)
@@ -217,7 +220,9 @@ def _pooling(operation: Operation, doc: str) -> None:
         require_images("input", input, num_images, num_channels, img_height, img_width)
         common = float_type(input)
         shape = num_images, num_channels * height.out * width.out
-        result = site.matrix(shape, common, input.astype(common), num_channels, height, width)
+        result = site.apply(
+            operation, (site.cast(input, common), num_channels, height, width), (shape, common)
+        )
         return result, Size(height.out), Size(width.out)
 
 
@@ -244,24 +249,28 @@ def batch_norm2d(
     """`gamma * (input - emaMean) / sqrt(emaVar + eps) + beta`, channel by channel."""
     common = float_type(input, gamma, beta, ema_mean, ema_var)
     vectors = channel_vectors(
-        input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
+        site, input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
     )
-    return site.matrix(input.shape, common, input.astype(common), *vectors, eps)
+    return site.apply(
+        layers.batch_norm2d, (site.cast(input, common), *vectors, eps), (input.shape, common)
+    )
 
 
 @builtin("biasAdd", layers.bias_add)
 def bias_add(site: Site, input: Numbers, bias: Numbers) -> Matrix:
     """Adds each value of `bias` to every cell of its channel."""
     common = float_type(input, bias)
-    return site.matrix(
-        input.shape, common, input.astype(common), *channel_vectors(input, common, bias=bias)
+    return site.apply(
+        layers.bias_add,
+        (site.cast(input, common), *channel_vectors(site, input, common, bias=bias)),
+        (input.shape, common),
     )
 
 
 @builtin("relu", layers.relu)
 def relu(site: Site, arg: Numbers) -> Matrix:
     """`max(arg, 0)`, in the type of `arg`."""
-    return site.matrix(arg.shape, arg.type, arg)
+    return site.apply(layers.relu, (arg,), (arg.shape, arg.type))
 
 
 @builtin("affine", layers.affine)
@@ -270,12 +279,12 @@ def affine(site: Site, input: Numbers, weights: Numbers, bias: Numbers) -> Matri
     require_product(input, weights)
     require_vector("bias", bias, weights.cols, "output")
     common = float_type(input, weights, bias)
-    operands = input.astype(common), weights.astype(common), bias.astype(common).flat()
-    return site.matrix((input.rows, weights.cols), common, *operands)
+    operands = site.cast(input, common), site.cast(weights, common), site.cast(bias, common)
+    return site.apply(layers.affine, operands, ((input.rows, weights.cols), common))
 
 
 @builtin("softmax", layers.softmax)
 def softmax(site: Site, arg: Numbers) -> Matrix:
     """Each row's exponentials, scaled to sum to 1. Large values do not overflow."""
     common = float_type(arg)
-    return site.matrix(arg.shape, common, arg.astype(common))
+    return site.apply(layers.softmax, (site.cast(arg, common),), (arg.shape, common))

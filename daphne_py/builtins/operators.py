@@ -9,14 +9,16 @@ from typing import Any, Literal
 import numpy as np
 
 from daphne_kernels.reference import elementwise as kernels
-from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation
 from daphne_py.builtins import scalar_arithmetic as scalars
 from daphne_py.builtins.calling.kinds import as_cell
+from daphne_py.builtins.casts import in_type
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
-from daphne_py.values.casts import cast_scalar, to_truth, wrong_type
-from daphne_py.values.matrix import Matrix, Shape, is_unshared
+from daphne_py.values.casts import to_truth, wrong_type
+from daphne_py.values.compute import SMALL_CELLS
+from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.storage.dense import Dense
 from daphne_py.values.text import require_room_for_text
 from daphne_py.values.types import (
     F64,
@@ -36,9 +38,6 @@ from daphne_py.values.value import Value, describe
 ScalarFunction = Callable[[Any, Any], Scalar]
 Rule = Literal["arithmetic", "addition", "subtraction", "fraction", "comparison", "logic", "text"]
 
-# Below this, looking for a temporary to overwrite costs more than a new array.
-SMALL_CELLS = 1 << 14
-
 
 def cell_type(value: Value, what: str) -> ValueType:
     """The value type of something that cell-wise operations can take."""
@@ -48,8 +47,8 @@ def cell_type(value: Value, what: str) -> ValueType:
     return found
 
 
-def as_operand(value: Any, value_type: ValueType) -> Matrix | Array:
-    return value.astype(value_type) if isinstance(value, Matrix) else as_cell(value, value_type)
+def as_operand(site: Site, value: Any, value_type: ValueType) -> Matrix | Array:
+    return site.cast(value, value_type) if isinstance(value, Matrix) else as_cell(value, value_type)
 
 
 class BinaryOperator:
@@ -95,7 +94,8 @@ class BinaryOperator:
         return common, UI64 if self.rule == "logic" and common.is_float else common
 
     def apply_to(self, site: Site, left: Value, right: Value) -> Value:
-        if (shortcut := self.shortcuts.get((type(left), type(right)))) and site.hint is None:
+        shortcut = self.shortcuts.get((type(left), type(right)))
+        if shortcut and site.context.computes and site.hint is None:
             try:
                 return shortcut(left, right)
             except (ValueError, OverflowError):
@@ -115,17 +115,19 @@ class BinaryOperator:
         matrix, other = (left, right) if type(left) is Matrix else (right, left)
         if type(matrix) is not Matrix or matrix.type not in self._closed_types:
             return None
-        rows, cols = matrix.shape
-        if not 0 < rows * cols < SMALL_CELLS:
+        mine, (rows, cols) = matrix.storage, matrix.shape
+        if type(mine) is not Dense or not 0 < rows * cols < SMALL_CELLS:
             return None
         if type(other) is Matrix and other.type is matrix.type and other.shape == matrix.shape:
-            cells = other.cells
+            if type(other.storage) is not Dense:
+                return None
+            cells = other.storage.array
         elif type(other) is matrix.type.scalar or (type(other) is int and matrix.type is F64):
             cells = matrix.type.dtype.type(other)
         else:
             return None
         run = self.operation.reference
-        result = run(matrix.cells, cells) if matrix is left else run(cells, matrix.cells)
+        result = run(mine.array, cells) if matrix is left else run(cells, mine.array)
         return Matrix(result, matrix.type)
 
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
@@ -135,20 +137,12 @@ class BinaryOperator:
             left, right = as_cell(pair[0], common), as_cell(pair[1], common)
             if result is STR:
                 require_room_for_text("the joined string", 1, left, right)
-            return site.scalar(result, left.reshape(1), right.reshape(1))
+            return site.apply(self.operation, (left.reshape(1), right.reshape(1)), (None, result))
         shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
-        if site.backend and common is not STR:
-            pair[:] = map(site.placed, pair)
-        pair[0], pair[1] = as_operand(pair[0], common), as_operand(pair[1], common)
+        pair[0], pair[1] = as_operand(site, pair[0], common), as_operand(site, pair[1], common)
         if result is STR:
             _require_room_for_strings(site, shape, *pair)
-        spare = None
-        if result is common and shape[0] * shape[1] >= SMALL_CELLS:
-            for side in (0, 1):
-                if pair[side].shape == shape and site.computes and is_unshared(pair, side):
-                    spare = pair[side].array if _has_result_layout(pair, side) else None
-                    break
-        return site.matrix(shape, result, *pair, spare=spare)
+        return site.apply(self.operation, pair, (shape, result))
 
     def _broadcast(self, left: Value, right: Value) -> Shape:
         if not isinstance(right, Matrix):
@@ -180,27 +174,16 @@ class PowerOperator(BinaryOperator):
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
         base, exponent = (cell_type(each, self.what) for each in pair)
         if exponent.dtype.kind == "i" and promote(base, exponent).is_integer:
-            site.watch_integer_power(*pair)
+            site.context.executor.watch_integer_power(site, *pair)
         return super().apply(site, pair, outer)
 
 
 def _require_room_for_strings(site: Site, shape: Shape, *operands: Matrix | Array) -> None:
-    if site.computes:
-        site.require_room(shape, STR)
-        cells = [each.cells if isinstance(each, Matrix) else each for each in operands]
+    if not site.context.executor.is_dry_run:
+        require_room(shape, STR)
+        cells = [each.to_host() if isinstance(each, Matrix) else each for each in operands]
         what = f"the text of a {shape[0]}x{shape[1]} matrix"
         require_room_for_text(what, shape[0] * shape[1], *cells)
-
-
-def _has_result_layout(pair: list[Any], side: int) -> bool:
-    """A result lies by column only if all its whole operands do, whether it is fused or not.
-
-    The order of a later sum, and so its last bits, follow from that.
-    """
-    mine, other = pair[side], pair[1 - side]
-    if type(mine) is not Matrix or type(other) is not Matrix or other.shape != mine.shape:
-        return True
-    return lies_by_column(other.cells) or not lies_by_column(mine.cells)
 
 
 def _on_floats(function: ScalarFunction) -> ScalarFunction:
@@ -301,7 +284,11 @@ class UnaryOperator:
         return SI64 if self.rule == "signed" and operand is SIZE else operand
 
     def apply(self, site: Site, value: Any) -> Value:
-        if (shortcut := self.shortcuts.get(type(value))) and site.hint is None:
+        if (
+            (shortcut := self.shortcuts.get(type(value)))
+            and site.context.computes
+            and not site.hint
+        ):
             try:
                 result: Scalar = shortcut(value)
                 return result
@@ -311,8 +298,12 @@ class UnaryOperator:
         if isinstance(value, Matrix):
             if result_type is STR:
                 _require_room_for_strings(site, value.shape, value)
-            return site.matrix(value.shape, result_type, value.astype(result_type))
-        return site.scalar(result_type, as_cell(value, result_type).reshape(1))
+            return site.apply(
+                self.operation, (site.cast(value, result_type),), (value.shape, result_type)
+            )
+        return site.apply(
+            self.operation, (as_cell(value, result_type).reshape(1),), (None, result_type)
+        )
 
 
 UNARY = {
@@ -338,7 +329,7 @@ def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value
     if not (types[0] and types[1]) or STR in types:
         return then if chosen is then else otherwise
     common = promote(types[0], types[1])
-    return chosen.astype(common) if isinstance(chosen, Matrix) else cast_scalar(chosen, common)
+    return in_type(site, chosen, common)
 
 
 def _choose_cells(site: Site, condition: Matrix, *branches: Value) -> Matrix:
@@ -354,5 +345,5 @@ def _choose_cells(site: Site, condition: Matrix, *branches: Value) -> Matrix:
                 else None,
             )
     common = promote(*(cell_type(branch, "a branch of `?:`") for branch in branches))
-    operands = [as_operand(branch, common) for branch in branches]
-    return site.matrix(condition.shape, common, condition, *operands)
+    operands = [as_operand(site, branch, common) for branch in branches]
+    return site.apply(kernels.select, (condition, *operands), (condition.shape, common))

@@ -45,7 +45,7 @@ def plot(
     if x is not None and x.shape not in ((arg.rows, 1), (1, arg.rows)):
         message = f"`x` of plot must have a value for each of {counted(arg.rows, 'row')}"
         raise DaphneError("shape-mismatch", f"{message}, but is a {x} matrix")
-    if not site.computes:
+    if site.context.executor.is_dry_run:
         return
     with _axes(site, filename, title) as axes:
         axes.set_xlabel(_drawable(x_label), **_PLAIN)
@@ -85,7 +85,7 @@ def imshow(
         planes = _floats(arg)[np.newaxis]
     else:
         raise DaphneError("bad-argument", "imshow needs `height` and `width` to draw one row")
-    if not site.computes:
+    if site.context.executor.is_dry_run:
         return
     with _axes(site, filename, title) as axes:
         if planes.size and channels == 3:
@@ -107,7 +107,7 @@ def _drawable(text: str) -> str:
 
 
 def _floats(matrix: Matrix) -> Array:
-    return matrix.astype(F64).cells
+    return matrix.on_host(F64).to_host()
 
 
 def _image(batch: Matrix, row: int, shape: tuple[int, int, int]) -> Array:
@@ -117,7 +117,7 @@ def _image(batch: Matrix, row: int, shape: tuple[int, int, int]) -> Array:
     if row >= batch.rows:
         message = f"row {row} is outside a matrix of {counted(batch.rows, 'row')}"
         raise DaphneError("out-of-bounds", message)
-    cells = _floats(Matrix(batch.cells[row : row + 1], batch.type))
+    cells = _floats(Matrix(batch.to_host()[row : row + 1], batch.type))
     return cells.reshape(shape if cells.size else (0, 0, 0))
 
 

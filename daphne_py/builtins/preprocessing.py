@@ -10,6 +10,7 @@ from daphne_py.builtins.calling.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import ANY_ROWS
 from daphne_py.values.types import (
     BOOL,
     F32,
@@ -47,7 +48,7 @@ def ctable(
         raise DaphneError("shape-mismatch", message)
     positions, shape = [], []
     for name, column, size in (("lhs", lhs, res_num_rows), ("rhs", rhs, res_num_cols)):
-        cells = column.astype(SI64).cells[:, 0]
+        cells = column.on_host(SI64).to_host()[:, 0]
         if (lowest := cells.min(initial=0)) < 0:
             raise DaphneError("index", f"`{name}` of ctable holds the negative position {lowest}")
         positions.append(cells)
@@ -56,7 +57,9 @@ def ctable(
     if value_type.is_integer:
         value_type = widened(value_type)
     cell = as_cell(weight, value_type)
-    return site.scattered((shape[0], shape[1]), value_type, lhs.rows, *positions, cell, *shape)
+    return site.apply(
+        encode.contingency_table, (*positions, cell, *shape), ((shape[0], shape[1]), value_type)
+    )
 
 
 @builtin("oneHot", encode.one_hot)
@@ -69,13 +72,12 @@ def one_hot(site: Site, arg: Matrix, info: Numbers) -> Matrix:
     if info.shape != (1, arg.cols):
         message = f"`info` of oneHot must be a 1x{arg.cols} row for a {arg} matrix, not {info}"
         raise DaphneError("shape-mismatch", message)
-    widths = info.astype(SI64).cells[0].tolist()
+    widths = info.on_host(SI64).to_host()[0].tolist()
     if min(widths, default=0) < -1 or not any(widths):
         message = "`info` of oneHot takes -1, 0 or a number of categories, and not only zeros"
         raise DaphneError("bad-argument", message)
     shape = arg.rows, sum(map(abs, widths))
-    entries = arg.rows * sum(map(bool, widths))
-    return site.scattered(shape, SI64 if arg.type is STR else arg.type, entries, arg, widths)
+    return site.apply(encode.one_hot, (arg, widths), (shape, SI64 if arg.type is STR else arg.type))
 
 
 @builtin("recode", encode.recode)
@@ -87,8 +89,9 @@ def recode(site: Site, arg: Matrix, order_preserving: bool) -> tuple[Matrix, Mat
     if arg.cols != 1:
         message = f"recode takes one column, not {counted(arg.cols, 'column')}"
         raise DaphneError("shape-mismatch", message)
-    codes, values = site.run(arg, order_preserving)
-    return Matrix(codes.astype(SI64.dtype, copy=False), SI64), Matrix(values, arg.type)
+    specs = (arg.shape, SI64), ((ANY_ROWS, 1), arg.type)
+    codes, values = site.apply(encode.recode, (arg, order_preserving), *specs)
+    return codes, values
 
 
 def _holds(integer_type: ValueType, number: Scalar) -> bool:
@@ -108,8 +111,8 @@ def bin_numbers(
     if not arg.size:
         return arg
     result = SI64 if arg.type is BOOL else arg.type
-    min = arg.type.scalar(aggregate.smallest(arg.cells, None).item()) if min is None else min
-    max = arg.type.scalar(aggregate.largest(arg.cells, None).item()) if max is None else max
+    min = arg.type.scalar(aggregate.smallest(arg.to_host(), None).item()) if min is None else min
+    max = arg.type.scalar(aggregate.largest(arg.to_host(), None).item()) if max is None else max
     # Values are binned in their own type, as DAPHNE does, unless that would cut or wrap a limit.
     common = result if result.is_float or (_holds(result, min) and _holds(result, max)) else F64
     low, high = as_cell(min, common), as_cell(max, common)
@@ -120,7 +123,9 @@ def bin_numbers(
         raise DaphneError("bad-argument", message)
     if result.is_integer and not _holds(result, float(num_bins - 1)):
         raise DaphneError("bad-argument", f"{result} cannot hold the numbers of {num_bins} bins")
-    return site.matrix(arg.shape, result, arg.astype(common), num_bins, low, high)
+    return site.apply(
+        encode.bin_numbers, (site.cast(arg, common), num_bins, low, high), (arg.shape, result)
+    )
 
 
 @builtin("quantize", encode.quantize)
@@ -130,4 +135,4 @@ def quantize(site: Site, arg: Numbers, min: Number, max: Number) -> Matrix:
     if not (math.isfinite(high - low) and low <= high and (low or high)):
         message = f"quantize needs finite limits in order, not both zero; it has {low} and {high}"
         raise DaphneError("bad-argument", message)
-    return site.matrix(arg.shape, UI8, arg.astype(F32), low, high)
+    return site.apply(encode.quantize, (site.cast(arg, F32), low, high), (arg.shape, UI8))

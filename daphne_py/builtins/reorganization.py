@@ -1,6 +1,7 @@
 """Reorganizing"""
 
 from daphne_kernels.reference import reorganize as kernels
+from daphne_py.builtins import indexing
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Number, Numbers
 from daphne_py.builtins.site import Site
@@ -9,7 +10,7 @@ from daphne_py.values.casts import to_integer
 from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.sparse import SparseMatrix
+from daphne_py.values.storage.placed import Placed
 from daphne_py.values.types import SI64, SIZE, promote
 from daphne_py.values.value import data_type
 
@@ -31,14 +32,14 @@ def reshape(site: Site, arg: Matrix, num_rows: Count, num_cols: Count) -> Matrix
         )
     if not arg.size:
         require_room(shape, arg.type)
-    return site.view(shape, arg.type, arg, shape)
+    return site.apply(kernels.reshape, (arg, shape), (shape, arg.type))
 
 
 @builtin("t", kernels.transpose)
 @builtin("transpose", kernels.transpose)
 def transpose(site: Site, arg: Matrix) -> Matrix:
     """Rows as columns. No cell is copied."""
-    return site.view((arg.cols, arg.rows), arg.type, arg)
+    return site.apply(kernels.transpose, (arg,), ((arg.cols, arg.rows), arg.type))
 
 
 @builtin("cbind", kernels.bind_columns)
@@ -86,14 +87,17 @@ def _bound(site: Site, shape: Shape, lhs: Matrix | Frame, rhs: Matrix | Frame) -
     if isinstance(lhs, Frame) or isinstance(rhs, Frame):
         hint = "as.frame() and as.matrix() convert"
         raise DaphneError("type-mismatch", "cannot bind a frame and a matrix", hint=hint)
+    assert site.operation is not None
     common = promote(lhs.type, rhs.type)
-    return site.matrix(shape, common, lhs.astype(common), rhs.astype(common))
+    return site.apply(
+        site.operation, (site.cast(lhs, common), site.cast(rhs, common)), (shape, common)
+    )
 
 
 @builtin("reverse", kernels.reverse)
 def reverse(site: Site, arg: Matrix) -> Matrix:
     """The rows, last first."""
-    return site.matrix(arg.shape, arg.type, arg)
+    return site.apply(kernels.reverse, (arg,), (arg.shape, arg.type))
 
 
 @builtin("order", kernels.sort_order)
@@ -117,27 +121,27 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
             raise DaphneError("index", message)
     ascending = [bool(key) for key in keys[count:-1]]
     if isinstance(arg, Frame):
-        site, sort_keys = site.on_host(), [arg.columns[j].flat() for j in columns]
-    elif isinstance(arg, SparseMatrix):
-        site, sort_keys = site.on_host(), [arg.column(j) for j in columns]
+        site, sort_keys = site.on_host(), [arg.columns[j] for j in columns]
     else:
-        sort_keys = [arg.array[:, j] for j in columns]
-    if not isinstance(arg, SparseMatrix):
-        site.require_room(arg.shape, SIZE)
-    positions = site.matrix((arg.rows, 1), SI64, ascending, *sort_keys)
+        if type(arg.storage) is Placed and not arg.storage.backend.takes_all:
+            arg = arg.on_host()  # workers neither sort nor shuffle
+        sort_keys = [
+            indexing.region(site, arg, slice(0, arg.rows), slice(j, j + 1)) for j in columns
+        ]
+    positions = site.apply(kernels.sort_order, (ascending, *sort_keys), ((arg.rows, 1), SI64))
     if keys[-1]:
-        return positions.astype(SIZE)
-    rows = positions.flat()
+        return site.cast(positions, SIZE)
+    rows = positions.storage.to_vector()
     if isinstance(arg, Frame):
-        return Frame(arg.labels, [each.with_array(each.cells[rows]) for each in arg.columns])
-    return arg.rows_at(rows) if isinstance(arg, SparseMatrix) else arg.with_array(arg.array[rows])
+        return Frame(arg.labels, [indexing.region(site, e, rows, slice(0, 1)) for e in arg.columns])
+    return indexing.region(site, arg, rows, slice(0, arg.cols))
 
 
 @builtin("diagVector", kernels.diagonal)
 def diag_vector(site: Site, arg: Matrix) -> Matrix:
     """The diagonal of a square matrix, as a column."""
     require_square("diagVector", arg)
-    return site.matrix((arg.rows, 1), arg.type, arg)
+    return site.apply(kernels.diagonal, (arg,), ((arg.rows, 1), arg.type))
 
 
 @builtin("lowerTri", kernels.triangle)
@@ -147,11 +151,11 @@ def lower_tri(site: Site, arg: Numbers, diag: bool, values: bool) -> Matrix:
     Unless `values` is true, the remaining non-zero cells become 1.
     """
     require_square("lowerTri", arg)
-    return site.matrix(arg.shape, arg.type, arg, False, diag, values)
+    return site.apply(kernels.triangle, (arg, False, diag, values), (arg.shape, arg.type))
 
 
 @builtin("upperTri", kernels.triangle)
 def upper_tri(site: Site, arg: Numbers, diag: bool, values: bool) -> Matrix:
     """As `lowerTri`, with the zeros below the diagonal."""
     require_square("upperTri", arg)
-    return site.matrix(arg.shape, arg.type, arg, True, diag, values)
+    return site.apply(kernels.triangle, (arg, True, diag, values), (arg.shape, arg.type))

@@ -67,7 +67,9 @@ def _stacked(left: Matrix, right: Matrix, label: str) -> Matrix:
     if (common := exact_type([left, right])) is None:
         both = f"the {left.type} column `{label}` and its {right.type} partner"
         raise DaphneError("domain", f"no type holds both {both}", hint="cast one of them")
-    return Matrix(np.concatenate([left.astype(common).cells, right.astype(common).cells]), common)
+    return Matrix(
+        np.concatenate([left.on_host(common).to_host(), right.on_host(common).to_host()]), common
+    )
 
 
 class Matches(NamedTuple):

@@ -3,10 +3,10 @@
 from daphne_kernels.reference import aggregate
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Numbers
+from daphne_py.builtins.casts import cast
 from daphne_py.builtins.operators import cell_type
 from daphne_py.builtins.site import Site
 from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.casts import cast
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import type_text
@@ -35,13 +35,13 @@ def ncell(site: Site, arg: Matrix | Frame) -> Size:
 @builtin("sparsity", aggregate.share_non_zero)
 def sparsity(site: Site, arg: Numbers) -> Scalar:
     """The share of cells that are not zero."""
-    return site.scalar(F64, arg)
+    return site.apply(aggregate.share_non_zero, (arg,), (None, F64))
 
 
 @builtin("castLike")
 def cast_like(site: Site, arg: Value, like: Value) -> Value:
     """`arg` in the value type of `like`, so that one function can serve f32 and f64."""
-    return cast(arg, TypeSpec(None, cell_type(like, "`like` of castLike").name))
+    return cast(site, arg, TypeSpec(None, cell_type(like, "`like` of castLike").name))
 
 
 @builtin("typeOf")

@@ -66,14 +66,14 @@ def _convolution_gradient(name: str, doc: str) -> None:
             )
         require_images("output", output, input_batch_size, geometry.filters, height.out, width.out)
         common = float_type(given, output)
-        given, output = given.astype(common), output.astype(common)
+        given, output = site.cast(given, common), site.cast(output, common)
         if of_filter:
             require_images("input", given, input_batch_size, geometry.channels, input_h, input_w)
             shape = geometry.filters, geometry.filter_cells
-            return site.matrix(shape, common, given, output, geometry)
+            return site.apply(operation, (given, output, geometry), (shape, common))
         require_filter(given, geometry)
         shape = input_batch_size, geometry.input_cells
-        return site.matrix(shape, common, output, given, None, geometry)
+        return site.apply(operation, (output, given, None, geometry), (shape, common))
 
 
 _convolution_gradient(
@@ -110,8 +110,10 @@ def _pooling_gradient(name: str, doc: str) -> None:
         require_images("input", input, batch_size, num_channels, img_h, img_w)
         require_images("dOut", d_out, batch_size, num_channels, height.out, width.out)
         common = float_type(input, d_out)
-        operands = [each.astype(common) for each in ([input, d_out] if of_maximum else [d_out])]
-        return site.matrix(input.shape, common, *operands, num_channels, height, width)
+        operands = [site.cast(each, common) for each in ([input, d_out] if of_maximum else [d_out])]
+        return site.apply(
+            operation, (*operands, num_channels, height, width), (input.shape, common)
+        )
 
 
 _pooling_gradient(
@@ -126,7 +128,11 @@ def relu_backward(site: Site, input: Numbers, dout: Numbers) -> Matrix:
     """`dout` where `input` is above 0, and 0 elsewhere."""
     _require_same_shape("dout", dout, input)
     common = float_type(input, dout)
-    return site.matrix(input.shape, common, input.astype(common), dout.astype(common))
+    return site.apply(
+        gradients.relu_backward,
+        (site.cast(input, common), site.cast(dout, common)),
+        (input.shape, common),
+    )
 
 
 def _require_batch(input: Matrix) -> None:
@@ -152,11 +158,15 @@ def batch_norm2d_train(
     """
     common = float_type(input, gamma, beta, ema_mean, ema_var)
     vectors = channel_vectors(
-        input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
+        site, input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
     )
     _require_batch(input)
     shapes = input.shape, *[(gamma.size, 1)] * 4
-    results = site.matrices(shapes, common, input.astype(common), *vectors, eps, momentum)
+    results = site.apply(
+        gradients.batch_norm2d_train,
+        (site.cast(input, common), *vectors, eps, momentum),
+        *((shape, common) for shape in shapes),
+    )
     output, new_mean, new_variance, mean, inverse_deviation = results
     return output, new_mean, new_variance, mean, inverse_deviation
 
@@ -177,9 +187,11 @@ def batch_norm2d_backward(
     """
     _require_same_shape("dout", dout, input)
     common = float_type(mean, inv_var, input, dout, gamma)
-    vectors = channel_vectors(input, common, mean=mean, invVar=inv_var, gamma=gamma)
+    vectors = channel_vectors(site, input, common, mean=mean, invVar=inv_var, gamma=gamma)
     _require_batch(input)
     shapes = input.shape, (gamma.size, 1), (gamma.size, 1)
-    operands = input.astype(common), dout.astype(common), *vectors
-    of_input, of_gamma, of_beta = site.matrices(shapes, common, *operands)
+    operands = site.cast(input, common), site.cast(dout, common), *vectors
+    of_input, of_gamma, of_beta = site.apply(
+        gradients.batch_norm2d_backward, operands, *((shape, common) for shape in shapes)
+    )
     return of_input, of_gamma, of_beta

@@ -4,8 +4,10 @@
 """
 
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
+from daphne_kernels.registry import Array
 from daphne_kernels.system import memory
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, to_numeric_matrix, to_text
@@ -13,6 +15,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.problems import naming, quoted
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Outline
 from daphne_py.values.types import F32
 from daphne_py.values.value import Value
 
@@ -87,14 +90,14 @@ def read_tkdnn(
     from daphne_py.formats.models import tkdnn
 
     _require_positive("readTkdnn", numRows=num_rows, numCols=num_cols, numChannels=num_channels)
-    if site.computes:
+    arrays: Sequence[Array | Outline]
+    if site.context.executor.is_dry_run:
+        arrays = [Outline(shape) for shape in ((num_rows, num_cols), *[(num_channels, 1)] * 5)]
+    else:
         with naming("read", filename):
             path = _existing(filename)
             arrays = tkdnn.read(path, num_rows, num_cols, num_channels, extra_bias, batch_norm)
-        results = tuple(Matrix(cells, F32) for cells in arrays)
-    else:
-        results = site.matrices(((num_rows, num_cols), *[(num_channels, 1)] * 5), F32)
-    filters, bias, gamma, beta, mean, variance = results
+    filters, bias, gamma, beta, mean, variance = (Matrix(cells, F32) for cells in arrays)
     return filters, bias, gamma, beta, mean, variance
 
 
@@ -106,8 +109,8 @@ def read_image(site: Site, filename: str, height: Count, width: Count) -> Matrix
     three channels, and transparent parts are white.
     """
     _require_positive("readImage", height=height, width=width)
-    if not site.computes:
-        return site.matrix((1, 3 * height * width), F32)
+    if site.context.executor.is_dry_run:
+        return Matrix(Outline((1, 3 * height * width)), F32)
     from daphne_py.formats.models import pictures
 
     memory.require(40 * height * width, f"a {height}x{width} picture")  # with Pillow's copies

@@ -13,7 +13,7 @@ from daphne_py.formats import tables
 from daphne_py.formats.meta import Meta, disagreement
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.sparse import MODEST_CELLS, SparseMatrix, pays
+from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, pays
 from daphne_py.values.types import F64, SI64, STR, ValueType
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def matrix_of(shape: Shape, rows: Array, cols: Array, values: Array) -> Matrix:
     if pays(shape, len(values)):
         from daphne_kernels.sparse.array import from_entries
 
-        return SparseMatrix(from_entries(shape, rows, cols, values), value_type)
+        return Matrix(Csr(from_entries(shape, rows, cols, values)), value_type)
     matrix = tables.zeros(shape, value_type)
-    matrix.cells[rows, cols] = values
+    matrix.to_host()[rows, cols] = values
     return matrix
 
 
@@ -50,7 +50,7 @@ def lists_positions(shape: Shape, meta: Meta) -> bool:
 
 def ones_at(positions: Matrix | Frame, meta: Meta) -> Matrix:
     """Each row of `positions` is a row and a column, from 0."""
-    pairs = tables.converted(tables.as_matrix(positions), SI64).cells
+    pairs = tables.converted(tables.as_matrix(positions), SI64).to_host()
     if (outside := ((pairs < 0) | (pairs >= meta.shape)).any(axis=1)).any():
         rows, cols = meta.shape
         raise disagreement(
@@ -62,20 +62,20 @@ def ones_at(positions: Matrix | Frame, meta: Meta) -> Matrix:
 
 def to_list(table: Matrix | Frame) -> "Sparse | None":
     """The entries that a sparse file is to hold. None if the table is written as a dense one."""
-    if not isinstance(table, SparseMatrix):
+    if not (sparse := isinstance(table, Matrix) and table.csr()):
         return None
     from daphne_kernels.sparse.array import Sparse, pruned
     from daphne_kernels.sparse.signs import PLUS
 
     # A file's missing cells are +0, so each -0 takes an entry. A huge matrix has too many.
-    if table.sparse.signs is not PLUS and table.size <= MODEST_CELLS:
+    if sparse.signs is not PLUS and sparse.size <= MODEST_CELLS:
         return None
-    return pruned(Sparse(table.sparse.csr))
+    return pruned(Sparse(sparse.csr))
 
 
 def require_disk_for_text(table: Matrix | Frame, folder: Path) -> None:
     """A sparse matrix can ask for terabytes of zeros, which would take hours to fill the disk."""
-    if isinstance(table, SparseMatrix):
+    if isinstance(table, Matrix) and table.is_sparse:
         size = table.size * len("0.0," if table.type.is_float else "0,")
         if size > (free := shutil.disk_usage(folder).free):
             raise DaphneError(

@@ -13,7 +13,7 @@ from daphne_py.formats.options import Options, escapes_formulas, parse
 from daphne_py.formats.problems import Warn, naming
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.sparse import compacted
+from daphne_py.values.storage.sparse import compacted
 
 T = TypeVar("T")
 
@@ -86,7 +86,8 @@ def _read(
             described.require_shape(table.shape)
             described.require_labels(table.labels if isinstance(table, Frame) else ())
     if as_matrix and may_be_sparse:
-        return compacted(tables.as_matrix(table, described)), None
+        matrix = tables.as_matrix(table, described)
+        return Matrix(compacted(matrix.storage), matrix.type), None
     return table, described
 
 

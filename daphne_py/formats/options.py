@@ -102,7 +102,7 @@ def _given(frame: Frame | None, known: _Known) -> list[Any]:
             hint = spelling_hint(name, known) or f"the options are {', '.join(known)}"
             raise DaphneError("bad-argument", f"there is no option {quoted(name)}", hint=hint)
         read, allowed = known[name]
-        text = str(column.cells.item())
+        text = str(column.to_host().item())
         try:
             given[name] = read(text)
         except (LookupError, ValueError):

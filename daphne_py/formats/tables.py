@@ -12,7 +12,7 @@ from daphne_py.formats.problems import Warn, malformed, quoted, unfit
 from daphne_py.values.exactness import cast_with_changes
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.sparse import SparseMatrix
+from daphne_py.values.storage.sparse import Csr
 from daphne_py.values.types import BY_DTYPE, F32, F64, SI64, STR, UI64, ValueType, promote
 
 # Each column is an object, so a few bytes of a file could otherwise ask for billions.
@@ -58,7 +58,7 @@ def empty(meta: Meta) -> Matrix | Frame:
 def as_frame(table: Matrix | Frame, meta: Meta | None = None) -> Frame:
     require_columns(table.cols)
     if isinstance(table, Matrix):
-        by_column = np.asfortranarray(table.cells)
+        by_column = np.asfortranarray(table.to_host())
         columns = (Matrix(by_column[:, at : at + 1], table.type) for at in range(table.cols))
         table = Frame(default_labels(table.cols), columns, table.rows)
     if meta is None:
@@ -75,7 +75,7 @@ def as_matrix(table: Matrix | Frame, meta: Meta | None = None) -> Matrix:
         return zeros(frame.shape, meta.types[0] if meta and meta.types else F64)
     matrix = zeros(frame.shape, _common_type(frame))
     for at, column in enumerate(frame.columns):
-        matrix.cells[:, at : at + 1] = converted(column, matrix.type, at).cells
+        matrix.to_host()[:, at : at + 1] = converted(column, matrix.type, at).to_host()
     return matrix
 
 
@@ -99,8 +99,9 @@ def converted(
         return matrix
     if STR in (matrix.type, value_type):
         raise disagreement(value_type.name, f"in column {first_column + 1} is {matrix.type}")
-    csr = matrix.sparse.csr if isinstance(matrix, SparseMatrix) else None
-    old = matrix.cells if csr is None else csr.data[None]
+    sparse = matrix.csr()
+    csr = sparse.csr if sparse else None
+    old = matrix.to_host() if csr is None else csr.data[None]
     require_room(old.shape, value_type)
     new, changed = cast_with_changes(old, value_type)
     if rounds_fractions and value_type.is_float and matrix.type.is_float and changed.any():
@@ -112,7 +113,7 @@ def converted(
             row, column = csr.indptr.searchsorted(column, "right") - 1, csr.indices[column]
         place = f"row {row + 1}, column {first_column + int(column) + 1}"
         raise malformed(f"{place}: {value_type} cannot hold {value} exactly")
-    return Matrix(new, value_type) if csr is None else matrix.astype(value_type)
+    return Matrix(Csr(sparse.astype(value_type.dtype)) if sparse else new, value_type)
 
 
 def loses_whole_numbers(wide: Array, narrow: Array) -> Array:

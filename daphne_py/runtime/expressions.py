@@ -10,9 +10,10 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS, indexing
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.calling.kinds import FUNCTION, ScriptFunction
+from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.linear_algebra import multiply
-from daphne_py.builtins.literals import matrix_literal
+from daphne_py.builtins.literals import matrix_literal, single_cell
 from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
@@ -27,7 +28,7 @@ from daphne_py.runtime.jit.hot import HotMap
 from daphne_py.runtime.jit.trees import Apply, Trees
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
-from daphne_py.values.casts import as_matrix, cast, to_scalar
+from daphne_py.values.casts import to_scalar
 from daphne_py.values.types import BY_NAME, OF_SCALAR
 from daphne_py.values.value import Value
 
@@ -49,7 +50,7 @@ class Expressions:
         self.functions = functions
         self.last_uses = last_uses
         self.home = Home(bindings, functions, machine.context.operations, machine.context.warn)
-        self.trees = Trees(machine.context, bindings, machine.deferred) if machine.jit else None
+        self.trees = Trees(bindings, machine.deferred) if machine.jit else None
 
     def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:
         """Where other than one result is `wanted`, a call may give None or a sequence of them."""
@@ -71,7 +72,9 @@ class Expressions:
                     node, unary.operation, lambda s: lambda v: unary.apply(s, v[0])
                 )
             case nodes.Cast():
-                return self._applied(node, None, lambda site: lambda v: cast(v[0], node.target))
+                return self._applied(
+                    node, None, lambda site: lambda v: cast(site, v[0], node.target)
+                )
             case nodes.Conditional():
                 return self._applied(node, elementwise.select, lambda s: lambda v: choose(s, *v))
             case nodes.Index() | nodes.Filter():
@@ -82,9 +85,7 @@ class Expressions:
                 count, parts = len(node.labels), [self.build(n) for n in nodes.operands(node)]
                 return _of_many(node.span, lambda v: labelled_frame(v[:count], v[count:]), parts)
 
-    def _site(
-        self, span: Span, operation: Operation | None, hint: nodes.Name | None = None
-    ) -> Site:
+    def site(self, span: Span, operation: Operation | None, hint: nodes.Name | None = None) -> Site:
         return Site(self.machine.context, span, operation, kernel_hint(hint))
 
     def _step(
@@ -95,8 +96,8 @@ class Expressions:
         hint: nodes.Name | None = None,
     ) -> Apply:
         """What computes the node from its operands' values. It must be made before they are."""
-        plain = using(self._site(node.span, operation, hint))
-        return self.trees.step(node, operation, plain, using) if self.trees else plain
+        site = self.site(node.span, operation, hint)
+        return self.trees.step(node, site, using(site)) if self.trees else using(site)
 
     def _applied(
         self, node: nodes.Expression, operation: Operation | None, using: Callable[[Site], Apply]
@@ -145,7 +146,9 @@ class Expressions:
                 shortcut = shortcuts.get((type(a), type(b)))
                 last = type(a), type(b), shortcut
             try:
-                if shortcut is not None:
+                if not context.computes:
+                    pass
+                elif shortcut is not None:
                     try:
                         return shortcut(a, b)
                     except (ValueError, OverflowError):
@@ -170,15 +173,15 @@ class Expressions:
         wrap: Callable[[Any], Any]
         match node:
             case nodes.MatrixLiteral(elements=[inner], rows=None, columns=None):
-                wrap = _single_cell
+                wrap = partial(single_cell, self.site(node.span, None))
             case nodes.Cast(target=("matrix", None), operand=inner):
-                wrap = partial(cast, target=node.target)
+                wrap = partial(cast, self.site(node.span, None), target=node.target)
             case nodes.Call(
                 arguments=[inner, nodes.Literal(value=1), nodes.Literal(value=1)],
                 keywords=[],
                 hint=None,
             ) if self.bindings.builtins.get(node) is BUILTINS["fill"]:
-                wrap = partial(to_scalar, what="`value` of fill")
+                wrap = partial(_filling, self.site(node.span, None))
             case _:
                 return self.build(node)
         return _of_one(
@@ -191,10 +194,13 @@ class Expressions:
 
         def append(env: Env) -> bool:
             nonlocal ending
-            if elementwise.add in self.machine.context.operations:
+            if (
+                elementwise.add in self.machine.context.operations
+                or not self.machine.context.computes
+            ):
                 return False
             ending = ending or self.build(self._without_first_term(node))
-            moves.append_text(env, slot, ending, self._site(node.span, elementwise.add))
+            moves.append_text(env, slot, ending, self.site(node.span, elementwise.add))
             return True
 
         return append
@@ -223,7 +229,7 @@ class Expressions:
         axes = [axis for axis, each in enumerate(nodes.positions(node)) if each in compared]
         if not axes:
             return None
-        site = self._site(node.span, None)
+        site = self.site(node.span, None)
 
         def watch(target: Value, *subscripts: indexing.Subscript) -> None:
             for axis in axes:
@@ -233,7 +239,7 @@ class Expressions:
 
     def _index(self, node: nodes.Index | nodes.Filter) -> Evaluate:
         target, (rows, columns) = self.build(node.target), self.subscripts(node)
-        site = self._site(node.span, reorganize.extract)
+        site = self.site(node.span, reorganize.extract)
         read: Callable[[Site, Any, Any, Any], Value] = indexing.read
         if watch := self.comparison_watch(node):
 
@@ -251,11 +257,12 @@ class Expressions:
 
     def _matrix_literal(self, node: nodes.MatrixLiteral) -> Evaluate:
         elements = [self.build(element) for element in node.elements]
+        site = self.site(node.span, None)
         if len(elements) == 1 and not (node.rows or node.columns):
-            return _of_one(node.span, _single_cell, elements[0])
+            return _of_one(node.span, partial(single_cell, site), elements[0])
         operands = [*elements, self._optional(node.rows), self._optional(node.columns)]
         return _of_many(
-            node.span, lambda values: matrix_literal(values[:-2], *values[-2:]), operands
+            node.span, lambda values: matrix_literal(site, values[:-2], *values[-2:]), operands
         )
 
     def _builtin_call(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Evaluate:
@@ -284,7 +291,15 @@ class Expressions:
     def _hot_map(self, function: nodes.Expression, position: int, plain: Apply) -> Apply:
         assert isinstance(function, nodes.Name)
         hot = HotMap(self.machine)
-        return lambda v: hot.result(v[position], self.functions[function.name], partial(plain, v))
+
+        def mapped(values: list[Any]) -> Any:
+            if not self.machine.context.computes:
+                return plain(values)
+            return hot.result(
+                values[position], self.functions[function.name], partial(plain, values)
+            )
+
+        return mapped
 
     def _overloads(self, name: str, span: Span) -> Overloads:
         # Looked up on each call, so that a function sees the latest definition of another.
@@ -323,8 +338,8 @@ def _constant(value: Value | None) -> Evaluate:
     return lambda env: value
 
 
-def _single_cell(value: Any) -> Value:
-    return as_matrix(value) if type(value) in OF_SCALAR else matrix_literal([value], None, None)
+def _filling(site: Site, value: Value) -> Value:
+    return to_scalar(site.item(value), "`value` of fill")
 
 
 def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> Evaluate:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from daphne_kernels.registry import Operation
+from daphne_py.builtins.casts import conform
+from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.overloads import Steps, choose_overload, require_results
 from daphne_py.resolve.program import Bindings, UserFunction
 from daphne_py.runtime.closures import Evaluate, Execute
 from daphne_py.runtime.jit.work import CALL_WORK, Meter
-from daphne_py.values.conformance import conform, type_key
+from daphne_py.values.conformance import type_key
 
 MAX_CALL_DEPTH = 20_000
 # A call from a builtin back into the script passes through C, whose stack is small.
@@ -32,6 +34,7 @@ class Routine(NamedTuple):
     defaults: list[Evaluate | None]
     body: Execute
     home: Home
+    site: Site  # that casts its arguments
 
 
 class _Plan(NamedTuple):
@@ -130,6 +133,6 @@ def _arrange(
         if spec:
             variable = routine.function.node.parameters[slot].variable
             try:
-                env[slot] = conform(env[slot], spec, f"`{variable.name}`")
+                env[slot] = conform(routine.site, env[slot], spec, f"`{variable.name}`")
             except FAILURES as failure:
                 raise located(failure, variable.span) from None

@@ -8,7 +8,6 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.runtime.closures import Env
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
-from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.value import Value
 
 
@@ -24,7 +23,7 @@ class Loans:
         self.inputs: dict[str, Value] = {}  # those with borrowed cells, by their variables
 
     def bind(self, name: str, value: Value) -> None:
-        if any(matrix.borrowed for matrix in _matrices(value)):
+        if any(matrix.storage.borrowed for matrix in _matrices(value)):
             self.inputs[name], self._has_lent = value, True
         else:
             self.inputs.pop(name, None)
@@ -72,7 +71,7 @@ class _Copies:
 
     def owned(self, value: Value | None, what: str) -> Any:
         """None if there is no room: left as it is, the value would change unnoticed."""
-        if not any(matrix.borrowed for matrix in _matrices(value)):
+        if not any(matrix.storage.borrowed for matrix in _matrices(value)):
             return value
         try:
             own = tuple(map(self._copy, _matrices(value)))
@@ -86,7 +85,6 @@ class _Copies:
         return Frame(value.labels, own, value.rows) if isinstance(value, Frame) else own[0]
 
     def _copy(self, matrix: Matrix) -> Matrix:
-        if matrix.borrowed and matrix not in self._made:
-            copy = matrix.detached if isinstance(matrix, SparseMatrix) else matrix.copy
-            self._made[matrix] = copy()
+        if matrix.storage.borrowed and matrix not in self._made:
+            self._made[matrix] = matrix.copy()
         return self._made.get(matrix, matrix)

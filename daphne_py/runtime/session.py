@@ -209,7 +209,7 @@ class Session:
         except DaphneError as raised:
             error = raised
             if deferred:
-                from daphne_py.runtime.jit.fusion import first_error
+                from daphne_py.graph.record import first_error
 
                 error = first_error(deferred, raised)
             error.at_run_time = True

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from daphne_kernels.reference.reorganize import assign as assignment
 from daphne_py.builtins import indexing
+from daphne_py.builtins.casts import conform
+from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, located
 from daphne_py.resolve.checker import exported, under_prefix
 from daphne_py.resolve.last_uses import LastUses
@@ -17,7 +20,6 @@ from daphne_py.runtime.jit.work import Regions
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
-from daphne_py.values.conformance import conform
 from daphne_py.values.types import OF_SCALAR
 
 _NUMBERS = frozenset(OF_SCALAR) - {str}
@@ -165,20 +167,20 @@ class Statements:
 
             return assign
         rows, columns = self.expressions.subscripts(target.region)
-        span = target.region.span
-        write: Callable[[Env, int, Any, Any, Any], None] = indexing.write
+        site = self.expressions.site(target.region.span, assignment)
+        write: Callable[[Site, Env, int, Any, Any, Any], None] = indexing.write
         if watch := self.expressions.comparison_watch(target.region):
 
-            def write(env: Env, slot: int, rows: Any, columns: Any, value: Any) -> None:
+            def write(site: Site, env: Env, slot: int, rows: Any, columns: Any, value: Any) -> None:
                 watch(env[slot], rows, columns)
-                indexing.write(env, slot, rows, columns, value)
+                indexing.write(site, env, slot, rows, columns, value)
 
         def assign_region(env: Env) -> None:
             result = value(env)
             try:
-                write(env, slot, rows(env), columns(env), result)
+                write(site, env, slot, rows(env), columns(env), result)
             except FAILURES as failure:
-                raise located(failure, span) from failure.__cause__
+                raise located(failure, site.span) from failure.__cause__
 
         return assign_region
 
@@ -232,7 +234,7 @@ class Statements:
         values = [self.expressions.build(value) for value in node.values]
         if self.result_types:
             values = [
-                _conforming(value, spec, node)
+                _conforming(value, spec, self.expressions.site(node.span, None))
                 for value, spec in zip(values, self.result_types, strict=True)
             ]
         if len(values) == 1:
@@ -250,7 +252,8 @@ class Statements:
         defaults = [
             inner.expressions.build(p.default) if p.default else None for p in node.parameters
         ]
-        routine = Routine(function, defaults, inner._body(node.body), inner.expressions.home)
+        site = self.expressions.site(node.span, None)
+        routine = Routine(function, defaults, inner._body(node.body), inner.expressions.home, site)
 
         def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []
@@ -293,12 +296,12 @@ def _adds_to(variable: nodes.Name, value: nodes.Expression) -> bool:
     return isinstance(value, nodes.Name) and value.name == variable.name
 
 
-def _conforming(value: Evaluate, spec: nodes.TypeSpec, node: nodes.Return) -> Evaluate:
+def _conforming(value: Evaluate, spec: nodes.TypeSpec, site: Site) -> Evaluate:
     def result(env: Env) -> Any:
         returned = value(env)
         try:
-            return conform(returned, spec, "the result")
+            return conform(site, returned, spec, "the result")
         except FAILURES as failure:
-            raise located(failure, node.span) from None
+            raise located(failure, site.span) from None
 
     return result

@@ -84,7 +84,7 @@ def _numbers(chunk: Any) -> Array:
 
 
 def to_arrow(frame: Frame) -> Any:
-    arrays = [from_numpy(column.cells) for column in frame.columns]
+    arrays = [from_numpy(column.to_host()) for column in frame.columns]
     return pa.Table.from_arrays(arrays, names=list(frame.labels))
 
 

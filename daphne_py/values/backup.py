@@ -8,9 +8,10 @@ from copy import copy
 from typing import Any
 from weakref import WeakValueDictionary
 
-from daphne_kernels.reference.reorganize import assign, extract
+from daphne_kernels.reference.reorganize import assign, extent, extract
 from daphne_kernels.registry import Array
 from daphne_py.values.matrix import Matrix, is_unshared
+from daphne_py.values.storage.dense import Dense
 
 STEP_CELLS = 1 << 13  # copying this many takes about as long as one noted write
 
@@ -32,13 +33,14 @@ class Backup:
             self.holder[0] = self.holder[0].copy()
         matrix: Matrix = self.holder[0]
         for rows, columns, cells in reversed(self.overwritten):
-            assign(matrix.cells, rows, columns, cells)
+            assign(matrix.to_host(), rows, columns, cells)
         return matrix
 
 
 def backed_up(value: Any) -> Any:
     """What a variable holds while a function has its value."""
-    pays = type(value) is Matrix and value.size > STEP_CELLS and not value.borrowed
+    is_dense = type(value) is Matrix and type(value.storage) is Dense
+    pays = is_dense and value.size > STEP_CELLS and not value.storage.borrowed
     return Backup(value) if pays else value
 
 
@@ -55,9 +57,9 @@ def spares_copy(variables: list[Any], slot: int, cells: int = 0) -> Backup | Non
         backup.holder[0] = variables[slot]
 
 
-def note_write(variables: list[Any], slot: int, rows: Any, columns: Any, cells: int) -> bool:
+def note_write(variables: list[Any], slot: int, rows: Any, columns: Any) -> bool:
     """Whether a region may be written in place, now that a backup has its old cells."""
-    if backup := spares_copy(variables, slot, cells):
-        old = extract(variables[slot].cells, rows, columns).copy()
+    if backup := spares_copy(variables, slot, extent(rows) * extent(columns)):
+        old = extract(variables[slot].to_host(), rows, columns).copy()
         backup.overwritten.append((copy(rows), copy(columns), old))  # positions may be borrowed
     return backup is not None

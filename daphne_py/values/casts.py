@@ -1,20 +1,15 @@
-"""Explicit casts, and the implicit ones that let a value serve as a number, a size or a truth."""
+"""Casts of scalars, and those that let a value serve as a number, a size or a truth."""
 
 import math
 
 import numpy as np
 
 from daphne_kernels.reference.convert import convert
-from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
-from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.exactness import exact_type, exactly_as
-from daphne_py.values.frame import Frame, default_labels
-from daphne_py.values.matrix import Matrix, MatrixList, require_room
-from daphne_py.values.types import BY_NAME, F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
+from daphne_py.values.frame import Frame
+from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.types import F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
-
-_BYTES_PER_COLUMN = 500  # of the Python objects that a frame has for it
 
 
 def wrong_type(what: str, wanted: str, value: Value, hint: str | None = None) -> DaphneError:
@@ -45,7 +40,7 @@ def to_scalar(value: Value, what: str) -> Scalar:
     """A scalar, or the one cell of a 1x1 matrix. `what` names the value in the error."""
     if isinstance(value, Matrix):
         if value.shape == (1, 1):
-            return value.type.scalar(value.cells[0, 0])
+            return value.type.scalar(value.to_host()[0, 0])
     elif not isinstance(value, (MatrixList, Frame)):
         return value
     raise wrong_type(what, "a scalar or a 1x1 matrix", value)
@@ -79,46 +74,3 @@ def loop_range(bounds: list[Value]) -> range:
     if not step:
         raise DaphneError("bad-argument", "the step of a for loop is 0, once cut to an integer")
     return range(start, stop + (1 if step > 0 else -1), step)
-
-
-def cast(value: Value, target: TypeSpec) -> Value:
-    """`as.matrix<f64>(value)` and its shorter forms."""
-    if isinstance(value, MatrixList) or target.data_type == "list":
-        raise DaphneError("type-mismatch", f"cannot cast {describe(value)} to {target}")
-    value_type = BY_NAME.get(target.value_type or "")
-    if isinstance(value, Frame):
-        if target.data_type in (None, "frame"):
-            columns = [column.astype(value_type or column.type) for column in value.columns]
-            return Frame(value.labels, columns, value.rows)
-        value = _frame_as_matrix(value, value_type)
-    if target.data_type == "scalar":
-        value = to_scalar(value, "what is cast to a scalar")
-    elif target.data_type and not isinstance(value, Matrix):
-        value = as_matrix(value)
-    if not isinstance(value, Matrix):
-        return cast_scalar(value, value_type) if value_type else value
-    value = value.astype(value_type or value.type)
-    return _matrix_as_frame(value) if target.data_type == "frame" else value
-
-
-def _frame_as_matrix(frame: Frame, value_type: ValueType | None) -> Matrix:
-    """A type that is not given is one that changes no value."""
-    converted = (lambda column, to: column.astype(to)) if value_type else exactly_as
-    value_type = value_type or (exact_type(frame.columns) if frame.columns else F64)
-    if value_type is None:
-        message = "no one type holds the values of all the frame's columns exactly"
-        raise DaphneError("domain", message, hint="as.matrix<f64>() rounds the large integers")
-    if frame.cols == 1:
-        return frame.columns[0].astype(value_type)
-    require_room(frame.shape, value_type)
-    cells = np.empty(frame.shape, value_type.dtype, order="F")
-    for position, column in enumerate(frame.columns):
-        cells[:, position : position + 1] = converted(column, value_type).cells
-    return Matrix(cells, value_type)
-
-
-def _matrix_as_frame(matrix: Matrix) -> Frame:
-    memory.require(matrix.cols * _BYTES_PER_COLUMN, f"a frame of {matrix.cols} columns")
-    cells = matrix.cells
-    columns = (Matrix(cells[:, j : j + 1], matrix.type) for j in range(matrix.cols))
-    return Frame(default_labels(matrix.cols), columns, matrix.rows)

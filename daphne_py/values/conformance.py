@@ -1,14 +1,12 @@
-"""Fits a value to the type that a parameter or a result declares."""
+"""How well a value fits the type that a parameter or a result declares."""
 
 from daphne_py.syntax.nodes import TypeSpec
-from daphne_py.values.casts import cast, cast_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
-from daphne_py.values.types import BY_NAME, OF_SCALAR, STR, ValueType
+from daphne_py.values.types import BY_NAME, STR, ValueType
 from daphne_py.values.value import Value, data_type, value_type
 
 _TO_SCALAR_COST = 8
-_ANY_MATRIX = TypeSpec("matrix", None)
 
 
 def type_key(value: Value) -> object:
@@ -43,15 +41,3 @@ def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:
 
 def _cast_cost(source: ValueType, target: ValueType) -> int:
     return 1 + (source.is_float != target.is_float) + 2 * (target.rank < source.rank)
-
-
-def conform(value: Value, spec: TypeSpec, what: str) -> Value:
-    if type(value) is Matrix and spec == _ANY_MATRIX:
-        return value
-    scalar_type, target = OF_SCALAR.get(type(value)), BY_NAME.get(spec.value_type or "")
-    if scalar_type and target and not spec.data_type and (scalar_type is STR) == (target is STR):
-        return cast_scalar(value, target)  # type: ignore[arg-type]
-    cost = conversion_cost(value, spec)
-    if cost is None:
-        raise wrong_type(what, str(spec), value)
-    return cast(value, TypeSpec(spec.data_type or "scalar", spec.value_type)) if cost else value

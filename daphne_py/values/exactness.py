@@ -16,17 +16,17 @@ def exact_type(columns: Sequence[Matrix]) -> ValueType | None:
         return STR  # for `exactly_as`
     for common in (promoted, F64, SI64, UI64) if promoted.is_float else (promoted, SI64, F64):
         others = (column for column in columns if column.type is not common)
-        if not any(cast_with_changes(column.cells, common)[1].any() for column in others):
+        if not any(cast_with_changes(column.to_host(), common)[1].any() for column in others):
             return common
     return None
 
 
 def exactly_as(column: Matrix, common: ValueType) -> Matrix:
     """In its `exact_type`. As a string, a float has the digits that it takes to read it back."""
-    result = column.astype(common)
+    result = column.on_host(common)
     if common is STR and column.type.is_float:
-        rounded = result.cells.astype(column.type.dtype) != column.cells
-        result.cells[rounded] = [str(cell) for cell in column.cells[rounded]]
+        rounded = result.to_host().astype(column.type.dtype) != column.to_host()
+        result.to_host()[rounded] = [str(cell) for cell in column.to_host()[rounded]]
     return result
 
 

@@ -1,50 +1,31 @@
 """Matrices and lists of them."""
 
-import sys
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, final
 
-import numpy as np
-
-from daphne_kernels.backend import Backend
-from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
-from daphne_kernels.system import buffers, memory
-from daphne_py.values.types import F64, ValueType
+from daphne_py.values.storage.base import Shape, Storage, require_room
+from daphne_py.values.storage.dense import Dense, is_unshared
+from daphne_py.values.storage.sparse import Csr
+from daphne_py.values.types import ValueType
 
-Shape = tuple[int, int]
+if TYPE_CHECKING:
+    from daphne_kernels.sparse.array import Sparse
 
-
-class Twin(NamedTuple):
-    """A matrix's copy on the other side of a backend, kept so that it crosses only once."""
-
-    matrix: "Matrix"
-    original: Array  # this reference makes it shared, so no write can leave the copy behind
-    backend: Backend
-    epoch: int
+__all__ = ["Matrix", "MatrixList", "Shape", "is_unshared", "require_room"]
 
 
+@final
 class Matrix:
-    """A two-dimensional array with its value type. Its cells change only while it is unshared."""
+    """A shape, a value type and a storage. Its cells change only while it is unshared."""
 
-    __slots__ = ("cells", "shape", "twin", "type")
-    is_sparse = False
+    __slots__ = ("shape", "storage", "type")
 
-    def __init__(self, cells: Array, value_type: ValueType) -> None:
-        self.cells = cells
+    def __init__(self, cells: Array | Storage, value_type: ValueType) -> None:
+        self.storage = storage = cells if isinstance(cells, Storage) else Dense(cells)
         self.type = value_type
-        self.shape: Shape = cells.shape
-        self.twin: Twin | None = None
-
-    @property
-    def array(self) -> Array:
-        """The cells where they are, which may be with a backend. `cells` is always NumPy's."""
-        return self.cells
-
-    @property
-    def borrowed(self) -> bool:
-        return not self.cells.flags.writeable
+        self.shape = storage.shape
 
     @property
     def rows(self) -> int:
@@ -58,36 +39,35 @@ class Matrix:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    def cell(self, row: int, col: int) -> Any:
-        return self.cells[row, col]
+    @property
+    def is_sparse(self) -> bool:
+        return type(self.storage) is Csr
 
-    def row_cells(self, start: int, stop: int) -> Array:
-        """`cells[start:stop]`, for which a sparse matrix need not be dense as a whole."""
-        return self.cells[start:stop]
-
-    def astype(self, value_type: ValueType) -> "Matrix":
-        if value_type is self.type:
-            return self
-        require_room(self.shape, value_type)
-        return Matrix(convert(self.cells, value_type.dtype), value_type)
-
-    def on_host(self) -> "Matrix":
-        return self
-
-    def with_array(self, array: Array) -> "Matrix":
-        """A matrix of the same type, in the same place."""
-        return Matrix(array, self.type)
-
-    def copy(self) -> "Matrix":
-        require_room(self.shape, self.type)
-        return Matrix(self.cells.copy(), self.type)
-
-    def transposed(self) -> "Matrix":
-        return self.with_array(self.array.T)
+    def to_host(self) -> Array:
+        """The cells as a NumPy array, which may take a transfer, a gather or a dense copy."""
+        return self.storage.to_host()
 
     def flat(self) -> Array:
-        """`array` in one dimension, as kernels take a per-channel vector."""
-        return self.array.reshape(self.size)
+        """`to_host()` in one dimension, for a frame's column, which is on the host already."""
+        return self.storage.to_host().reshape(-1)
+
+    def on_host(self, value_type: ValueType | None = None) -> "Matrix":
+        """As frames and files hold it, perhaps in another type. Scripts cast with `Site.cast`."""
+        if value_type is None or value_type is self.type:
+            return self if self.storage.suits_frames else Matrix(self.to_host(), self.type)
+        require_room(self.shape, value_type)
+        return Matrix(convert(self.to_host(), value_type.dtype), value_type)
+
+    def csr(self) -> "Sparse | None":
+        """The entries, if that is how the matrix is held."""
+        return self.storage.merged() if type(self.storage) is Csr else None
+
+    def copy(self) -> "Matrix":
+        return Matrix(self.storage.copy(), self.type)
+
+    def densified(self) -> "Matrix":
+        """A writable dense copy if it is sparse, and else the matrix itself."""
+        return Matrix(self.storage.dense_copy(), self.type) if type(self.storage) is Csr else self
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.cols}"
@@ -119,52 +99,3 @@ class MatrixList:
         longer._shared.append(element)
         longer.length = self.length + 1
         return longer
-
-
-def require_room(shape: Shape, value_type: ValueType) -> None:
-    """Refuse a matrix that could not be allocated."""
-    rows, cols = shape
-    # An empty matrix takes no memory, but its other dimension must still be addressable.
-    size = (rows or 1) * (cols or 1) * value_type.dtype.itemsize
-    if size > memory.UNCHECKED_BYTES:
-        what = f"a {rows}x{cols} matrix of {value_type}"
-        if size >= 2**63:
-            raise KernelError("too-large", f"the size of {what} overflows 64 bits")
-        if rows and cols:
-            memory.require(size, what)
-
-
-def _references(holder: list[Any], slot: int) -> tuple[int, int, int]:
-    matrix = holder[slot]
-    cells = matrix.cells if type(matrix) is Matrix else matrix.array
-    base = cells.base
-    return sys.getrefcount(matrix), sys.getrefcount(cells), sys.getrefcount(base)
-
-
-# Measured and not written down, because what a call adds to a count varies between Pythons.
-_ALONE = _references([Matrix(np.zeros(1).reshape(1, 1), F64)], 0)
-
-
-def has_one_holder(holder: list[Any], slot: int) -> bool:
-    """Whether nothing but `holder[slot]` refers to that matrix, whatever shares its cells."""
-    matrix = holder[slot]
-    return sys.getrefcount(matrix) == _ALONE[0]
-
-
-def is_unshared(holder: list[Any], slot: int) -> bool:
-    """Whether nothing but `holder[slot]` can see that matrix's cells, so they may be written.
-
-    A view counts as a reference to the array it came from, and a borrowed array is read-only.
-    """
-    if holder[slot].is_sparse:
-        return False
-    of_matrix, of_cells, of_base = _references(holder, slot)
-    if of_matrix != _ALONE[0] or of_cells != _ALONE[1]:
-        return False
-    if type(matrix := holder[slot]) is not Matrix:
-        return not matrix.borrowed and (matrix.array.base is None or of_base == _ALONE[2])
-    cells = matrix.cells
-    if not cells.flags.writeable:
-        return False
-    base = cells.base
-    return base is None or (of_base == _ALONE[2] and buffers.owns_memory(base))

@@ -35,7 +35,7 @@ def lines(value: Value, newline: bool = True) -> Iterator[str]:
         for element in value.elements:
             yield from lines(element)
     elif isinstance(value, Matrix):
-        cells, cell_format = value.cells, _cell_format(value.type)
+        cells, cell_format = value.to_host(), _cell_format(value.type)
         yield type_text(value) + "\n"
         for row in cells:
             yield " ".join([cell_format] * value.cols) % tuple(row.tolist()) + "\n"

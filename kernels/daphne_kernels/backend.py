@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Answer, Array, Cannot, Operation
 from daphne_kernels.system import memory
 
 
@@ -41,9 +41,12 @@ class Backend(ABC):
         result: Array = self.run(self._to_host, array)
         return result
 
-    def accepts(self, operation: Operation, operands: Sequence[Any]) -> bool:
-        """Whether one of `operations` is to run here for these operands, as they lie now."""
-        return True
+    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Answer:
+        """The operation's kernels here, unless the host is to run it for operands that lie so."""
+        there = self.operations.get(operation)
+        if there is None or (hint and all(kernel.name != hint for kernel in there.kernels)):
+            return Cannot(f"{self.name} has no such kernel")
+        return there
 
     def require_way_home(self, array: Array) -> None:
         """Refuse an array that the host has no room for."""

@@ -1,18 +1,18 @@
 """A tree of cell-wise operations, and perhaps an aggregate of it, as one operation."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.elementwise import power
+from daphne_kernels.reference.layers import relu
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
-from daphne_kernels.simd.codegen.lowering import LIBRARY_OPERATIONS, OPERATIONS
 
-# On this many cells, these run as our vector code even alone, so fusing changes none of their bits.
-VECTOR_FUNCTIONS, VECTOR_FUNCTION_CELLS = frozenset(("exp", "ln", "tanh")), 1 << 17
-# The last bits of NumPy's other functions depend on its version, so only NumPy can give them.
-FUSABLE = (OPERATIONS - LIBRARY_OPERATIONS) | VECTOR_FUNCTIONS
-AGGREGATES = ("total", "mean", "smallest", "largest")
+# On this many cells, `vector_math` is our code even alone, so fusing changes none of its bits.
+VECTOR_FUNCTION_CELLS = 1 << 17
 
 
 class Step(NamedTuple):
@@ -48,6 +48,19 @@ class Formula(NamedTuple):
 
 class Fault(Exception):
     """One of the operations, done on its own, would raise an error or take more care."""
+
+
+def as_step(
+    operation: Operation, operands: Sequence[Any], dtype: np.dtype[Any]
+) -> tuple[str, Sequence[Any]] | None:
+    """The name and the inputs of the step that gives the operation's very bits, if there is one."""
+    if operation is power and operands[1].shape == () and operands[1] == 2:
+        return "square", operands[:1]
+    if operation is relu:
+        return "maximum", (dtype.type(0), *operands)
+    if not (operation.traits.cellwise and operation.traits.fusable):
+        return None
+    return operation.name, operands[:1] if operation is convert else operands
 
 
 def _generated(formula: Formula, *operands: Array) -> Array:

@@ -67,11 +67,42 @@ def always(run: Run) -> Callable[..., Answer]:
     return lambda *operands: run
 
 
+class Traits(NamedTuple):
+    """What fusion, storages and backends may assume of an operation."""
+
+    # A cell of the result needs only the same cell of each operand, after broadcasting.
+    cellwise: bool = False
+    # A row of the result needs only the same row of this many leading operands, and all the rest.
+    rowwise: int = 0
+    reduction: bool = False  # it takes an array and the axis to shrink, or None for both
+    view: bool = False  # its result usually shares the operand's cells
+    fusable: bool = False  # generated code gives the very bits of the reference
+    vector_math: bool = False  # fusable only on many cells, where generated code runs it alone too
+    takes_out: bool = False  # the reference can write its result into a spare operand
+    vectors: slice | None = None  # the operands that kernels take in one dimension
+    # Takes the operands' shapes and options, and gives the most non-zeros that the result has.
+    nonzeros: Callable[..., int] | None = None
+
+
+NO_TRAITS = Traits()
+OPERATIONS: dict[str, "Operation"] = {}  # all that have been declared, by name
+
+
 class Operation:
     """A computation with its kernels, fastest first. The last one is the reference."""
 
-    def __init__(self, name: str, reference: Run, reference_name: str = "reference") -> None:
-        self.name, self.reference = name, reference
+    # From the gradients of the results to those of the operands. None if there is no rule.
+    gradient: Callable[..., Any] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        reference: Run,
+        traits: Traits = NO_TRAITS,
+        reference_name: str = "reference",
+    ) -> None:
+        self.name, self.reference, self.traits = name, reference, traits
+        OPERATIONS.setdefault(name, self)
         faster = (Kernel(*entry) for entry in catalog.KERNELS.get(name, ()))
         self.kernels = (*faster, Kernel(reference_name, always(reference)))
 
@@ -145,3 +176,7 @@ class Operation:
 def operation(reference: Run) -> Operation:
     """Declare an operation by its reference kernel."""
     return Operation(reference.__name__, reference)
+
+
+def operation_with(traits: Traits) -> Callable[[Run], Operation]:
+    return lambda reference: Operation(reference.__name__, reference, traits)

@@ -19,7 +19,6 @@ from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
-from daphne_py.values.sparse import SparseMatrix
 from daphne_py.values.types import OF_SCALAR, STR
 
 CALLS = int(os.environ.get("DAPHPY_TEST_CALLS", "100"))
@@ -121,16 +120,16 @@ def assert_well_formed(value):
         for element in value.elements:
             assert element.type is value.type
             assert_well_formed(element)
-    elif isinstance(value, SparseMatrix):
-        stored = value.sparse.stored
+    elif isinstance(value, Matrix) and value.is_sparse:
+        stored = value.csr().stored
         stored.check_format()
         assert stored.has_canonical_format
         assert (stored.shape, stored.dtype) == (value.shape, value.type.dtype)
     elif isinstance(value, Matrix):
-        assert type(value.cells) is np.ndarray
-        assert value.cells.ndim == 2
-        assert (value.cells.shape, value.cells.dtype) == (value.shape, value.type.dtype)
-        assert value.type is not STR or all(type(cell) is str for cell in value.cells.flat)
+        assert type(value.to_host()) is np.ndarray
+        assert value.to_host().ndim == 2
+        assert (value.to_host().shape, value.to_host().dtype) == (value.shape, value.type.dtype)
+        assert value.type is not STR or all(type(cell) is str for cell in value.to_host().flat)
     elif isinstance(value, Frame):
         assert len(set(value.labels)) == value.cols
         for column in value.columns:
@@ -154,13 +153,14 @@ class ShortOutput(io.StringIO):
 def strict_surroundings(tmp_path, monkeypatch):
     """Little memory, an alarm for hangs, and results compared with the shape promised for them."""
 
-    def promised(site, shape, *others, **options):
-        result = original(site, shape, *others, **options)
-        assert result.shape == tuple(shape)
+    def promised(site, operation, operands, *specs):
+        result = original(site, operation, operands, *specs)
+        if isinstance(result, Matrix):
+            assert (result.shape, result.type) == specs[0]
         return result
 
-    original = Site.matrix
-    monkeypatch.setattr(Site, "matrix", promised)
+    original = Site.apply
+    monkeypatch.setattr(Site, "apply", promised)
     monkeypatch.setattr(interop, "packed", lambda results, backend: results)
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     monkeypatch.chdir(tmp_path)

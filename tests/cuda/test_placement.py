@@ -131,7 +131,7 @@ def test_what_the_cpu_holds_sparse_is_dense_on_the_device(it, cupy, source, tmp_
         each["S"] = coo_array(([1.0, 1.0], ([6, 2099], [8, 2099])))
         each.run(f"X = {source}; X[6, 9] = 5; R = X[6:7, 7:10] * 2;")
     assert (host.peek("X").is_sparse, it.peek("X").is_sparse) == (True, False)
-    assert isinstance(it.peek("R").array, cupy.ndarray)
+    assert isinstance(it.peek("R").storage.array, cupy.ndarray)
     assert it["R"].tolist() == host["R"].tolist() == [[0, 2, 10]]
 
 
@@ -171,7 +171,7 @@ def test_a_write_leaves_every_alias_alone(it, alias, written, kept):
 
 def test_an_unshared_matrix_is_written_in_place_and_handed_over(it, cupy):
     it.run("X = fill(1.0, 200, 100);")
-    address = it.peek("X").array.data.ptr
+    address = it.peek("X").storage.array.data.ptr
     it.run("for (i in 0:9) X[i, 1] = i; X[0:2, ] = X[5:7, ];")
     result = it.take("X")
     assert isinstance(result, cupy.ndarray)
@@ -197,7 +197,7 @@ class Tensor:
 def test_device_inputs_are_borrowed(it, cupy, lend, view):
     lent = cupy.zeros((200, 100))
     it["X"] = lend(lent)
-    assert it.peek("X").array.data.ptr == lent.data.ptr
+    assert it.peek("X").storage.array.data.ptr == lent.data.ptr
     it.run("def f(A) { A[0, 0] = 1; return A; }")
     it.run(f"Y = {view}; X = 0; Z = f(Y) + 1; Y[1, 1] = 2;")
     assert it.call("sum", it.call("pow", lend(lent), 0.0)) == lent.size

@@ -16,7 +16,8 @@ import daphne_py as dp
 from cuda import fake_cupy
 from cuda.test_same_results import DTYPES
 from daphne_kernels.cuda import backend, compiler, fused_generator, launch, probe, tiling
-from daphne_kernels.fusion import AGGREGATES, FUSABLE, Formula, Step
+from daphne_kernels.fusion import Formula, Step
+from daphne_kernels.registry import OPERATIONS
 from random_programs import fusion_script, outcome
 
 cupy = pytest.importorskip("cupy")
@@ -199,10 +200,17 @@ UNARY = {
 }
 
 
+def fusable(trait):
+    found = (name for name, each in OPERATIONS.items() if getattr(each.traits, trait))
+    return {name for name in found if OPERATIONS[name].traits.fusable} - {"relu", "convert"}
+
+
 def every_operation(dtype):
     """A chain through each operation and cast, on two matrices and a scalar."""
     steps = [Step("operand", dtype, (position,)) for position in range(3)]
-    for name in sorted((FUSABLE | {"square"}) - (set() if dtype.kind == "f" else ON_FLOATS)):
+    for name in sorted(
+        (fusable("cellwise") | {"square"}) - (set() if dtype.kind == "f" else ON_FLOATS)
+    ):
         others = () if name in UNARY else (0, 1) if name == "select" else (1,)
         steps.append(Step(name, dtype, (len(steps) - 1, *others)))
         steps.append(Step("add", dtype, (len(steps) - 1, 0)))
@@ -216,7 +224,7 @@ def every_operation(dtype):
 @pytest.mark.parametrize("dtype", [np.dtype(name) for name in DTYPES], ids=str)
 def test_every_fused_operation_and_aggregate_compiles(dtype, arch):
     one_operand = (Step("operand", dtype, (0,)),)
-    formulas = [Formula(one_operand, (1, 1), aggregate) for aggregate in AGGREGATES]
+    formulas = [Formula(one_operand, (1, 1), aggregate) for aggregate in fusable("reduction")]
     for formula in (Formula(every_operation(dtype), (1, 1)), *formulas):
         code = fused_generator.generate(
             formula.steps, (False, False, True), formula.aggregate, formula.accumulator

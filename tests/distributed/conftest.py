@@ -57,7 +57,7 @@ class Twins:
         self.local.run(script, args)
 
     def is_split(self, name):
-        return isinstance(self.spread.peek(name).array, Split)
+        return isinstance(getattr(self.spread.peek(name).storage, "array", None), Split)
 
     def require_same(self, name, exactly=False):
         found, expected = self.spread[name], self.local[name]

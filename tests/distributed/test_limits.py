@@ -79,7 +79,7 @@ def test_the_repl_shows_a_split_matrix_without_gathering_it(twins, shape):
     twins.run(f"X = rand({shape}, 1, 999, 1, 1); T = t(X);")
     for name in "XT":
         assert echo(twins.spread.peek(name), 30) == echo(twins.local.peek(name), 30)
-        assert not twins.spread.peek(name).twin
+        assert not twins.spread.peek(name).storage.twin
 
 
 @pytest.mark.usefixtures("short_history")
@@ -149,7 +149,7 @@ def test_ctrl_c_frees_the_cluster_though_its_traceback_is_kept(cluster, twins, m
 
 def test_now_waits_for_the_steps_that_were_put_off(twins):
     twins.spread.run("Y = exp(rand(64, 4, 0.0, 1.0, 1, 1));")
-    blocks = twins.spread.peek("Y").array.blocks
+    blocks = twins.spread.peek("Y").storage.array.blocks
     assert not blocks.futures
     twins.spread.run("t0 = now();")
     assert [future.status for future in blocks.futures] == ["finished"] * 2
@@ -193,7 +193,7 @@ def test_data_of_twice_the_memory_limit_and_then_a_cluster_that_goes_away(own_cl
             interpreter = make_twins(client, **settings).spread
             held = psutil.Process().memory_info().rss
             interpreter.run("X = fill(1.0, 750000, 100) * t(seq(1, 100)); t0 = now();")
-            assert interpreter.peek("X").array.nbytes >= 2 * limit
+            assert interpreter.peek("X").storage.array.nbytes >= 2 * limit
             assert interpreter.eval("sum(X)") == 750000 * 5050
             assert psutil.Process().memory_info().rss - held < limit / 3
 

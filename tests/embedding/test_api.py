@@ -82,7 +82,7 @@ class OnlyDLPack:
 @pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack])
 def test_arrays_go_in_without_a_copy(it, array, shape, wrap):
     it["X"] = wrap(array)
-    assert np.shares_memory(it.peek("X").cells, BLOCK)
+    assert np.shares_memory(it.peek("X").to_host(), BLOCK)
     np.testing.assert_array_equal(it.eval("X + 0"), array.reshape(shape))
 
 
@@ -147,7 +147,7 @@ def test_results_are_the_callers(it):
 
 def test_a_result_that_nothing_else_holds_is_handed_over(it):
     it.run("X = fill(1.0, 3, 3);")
-    address = it.peek("X").cells.ctypes.data
+    address = it.peek("X").to_host().ctypes.data
     assert it.take("X").ctypes.data == address
     assert "X" not in it
 

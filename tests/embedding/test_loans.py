@@ -110,7 +110,7 @@ def test_aliases_share_one_copy_and_an_input_is_not_copied(it):
     it["X"] = buffer = np.ones((2, 2))
     it.run("A = X; B = X;")
     assert it.peek("A") is it.peek("B")
-    assert np.shares_memory(it.peek("X").cells, buffer)
+    assert np.shares_memory(it.peek("X").to_host(), buffer)
 
 
 def test_a_variable_that_cannot_be_copied_is_unset(it, monkeypatch):

@@ -46,5 +46,5 @@ def exact(table):
     """Equal only for the same shape, labels, types and values, zeros' signs and NaN included."""
     if isinstance(table, Frame):
         return table.shape, table.labels, [exact(column) for column in table.columns]
-    assert table.cells.dtype == table.type.dtype
-    return table.shape, table.type.name, repr(table.cells.ravel().tolist())
+    assert table.to_host().dtype == table.type.dtype
+    return table.shape, table.type.name, repr(table.to_host().ravel().tolist())

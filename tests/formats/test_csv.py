@@ -299,7 +299,7 @@ def test_surprises_far_down(kind):
     Path("x.csv").write_bytes(start.encode() + b"3,\xe9\n")
     assert "not UTF-8" in refusal(read, kind, "x.csv")
     found = read(kind, saved(start + "3,0.5\n"))
-    assert (found.columns[1] if kind is Frame else found).cells[-1, -1] == 0.5
+    assert (found.columns[1] if kind is Frame else found).to_host()[-1, -1] == 0.5
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
@@ -338,5 +338,5 @@ def test_a_stray_quote_in_the_last_row(last):
 @pytest.mark.usefixtures("either_way")
 def test_a_plus_sign_leaves_integers_integers():
     found = read(Matrix, saved('1,+2\n"+3", +4\n'))
-    assert (found.cells.dtype, found.cells.tolist()) == (np.int64, [[1, 2], [3, 4]])
+    assert (found.to_host().dtype, found.to_host().tolist()) == (np.int64, [[1, 2], [3, 4]])
     assert "`1+2` is not a number" in refusal(read, Matrix, saved("1,+2\n3,1+2\n"))

@@ -52,7 +52,7 @@ def test_numbers(extension):
             assert_survives(matrix(extremes(dtype).reshape(shape)), extension)
         assert_survives(matrix(np.eye(3), dtype), extension)
     assert_survives(matrix(np.full((3, 2), np.nan)), extension)
-    assert_survives(matrix(np.arange(12).reshape(3, 4)).transposed(), extension)
+    assert_survives(matrix(np.arange(12).reshape(3, 4).T), extension)
 
 
 @pytest.mark.parametrize("extension", FORMATS)

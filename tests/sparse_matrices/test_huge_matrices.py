@@ -11,6 +11,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 import daphne_py as dp
+from daphne_kernels.registry import Cannot
 from daphne_kernels.sparse import assign, products
 from daphne_kernels.sparse.array import from_dense
 from daphne_kernels.system import memory
@@ -88,7 +89,7 @@ def test_a_mix_of_zeros_of_both_signs_stays_sparse(it, script):
 
     (huge, found), (small, expected) = result_at(N), result_at(8)
     assert (huge.is_sparse, small.is_sparse) == (True, False)
-    assert len(huge.sparse.values) <= N
+    assert len(huge.csr().values) <= N
     np.testing.assert_array_equal(found == 0, expected == 0)
     np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
 
@@ -211,7 +212,7 @@ def test_a_compiled_loop_reads_and_writes_a_modest_matrix():
 @pytest.mark.parametrize(("share", "declines"), [(0.01, False), (0.2, True)])
 def test_a_product_that_would_fill_up_is_left_to_the_dense_kernel(share, declines):
     cells = (np.random.default_rng(1).random((1500, 1500)) < share) * 1.0
-    assert (products.matmul(from_dense(cells), from_dense(cells)) is None) == declines
+    assert isinstance(products.matmul(from_dense(cells), from_dense(cells)), Cannot) == declines
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dia", "bsr", "lil", "dok"])

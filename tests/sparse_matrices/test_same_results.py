@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import daphne_py as dp
 from daphne_kernels.sparse import signs
 from daphne_kernels.sparse.array import from_dense
-from daphne_py.builtins import site, sparse_indexing
-from daphne_py.values import sparse
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage import sparse
 from daphne_py.values.types import BY_DTYPE
 
 N = 5
@@ -103,10 +102,9 @@ ROUNDED = [
 
 @pytest.fixture(autouse=True)
 def small_matrices_stay_sparse(monkeypatch):
-    for module in (sparse, site, sparse_indexing):
-        monkeypatch.setattr(module, "pays", lambda shape, entries: entries < shape[0] * shape[1])
-    monkeypatch.setattr(sparse_indexing, "MIN_CELLS", 3 * N)
-    monkeypatch.setattr(sparse.SparseMatrix, "wears_out", lambda self, cost: False)
+    monkeypatch.setattr(sparse, "pays", lambda shape, entries: entries < shape[0] * shape[1])
+    monkeypatch.setattr(sparse, "_SMALL_REGION", 3 * N)
+    monkeypatch.setattr(sparse.Csr, "wears_out", lambda self, cost: False)
 
 
 @st.composite
@@ -131,10 +129,10 @@ def outcomes(arrays, setup, scripts, is_sparse):
         if is_sparse:
             for name in "AB":
                 cells = arrays[name]
-                matrix = sparse.SparseMatrix(from_dense(cells), BY_DTYPE[cells.dtype])
+                matrix = Matrix(sparse.Csr(from_dense(cells)), BY_DTYPE[cells.dtype])
                 it._session.assign(name, matrix)
         else:
-            patch.setattr(site, "pays", lambda shape, entries: False)
+            patch.setattr(sparse, "pays", lambda shape, entries: False)
         it.run(setup)
         return [outcome(it, script) for script in scripts]
 
@@ -178,7 +176,7 @@ def assert_identical(case, scripts):
 @given(operands())
 def test_the_same_cells_when_no_region_counts_as_small(most_kinds, case):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sparse_indexing, "MIN_CELLS", 0)
+        patch.setattr(sparse, "_SMALL_REGION", 0)
         patch.setattr(signs, "MOST_KINDS", most_kinds)
         assert_identical(case, [*EXACT["writes"], *EXACT["moves"], *WITH_LINES])
 

@@ -5,6 +5,7 @@ import io
 import numpy as np
 
 import daphne_py as dp
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import type_text
 
 TYPES = [
@@ -156,6 +157,10 @@ def loop_script(chance):
     )
 
 
+def _cells(value):
+    return value.to_host() if isinstance(value, Matrix) else np.asarray(value)
+
+
 def outcome(script, **options):
     """The error, the output and every variable's type and bits; and the profile."""
     output = io.StringIO()
@@ -167,7 +172,6 @@ def outcome(script, **options):
         error = str(failure)
     profile, values = it.profile_report(), {name: it.peek(name) for name in it}
     variables = {
-        name: (type_text(value), repr(np.asarray(getattr(value, "cells", value)).tolist()))
-        for name, value in values.items()
+        name: (type_text(value), repr(_cells(value).tolist())) for name, value in values.items()
     }
     return (error, output.getvalue(), variables), profile

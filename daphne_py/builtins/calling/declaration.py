@@ -14,7 +14,7 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.kinds import PLAIN_KINDS, Kind
 from daphne_py.builtins.calling.signature import Signature
 from daphne_py.builtins.site import Site
-from daphne_py.values.placement import placed
+from daphne_py.values.compute import moved_to
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -101,22 +101,25 @@ class Builtin:
 
     def caller(self, site: Site, count: int, keywords: Sequence[str]) -> Callable[[list[Any]], Any]:
         """What runs one call site, given its arguments in the order written."""
-        plan, keyword_plan = [], {}
+        plan, keyword_plan, scalars = [], {}, []
         for parameter, position in self.bound(count, keywords):
             what = f"`{parameter.name}` of {self.name}"
             accept = parameter.kind.accept
-            if site.backend:
-                accept = _placing(accept, site.backend)
+            if parameter.kind.is_scalar and position is not None:
+                scalars.append(position)
             step = position, accept, what, parameter.python.default
             if parameter.python.kind is not parameter.python.KEYWORD_ONLY:
                 plan.append(step)
             elif position is not None:
                 keyword_plan[parameter.python.name] = position, accept, what
-        function = self.function
-        if site.context.backend:
-            function = _placing(function, site.context.backend)
+        function, context = self.function, site.context
+        if context.backend:
+            function = _placing(function, context.backend)
 
         def call(values: list[Any]) -> Any:
+            if not context.computes:
+                for at in scalars:
+                    values[at] = site.item(values[at])
             arguments = [
                 default if at is None else accept(values[at], what)
                 for at, accept, what, default in plan
@@ -128,7 +131,8 @@ class Builtin:
             }
             return function(site, *arguments, **options)
 
-        if len(plan) == 1 == count and not keyword_plan:  # as `nrow(X)`, in half the time
+        # As `nrow(X)`, in half the time.
+        if len(plan) == 1 == count and not (keyword_plan or scalars):
             _, only, name, _ = plan[0]
             return lambda values: function(site, only(values[0], name))
         return call
@@ -140,8 +144,8 @@ def _placing(function: Callable[..., Any], backend: Backend) -> Callable[..., An
     def run(*arguments: Any, **keywords: Any) -> Any:
         result = function(*arguments, **keywords)
         if type(result) is tuple:
-            return tuple(placed(each, backend) for each in result)
-        return placed(result, backend)
+            return tuple(moved_to(backend, each) for each in result)
+        return moved_to(backend, result)
 
     return run
 

@@ -25,6 +25,7 @@ class Kind(NamedTuple):
     name: str
     # Takes the argument and how to name it in an error; gives what the builtin receives.
     accept: Callable[[Any, str], Any]
+    is_scalar: bool = False  # a 1x1 matrix gives its cell, which may flow into the result
 
 
 class ScriptFunction(NamedTuple):
@@ -87,7 +88,7 @@ def as_cell(value: Scalar, value_type: ValueType) -> Array:
 
 
 Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
-Number: TypeAlias = Annotated[Scalar, Kind("number", to_number)]
+Number: TypeAlias = Annotated[Scalar, Kind("number", to_number, True)]
 Count: TypeAlias = Annotated[int, Kind("size", to_count)]
 
 FUNCTION = Kind("function", lambda value, what: value)
@@ -97,10 +98,10 @@ PLAIN_KINDS: dict[object, Kind] = {
     Frame: Kind("frame", to_frame),
     Matrix | Frame: Kind("matrix or frame", to_table),
     MatrixList: Kind("list", _to_list),
-    Scalar: Kind("scalar", to_scalar),
+    Scalar: Kind("scalar", to_scalar, True),
     ScriptFunction: FUNCTION,
     int: Kind("integer", to_integer),
-    float: Kind("number", lambda value, what: float(to_number(value, what))),
+    float: Kind("number", lambda value, what: float(to_number(value, what)), True),
     bool: Kind("bool", to_truth),
     str: Kind("str", to_text),
 }

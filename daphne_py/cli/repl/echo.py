@@ -7,8 +7,8 @@ from itertools import chain
 
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
-from daphne_py.values.placement import PlacedMatrix
 from daphne_py.values.printing import scalar_text, type_text
+from daphne_py.values.storage.placed import Placed
 from daphne_py.values.types import Scalar
 from daphne_py.values.value import Value, value_type
 
@@ -20,7 +20,9 @@ _MOST_CHARACTERS, _MOST_CELL_CHARACTERS = 2000, 30
 
 def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
     if isinstance(value, Matrix):
-        shown = value.corners(_MOST_ROWS, width) if isinstance(value, PlacedMatrix) else value
+        shown = value
+        if type(value.storage) is Placed:
+            shown = Matrix(value.storage.corners(_MOST_ROWS, width), value.type)
         return "\n".join([type_text(value), *_rows(shown, width)])
     if isinstance(value, Frame):
         return "\n".join([f"Frame({value})", *_rows(value, width)])
@@ -79,7 +81,7 @@ def _column(value: Matrix | Frame, at: int) -> list[str]:
         column, label = value.columns[at], _label(value.labels[at])
         return [label, str(column.type), *_column(column, 0)]
     return [
-        _GAP if row is None else _cell(value.type.scalar(value.cell(row, at % value.cols)))
+        _GAP if row is None else _cell(value.type.scalar(value.storage.cell(row, at % value.cols)))
         for row in _shown(value.rows, _MOST_ROWS)
     ]
 

@@ -17,7 +17,7 @@ from daphne_py.formats.meta import Meta, disagreement
 from daphne_py.formats.problems import malformed, unfit
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
-from daphne_py.values.sparse import SparseMatrix, pays
+from daphne_py.values.storage.sparse import pays
 from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, UI64, ValueType
 
 if TYPE_CHECKING:
@@ -129,8 +129,8 @@ def _read_matrix(source: _Input, shape: Shape) -> Matrix:
         return entries.matrix_of(shape, *map(np.concatenate, zip(*parts, strict=True)))
     matrix = tables.zeros(shape, value_type)
     for block in blocks:
-        cells = _read_block(source.file, block, value_type).cells
-        matrix.cells[block.top :, block.left :][: block.shape[0], : block.shape[1]] = cells
+        cells = _read_block(source.file, block, value_type).to_host()
+        matrix.to_host()[block.top :, block.left :][: block.shape[0], : block.shape[1]] = cells
     return matrix
 
 
@@ -139,7 +139,7 @@ def _placed_entries(file: BinaryIO, block: _Block, value_type: ValueType) -> tup
     from daphne_kernels.sparse.array import from_dense
 
     part = _read_block(file, block, value_type)
-    sparse = part.sparse if isinstance(part, SparseMatrix) else from_dense(part.cells)
+    sparse = part.csr() or from_dense(part.to_host())
     rows, cols, values = sparse.entries()
     return rows.astype(np.int64) + block.top, cols.astype(np.int64) + block.left, values
 
@@ -234,7 +234,7 @@ def write(table: Matrix | Frame, file: BinaryIO) -> None:
         file.write(struct.pack(_BLOCK, 0, 0, *table.shape, _DENSE) + codes)
     step = max(1, _BYTES_AT_ONCE // (8 * table.cols or 1))
     for start in range(0, table.rows if table.cols else 0, step):
-        pieces = [part.row_cells(start, start + step) for part in parts]
+        pieces = [part.storage.row_cells(start, start + step) for part in parts]
         file.write(np.rec.fromarrays(pieces, _record(types)).tobytes())
 
 

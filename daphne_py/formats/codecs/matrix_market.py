@@ -174,8 +174,8 @@ def write_compressed(table: Matrix | Frame, file: BinaryIO) -> None:
 
 def _widened(matrix: Matrix) -> Array:
     # "unsigned-integer" is SciPy's own, so it is kept for what needs it.
-    huge = matrix.type.dtype == UI64.dtype and matrix.cells.max(initial=0) >= 2**63
-    return matrix.astype(F64 if matrix.type.is_float else UI64 if huge else SI64).cells
+    huge = matrix.type.dtype == UI64.dtype and matrix.to_host().max(initial=0) >= 2**63
+    return matrix.on_host(F64 if matrix.type.is_float else UI64 if huge else SI64).to_host()
 
 
 def _in_shorter_layout(cells: Array) -> Any:

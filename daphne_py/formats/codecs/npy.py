@@ -52,7 +52,7 @@ def _matrix(stored: Array) -> Matrix:
 
 def write(table: Matrix | Frame, file: BinaryIO) -> None:
     matrix = tables.require_matrix(table, ".npy")
-    cells = matrix.cells
+    cells = matrix.to_host()
     if matrix.type is STR:
         if any(text.endswith("\0") for text in cells.flat):
             raise unfit("a .npy file cannot hold a string that ends in a zero byte")

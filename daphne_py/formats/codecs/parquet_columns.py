@@ -57,7 +57,7 @@ def _plain(column: Any) -> Any:
     if kind in _STRINGS:
         column.validate(full=True)
     if isinstance(kind, pa.UuidType):
-        return pa.chunked_array([from_numpy(_texts(column).cells)])
+        return pa.chunked_array([from_numpy(_texts(column).to_host())])
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(pa.chunked_array([each.storage for each in column.chunks], kind.storage_type))
     if kind in _BYTES or pa.types.is_fixed_size_binary(kind):

@@ -63,7 +63,9 @@ def _read(
     types = layout.types
     uniform = as_matrix and len(set(types)) == 1
     matrix = blocks.read(layout) if uniform and not layout.is_small else None
-    if matrix and (matrix.shape == meta.shape if meta else not np.isnan(matrix.cells[:, -1]).all()):
+    if matrix and (
+        matrix.shape == meta.shape if meta else not np.isnan(matrix.to_host()[:, -1]).all()
+    ):
         return matrix
     memory.require(2 * layout.path.stat().st_size, "its text")
     with csv_text.open_utf8(layout.path, layout.dialect) as file:

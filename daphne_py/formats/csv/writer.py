@@ -37,7 +37,8 @@ def _write_rows(
     step = max(1, _CELLS_AT_ONCE // (table.cols or 1))
     for start in range(0, table.rows if table.cols else 0, step):
         texts = [
-            _texts(part.row_cells(start, start + step), table.cols == 1, escape) for part in parts
+            _texts(part.storage.row_cells(start, start + step), table.cols == 1, escape)
+            for part in parts
         ]
         if isinstance(table, Frame):
             lines = pc.binary_join_element_wise(*texts, between)

@@ -88,9 +88,9 @@ def _bfloat16(path: Path, name: str) -> Array:
 def write(path: Path, matrices: Mapping[str, Matrix]) -> None:
     if "__metadata__" in matrices:
         raise unfit("the format reserves the name `__metadata__`")
-    memory.require(3 * sum(matrix.cells.nbytes for matrix in matrices.values()), "the file")
+    memory.require(3 * sum(matrix.to_host().nbytes for matrix in matrices.values()), "the file")
     # The library copies an array's memory as it lies, whatever its strides.
-    arrays = {name: np.ascontiguousarray(matrix.cells) for name, matrix in matrices.items()}
+    arrays = {name: np.ascontiguousarray(matrix.to_host()) for name, matrix in matrices.items()}
     try:
         content = safetensors.numpy.save(arrays)
     except safetensors.SafetensorError as error:

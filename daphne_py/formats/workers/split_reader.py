@@ -30,8 +30,8 @@ from daphne_py.formats.problems import Warn, naming, on_worker
 from daphne_py.formats.workers import split_text
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.placement import PlacedMatrix
-from daphne_py.values.sparse import pays
+from daphne_py.values.storage.placed import Placed
+from daphne_py.values.storage.sparse import pays
 from daphne_py.values.types import BY_DTYPE, F64, STR
 
 
@@ -88,7 +88,7 @@ def _read(
 
 
 def _as_matrix(split: Any, backend: DaskBackend) -> Matrix:
-    return PlacedMatrix(split, BY_DTYPE[split.dtype], backend)
+    return Matrix(Placed(split, backend), BY_DTYPE[split.dtype])
 
 
 def _may_be_sparse(described: Meta) -> bool:
@@ -220,6 +220,6 @@ def _parquet_rows(block: parquet.Outline, described: Meta | None, widened: bool)
         matrix = tables.as_matrix(rows, described)
         if matrix.type is STR:
             return None
-        return (tables.converted(matrix, F64) if widened else matrix).cells
+        return (tables.converted(matrix, F64) if widened else matrix).to_host()
     except DaphneError:
         return None

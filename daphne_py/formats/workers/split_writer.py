@@ -20,12 +20,13 @@ from daphne_py.formats.codecs import parquet
 from daphne_py.formats.options import escapes_formulas
 from daphne_py.formats.problems import naming, on_worker
 from daphne_py.values.frame import Frame
-from daphne_py.values.placement import PlacedMatrix
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.placed import Placed
 
 
-def write(matrix: PlacedMatrix, filename: str, options: Frame | None) -> bool:
+def write(matrix: Matrix, filename: str, options: Frame | None) -> bool:
     """False leaves the matrix to the host, which gathers it."""
-    split: object = matrix.array
+    split: object = matrix.storage.array if type(matrix.storage) is Placed else None
     if not isinstance(split, Split) or split.is_transposed or split.nbytes < split.engine.threshold:
         return False
     with naming("write", filename):

@@ -1,15 +1,16 @@
 """Collects the instructions of a scalar program, and the typed values that they make."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.registry import Operation
 from daphne_kernels.simd.scalar.plan import STATE, Constant, Instruction, Operand, Register
-from daphne_py.builtins.site import INTEGER_POWER, Context, Site
-from daphne_py.diagnostics import DaphneError, Span, warning
-from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.types import BOOL, SI64, ValueType
+from daphne_py.builtins.site import INTEGER_POWER, Executor, Site
+from daphne_py.diagnostics import DaphneError, warning
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Spec, Storage
+from daphne_py.values.types import BOOL, SI64, STR, ValueType
 
 MAX_INSTRUCTIONS = 20_000
 WORD_BYTES = 8
@@ -175,32 +176,36 @@ class Assembler:
         return self.compute("add", SI64, base or Number(STATE, SI64), position * WORD_BYTES)
 
 
-class Traced(Matrix):
-    """A number posing as a 1x1 matrix, so that the real operators work out its casts."""
+class Traced(Storage):
+    """A number as the cell of a 1x1 matrix, so that the real operators work out its casts."""
 
-    def __init__(self, assembler: Assembler, number: Number) -> None:
-        self.assembler = assembler
+    def __init__(self, number: Number) -> None:
         self.number = number
         self.shape = 1, 1
-        self.type = number.type
-
-    def astype(self, value_type: ValueType) -> "Traced":
-        if value_type.dtype == np.dtype(object):
-            raise Unsupported("it makes a string")
-        return Traced(self.assembler, self.assembler.convert(self.number, value_type))
 
 
-class TracingSite(Site):
-    """Emits its operation in place of running it."""
+class Tracer(Executor):
+    """Emits each operation in place of running it."""
 
     computes = False
 
-    def __init__(self, assembler: Assembler, span: Span, operation: Operation) -> None:
-        super().__init__(Context(), span, operation)
+    def __init__(self, assembler: Assembler) -> None:
         self.assembler = assembler
-        self.name = operation.name
 
-    def watch_integer_power(self, base: Any, exponent: Any) -> None:
+    def apply(
+        self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
+    ) -> Matrix:
+        numbers = [each.storage.number for each in operands if type(each) is Matrix]  # type: ignore[attr-defined]
+        if (value_type := specs[0][1]) is STR:
+            raise Unsupported("it makes a string")
+        if operation is convert:
+            return Matrix(Traced(self.assembler.convert(numbers[0], value_type)), value_type)
+        return Matrix(
+            Traced(self.assembler.compute(operation.name, value_type, *numbers)), value_type
+        )
+
+    def watch_integer_power(self, site: Site, base: Any, exponent: Any) -> None:
+        base, exponent = base.storage, exponent.storage
         asm, given = self.assembler, exponent.number.operand
         if isinstance(given, Constant) and given.value >= 0:
             return
@@ -210,10 +215,4 @@ class TracingSite(Site):
         asm.store(asm.word(word), constant(1))
         asm.place(harmless)
         code, message, hint = INTEGER_POWER
-        asm.warnings[word] = warning(code, message, self.span, hint)
-
-    def matrix(
-        self, shape: Shape, value_type: ValueType, *operands: Any, spare: Array | None = None
-    ) -> Matrix:
-        numbers = [operand.number for operand in operands]
-        return Traced(self.assembler, self.assembler.compute(self.name, value_type, *numbers))
+        asm.warnings[word] = warning(code, message, site.span, hint)

@@ -11,7 +11,6 @@ from daphne_py.runtime.jit.assembler import (
     Grid,
     Number,
     Retry,
-    Traced,
     Unsupported,
     constant,
 )
@@ -20,6 +19,8 @@ from daphne_py.runtime.jit.junctions import Junction
 from daphne_py.runtime.jit.statements import Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.conformance import conversion_cost
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Outline
 from daphne_py.values.types import BOOL, SI64
 
 STACK_WORDS = 2  # of the state: the depth of calls at the start, and the stack's address
@@ -60,7 +61,7 @@ class _Body(Statements):
         self.asm.emit("jump", self.done)
 
     def conformed(self, value: Held, spec: nodes.TypeSpec | None) -> Held:
-        cost = conversion_cost(_example(self.asm, value), spec)
+        cost = conversion_cost(_example(value), spec)
         if spec is None or cost == 0:
             return value
         if cost is None or isinstance(value, Grid):
@@ -70,13 +71,11 @@ class _Body(Statements):
         return self.expressions.cast(value, spec._replace(data_type=spec.data_type or "scalar"))
 
 
-def _example(asm: Assembler, value: Held) -> Any:
+def _example(value: Held) -> Any:
     """Something of the same type, for the rules that choose overloads and casts."""
-    if isinstance(value, Number):
-        return Traced(asm, value) if value.is_cell else value.type.scalar(1)
-    matrix = Traced(asm, constant(1, value.type))
-    matrix.shape = 2, 2
-    return matrix
+    if isinstance(value, Number) and not value.is_cell:
+        return value.type.scalar(1)
+    return Matrix(Outline((1, 1) if isinstance(value, Number) else (2, 2)), value.type)
 
 
 class Calls:
@@ -101,7 +100,7 @@ class Calls:
     ) -> list[Number]:
         routines = {routine.function: routine for routine in overloads.routines}
         try:
-            examples = [_example(self.asm, argument) for argument in arguments]
+            examples = [_example(argument) for argument in arguments]
             function, steps = choose_overload(list(routines), examples, keywords)
         except DaphneError as error:
             raise Unsupported(error.message) from None

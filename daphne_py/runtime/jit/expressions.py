@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 from daphne_kernels.reference import elementwise
 from daphne_kernels.registry import Operation
-from daphne_kernels.simd.codegen.lowering import OPERATIONS
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.operators import BINARY, UNARY, choose
+from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.expressions import kernel_hint
 from daphne_py.runtime.functions import Home
@@ -19,12 +19,12 @@ from daphne_py.runtime.jit.assembler import (
     Number,
     Retry,
     Traced,
-    TracingSite,
+    Tracer,
     Unsupported,
     constant,
 )
-from daphne_py.runtime.jit.trees import is_cell_wise
 from daphne_py.syntax import nodes
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, SIZE, STR
 
 Held: TypeAlias = Number | Grid
@@ -136,7 +136,7 @@ class Expressions:
         node: nodes.Expression,
         names: Names,
         operation: Operation,
-        apply: Callable[[TracingSite, list[Any]], Any],
+        apply: Callable[[Site, list[Any]], Any],
     ) -> Number:
         if operation in self.home.replaced:
             raise unsupported(node, "a registered kernel is used")
@@ -145,8 +145,10 @@ class Expressions:
         if isinstance(node, nodes.Conditional) and not kinds[0] and kinds[1] != kinds[2]:
             raise unsupported(node, "`?:` chooses between a scalar and a matrix")
         try:
-            site = TracingSite(self.asm, node.span, operation)
-            result: Number = apply(site, [Traced(self.asm, number) for number in numbers]).number
+            site = Site(Context(), node.span, operation)
+            operands = [Matrix(Traced(number), number.type) for number in numbers]
+            traced = site.context.run_with(Tracer(self.asm), apply, site, operands)
+            result: Number = traced.storage.number
         except DaphneError as error:
             raise unsupported(node, error.message) from None
         return result._replace(is_cell=any(kinds))
@@ -154,7 +156,8 @@ class Expressions:
     def _builtin(self, node: nodes.Call, builtin: Builtin, names: Names) -> Number:
         operation, count = builtin.operation, len(node.arguments)
         keywords = [keyword.name for keyword in node.keywords]
-        if operation and operation.name in OPERATIONS and is_cell_wise(builtin):
+        takes_scalars = all(each.kind.name == "any" for each in builtin.parameters)
+        if operation and operation.traits.cellwise and takes_scalars:
             return self._traced(
                 node, names, operation, lambda site, v: builtin.caller(site, count, keywords)(v)
             )

@@ -137,6 +137,8 @@ class HotLoop(Countdown):
         if not any(variants.compiled.values()):
             wait = max(wait, seldom)
         self.passes_left = self._granted = 1 + wait
+        if not self.machine.context.computes:
+            return None
         likely = length(counts or range(0)) * 2 * max(own, done // max(1, self._passes))
         if not variants.compiled and not variants.can_afford(budget.available(done, likely)):
             return None  # without studying the loop's text, which takes as long as many passes
@@ -178,7 +180,9 @@ class HotLoop(Countdown):
         written = [slots[name] for name in code.body.written]
         if any(spares_copy(env, slot) for slot in written):
             return None  # native code notes no writes, so it would need a copy
-        shared = sum(env[slot].size for slot in written if not is_unshared(env, slot))
+        shared = sum(
+            env[slot].size for slot in written if env[slot].is_sparse or not is_unshared(env, slot)
+        )
         self._copying = shared // _CELLS_PER_WORK
         if shared and self._copying > budget.available(done, ahead) + self._saved:
             return None  # the evaluator copies only if a write does happen

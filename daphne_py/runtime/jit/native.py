@@ -20,7 +20,8 @@ from daphne_py.runtime.jit.statements import Counter, Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix
 from daphne_py.values.matrix import Matrix, is_unshared, require_room
-from daphne_py.values.sparse import SparseMatrix
+from daphne_py.values.storage.dense import Dense
+from daphne_py.values.storage.sparse import Csr
 from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, STR, UI64, ValueType
 
 _TYPES = list(BY_NAME.values())
@@ -31,9 +32,10 @@ Kind: TypeAlias = tuple[ValueType, int] | None
 
 
 def kind_of(value: Any) -> Kind:
-    if type(value) is SparseMatrix:
-        return (value.type, _GRID) if value.may_go_dense() else None
-    if type(value) is Matrix and not value.twin:  # one that has been to a backend stays there
+    storage = value.storage if type(value) is Matrix else None
+    if type(storage) is Csr:
+        return (value.type, _GRID) if storage.may_go_dense() else None
+    if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
         return None if value.type is STR else (value.type, _FORMS[value.rows == 1, value.cols == 1])
     value_type = OF_SCALAR.get(type(value))
     return None if value_type in (None, STR) else (value_type, _SCALAR)
@@ -157,15 +159,18 @@ class NativeLoop(Native):
     ) -> nodes.Statement | Jump:
         """How the loop ended, or the statement that the code stopped short of."""
         for name in self.body.written:
+            env[slots[name]] = env[slots[name]].densified()
             if not is_unshared(env, slots[name]):
                 env[slots[name]] = env[slots[name]].copy()
         state = self._state(depth)
         for name, (first, value_type, form) in self.inputs.items():
             value = env[slots[name]]
             if form > _CELL:
-                _describe(state, first, value.cells)
+                _describe(state, first, value.to_host())
             else:
-                _word(state, first, value_type)[0] = value.cells[0, 0] if form == _CELL else value
+                _word(state, first, value_type)[0] = (
+                    value.to_host()[0, 0] if form == _CELL else value
+                )
         if counts:
             state[self.counter : self.counter + 2] = counts.start, counts.step
             _word(state, self.counter + 2, UI64)[0] = (counts[-1] - counts.start) // counts.step
@@ -215,7 +220,7 @@ class NativeMap(Native):
 
     def run(self, matrix: Matrix, depth: int) -> Matrix | None:
         """None if the function fails for some cell."""
-        source = matrix.cells  # first, since a backend says best why they cannot come here
+        source = matrix.to_host()  # first, since a backend says best why they cannot come here
         require_room(matrix.shape, self.result_type)
         result = buffers.empty(matrix.shape, self.result_type.dtype)
         state = self._state(depth)

@@ -6,10 +6,12 @@ This much is on every script's path, so it does as little as it can until a matr
 from collections.abc import Callable
 from typing import Any
 
-from daphne_kernels.registry import Operation
-from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.site import Context, Site
-from daphne_py.resolve.expressions import kernel_hint
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.elementwise import select
+from daphne_kernels.registry import NO_TRAITS, Operation, Traits
+from daphne_py.builtins.operators import UNARY
+from daphne_py.builtins.site import Site
+from daphne_py.resolve.expressions import binary_operation, kernel_hint
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.matrix import Matrix
@@ -17,14 +19,8 @@ from daphne_py.values.matrix import Matrix
 MIN_CELLS = 1 << 16  # a smaller matrix's temporaries stay in cache
 # Cells times operations that NumPy gets through in about the time of one compilation.
 HOT_CELLS = 20_000_000
-_AGGREGATES = ("sum", "mean", "aggMin", "aggMax")
 
 Apply = Callable[[list[Any]], Any]
-
-
-def is_cell_wise(builtin: Builtin) -> bool:
-    """Whether it takes scalars and matrices alike, as `sqrt` does and `outerAdd` does not."""
-    return builtin.operation is not None and all(p.kind.name == "any" for p in builtin.parameters)
 
 
 class Tree:
@@ -36,33 +32,30 @@ class Tree:
 class Trees:
     """Sorts the operations of one script or function into trees, parents before children."""
 
-    def __init__(self, context: Context, bindings: Bindings, pending: dict[Any, None]) -> None:
-        self.context = context
+    def __init__(self, bindings: Bindings, pending: dict[Any, None]) -> None:
         self.bindings = bindings
         self.pending = pending
         self._joined: dict[nodes.Expression, Tree] = {}
         self._acts: dict[nodes.Expression, bool] = {}
 
-    def _is_cell_wise(self, node: nodes.Expression) -> bool:
+    def _traits(self, node: nodes.Expression) -> Traits:
+        """Those of the node's operation. One with a hint takes no part in fusion."""
         match node:
+            case nodes.Binary() | nodes.Call() if kernel_hint(node.hint):
+                return NO_TRAITS
             case nodes.Binary():
-                return node.operator != "@" and not kernel_hint(node.hint)
-            case nodes.Cast():
-                return node.target.data_type in (None, "matrix")
-            case nodes.Call():
-                builtin = self.bindings.builtins.get(node)
-                return bool(
-                    builtin
-                    and not kernel_hint(node.hint)
-                    and (is_cell_wise(builtin) or (builtin.name == "relu" and builtin.pure))
-                )
-        return isinstance(node, nodes.Unary | nodes.Conditional)
-
-    def _is_aggregate(self, node: nodes.Expression) -> bool:
-        if not isinstance(node, nodes.Call) or kernel_hint(node.hint):
-            return False
-        builtin = self.bindings.builtins.get(node)
-        return bool(builtin and builtin.pure and builtin.name in _AGGREGATES)
+                operation: Operation | None = binary_operation(node.operator)
+            case nodes.Unary():
+                operation = UNARY[node.operator].operation
+            case nodes.Conditional():
+                operation = select
+            case nodes.Cast() if node.target.data_type in (None, "matrix"):
+                operation = convert
+            case nodes.Call() if builtin := self.bindings.builtins.get(node):
+                operation = builtin.operation
+            case _:
+                return NO_TRAITS
+        return operation.traits if operation else NO_TRAITS
 
     def _may_act(self, node: nodes.Expression) -> bool:
         """Whether it may print, read the clock or do anything else that work must not cross."""
@@ -74,45 +67,64 @@ class Trees:
             self._acts[node] = acts
         return self._acts[node]
 
-    def step(
-        self,
-        node: nodes.Expression,
-        operation: Operation | None,
-        plain: Apply,
-        using: Callable[[Site], Apply],
-    ) -> Apply:
-        """What applies the node's operation. Call it before the node's operands are built.
-
-        `plain` computes at once, and `using` gives the same for another site.
-        """
-        parent = self._joined.pop(node, None)
-        if not (parent or self._is_cell_wise(node) or self._is_aggregate(node)):
+    def step(self, node: nodes.Expression, site: Site, plain: Apply) -> Apply:
+        """`plain`, or what fuses it where it can. Call it before its operands are built."""
+        parent, traits = self._joined.pop(node, None), self._traits(node)
+        if not (traits.cellwise or (traits.reduction and traits.fusable)):
             return plain
         tree, has_children = parent or Tree(), False
         operands = nodes.operands(node)
         for position, operand in enumerate(operands):
-            if self._is_cell_wise(operand) and not any(
+            if self._traits(operand).cellwise and not any(
                 self._may_act(n) for n in operands[position + 1 :]
             ):
                 self._joined[operand], has_children = tree, True
         if not (parent or has_children):
             return plain
         tree.operations += 1
-        fusing: Apply | None = None
+        member: Member | None = None
 
         def apply(values: list[Any]) -> Any:
-            nonlocal fusing
+            nonlocal member
             # A name for a matrix would keep it from being reused.
             for position in range(len(values)):
                 if isinstance(values[position], Matrix) and values[position].size >= MIN_CELLS:
-                    if fusing is None:
-                        from daphne_py.runtime.jit.fusion import Member
-
-                        site = Site(self.context, node.span, operation)
-                        fusing = Member(
-                            tree, site, plain, using, self.pending, parent is None
-                        ).apply
-                    return fusing(values)
+                    member = member or Member(tree, site, plain, self.pending, parent is None)
+                    return member.apply(values)
             return plain(values)
 
         return apply
+
+
+class Member:
+    """One operation of a tree, once it has met a large matrix."""
+
+    def __init__(
+        self, tree: Tree, site: Site, plain: Apply, pending: dict[Any, None], is_root: bool
+    ) -> None:
+        from daphne_py.graph.fusion import Fuser
+
+        self.tree = tree
+        self.site = site
+        self.plain = plain
+        self.fuser = Fuser(site, pending, MIN_CELLS)
+        self.is_root = is_root
+
+    def apply(self, values: list[Any]) -> Any:
+        site, fuser, context = self.site, self.fuser, self.site.context
+        if not context.computes:
+            return self.plain(values)
+        if any(type(each) is Matrix and each.is_sparse for each in values):
+            return self.plain(fuser.force(values))
+        cells = max(each.size for each in values if type(each) is Matrix)
+        is_hot = self.tree.cells_done + cells * self.tree.operations >= HOT_CELLS
+        # `?:` on a scalar drops a branch, whose errors must still be raised.
+        drops = site.operation is select and type(values[0]) is not Matrix
+        can_fuse = fuser.has_kernel and site.operation not in context.operations and not drops
+        if can_fuse and (fuser.has_work(values) or (is_hot and not self.is_root)):
+            result = context.run_with(fuser, self.plain, values)
+            return fuser.computed(result) if self.is_root else result
+        if self.is_root and not is_hot and context.on_kernel:
+            context.on_kernel(site.span.text, "not fused, as too little work repays no compiling")
+        self.tree.cells_done += cells
+        return self.plain(fuser.force(values))

@@ -23,7 +23,7 @@ _UPLOAD_BYTES = 32 << 20  # at a time
 def _operations(cupy: Any) -> dict[Operation, Operation]:
     gpu = Launcher(cupy)
     found = {
-        each: lone.with_own_kernel(gpu, by_cupy)
+        each: lone.with_own_kernel(gpu, each, by_cupy)
         for each, by_cupy in portable.operations(cupy).items()
     }
     generated = fuse.elsewhere(functools.partial(fused.run, gpu), "fused")

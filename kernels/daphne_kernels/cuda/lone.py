@@ -5,39 +5,33 @@ the column aggregates of a tall matrix to only a block or two.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from daphne_kernels.cuda import fused
 from daphne_kernels.cuda.launch import DeviceArray, Launcher
-from daphne_kernels.fusion import AGGREGATES, FUSABLE, VECTOR_FUNCTIONS, Fault, Formula, Step
+from daphne_kernels.fusion import Fault, Formula, Step, as_step
+from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.elementwise import identity, power
 from daphne_kernels.registry import Answer, Cannot, Kernel, Operation
 
 # An operation and its operands, as a formula and the formula's. None leaves it to CuPy.
 _Translation = tuple[Formula, tuple[DeviceArray, ...]] | None
 
 
-def with_own_kernel(gpu: Launcher, operation: Operation) -> Operation:
+def with_own_kernel(gpu: Launcher, shared: Operation, by_cupy: Operation) -> Operation:
     """With our kernel ahead of CuPy's, if the operation is one that formulas have."""
-    name = operation.name
-    translate: Callable[..., _Translation]
-    if name in AGGREGATES:
-        translate = partial(_aggregate, name)
-    elif name in FUSABLE - {"identity"}:
-        translate = partial(_cellwise, name)
-    elif name in _OTHERS:
-        translate = _OTHERS[name]
-    else:
-        return operation
+    if not (shared.traits.fusable or shared is power) or shared is identity:
+        return by_cupy
+    translate: Callable[..., _Translation] = _aggregate if shared.traits.reduction else _cellwise
 
     def answer(*operands: Any) -> Answer:
-        if (translation := translate(*operands)) is None:
+        if (translation := translate(shared, *operands)) is None:
             return Cannot("CuPy's kernel serves these operands")
         return lambda *_: _run(gpu, *translation)
 
-    return operation.with_kernel(Kernel("cuda", answer))
+    return by_cupy.with_kernel(Kernel("cuda", answer))
 
 
 def _run(gpu: Launcher, formula: Formula, arrays: tuple[DeviceArray, ...]) -> DeviceArray:
@@ -47,37 +41,25 @@ def _run(gpu: Launcher, formula: Formula, arrays: tuple[DeviceArray, ...]) -> De
         return Cannot("a cell is an error, which CuPy's kernel names", hard_data=True)
 
 
-def _aggregate(name: str, cells: DeviceArray, axis: int | None) -> _Translation:
+def _aggregate(operation: Operation, cells: DeviceArray, axis: int | None) -> _Translation:
+    name = operation.name
     rounds = cells.dtype.kind == "f" or name == "mean"  # so the order must be a fused one's
     if not cells.size or not (axis == 0 or rounds):
         return None
     return Formula((Step("operand", cells.dtype, (0,)),), cells.shape, name, axis), (cells,)
 
 
-def _cellwise(
-    name: str, *operands: DeviceArray, result: np.dtype[Any] | None = None
-) -> _Translation:
-    result = operands[-1].dtype if result is None else result
-    if np.float32 not in (result, operands[0].dtype) and name not in VECTOR_FUNCTIONS:
+def _cellwise(operation: Operation, *given: Any) -> _Translation:
+    result = given[1] if operation is convert else given[-1].dtype
+    step = as_step(operation, given, result)
+    if not step or not (np.float32 in (result, given[0].dtype) or operation.traits.vector_math):
         return None
+    if operation is convert and result == given[0].dtype:
+        return None
+    name, operands = step
     shape = np.broadcast_shapes(*(each.shape for each in operands))
     if len(shape) != 2 or 0 in shape:
         return None
     steps = [Step("operand", each.dtype, (at,)) for at, each in enumerate(operands)]
     steps.append(Step(name, result, tuple(range(len(operands)))))
-    return Formula(tuple(steps), (shape[0], shape[1])), operands
-
-
-def _convert(cells: DeviceArray, dtype: np.dtype[Any]) -> _Translation:
-    return None if dtype == cells.dtype else _cellwise("convert", cells, result=dtype)
-
-
-def _power(base: DeviceArray, exponent: DeviceArray) -> _Translation:
-    return _cellwise("square", base) if not exponent.ndim and exponent == 2 else None
-
-
-_OTHERS: dict[str, Callable[..., _Translation]] = {
-    "convert": _convert,
-    "power": _power,
-    "relu": lambda cells: _cellwise("maximum", cells.dtype.type(0), cells),
-}
+    return Formula(tuple(steps), (shape[0], shape[1])), tuple(operands)

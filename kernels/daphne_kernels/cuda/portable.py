@@ -19,7 +19,6 @@ from daphne_kernels.reference import (
     aggregate,
     construct,
     elementwise,
-    gradients,
     layers,
     linear_algebra,
     reorganize,
@@ -28,7 +27,7 @@ from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import OPERATIONS, Array, Operation
 
 # CuPy's integer product has a row of blocks for every 128 rows, and a grid only 65,535 of those.
 _MOST_INTEGER_ROWS = 1 << 22
@@ -36,13 +35,13 @@ _MOST_INTEGER_ROWS = 1 << 22
 
 def operations(cupy: Any) -> dict[Operation, Operation]:
     alike = [
-        each
-        for module in (elementwise, aggregate, reorganize)
-        for each in vars(module).values()
-        if isinstance(each, Operation) and each.name not in ("recode", "lower", "upper")
+        *(each for each in OPERATIONS.values() if each.traits.cellwise or each.traits.view),
+        *(each for each in OPERATIONS.values() if each.traits.reduction),
+        *(reorganize.extract, reorganize.reverse, reorganize.bind_rows, reorganize.bind_columns),
+        *(reorganize.diagonal, reorganize.diagonal_matrix, reorganize.triangle),
+        *(aggregate.share_non_zero, linear_algebra.is_symmetric, linear_algebra.norm),
+        *(layers.bias_add, layers.batch_norm2d),
     ]
-    alike += [linear_algebra.is_symmetric, linear_algebra.norm, convert]
-    alike += [layers.bias_add, layers.batch_norm2d, layers.relu, gradients.relu_backward]
     bound = functools.partial
 
     def on_gpu(operation: Operation) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.operations import PLANS, operations
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Answer, Array, Cannot, Operation
 from daphne_kernels.system import memory
 
 _MOST_BLOCKS = 200_000  # the scheduler needs about a millisecond and some kilobytes for each task
@@ -27,8 +27,10 @@ class DaskBackend(Backend):
         self.engine = Engine(client)
         self.operations = operations(self.engine)
 
-    def accepts(self, operation: Operation, operands: Sequence[Any]) -> bool:
-        return PLANS[operation].suits(self.engine, *operands)
+    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Answer:
+        if operation in PLANS and not PLANS[operation].suits(self.engine, *operands):
+            return Cannot("its operands are small, empty or not split by rows")
+        return super().answer(operation, operands, hint)
 
     def _from_host(self, cells: Array) -> Array:
         return cells  # the kernels send what they need of it with their tasks

@@ -12,15 +12,13 @@ from daphne_kernels.reference import (
     aggregate,
     construct,
     convolution,
-    elementwise,
     gradients,
-    layers,
     linear_algebra,
     random,
     reorganize,
 )
 from daphne_kernels.reference.convert import convert
-from daphne_kernels.registry import Array, Kernel, Operation, Slower
+from daphne_kernels.registry import OPERATIONS, Array, Kernel, Operation, Slower, Traits
 
 # Once computed, a matrix this many times below the threshold is not worth a round trip.
 _TINY = 16
@@ -66,30 +64,16 @@ def _is_large_stream(engine: Engine, *operands: Any) -> bool:
     return _is_large(engine, *operands) and not random.has_own_stream(rows * cols, sparsity)
 
 
-_CELLWISE = (
-    *(
-        each
-        for each in vars(elementwise).values()
-        if isinstance(each, Operation) and each is not convert
-    ),
-    layers.relu,
-    gradients.relu_backward,
-)
-_AGGREGATES = (
-    *(aggregate.total, aggregate.mean, aggregate.variance, aggregate.standard_deviation),
-    *(aggregate.smallest, aggregate.position_of_smallest),
-    *(aggregate.largest, aggregate.position_of_largest),
-)
-_BY_IMAGE = (
-    *(convolution.conv2d, convolution.conv2d_backward_data, gradients.avg_pool2d_backward),
-    *(layers.bias_add, layers.batch_norm2d, layers.affine, layers.softmax),
-    *(layers.max_pool2d, layers.avg_pool2d),
-)
+def _plan_from(traits: Traits) -> Plan | None:
+    if traits.cellwise:
+        return Plan(rowwise.cellwise, _has_leader)
+    if traits.reduction:
+        return Plan(reductions.aggregated, _has_split)
+    return _on_batches(traits.rowwise) if traits.rowwise else None
+
+
 PLANS: dict[Operation, Plan] = {
-    **dict.fromkeys(_CELLWISE, Plan(rowwise.cellwise, _has_leader)),
-    **dict.fromkeys(_AGGREGATES, Plan(reductions.aggregated, _has_split)),
-    **dict.fromkeys(_BY_IMAGE, _on_batches(1)),
-    gradients.max_pool2d_backward: _on_batches(2),
+    **{each: plan for each in OPERATIONS.values() if (plan := _plan_from(each.traits))},
     gradients.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
     gradients.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
     convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),

@@ -11,13 +11,10 @@ from daphne_kernels.distributed.rowwise import by_rows
 from daphne_kernels.distributed.split import Split, flipped, frozen, is_by_rows, on_host
 from daphne_kernels.distributed.tasks import Remote
 from daphne_kernels.reference import reorganize
+from daphne_kernels.reference.reorganize import extent
 from daphne_kernels.registry import Array
 
 Selection = slice | Array
-
-
-def _extent(selection: Selection) -> int:
-    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
 def _within(rows: Selection, start: int, stop: int) -> tuple[Selection, Selection]:
@@ -38,7 +35,7 @@ def _picked(cells: Array, rows: Selection, cols: Selection) -> Any:
 def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols: Selection) -> Any:
     if cells.is_transposed:
         return extract(engine, kernel, cells.T, cols, rows).T
-    source, shape, cols = cells.blocks, (_extent(rows), _extent(cols)), frozen(cols)
+    source, shape, cols = cells.blocks, (extent(rows), extent(cols)), frozen(cols)
     if not all(shape):
         return np.empty(shape, cells.dtype)
     order = None
@@ -49,8 +46,8 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
             engine.require_way_home(shape, shape[0] * shape[1] * cells.dtype.itemsize, copies=2)
             rows, order = np.unique(rows, return_inverse=True)
     local = (_within(rows, *bounds)[0] for bounds in pairwise(source.cuts))
-    picks = [(Part(source, number), some) for number, some in enumerate(local) if _extent(some)]
-    cuts = 0, *accumulate(_extent(some) for _, some in picks)
+    picks = [(Part(source, number), some) for number, some in enumerate(local) if extent(some)]
+    cuts = 0, *accumulate(extent(some) for _, some in picks)
     part = Blocks(
         kernel.name,
         cuts,
@@ -68,7 +65,7 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
 
 
 def _assigned(cells: Array, rows: Selection, cols: Selection, values: Array) -> Array:
-    if _extent(rows):
+    if extent(rows):
         cells = cells.copy()
         reorganize.assign(cells, rows, cols, values)
     return cells
@@ -91,7 +88,7 @@ def assign(
 
     def recipe(number: int) -> Call:
         local, places = _within(rows, *source.cuts[number : number + 2])
-        if is_single or not _extent(local):
+        if is_single or not extent(local):
             some = values if is_single else None
         elif isinstance(places, slice):
             some = rows_of(values, places.start, places.stop)

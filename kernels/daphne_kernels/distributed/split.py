@@ -62,12 +62,6 @@ class Split:
     def reshape(self, *shape: int) -> Array:
         return self.gathered().reshape(*shape)
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.gathered()[index]
-
-    def __ne__(self, other: object) -> Any:
-        return self.gathered() != on_host(other)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.gathered(), dtype)
 

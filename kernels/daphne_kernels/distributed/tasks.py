@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import (
+from daphne_kernels.reference import (  # noqa: F401 (a worker finds their operations by name)
     aggregate,
     convert,
     convolution,
@@ -17,19 +17,8 @@ from daphne_kernels.reference import (
     linear_algebra,
     reorganize,
 )
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import OPERATIONS, Array, Operation
 from daphne_kernels.system import buffers, threads
-
-_MODULES = (
-    *(aggregate, convert, convolution, elementwise),
-    *(gradients, layers, linear_algebra, reorganize),
-)
-_OPERATIONS = {
-    each.name: each
-    for module in _MODULES
-    for each in vars(module).values()
-    if isinstance(each, Operation)
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +30,7 @@ class Remote:
 
     @property
     def operation(self) -> Operation:
-        return _OPERATIONS[self.name]
+        return OPERATIONS[self.name]
 
     def __call__(self, *operands: object) -> Any:
         return self.operation(*operands, hint=self.hint)

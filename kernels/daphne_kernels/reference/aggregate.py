@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator, float_sums
-from daphne_kernels.registry import Array, Operation, operation
+from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
 
 _NARROW, _BLOCK_ROWS = 12, 4096
 _SHRINKING = 2.0**-64  # no sum of finite cells times this overflows
 _RUNNING_CELLS = 1 << 16  # that are held in the accumulator's type at a time
+_REDUCTION, _FUSABLE = Traits(reduction=True), Traits(reduction=True, fusable=True)
 
 
 def _reduce(combine: np.ufunc, cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
@@ -36,7 +37,7 @@ def _sums(cells: Array, axis: int | None, dtype: DTypeLike) -> Array:
     return _reduce(np.add, cells, axis, dtype)
 
 
-@operation
+@operation_with(_FUSABLE)
 def total(cells: Array, axis: int | None) -> Array:
     return _sums(cells, axis, accumulator(cells.dtype))
 
@@ -53,19 +54,19 @@ def scaled_sums(cells: Array, axis: int | None, scale: float) -> Array:
     return _sums(cells if scale == 1 else cells * np.float64(scale), axis, np.float64)
 
 
-@operation
+@operation_with(_FUSABLE)
 def mean(cells: Array, axis: int | None) -> Any:
     count = cells.size if axis is None else cells.shape[axis]
     return quotient_of_sums(partial(scaled_sums, cells, axis), count)
 
 
-@operation
+@operation_with(_REDUCTION)
 def variance(cells: Array, axis: int | None) -> Array:
     result: Array = spread(cells, axis, mean).variance
     return result
 
 
-@operation
+@operation_with(_REDUCTION)
 def standard_deviation(cells: Array, axis: int | None) -> Array:
     result: Array = spread(cells, axis, mean).deviation
     return result
@@ -89,7 +90,7 @@ def _extreme(name: str, pick: np.ufunc, neutral: float) -> Operation:
             result[other_zero & is_present] = zero
         return result
 
-    return Operation(name, run)
+    return Operation(name, run, _FUSABLE)
 
 
 smallest, largest = _extreme("smallest", np.fmin, np.inf), _extreme("largest", np.fmax, -np.inf)
@@ -104,7 +105,7 @@ def _first_position(name: str, extreme: Operation) -> Operation:
         result: Array = found
         return result
 
-    return Operation(name, run)
+    return Operation(name, run, _REDUCTION)
 
 
 position_of_smallest = _first_position("position_of_smallest", smallest)

@@ -1,10 +1,16 @@
 """Matrices made from a few numbers."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from daphne_kernels.registry import Array, operation
+
+
+@operation
+def literal(shape: tuple[int, int], dtype: np.dtype[Any], *cells: object) -> Array:
+    return np.array(cells, dtype).reshape(shape)
 
 
 @operation

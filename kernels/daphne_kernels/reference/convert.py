@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation_with
 
 _NUMBER = re.compile(
     r"\s*[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf|infinity)\s*",
@@ -17,7 +17,7 @@ _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,30}\s*", re.ASCII)
 _limits = functools.cache(lambda dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max))
 
 
-@operation
+@operation_with(Traits(cellwise=True, fusable=True))
 def convert(cells: Array, dtype: np.dtype[Any]) -> Array:
     """Integers wrap, floats truncate and saturate, and any non-zero number is true."""
     if cells.dtype == dtype:

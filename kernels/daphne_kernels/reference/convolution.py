@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, Operation, Traits
 
 
 def _taps(image: Array, geometry: ConvGeometry) -> Iterator[Array]:
@@ -81,8 +81,9 @@ def _backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> 
     return sums.transpose(1, 2, 3, 0).reshape(geometry.filters, -1).astype(images.dtype)
 
 
-conv2d = Operation("conv2d", _conv2d, reference_name="naive")
-conv2d_backward_data = Operation("conv2d_backward_data", _backward_data, reference_name="naive")
+_BY_IMAGE = Traits(rowwise=1, vectors=slice(2, 3))
+conv2d = Operation("conv2d", _conv2d, _BY_IMAGE, "naive")
+conv2d_backward_data = Operation("conv2d_backward_data", _backward_data, _BY_IMAGE, "naive")
 conv2d_backward_filter = Operation(
     "conv2d_backward_filter", _backward_filter, reference_name="naive"
 )

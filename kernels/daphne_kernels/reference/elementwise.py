@@ -7,20 +7,36 @@ operand, and the kernel is free to ignore it.
 import contextlib
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.summation import lies_by_column
-from daphne_kernels.registry import Array, Operation, operation
+from daphne_kernels.registry import Array, Operation, Traits, operation_with
 
-identity = Operation("identity", lambda cells: cells)
-add = Operation("add", np.add)
-multiply = Operation("multiply", np.multiply)
-# Of 0 and -0, DAPHNE keeps the left operand, and NumPy on x86 the right.
-minimum = Operation("minimum", lambda left, right, out=None: np.minimum(right, left, out=out))
-maximum = Operation("maximum", lambda left, right, out=None: np.maximum(right, left, out=out))
+_EXACT = Traits(cellwise=True, fusable=True)
+_EXACT_BINARY = _EXACT._replace(takes_out=True)
+_VECTOR = _EXACT._replace(vector_math=True)
+# Generated code has no strings, and NumPy's last bits of a library function are its own.
+_UNFUSED = Traits(cellwise=True)
+_UNFUSED_BINARY = _UNFUSED._replace(takes_out=True)
+
+identity = Operation("identity", lambda cells: cells, _EXACT)
+add = Operation("add", np.add, _EXACT_BINARY)
+multiply = Operation("multiply", np.multiply, _EXACT_BINARY)
+
+
+@operation_with(_EXACT_BINARY)
+def minimum(left: Array, right: Array, out: Array | None = None) -> Any:
+    """Of 0 and -0, DAPHNE keeps the left operand, and NumPy on x86 the right."""
+    return np.minimum(right, left, out=out)
+
+
+@operation_with(_EXACT_BINARY)
+def maximum(left: Array, right: Array, out: Array | None = None) -> Any:
+    return np.maximum(right, left, out=out)
 
 
 def refuse_zero(divisor: Array) -> None:
@@ -28,14 +44,14 @@ def refuse_zero(divisor: Array) -> None:
         raise KernelError("domain", "integer division by zero")
 
 
-@operation
+@operation_with(_EXACT_BINARY)
 def subtract(left: Array, right: Array, out: Array | None = None) -> Array:
     combine = np.logical_xor if left.dtype.kind == "b" else np.subtract
     result: Array = combine(left, right, out=out)
     return result
 
 
-@operation
+@operation_with(_EXACT_BINARY)
 def divide(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
     if left.dtype.kind == "f":
@@ -49,7 +65,7 @@ def divide(left: Array, right: Array, out: Array | None = None) -> Array:
     return result
 
 
-@operation
+@operation_with(_EXACT_BINARY)
 def modulo(left: Array, right: Array, out: Array | None = None) -> Array:
     refuse_zero(right)
     result: Array = np.fmod(left, right)
@@ -79,7 +95,7 @@ def _of_library(name: str, function: np.ufunc) -> Callable[..., Array]:
 _pow, _log = _of_library("pow", np.power), _of_library("log", np.log)
 
 
-@operation
+@operation_with(_UNFUSED_BINARY)
 def power(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
     exponent = right.item() if right.size == 1 and right.ndim <= left.ndim else None
@@ -121,7 +137,7 @@ def _integer_power(left: Array, right: Array, exponent: int | None) -> Array:
     return power
 
 
-@operation
+@operation_with(_UNFUSED_BINARY)
 def logarithm(left: Array, base: Array, out: Array | None = None) -> Array:
     """In f64, so that a logarithm in f32 that should be whole is."""
     top, bottom = (_log(each.astype(np.float64, copy=False)) for each in (left, base))
@@ -145,7 +161,7 @@ def _predicate(test: np.ufunc) -> Operation:
         test(left, right, out=out)
         return out
 
-    return Operation(test.__name__, run)
+    return Operation(test.__name__, run, _EXACT_BINARY)
 
 
 equal, not_equal = _predicate(np.equal), _predicate(np.not_equal)
@@ -155,34 +171,34 @@ logical_and, logical_or = _predicate(np.logical_and), _predicate(np.logical_or)
 logical_xor = _predicate(np.logical_xor)
 
 
-@operation
+@operation_with(_EXACT)
 def select(condition: Array, then: Array, otherwise: Array) -> Array:
     return np.where(condition, then, otherwise)
 
 
-@operation
+@operation_with(_UNFUSED)
 def replace(cells: Array, pattern: Array, replacement: Array) -> Array:
     matches = np.isnan(cells) if pattern != pattern else cells == pattern
     return np.where(matches, replacement, cells)
 
 
-@operation
+@operation_with(_EXACT)
 def negative(cells: Array) -> Array:
     return cells if cells.dtype.kind == "b" else -cells
 
 
-@operation
+@operation_with(_EXACT)
 def logical_not(cells: Array) -> Array:
     result: Array = np.logical_not(cells)
     return result.astype(cells.dtype)
 
 
-@operation
+@operation_with(_EXACT)
 def sign(cells: Array) -> Array:
     return cells if cells.dtype.kind == "b" else np.sign(cells)
 
 
-@operation
+@operation_with(_EXACT)
 def is_nan(cells: Array) -> Array:
     result: Array = np.isnan(cells)
     return result.astype(cells.dtype)
@@ -195,7 +211,9 @@ def _round_half_away(cells: Array) -> Array:
 
 
 def _rounding(name: str, function: Callable[[Array], Array]) -> Operation:
-    return Operation(name, lambda cells: function(cells) if cells.dtype.kind == "f" else cells)
+    return Operation(
+        name, lambda cells: function(cells) if cells.dtype.kind == "f" else cells, _EXACT
+    )
 
 
 round_half_away = _rounding("round", _round_half_away)
@@ -203,7 +221,7 @@ floor, ceil = _rounding("floor", np.floor), _rounding("ceil", np.ceil)
 
 
 def _partial(
-    name: str, function: Callable[[Array], Array], low: float, high: float = np.inf
+    name: str, function: Callable[[Array], Array], traits: Traits, low: float, high: float = np.inf
 ) -> Operation:
     """A function that is an error outside [low, high]. NaN passes."""
 
@@ -216,19 +234,19 @@ def _partial(
         result: Array = function(cells)
         return result
 
-    return Operation(name, run)
+    return Operation(name, run, traits)
 
 
-def _function(name: str, function: np.ufunc) -> Operation:
-    return Operation(name, _of_library(name, function))
+def _function(name: str, function: np.ufunc, traits: Traits = _UNFUSED) -> Operation:
+    return Operation(name, _of_library(name, function), traits)
 
 
-sqrt, ln = _partial("sqrt", np.sqrt, 0), _partial("ln", _log, 0)
-asin = _partial("asin", _of_library("asin", np.arcsin), -1, 1)
-acos = _partial("acos", _of_library("acos", np.arccos), -1, 1)
-absolute, exp = Operation("abs", np.abs), _function("exp", np.exp)
+sqrt, ln = _partial("sqrt", np.sqrt, _EXACT, 0), _partial("ln", _log, _VECTOR, 0)
+asin = _partial("asin", _of_library("asin", np.arcsin), _UNFUSED, -1, 1)
+acos = _partial("acos", _of_library("acos", np.arccos), _UNFUSED, -1, 1)
+absolute, exp = Operation("abs", np.abs, _EXACT), _function("exp", np.exp, _VECTOR)
 sin, cos, tan = _function("sin", np.sin), _function("cos", np.cos), _function("tan", np.tan)
 sinh, cosh = _function("sinh", np.sinh), _function("cosh", np.cosh)
-tanh, atan = _function("tanh", np.tanh), _function("atan", np.arctan)
-lower = Operation("lower", np.frompyfunc(str.lower, 1, 1))
-upper = Operation("upper", np.frompyfunc(str.upper, 1, 1))
+tanh, atan = _function("tanh", np.tanh, _VECTOR), _function("atan", np.arctan)
+lower = Operation("lower", np.frompyfunc(str.lower, 1, 1), _UNFUSED)
+upper = Operation("upper", np.frompyfunc(str.upper, 1, 1), _UNFUSED)

@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import round_half_away
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 
 def counted_pairs(
@@ -21,7 +21,7 @@ def counted_pairs(
     return cells, counts.astype(weight.dtype) * weight
 
 
-@operation
+@operation_with(Traits(nonzeros=lambda at_rows, *rest: len(at_rows)))
 def contingency_table(at_rows: Array, at_cols: Array, weight: Array, rows: int, cols: int) -> Array:
     """Positions are columns of non-negative int64. Those outside the table are left out."""
     table = np.zeros(rows * cols, weight.dtype)
@@ -47,7 +47,7 @@ def recode(column: Array, order_preserving: bool) -> tuple[Array, Array]:
     return codes.reshape(-1, 1), values.reshape(-1, 1)
 
 
-@operation
+@operation_with(Traits(nonzeros=lambda cells, widths: cells.shape[0] * sum(map(bool, widths))))
 def one_hot(cells: Array, widths: list[int]) -> Array:
     """A column's width is -1 to keep it, 0 to drop it, or its number of categories."""
     is_text = cells.dtype.kind == "O"

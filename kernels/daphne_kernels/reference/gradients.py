@@ -9,15 +9,15 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference.layers import batch_norm2d, by_channel, max_pool2d
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation_with
 
 
-@operation
+@operation_with(Traits(cellwise=True))
 def relu_backward(cells: Array, gradient: Array) -> Array:
     return np.where(cells > 0, gradient, gradient.dtype.type(0))
 
 
-@operation
+@operation_with(Traits(rowwise=2))
 def max_pool2d_backward(
     images: Array, gradient: Array, channels: int, height: Axis, width: Axis
 ) -> Array:
@@ -38,7 +38,7 @@ def max_pool2d_backward(
     return result.reshape(images.shape)
 
 
-@operation
+@operation_with(Traits(rowwise=1))
 def avg_pool2d_backward(gradient: Array, channels: int, height: Axis, width: Axis) -> Array:
     shape = len(gradient), channels * height.size * width.size
     if not len(gradient):
@@ -59,7 +59,7 @@ def _channel_sums(planes: Array) -> Array:
     return result
 
 
-@operation
+@operation_with(Traits(vectors=slice(1, 5)))
 def batch_norm2d_train(
     images: Array,
     gamma: Array,
@@ -83,7 +83,7 @@ def batch_norm2d_train(
     )
 
 
-@operation
+@operation_with(Traits(vectors=slice(2, 5)))
 def batch_norm2d_backward(
     images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array
 ) -> tuple[Array, Array, Array]:

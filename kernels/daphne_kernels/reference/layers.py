@@ -5,20 +5,20 @@ import numpy as np
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference.aggregate import largest, total
 from daphne_kernels.reference.linear_algebra import matmul
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation_with
 
 
 def by_channel(images: Array, channels: int) -> Array:
     return images.reshape(len(images), channels, images.shape[1] // channels)
 
 
-@operation
+@operation_with(Traits(rowwise=1, vectors=slice(1, 2)))
 def bias_add(images: Array, bias: Array) -> Array:
     result: Array = by_channel(images, bias.size) + bias[:, None]
     return result.reshape(images.shape)
 
 
-@operation
+@operation_with(Traits(rowwise=1, vectors=slice(1, 5)))
 def batch_norm2d(
     images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
 ) -> Array:
@@ -30,20 +30,20 @@ def batch_norm2d(
     return result.reshape(images.shape)
 
 
-@operation
+@operation_with(Traits(cellwise=True, fusable=True))
 def relu(cells: Array) -> Array:
     result: Array = np.maximum(cells, cells.dtype.type(0))
     return result
 
 
-@operation
+@operation_with(Traits(rowwise=1, vectors=slice(2, 3)))
 def affine(inputs: Array, weights: Array, bias: Array) -> Array:
     result: Array = matmul(inputs, weights)
     result += bias
     return result
 
 
-@operation
+@operation_with(Traits(rowwise=1))
 def softmax(scores: Array) -> Array:
     if not scores.size:
         return scores
@@ -53,12 +53,12 @@ def softmax(scores: Array) -> Array:
     return result
 
 
-@operation
+@operation_with(Traits(rowwise=1))
 def max_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
     return _pool(images, channels, height, width, np.maximum, -np.inf)
 
 
-@operation
+@operation_with(Traits(rowwise=1))
 def avg_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
     sums = _pool(images, channels, height, width, np.add, 0.0)
     sums /= float(height.window * width.window)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 _CHUNK = 1 << 15  # draws at a time: bounds the temporaries, and keeps them in cache
 _WORD = 1 << 32
@@ -170,7 +170,12 @@ class UniformCells:
         return result
 
 
-@operation
+def _most_nonzeros(rows: int, cols: int, low: Array, high: Array, sparsity: float, _: int) -> int:
+    # From a half on, the stream picks the zeros and not the others.
+    return rows * cols if sparsity >= 0.5 else math.ceil(sparsity * rows * cols)
+
+
+@operation_with(Traits(nonzeros=_most_nonzeros))
 def uniform(rows: int, cols: int, low: Array, high: Array, sparsity: float, seed: int) -> Array:
     """`low` and `high` have no dimensions and the result's type. Zeros are drawn again."""
     cells = rows * cols

@@ -3,16 +3,23 @@
 import numpy as np
 
 from daphne_kernels.reference.encode import recode
-from daphne_kernels.registry import Array, Operation, operation
+from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
 from daphne_kernels.system.interruptible import interruptible
 
-reshape = Operation("reshape", np.reshape)
-transpose = Operation("transpose", np.transpose)
+reshape = Operation("reshape", np.reshape, Traits(view=True))
+transpose = Operation("transpose", np.transpose, Traits(view=True))
 reverse = Operation("reverse", lambda cells: cells[::-1].copy())
 bind_columns = Operation("bind_columns", lambda left, right: np.concatenate((left, right), 1))
 bind_rows = Operation("bind_rows", lambda top, bottom: np.concatenate((top, bottom), 0))
-diagonal_matrix = Operation("diagonal_matrix", np.diagflat)
+diagonal_matrix = Operation(
+    "diagonal_matrix", np.diagflat, Traits(nonzeros=lambda column: column.shape[0])
+)
 diagonal = Operation("diagonal", lambda cells: cells.diagonal().reshape(-1, 1).copy())
+item = Operation("item", lambda cells: cells[0, 0])
+
+
+def extent(selection: slice | Array) -> int:
+    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
 @operation
@@ -42,7 +49,7 @@ def triangle(cells: Array, upper: bool, with_diagonal: bool, keep_values: bool) 
     return result if keep_values else result != 0
 
 
-@operation
+@operation_with(Traits(vectors=slice(1, None)))
 @interruptible(lambda ascending, *keys: 1000 * len(keys) * len(keys[0]))
 def sort_order(ascending: list[bool], *keys: Array) -> Array:
     """The stable order of rows, as a column, by one-dimensional keys. NaN comes last."""

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse
 
+from daphne_kernels.reference.reorganize import extent
 from daphne_kernels.registry import Array
 from daphne_kernels.sparse.array import (
     Shape,
@@ -14,7 +15,7 @@ from daphne_kernels.sparse.array import (
     pruned,
     require_entries,
 )
-from daphne_kernels.sparse.reorganize import Selection, extent, extract_by_rows
+from daphne_kernels.sparse.reorganize import Selection, extract_by_rows
 from daphne_kernels.sparse.signs import Signs, overlaid, require_kinds
 
 

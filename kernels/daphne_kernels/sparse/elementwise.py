@@ -11,26 +11,27 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import elementwise, gradients, layers
-from daphne_kernels.reference.convert import convert
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, Cannot
 from daphne_kernels.sparse.array import Shape, Sparse, pruned, require_entries, rows_of
 from daphne_kernels.sparse.signs import MOST_KINDS, PLUS, Signs, joint_kinds, require_kinds
 from daphne_kernels.system import memory
 
 Run = Callable[..., Array]
+_FILLS_UP = Cannot(
+    "the zeros of the sparse operand do not stay zeros here; 0 / 0 and 0 * inf are nan"
+)
 
 
-def cell_wise(run: Run, *operands: Any) -> Sparse | None:
+def cell_wise(run: Run, *operands: Any) -> Sparse | Cannot:
     shape = max(each.shape for each in operands if each.shape)
     operands = tuple(_broadcastable(each, shape) for each in operands)
     sparse = [each for each in operands if isinstance(each, Sparse)]
     # A column against a row is an outer operation, whose shape neither has.
     if not sparse or any(each.shape and each.shape[1] > shape[1] for each in operands):
-        return None
+        return _FILLS_UP
     signs = _zeros_after(run, operands)
     if signs is None:
-        return None
+        return _FILLS_UP
     if not any(each.by_rows for each in sparse):
         try:
             return _on_entries(run, _transposed(operands), signs.T).T
@@ -138,10 +139,3 @@ def _gathered(cells: Array, pattern: Any) -> Any:
     if cells.shape[1] == 1:
         return np.repeat(cells[:, 0], np.diff(pattern.indptr))
     return cells[rows_of(pattern), pattern.indices]
-
-
-_OPERATIONS = {each for each in vars(elementwise).values() if isinstance(each, Operation)}
-RUNS: dict[Operation, Callable[..., Any]] = {
-    each: functools.partial(cell_wise, each.reference)
-    for each in _OPERATIONS - {convert} | {layers.relu, gradients.relu_backward}
-}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.reference import layers, linear_algebra
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
 from daphne_kernels.system import memory
 from daphne_kernels.system.interruptible import LONG_STEPS, interruptible
@@ -14,7 +14,7 @@ from daphne_kernels.system.interruptible import LONG_STEPS, interruptible
 _STEPS_PER_TERM = 100  # of BLAS's multiply-adds, in the time of one of SciPy's
 
 
-def matmul(left: Any, right: Any) -> Sparse | Array | None:
+def matmul(left: Any, right: Any) -> Sparse | Array | Cannot:
     if left.dtype == np.float32:
         # SciPy adds first to last, and so long a sum would drift in f32.
         left, right = left.astype(np.dtype(np.float64)), right.astype(np.dtype(np.float64))
@@ -23,14 +23,15 @@ def matmul(left: Any, right: Any) -> Sparse | Array | None:
     if not isinstance(left, Sparse):
         return _by_dense(right.T, left.T).T
     if not (np.isfinite(left.values).all() and np.isfinite(right.values).all()):
-        return None  # whole rows or columns are NaN
+        return Cannot("a sparse product fills up if a factor holds nan or inf")
     first, second = left.csr, right.csr
     shape = left.shape[0], right.shape[1]
     terms = int(np.diff(second.indptr)[first.indices].sum())
     cells = shape[0] * shape[1]
     is_dense_quicker = _STEPS_PER_TERM * terms > max(cells * left.shape[1], LONG_STEPS)
     if is_dense_quicker and cells >= max(left.size, right.size):
-        return None  # the result has few zeros, so dense operands take no more room than it does
+        # Dense operands then take no more room than the result does.
+        return Cannot("a sparse product fills up if its factors have too few zeros")
     require_entries(shape, min(terms, cells))
     # SciPy keeps a running sum for every column.
     memory.require(16 * shape[1], f"a sparse product of {shape[1]} columns")
@@ -58,10 +59,10 @@ def _by_dense(left: Sparse, right: Array) -> Array:
     return result
 
 
-def affine(inputs: Any, weights: Any, bias: Array) -> Array | None:
+def affine(inputs: Any, weights: Any, bias: Array) -> Array | Cannot:
     product = matmul(inputs, weights)
-    if product is None:
-        return None
+    if isinstance(product, Cannot):
+        return product
     if isinstance(product, Sparse):
         memory.require(product.size * 8, f"a product of {product.size} cells")
         product = product.dense()

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from daphne_kernels.reference import reorganize
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.reference.reorganize import extent
+from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.sparse.array import (
     Shape,
     Sparse,
@@ -23,10 +24,7 @@ from daphne_kernels.system import memory
 
 Selection = slice | Array
 _TRANSPOSABLE_LINES = 1 << 26  # the other form has an offset for each line, however empty
-
-
-def extent(selection: Selection) -> int:
-    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
+_MIXED_ZEROS = Cannot("0 and -0 are mixed; `X + 0` turns -0 into 0")
 
 
 def extract(cells: Sparse, rows: Selection, cols: Selection) -> Sparse:
@@ -105,10 +103,10 @@ def _dense_row(cells: Sparse, row: int, cols: slice) -> Array:
     return line[None]
 
 
-def _bind(axis: int, *parts: Any) -> Sparse | None:
+def _bind(axis: int, *parts: Any) -> Sparse | Cannot:
     dense_cells = sum(each.size for each in parts if not isinstance(each, Sparse))
     if 4 * dense_cells > sum(each.size for each in parts):
-        return None
+        return Cannot("too many cells are not zero")
     parts = tuple(as_sparse(each) for each in parts if each.size)
     lines = [each.T if axis else each for each in parts]  # one on top of the other
     heights, signs = [each.shape[0] for each in lines], lines[0].signs
@@ -116,7 +114,7 @@ def _bind(axis: int, *parts: Any) -> Sparse | None:
         require_kinds(sum(heights))
         signs = stacked([each.signs for each in lines], heights)
         if not signs.is_simple:
-            return None
+            return _MIXED_ZEROS
     forms = [each.csr for each in parts]
     shape = sum(heights), lines[0].shape[1]
     require_entries(shape[::-1] if axis else shape, sum(form.nnz for form in forms))
@@ -139,9 +137,9 @@ def diagonal(cells: Sparse) -> Array:
     return result[:, None]
 
 
-def reshape(cells: Sparse, shape: Shape) -> Sparse | None:
+def reshape(cells: Sparse, shape: Shape) -> Sparse | Cannot:
     if not cells.signs.is_uniform:
-        return None
+        return _MIXED_ZEROS
     rows, cols, values = cells.entries()
     return from_places(shape, places_of(cells.shape, rows, cols), values, cells.signs)
 

@@ -34,5 +34,5 @@ def test_what_is_kept_is_bounded(monkeypatch):
 def test_a_leased_matrix_can_be_written_in_place_until_it_is_viewed():
     holder = [Matrix(buffers.empty(SHAPE, DTYPE), F64)]
     assert is_unshared(holder, 0)
-    holder.append(holder[0].cells[1:])
+    holder.append(holder[0].to_host()[1:])
     assert not is_unshared(holder, 0)

@@ -51,18 +51,6 @@ _RELATIONS = {
 }
 _DOMAINS = {"sqrt": (0, math.inf), "ln": (0, math.inf), "asin": (-1, 1), "acos": (-1, 1)}
 _FUNCTIONS = ("exp", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", *_DOMAINS)
-LIBRARY_OPERATIONS = frozenset((*_FUNCTIONS, "power", "logarithm")) - {"sqrt"}
-# The names of the reference's operations that `lower` takes. It also takes "convert" and "square".
-OPERATIONS = frozenset(
-    (
-        *_ARITHMETIC,
-        *_RELATIONS,
-        *_FUNCTIONS,
-        *("divide", "modulo", "power", "logarithm", "minimum", "maximum", "select"),
-        *("logical_and", "logical_or", "logical_xor", "logical_not"),
-        *("identity", "negative", "abs", "sign", "is_nan", "round", "floor", "ceil"),
-    )
-)
 
 
 def lower(target: Target, name: str, operands: list[Term], result: np.dtype[Any]) -> Term:

@@ -1,0 +1,1 @@
+"""Operations that are recorded now and computed later, and the passes that read them."""

@@ -1,0 +1,1 @@
+"""Where the cells of a matrix are, and how kernels get at them there."""
