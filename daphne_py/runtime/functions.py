@@ -10,7 +10,7 @@ from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.overloads import Steps, choose_overload, require_results
 from daphne_py.resolve.program import Bindings, UserFunction
 from daphne_py.runtime.closures import Evaluate, Execute
-from daphne_py.runtime.jit.work import CALL_WORK, Meter
+from daphne_py.runtime.work import CALL_WORK, Meter
 from daphne_py.values.conformance import type_key
 
 MAX_CALL_DEPTH = 20_000

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from daphne_py.diagnostics import Span
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome
-from daphne_py.runtime.jit.work import Meter
 from daphne_py.runtime.progress import Progress
+from daphne_py.runtime.work import Meter
 
 _BREAK, _CONTINUE = Jump.BREAK, Jump.CONTINUE
 

@@ -16,8 +16,8 @@ from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, re
 from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.runtime.jit.hot import HotLoop
-from daphne_py.runtime.jit.work import Regions
 from daphne_py.runtime.machine import Machine
+from daphne_py.runtime.work import Regions
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
 from daphne_py.values.types import OF_SCALAR

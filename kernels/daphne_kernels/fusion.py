@@ -63,10 +63,9 @@ def as_step(
     return operation.name, operands[:1] if operation is convert else operands
 
 
-def _generated(formula: Formula, *operands: Array) -> Array:
-    from daphne_kernels.simd.fused import kernel as fused
+def _unfused(formula: Formula, *operands: Array) -> Array:
+    """Without generated code, the caller does the operations one by one."""
+    raise Fault
 
-    return fused.run(formula, operands)
 
-
-fuse = Operation("fuse", _generated, reference_name="fused")
+fuse = Operation("fuse", _unfused)

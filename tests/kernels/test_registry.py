@@ -23,7 +23,7 @@ def test_every_entry_of_the_table_loads_and_belongs_to_an_operation():
     }
     for name, entries in catalog.KERNELS.items():
         assert all(callable(Kernel(*entry).answer) for entry in entries)
-        assert name in operations or name == "matmul"  # which is an operator
+        assert name in operations or name in ("matmul", "fuse")  # which are no builtins
 
 
 def test_the_first_kernel_that_does_not_decline_runs():

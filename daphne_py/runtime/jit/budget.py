@@ -7,8 +7,8 @@ can, since the loop may end at once. That share bounds how much slower compiling
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from daphne_py.runtime.jit.work import Meter
 from daphne_py.runtime.profiler import Profiler
+from daphne_py.runtime.work import Meter
 
 if TYPE_CHECKING:
     from daphne_py.runtime.jit.assembler import Assembler

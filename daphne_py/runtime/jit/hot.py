@@ -13,10 +13,10 @@ from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
 from daphne_py.runtime.jit import budget
 from daphne_py.runtime.jit.budget import Variants
-from daphne_py.runtime.jit.work import CALL_WORK, Regions, work_of
 from daphne_py.runtime.loops import Countdown
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.progress import length
+from daphne_py.runtime.work import CALL_WORK, Regions, work_of
 from daphne_py.syntax import nodes
 from daphne_py.values.backup import spares_copy
 from daphne_py.values.matrix import Matrix, is_unshared

@@ -7,7 +7,7 @@ import distributed
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.distributed.engine import Engine
-from daphne_kernels.distributed.operations import PLANS, operations
+from daphne_kernels.distributed.operations import STRATEGIES, operations
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Answer, Array, Cannot, Operation
@@ -28,7 +28,7 @@ class DaskBackend(Backend):
         self.operations = operations(self.engine)
 
     def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Answer:
-        if operation in PLANS and not PLANS[operation].suits(self.engine, *operands):
+        if operation in STRATEGIES and not STRATEGIES[operation].suits(self.engine, *operands):
             return Cannot("its operands are small, empty or not split by rows")
         return super().answer(operation, operands, hint)
 

@@ -24,7 +24,7 @@ from daphne_kernels.registry import OPERATIONS, Array, Kernel, Operation, Slower
 _TINY = 16
 
 
-class Plan(NamedTuple):
+class Strategy(NamedTuple):
     run: Callable[..., Any]  # takes the engine, the `Remote` operation and the operands
     suits: Callable[..., bool]  # takes the engine and the operands
 
@@ -43,7 +43,7 @@ def _has_leader(engine: Engine, *operands: Any) -> bool:
     return _has_split(engine, *operands) and rowwise.leader(operands) is not None
 
 
-def _on_batches(count: int, run: Callable[..., Any] | None = None) -> Plan:
+def _on_batches(count: int, run: Callable[..., Any] | None = None) -> Strategy:
     """For an operation whose first `count` operands have one image to a row."""
 
     def suits(engine: Engine, *operands: Any) -> bool:
@@ -52,7 +52,7 @@ def _on_batches(count: int, run: Callable[..., Any] | None = None) -> Plan:
     def by_image(engine: Engine, kernel: Remote, *operands: Any) -> Any:
         return rowwise.by_rows(engine, kernel, operands, range(count))
 
-    return Plan(run or by_image, suits)
+    return Strategy(run or by_image, suits)
 
 
 def _is_large(engine: Engine, rows: int, cols: int, cell: Array, *others: object) -> bool:
@@ -64,33 +64,33 @@ def _is_large_stream(engine: Engine, *operands: Any) -> bool:
     return _is_large(engine, *operands) and not random.has_own_stream(rows * cols, sparsity)
 
 
-def _plan_from(traits: Traits) -> Plan | None:
+def _strategy_from(traits: Traits) -> Strategy | None:
     if traits.cellwise:
-        return Plan(rowwise.cellwise, _has_leader)
+        return Strategy(rowwise.cellwise, _has_leader)
     if traits.reduction:
-        return Plan(reductions.aggregated, _has_split)
+        return Strategy(reductions.aggregated, _has_split)
     return _on_batches(traits.rowwise) if traits.rowwise else None
 
 
-PLANS: dict[Operation, Plan] = {
-    **{each: plan for each in OPERATIONS.values() if (plan := _plan_from(each.traits))},
+STRATEGIES: dict[Operation, Strategy] = {
+    **{each: strategy for each in OPERATIONS.values() if (strategy := _strategy_from(each.traits))},
     gradients.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
     gradients.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
     convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),
-    aggregate.share_non_zero: Plan(reductions.share_non_zero, _has_split),
-    linear_algebra.norm: Plan(reductions.norm, _has_split),
-    linear_algebra.matmul: Plan(reductions.product, _has_split),
-    convert: Plan(lambda engine, kernel, cells, dtype: cells.astype(dtype), _has_split),
-    reorganize.transpose: Plan(lambda engine, kernel, cells: cells.T, _has_split),
-    reorganize.extract: Plan(regions.extract, _has_split),
-    reorganize.assign: Plan(regions.assign, _has_split),
-    reorganize.bind_rows: Plan(regions.bind, _has_split),
-    reorganize.bind_columns: Plan(regions.bind, _has_split),
-    construct.fill: Plan(
+    aggregate.share_non_zero: Strategy(reductions.share_non_zero, _has_split),
+    linear_algebra.norm: Strategy(reductions.norm, _has_split),
+    linear_algebra.matmul: Strategy(reductions.product, _has_split),
+    convert: Strategy(lambda engine, kernel, cells, dtype: cells.astype(dtype), _has_split),
+    reorganize.transpose: Strategy(lambda engine, kernel, cells: cells.T, _has_split),
+    reorganize.extract: Strategy(regions.extract, _has_split),
+    reorganize.assign: Strategy(regions.assign, _has_split),
+    reorganize.bind_rows: Strategy(regions.bind, _has_split),
+    reorganize.bind_columns: Strategy(regions.bind, _has_split),
+    construct.fill: Strategy(
         generation.fill, lambda engine, value, rows, cols: _is_large(engine, rows, cols, value)
     ),
-    random.uniform: Plan(generation.uniform, _is_large_stream),
-    random.normal: Plan(generation.normal, _is_large),
+    random.uniform: Strategy(generation.uniform, _is_large_stream),
+    random.normal: Strategy(generation.normal, _is_large),
 }
 
 
@@ -98,7 +98,7 @@ def operations(engine: Engine) -> dict[Operation, Operation]:
     """Each has the kernel "dask", and the host's kernels for hints that workers then obey."""
 
     def run(shared: Operation, hint: str | None, *operands: Any, out: object = None) -> Any:
-        return PLANS[shared].run(engine, Remote(shared.name, hint), *operands)
+        return STRATEGIES[shared].run(engine, Remote(shared.name, hint), *operands)
 
     def hinted(shared: Operation, name: str) -> Kernel:
         answer = Slower("each worker chooses for itself", functools.partial(run, shared, name))
@@ -110,5 +110,5 @@ def operations(engine: Engine) -> dict[Operation, Operation]:
             "dask",
             *(hinted(shared, kernel.name) for kernel in shared.kernels),
         )
-        for shared in PLANS
+        for shared in STRATEGIES
     }

@@ -1,13 +1,11 @@
 """Lays a fused formula out in tiles, and runs its generated loop on the thread pool."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from daphne_kernels.fusion import Fault, Formula
 from daphne_kernels.reference import aggregate, summation
 from daphne_kernels.reference.summation import ORDERED_TERMS, PARTIAL_TERMS
-from daphne_kernels.registry import Array
+from daphne_kernels.registry import Answer, Array, Cannot
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
@@ -20,7 +18,11 @@ _COLUMN_TILE_WIDTH = 512
 _WIDEST_FLATTENED = 2048  # columns whose partial sums stay in the first cache
 
 
-def run(formula: Formula, operands: Sequence[Array]) -> Array:
+def fuse(formula: Formula, *operands: Array) -> Answer:
+    return _run if units.runnable() else Cannot("there is no code generator for this processor")
+
+
+def _run(formula: Formula, *operands: Array) -> Array:
     arrays, axis = [np.broadcast_to(operand, formula.shape) for operand in operands], formula.axis
     full = [array for array in arrays if all(array.strides)]
     by_column = bool(full) and all(abs(a.strides[0]) < abs(a.strides[1]) for a in full)
