@@ -17,7 +17,7 @@ from daphne_py.builtins.site import Context
 from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.extensions import PythonFunction, python_kernel
 from daphne_py.resolve.arguments import ArgumentText
-from daphne_py.resolve.expressions import Surroundings, binary_operation
+from daphne_py.resolve.expressions import Externals, binary_operation
 from daphne_py.resolve.imports import ImportPaths
 from daphne_py.resolve.program import Functions
 from daphne_py.results import Results
@@ -95,7 +95,7 @@ class Interpreter(MutableMapping[str, Any]):
             statements = _parsed(source.text, source.name, source.path)
         else:
             statements = _parsed(_text(source), "<script>", None)
-        self._session.run(statements, self._surroundings(args))
+        self._session.run(statements, self._externals(args))
 
     def run_file(self, path: StrPath, args: Arguments | None = None) -> None:
         self.run(Source.read(Path(path)), args)
@@ -103,7 +103,7 @@ class Interpreter(MutableMapping[str, Any]):
     def eval(self, expression: str, args: Arguments | None = None) -> Any:
         """The value of one expression; a tuple if it is a call with several results."""
         statements = _parsed_expression(_text(expression))
-        results = self._session.run(statements, self._surroundings(args))
+        results = self._session.run(statements, self._externals(args))
         return interop.packed(results, self._backend)
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
@@ -158,10 +158,10 @@ class Interpreter(MutableMapping[str, Any]):
         """The errors and warnings that can be found without running a script."""
         from daphne_py.analysis.findings import findings
 
-        surroundings = self._surroundings(args)._replace(may_lack_arguments=True)
+        externals = self._externals(args)._replace(may_lack_arguments=True)
         source = source if isinstance(source, Source) else Source(_text(source), "<script>")
         with script_settings(None):
-            return findings(source, self._session.scope(), surroundings)
+            return findings(source, self._session.scope(), externals)
 
     def run_last(self, source: Source, args: Arguments | None = None) -> None:
         """For `daphpy run`: nothing reads the variables afterwards, so none keeps a spent value."""
@@ -172,7 +172,7 @@ class Interpreter(MutableMapping[str, Any]):
 
     def enter(self, source: Source) -> list[Value]:
         """Run typed input, whose last `;` is optional. Gives the values of a last expression."""
-        return self._session.run(parse(source, final_semicolon=False), self._surroundings(None))
+        return self._session.run(parse(source, final_semicolon=False), self._externals(None))
 
     def peek(self, name: str) -> Value:
         self._expire_copies()
@@ -196,11 +196,11 @@ class Interpreter(MutableMapping[str, Any]):
         if self._backend:
             self._backend.epoch += 1
 
-    def _surroundings(self, args: Arguments | None) -> Surroundings:
+    def _externals(self, args: Arguments | None) -> Externals:
         self._expire_copies()
         given = (args or {}).items()
         arguments = {name: _argument(name, value, self._backend) for name, value in given}
-        return Surroundings(self._builtins, arguments, self._import_paths, self._hintable)
+        return Externals(self._builtins, arguments, self._import_paths, self._hintable)
 
     def _slot(self, name: str) -> int:
         if name not in self:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from daphne_py.diagnostics import DaphneError, Source, counted
-from daphne_py.resolve.expressions import ExpressionChecker, GiveUp, Surroundings
+from daphne_py.resolve.expressions import AbortCheck, ExpressionChecker, Externals
 from daphne_py.resolve.imports import imported_files
+from daphne_py.resolve.lints import is_comparison
 from daphne_py.resolve.program import Bindings, Definition, Module, UserFunction
 from daphne_py.resolve.scope import Scope
-from daphne_py.resolve.traps import is_comparison
 from daphne_py.syntax import nodes
 from daphne_py.syntax.parser import parse
 
@@ -16,10 +16,10 @@ MAX_IMPORT_DEPTH = 100
 
 
 def check(
-    statements: tuple[nodes.Statement, ...], scope: Scope, surroundings: Surroundings
+    statements: tuple[nodes.Statement, ...], scope: Scope, externals: Externals
 ) -> tuple[Module, Bindings]:
     """Raises the first error found, with the rest as its `others`."""
-    module, bindings, errors = examine(statements, scope, surroundings)
+    module, bindings, errors = examine(statements, scope, externals)
     if errors or module is None:
         errors[0].others = errors[1:]
         raise errors[0]
@@ -27,21 +27,21 @@ def check(
 
 
 def examine(
-    statements: tuple[nodes.Statement, ...], scope: Scope, surroundings: Surroundings
+    statements: tuple[nodes.Statement, ...], scope: Scope, externals: Externals
 ) -> tuple[Module | None, Bindings, list[DaphneError]]:
     """Goes on past errors where it can. There is no module if it could not reach the end."""
-    checker = _Checker(surroundings)
+    checker = _Checker(externals)
     try:
         module = checker.module(statements, scope)
-    except GiveUp:
+    except AbortCheck:
         module = None
     return module, checker.bindings, checker.expressions.errors
 
 
 class _Checker:
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.surroundings = surroundings
-        self.expressions = ExpressionChecker(surroundings)
+    def __init__(self, externals: Externals) -> None:
+        self.externals = externals
+        self.expressions = ExpressionChecker(externals)
         self.bindings = self.expressions.bindings
         self.report = self.expressions.report
         self.modules: dict[Path, Module] = {}
@@ -199,7 +199,7 @@ class _Checker:
             raise DaphneError("misplaced", "an import is allowed only at the top level")
         self.bindings.imports[node] = []
         try:
-            files = imported_files(node, self.surroundings.import_paths, self.imported.values())
+            files = imported_files(node, self.externals.import_paths, self.imported.values())
             for prefix, file in files:
                 module = self.load(node, file, prefix)
                 self.bindings.imports[node].append((prefix, module))
@@ -207,7 +207,7 @@ class _Checker:
         except DaphneError as error:
             # Every use of the missing names would be one more error with the same cause.
             self.report(error.at(node.span))
-            raise GiveUp from None
+            raise AbortCheck from None
 
     def load(self, node: nodes.Import, file: Path, prefix: str) -> Module:
         identity = file.resolve()
@@ -230,7 +230,7 @@ class _Checker:
                 self.modules[identity] = self.module(parse(Source.read(file)), Scope({}, (), {}))
             except DaphneError as error:
                 self.report(error.at(node.span))
-                raise GiveUp from None
+                raise AbortCheck from None
             finally:
                 self.importing, self.imported = outer
                 for error_inside in errors[known:]:

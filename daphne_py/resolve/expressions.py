@@ -13,10 +13,10 @@ from daphne_py.builtins.operators import BINARY
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.resolve.arguments import ArgumentText, argument_value, literal_value
 from daphne_py.resolve.imports import ImportPaths
+from daphne_py.resolve.lints import is_comparison, signed_power
 from daphne_py.resolve.overloads import fitting_overloads, require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.resolve.scope import Scope
-from daphne_py.resolve.traps import is_comparison, signed_power
 from daphne_py.syntax import nodes
 from daphne_py.values.types import Scalar
 
@@ -24,7 +24,7 @@ MAX_NESTING = 50_000
 MAX_ERRORS = 100
 
 
-class Surroundings(NamedTuple):
+class Externals(NamedTuple):
     """What a script is given from outside."""
 
     builtins: Mapping[str, Builtin]
@@ -34,7 +34,7 @@ class Surroundings(NamedTuple):
     may_lack_arguments: bool = False  # when it is only checked, and not run
 
 
-class GiveUp(Exception):
+class AbortCheck(Exception):
     """Checking further would be of no use."""
 
 
@@ -48,8 +48,8 @@ def binary_operation(symbol: str) -> Operation:
 
 
 class ExpressionChecker:
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.surroundings = surroundings
+    def __init__(self, externals: Externals) -> None:
+        self.externals = externals
         self.bindings = Bindings()
         self.errors: list[DaphneError] = []
         self.depth = 0
@@ -57,14 +57,14 @@ class ExpressionChecker:
     def report(self, error: DaphneError) -> None:
         self.errors.append(error)
         if len(self.errors) >= MAX_ERRORS:
-            raise GiveUp
+            raise AbortCheck
 
     def descend(self, node: nodes.Expression | nodes.Statement) -> None:
         self.depth += 1
         if self.depth > MAX_NESTING:
             message = f"more than {MAX_NESTING} operations or statements are nested in one another"
             self.report(DaphneError("too-deep", message, node.span))
-            raise GiveUp
+            raise AbortCheck
 
     def check(self, node: nodes.Expression, scope: Scope, wanted: int | None = 1) -> None:
         """`wanted` is how many results the context takes, or None if it ignores them."""
@@ -80,10 +80,10 @@ class ExpressionChecker:
             ]
         for operand in operands:
             self.check(operand, scope)
-        self._note_traps(node, scope)
+        self._lint(node, scope)
         self.depth -= 1
 
-    def _note_traps(self, node: nodes.Expression, scope: Scope) -> None:
+    def _lint(self, node: nodes.Expression, scope: Scope) -> None:
         bindings = self.bindings
         if isinstance(node, nodes.Binary) and (found := signed_power(node)):
             bindings.warnings.append(found)
@@ -107,10 +107,7 @@ class ExpressionChecker:
             case nodes.Literal():
                 self.bindings.constants[node] = literal_value(node)
             case nodes.ScriptArgument():
-                if (
-                    node.name in self.surroundings.arguments
-                    or not self.surroundings.may_lack_arguments
-                ):
+                if node.name in self.externals.arguments or not self.externals.may_lack_arguments:
                     self.bindings.constants[node] = self._argument(node.name)
             case nodes.MatrixLiteral():  # it may have very many elements
                 constants = self.bindings.constants
@@ -136,7 +133,7 @@ class ExpressionChecker:
         return DaphneError("unknown-name", f"unknown variable `{name}`", node.span, hint or None)
 
     def _argument(self, name: str) -> Scalar:
-        given = self.surroundings.arguments
+        given = self.externals.arguments
         if name not in given:
             hint = spelling_hint(name, given) or f"give it as `{name}=VALUE`"
             raise DaphneError("script-argument", f"the argument `${name}` is not given", hint=hint)
@@ -155,9 +152,9 @@ class ExpressionChecker:
             if all(function.result_count != wanted for function in fitting):
                 require_results(node.name, fitting[0].result_count, wanted)
             return list(node.arguments)
-        builtin = self.surroundings.builtins.get(node.name)
+        builtin = self.externals.builtins.get(node.name)
         if builtin is None:
-            hint = spelling_hint(node.name, [*scope.functions, *self.surroundings.builtins])
+            hint = spelling_hint(node.name, [*scope.functions, *self.externals.builtins])
             if f"def {node.name}(" in node.span.source.text[node.span.end :]:
                 hint = "a function must be defined above its first use"
             raise DaphneError("unknown-name", f"unknown function `{node.name}`", hint=hint)
@@ -180,7 +177,7 @@ class ExpressionChecker:
             if operation is None:
                 raise DaphneError("kernel-hint", f"`{name}` has no kernels to hint at", hint.span)
             try:
-                self.surroundings.operations.get(operation, operation).named(kernel)
+                self.externals.operations.get(operation, operation).named(kernel)
             except KernelError as error:
                 message = str(error).replace(operation.name, f"`{name}`", 1)
                 raise DaphneError(error.code, message, hint.span) from None

@@ -23,7 +23,7 @@ from daphne_py.resolve.overloads import require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
 from daphne_py.runtime.closures import Env, Evaluate
-from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
 from daphne_py.runtime.jit.hot import HotMap
 from daphne_py.runtime.jit.trees import Apply, Trees
 from daphne_py.runtime.machine import Machine
@@ -49,7 +49,9 @@ class Expressions:
         self.slots = slots
         self.functions = functions
         self.last_uses = last_uses
-        self.home = Home(bindings, functions, machine.context.operations, machine.context.warn)
+        self.module = ModuleContext(
+            bindings, functions, machine.context.operations, machine.context.warn
+        )
         self.trees = Trees(bindings, machine.deferred) if machine.jit else None
 
     def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:

@@ -18,7 +18,7 @@ MAX_CALL_DEPTH = 20_000
 CALLBACK_WEIGHT = 50
 
 
-class Home(NamedTuple):
+class ModuleContext(NamedTuple):
     """What the code of one script sees besides its variables."""
 
     bindings: Bindings
@@ -33,7 +33,7 @@ class Routine(NamedTuple):
     function: UserFunction
     defaults: list[Evaluate | None]
     body: Execute
-    home: Home
+    module: ModuleContext
     site: Site  # that casts its arguments
 
 

@@ -10,7 +10,7 @@ from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.resolve.checker import check
-from daphne_py.resolve.expressions import Surroundings
+from daphne_py.resolve.expressions import Externals
 from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.program import Bindings, Functions, Module
 from daphne_py.resolve.scope import Scope
@@ -104,11 +104,11 @@ class Session:
         """What a new script starts with. Checking one changes only this copy."""
         return Scope(dict(self.slots), self.variables(), self.signatures())
 
-    def run(self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings) -> list[Any]:
+    def run(self, statements: tuple[nodes.Statement, ...], externals: Externals) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(self.threads):
             with collector_paused():
-                script, block_slots, assigned, comparisons = self._prepare(statements, surroundings)
+                script, block_slots, assigned, comparisons = self._prepare(statements, externals)
             context = self.machine.context
             outer = context.before_python
             context.before_python = settle = functools.partial(self.loans.settle, assigned)
@@ -129,9 +129,7 @@ class Session:
             self._comparisons |= comparisons
             return results
 
-    def _prepare(
-        self, statements: tuple[nodes.Statement, ...], surroundings: Surroundings
-    ) -> _Prepared:
+    def _prepare(self, statements: tuple[nodes.Statement, ...], externals: Externals) -> _Prepared:
         """Checks and builds a script, unless that was done with the same names in sight."""
         # Only the names in the script count, so that a line costs no more in a long session.
         slots, env, names = self.slots, self.env, _mentioned(statements)
@@ -141,14 +139,14 @@ class Session:
         compared = names & self._comparisons
         key = (
             statements,
-            repr(surroundings.arguments),
+            repr(externals.arguments),
             compared,
             *variables,
             *self.functions.values(),
         )
         if prepared := self.prepared.get(key):
             return prepared
-        module, bindings = self._check(statements, variables, surroundings)
+        module, bindings = self._check(statements, variables, externals)
         for finding in bindings.warnings:
             self.machine.context.warn(finding)
         block_variables = names - module.variables - set(variables)
@@ -165,7 +163,7 @@ class Session:
         return prepared
 
     def _check(
-        self, statements: tuple[nodes.Statement, ...], variables: list[str], given: Surroundings
+        self, statements: tuple[nodes.Statement, ...], variables: list[str], given: Externals
     ) -> tuple[Module, Bindings]:
         scope = Scope(self.slots, variables, self.signatures())
         scope.comparisons = self._comparisons.intersection(variables)

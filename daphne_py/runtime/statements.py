@@ -208,8 +208,8 @@ class Statements:
     def _countdown(self, node: nodes.For | nodes.While) -> loops.Countdown:
         if not self.machine.jit:
             return loops.Countdown(self.machine.stack.meter)
-        home, known = self.expressions.home, (self._regions, self._loops)
-        self._loops[node] = HotLoop(node, home, self.slots, self.machine, *known, self.build)
+        module, known = self.expressions.module, (self._regions, self._loops)
+        self._loops[node] = HotLoop(node, module, self.slots, self.machine, *known, self.build)
         return self._loops[node]
 
     def _while(self, node: nodes.While) -> Execute:
@@ -253,7 +253,9 @@ class Statements:
             inner.expressions.build(p.default) if p.default else None for p in node.parameters
         ]
         site = self.expressions.site(node.span, None)
-        routine = Routine(function, defaults, inner._body(node.body), inner.expressions.home, site)
+        routine = Routine(
+            function, defaults, inner._body(node.body), inner.expressions.module, site
+        )
 
         def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []

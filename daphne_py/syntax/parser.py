@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 from daphne_py.diagnostics import DaphneError, Source, Span
-from daphne_py.syntax import mistakes, nodes
+from daphne_py.syntax import errors, nodes
 from daphne_py.syntax.builder import Builder
 from daphne_py.syntax.chains import ambiguous_chain
 from daphne_py.syntax.collector import collector_paused
@@ -65,7 +65,7 @@ def _parse(source: Source, final_semicolon: bool, builder: Builder) -> tuple[nod
         first, position = match.span(group)
         kind, token = fixed.get(match[group], group), _new(Span, (source, first, position))
         if kind == END:
-            mistakes.require_closed_comment(Span(source, *match.span(IGNORED)))
+            errors.require_closed_comment(Span(source, *match.span(IGNORED)))
             if previous and not final_semicolon and _accepts(states, "SEMICOLON"):
                 kind, token = "SEMICOLON", previous
         while type(action := actions[states[-1]].get(kind)) is Rule:
@@ -98,10 +98,10 @@ def _parse(source: Source, final_semicolon: bool, builder: Builder) -> tuple[nod
     if states[-1] == accept:
         return tuple(values[0])
     if kind == STRAY:
-        raise mistakes.stray_character(token)
+        raise errors.stray_character(token)
     accepted = {each for each in actions[states[-1]] if each.isupper() and _accepts(states, each)}
     found = None if kind == END else token
-    raise mistakes.unexpected(found, previous, opened[-1] if opened else None, accepted)
+    raise errors.unexpected(found, previous, opened[-1] if opened else None, accepted)
 
 
 def _read_numbers(source: Source, position: int, elements: list[Any], builder: Builder) -> int:

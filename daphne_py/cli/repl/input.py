@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.syntax import nodes
-from daphne_py.syntax.mistakes import Unfinished
+from daphne_py.syntax.errors import Unfinished
 from daphne_py.syntax.parser import parse
 
 COMMAND = re.compile(r"\s*:(\w*)")

@@ -47,7 +47,7 @@ class Number(NamedTuple):
     is_cell: bool = False
 
 
-class Grid(NamedTuple):
+class MatrixRef(NamedTuple):
     """A matrix in memory. Only that of a loop's own variable has a name, and can be written."""
 
     address: Number

@@ -4,18 +4,18 @@ from typing import Any
 
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.overloads import choose_overload
-from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads, Routine
+from daphne_py.runtime.functions import MAX_CALL_DEPTH, ModuleContext, Overloads, Routine
 from daphne_py.runtime.jit.assembler import (
     WORD_BYTES,
     Assembler,
-    Grid,
+    MatrixRef,
     Number,
     Retry,
     Unsupported,
     constant,
 )
-from daphne_py.runtime.jit.expressions import Expressions, Held, Names, unsupported
-from daphne_py.runtime.jit.junctions import Junction
+from daphne_py.runtime.jit.expressions import Expressions, NativeValue, Variables, unsupported
+from daphne_py.runtime.jit.merges import MergePoint
 from daphne_py.runtime.jit.statements import Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.conformance import conversion_cost
@@ -33,17 +33,17 @@ class _Body(Statements):
         super().__init__(expressions)
         self.routine = routine
         self.entry, self.done = self.asm.label(), self.asm.label()
-        self.parameters: Names = {}
+        self.parameters: Variables = {}
         self.results: list[Number] = []
         self.is_guessed = False  # whether a recursive call needed the results before any `return`
         self.returns = False
         self.first_register = 0  # from here on, a recursive call must save them
-        self.resumptions: list[int] = []  # the label after each recursive call
+        self.return_labels: list[int] = []  # the label after each recursive call
 
     def begin(self, node: nodes.Statement) -> None:
         """A function changes nothing outside it, so a fault is that of the statement calling it."""
 
-    def leave(self, node: nodes.Return, names: Names) -> None:
+    def leave(self, node: nodes.Return, names: Variables) -> None:
         values = [self.expressions.number(value, names) for value in node.values]
         specs = self.routine.function.node.result_types or [None] * len(values)
         numbers: list[Any] = [self.conformed(*pair) for pair in zip(values, specs, strict=True)]
@@ -60,18 +60,18 @@ class _Body(Statements):
         self.returns = True
         self.asm.emit("jump", self.done)
 
-    def conformed(self, value: Held, spec: nodes.TypeSpec | None) -> Held:
+    def conformed(self, value: NativeValue, spec: nodes.TypeSpec | None) -> NativeValue:
         cost = conversion_cost(_example(value), spec)
         if spec is None or cost == 0:
             return value
-        if cost is None or isinstance(value, Grid):
+        if cost is None or isinstance(value, MatrixRef):
             raise unsupported(
                 self.routine.function.node, f"a matrix or a wrong type is cast to {spec}"
             )
         return self.expressions.cast(value, spec._replace(data_type=spec.data_type or "scalar"))
 
 
-def _example(value: Held) -> Any:
+def _example(value: NativeValue) -> Any:
     """Something of the same type, for the rules that choose overloads and casts."""
     if isinstance(value, Number) and not value.is_cell:
         return value.type.scalar(1)
@@ -85,18 +85,20 @@ class Calls:
         self.depth, self.top = (asm.load(asm.word(first + i), SI64) for i in range(STACK_WORDS))
         self.largest_save = 0  # in words
         # The code is right only while each of these names still means the same functions.
-        self.assumed: list[tuple[Home, str, Overloads]] = []
+        self.assumed: list[tuple[ModuleContext, str, Overloads]] = []
         self._active: list[_Body] = []
 
-    def call(self, node: nodes.Call, home: Home, arguments: list[Held]) -> list[Number]:
-        if node.name not in home.functions:
+    def call(
+        self, node: nodes.Call, module: ModuleContext, arguments: list[NativeValue]
+    ) -> list[Number]:
+        if node.name not in module.functions:
             raise unsupported(node, f"`{node.name}` is not defined")
-        self.assumed.append((home, node.name, home.functions[node.name]))
+        self.assumed.append((module, node.name, module.functions[node.name]))
         keywords = [keyword.name for keyword in node.keywords]
-        return self.call_overloads(home.functions[node.name], arguments, keywords)
+        return self.call_overloads(module.functions[node.name], arguments, keywords)
 
     def call_overloads(
-        self, overloads: Overloads, arguments: list[Held], keywords: list[str]
+        self, overloads: Overloads, arguments: list[NativeValue], keywords: list[str]
     ) -> list[Number]:
         routines = {routine.function: routine for routine in overloads.routines}
         try:
@@ -105,8 +107,8 @@ class Calls:
         except DaphneError as error:
             raise Unsupported(error.message) from None
         routine = routines[function]
-        body = _Body(Expressions(self.asm, routine.home, self.call), routine)
-        given: Names = {}
+        body = _Body(Expressions(self.asm, routine.module, self.call), routine)
+        given: Variables = {}
         for (variable, spec, default), (at, _) in zip(function.node.parameters, steps, strict=True):
             value = (
                 arguments[at]
@@ -120,7 +122,7 @@ class Calls:
         running = next((each for each in self._active if each.routine is routine), None)
         return self._recur(running, given) if running else self._inline(body, given)
 
-    def _inline(self, body: _Body, given: Names) -> list[Number]:
+    def _inline(self, body: _Body, given: Variables) -> list[Number]:
         asm, node = self.asm, body.routine.function.node
         bottom = asm.copy(self.top)
         body.first_register = len(asm.registers)
@@ -130,7 +132,7 @@ class Calls:
                 body.assign(name, value, body.parameters)
         asm.emit("label", body.entry)
         self._active.append(body)
-        body.statement(node.body, dict(body.parameters), end := Junction(asm))
+        body.statement(node.body, dict(body.parameters), end := MergePoint(asm))
         for names in end:
             if body.routine.function.result_count:
                 asm.emit("jump", asm.fault_label)
@@ -140,7 +142,7 @@ class Calls:
         if not body.returns:
             raise unsupported(node, f"`{node.name}` never returns")
         asm.place(body.done)
-        if body.resumptions:
+        if body.return_labels:
             self._dispatch(body, bottom)
         return [asm.copy(result) for result in body.results]
 
@@ -149,16 +151,16 @@ class Calls:
         asm, out = self.asm, self.asm.label()
         asm.branch(asm.compute("not_equal", BOOL, self.top, bottom), out)
         label = asm.load(asm.word(-1, self.top), SI64)
-        *others, last = body.resumptions
+        *others, last = body.return_labels
         for other in others:
             asm.branch(asm.compute("not_equal", BOOL, label, other), other)
         asm.emit("jump", last)
         asm.emit("label", out)
 
-    def _recur(self, body: _Body, given: Names) -> list[Number]:
+    def _recur(self, body: _Body, given: Variables) -> list[Number]:
         asm, node = self.asm, body.routine.function.node
         pairs = [(body.parameters[name], value) for name, value in given.items()]
-        if any(a != b if isinstance(a, Grid) else a[1:] != b[1:] for a, b in pairs if a and b):
+        if any(a != b if isinstance(a, MatrixRef) else a[1:] != b[1:] for a, b in pairs if a and b):
             raise unsupported(node, f"`{node.name}` calls itself with other types or matrices")
         if not body.results:
             guess = [(SI64, False)] * body.routine.function.result_count
@@ -169,9 +171,9 @@ class Calls:
         size = len(saved) + 1
         self.largest_save = max(self.largest_save, size)
         asm.require("less_equal", self.depth, MAX_CALL_DEPTH - len(self._active))
-        body.resumptions.append(resumption := asm.label())
+        body.return_labels.append(return_label := asm.label())
         scratch = len(asm.registers)
-        for position, register in enumerate([*saved, constant(resumption).operand]):
+        for position, register in enumerate([*saved, constant(return_label).operand]):
             asm.emit("store", asm.word(position, self.top).operand, register)
         self._shift(1, size)
         for parameter, value in pairs:
@@ -179,7 +181,7 @@ class Calls:
                 asm.move(parameter, value)
         asm.emit("poll")
         asm.emit("jump", body.entry)
-        asm.emit("label", resumption)
+        asm.emit("label", return_label)
         self._shift(-1, size)
         for position, register in enumerate(saved):
             asm.emit("load", register, asm.word(position, self.top).operand)

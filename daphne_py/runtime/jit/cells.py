@@ -1,13 +1,13 @@
 """Instructions that read and write one cell of a matrix, with the evaluator's checks."""
 
 from daphne_kernels.simd.scalar.plan import Constant
-from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, constant
+from daphne_py.runtime.jit.assembler import Assembler, MatrixRef, Number, constant
 from daphne_py.values.types import BOOL, F64, SI64, UI64, ValueType
 
-GRID_WORDS = 5
+MATRIX_WORDS = 5
 
 
-def read(asm: Assembler, matrix: Grid | Number, row: Number, column: Number) -> Number:
+def read(asm: Assembler, matrix: MatrixRef | Number, row: Number, column: Number) -> Number:
     if isinstance(matrix, Number):
         _position(asm, row, constant(1))
         _position(asm, column, constant(1))
@@ -15,8 +15,8 @@ def read(asm: Assembler, matrix: Grid | Number, row: Number, column: Number) -> 
     return asm.load(_address(asm, matrix, row, column), matrix.type, is_cell=True)
 
 
-def write(asm: Assembler, grid: Grid, row: Number, column: Number, value: Number) -> None:
-    asm.store(_address(asm, grid, row, column), fitted(asm, value, grid.type))
+def write(asm: Assembler, ref: MatrixRef, row: Number, column: Number, value: Number) -> None:
+    asm.store(_address(asm, ref, row, column), fitted(asm, value, ref.type))
 
 
 def fitted(asm: Assembler, value: Number, value_type: ValueType) -> Number:
@@ -29,11 +29,11 @@ def fitted(asm: Assembler, value: Number, value_type: ValueType) -> Number:
     return cell._replace(is_cell=True)
 
 
-def _address(asm: Assembler, grid: Grid, row: Number, column: Number) -> Number:
-    address = grid.address
+def _address(asm: Assembler, ref: MatrixRef, row: Number, column: Number) -> Number:
+    address = ref.address
     for subscript, count, step in (
-        (row, grid.rows, grid.row_step),
-        (column, grid.cols, grid.col_step),
+        (row, ref.rows, ref.row_step),
+        (column, ref.cols, ref.col_step),
     ):
         position = _position(asm, subscript, count)
         if position != constant(0):

@@ -11,11 +11,11 @@ from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.expressions import kernel_hint
-from daphne_py.runtime.functions import Home
+from daphne_py.runtime.functions import ModuleContext
 from daphne_py.runtime.jit import cells
 from daphne_py.runtime.jit.assembler import (
     Assembler,
-    Grid,
+    MatrixRef,
     Number,
     Retry,
     Traced,
@@ -27,9 +27,9 @@ from daphne_py.syntax import nodes
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, SIZE, STR
 
-Held: TypeAlias = Number | Grid
+NativeValue: TypeAlias = Number | MatrixRef
 # None marks a variable that has no one type here, or one that native code cannot hold.
-Names: TypeAlias = dict[str, Held | None]
+Variables: TypeAlias = dict[str, NativeValue | None]
 
 
 def unsupported(node: nodes.Expression | nodes.Statement, what: str) -> Unsupported:
@@ -40,33 +40,33 @@ class Expressions:
     def __init__(
         self,
         asm: Assembler,
-        home: Home,
-        call_user: Callable[[nodes.Call, Home, list[Held]], list[Number]],
+        module: ModuleContext,
+        call_user: Callable[[nodes.Call, ModuleContext, list[NativeValue]], list[Number]],
     ) -> None:
         self.asm = asm
-        self.home = home
+        self.module = module
         self.call_user = call_user
 
-    def number(self, node: nodes.Expression, names: Names) -> Number:
+    def number(self, node: nodes.Expression, names: Variables) -> Number:
         value = self.value(node, names)
-        if isinstance(value, Grid):
+        if isinstance(value, MatrixRef):
             raise unsupported(node, "a whole matrix is used")
         return value
 
-    def results(self, node: nodes.Expression, names: Names) -> list[Number]:
-        if isinstance(node, nodes.Call) and node not in self.home.bindings.builtins:
+    def results(self, node: nodes.Expression, names: Variables) -> list[Number]:
+        if isinstance(node, nodes.Call) and node not in self.module.bindings.builtins:
             arguments = [self.value(argument, names) for argument in node.arguments]
-            return self.call_user(node, self.home, arguments)
+            return self.call_user(node, self.module, arguments)
         return [self.number(node, names)]
 
-    def value(self, node: nodes.Expression, names: Names) -> Held:
+    def value(self, node: nodes.Expression, names: Variables) -> NativeValue:
         if isinstance(node, nodes.Binary | nodes.Call) and kernel_hint(node.hint):
             raise unsupported(node, "a kernel is hinted at")
         match node:
             case nodes.Name():
                 return self._variable(node, names)
             case nodes.Literal() | nodes.ScriptArgument():
-                value = self.home.bindings.constants[node]
+                value = self.module.bindings.constants[node]
                 if not isinstance(value, str):
                     return constant(value, OF_SCALAR[type(value)])
             case nodes.Binary() if node.operator in BINARY:
@@ -89,14 +89,14 @@ class Expressions:
                 matrix = self.value(node.target, names)
                 return cells.read(self.asm, matrix, *self.subscripts(node, matrix, names))
             case nodes.Call():
-                if builtin := self.home.bindings.builtins.get(node):
+                if builtin := self.module.bindings.builtins.get(node):
                     return self._builtin(node, builtin, names)
                 if len(results := self.results(node, names)) == 1:
                     return results[0]
         raise unsupported(node, f"`{node.span.text[:20]}` is not scalar arithmetic")
 
     def subscripts(
-        self, node: nodes.Index | nodes.Filter, matrix: Held, names: Names
+        self, node: nodes.Index | nodes.Filter, matrix: NativeValue, names: Variables
     ) -> tuple[Number, Number]:
         def position(written: nodes.Subscript, count: Number) -> Number:
             if written is None and count == constant(1) and (node.rows or node.columns):
@@ -109,13 +109,13 @@ class Expressions:
                 raise unsupported(node, "a range, a bit vector or a whole row or column is indexed")
             return self.number(written, names)
 
-        if isinstance(matrix, Grid):
+        if isinstance(matrix, MatrixRef):
             return position(node.rows, matrix.rows), position(node.columns, matrix.cols)
         if not matrix.is_cell:
             raise unsupported(node, "a scalar is indexed")
         return position(node.rows, constant(1)), position(node.columns, constant(1))
 
-    def _variable(self, node: nodes.Name, names: Names) -> Held:
+    def _variable(self, node: nodes.Name, names: Variables) -> NativeValue:
         if (held := names.get(node.name)) is not None:
             return held
         reason = unsupported(node, f"`{node.name}` is not a number or a dense matrix of numbers")
@@ -134,11 +134,11 @@ class Expressions:
     def _traced(
         self,
         node: nodes.Expression,
-        names: Names,
+        names: Variables,
         operation: Operation,
         apply: Callable[[Site, list[Any]], Any],
     ) -> Number:
-        if operation in self.home.replaced:
+        if operation in self.module.replaced:
             raise unsupported(node, "a registered kernel is used")
         numbers = [self.number(operand, names) for operand in nodes.operands(node)]
         kinds = [number.is_cell for number in numbers]
@@ -153,7 +153,7 @@ class Expressions:
             raise unsupported(node, error.message) from None
         return result._replace(is_cell=any(kinds))
 
-    def _builtin(self, node: nodes.Call, builtin: Builtin, names: Names) -> Number:
+    def _builtin(self, node: nodes.Call, builtin: Builtin, names: Variables) -> Number:
         operation, count = builtin.operation, len(node.arguments)
         keywords = [keyword.name for keyword in node.keywords]
         takes_scalars = all(each.kind.name == "any" for each in builtin.parameters)
@@ -163,7 +163,7 @@ class Expressions:
             )
         match builtin.name if builtin is BUILTINS.get(builtin.name) else None, node.arguments:
             case "nrow" | "ncol" | "ncell", [argument]:
-                if isinstance(held := self.value(argument, names), Grid):
+                if isinstance(held := self.value(argument, names), MatrixRef):
                     size = held.cols if builtin.name == "ncol" else held.rows
                     if builtin.name == "ncell":
                         size = self.asm.compute("multiply", SI64, held.rows, held.cols)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from daphne_py.diagnostics import FAILURES, located
 from daphne_py.resolve.last_uses import loop_inputs
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
-from daphne_py.runtime.functions import CALLBACK_WEIGHT, Home, Overloads
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
 from daphne_py.runtime.jit import budget
 from daphne_py.runtime.jit.budget import Variants
 from daphne_py.runtime.loops import Countdown
@@ -33,7 +33,7 @@ _CELLS_PER_WORK = 32  # in a copy
 
 def _call_work(overloads: Overloads) -> int:
     """What any call is sure to do."""
-    bodies = ((each.home.bindings, each.function.node.body) for each in overloads.routines)
+    bodies = ((each.module.bindings, each.function.node.body) for each in overloads.routines)
     return CALL_WORK + min(work_of(Regions(found).split(body)[0]) for found, body in bodies)
 
 
@@ -41,14 +41,14 @@ class _LoopSummary:
     """What the text of a loop tells about the work of a pass."""
 
     def __init__(self, loop: "HotLoop") -> None:
-        node, home = loop.node, loop.home
+        node, module = loop.node, loop.module
         parts = list(nodes.walk([node]))
         first = loop.regions.split(node.body)[0]
         header = [node] if isinstance(node, nodes.While) else []
-        calls = [p for p in parts if type(p) is nodes.Call and p not in home.bindings.builtins]
-        defined = home.functions.keys() & {call.name for call in calls}
-        callees = {name: _call_work(home.functions[name]) for name in defined}
-        self.inputs = [name for name in loop_inputs(node, home.bindings) if name in loop.slots]
+        calls = [p for p in parts if type(p) is nodes.Call and p not in module.bindings.builtins]
+        defined = module.functions.keys() & {call.name for call in calls}
+        callees = {name: _call_work(module.functions[name]) for name in defined}
+        self.inputs = [name for name in loop_inputs(node, module.bindings) if name in loop.slots]
         self.sure_work = 1 + work_of(header + first, lambda call: callees.get(call.name, 0))
         is_flat = not calls and sum(isinstance(p, nodes.For | nodes.While) for p in parts) == 1
         self.most_work = self.sure_work + loop.size if is_flat else None
@@ -67,7 +67,7 @@ class HotLoop(Countdown):
     def __init__(
         self,
         node: nodes.For | nodes.While,
-        home: Home,
+        module: ModuleContext,
         slots: dict[str, int],
         machine: Machine,
         regions: Regions,
@@ -77,7 +77,7 @@ class HotLoop(Countdown):
         """`loops` has the others of its script or function."""
         super().__init__(machine.stack.meter)
         self.node = node
-        self.home = home
+        self.module = module
         self.slots = slots
         self.machine = machine
         self.regions = regions
@@ -139,10 +139,14 @@ class HotLoop(Countdown):
         self.passes_left = self._granted = 1 + wait
         if not self.machine.context.computes:
             return None
-        likely = length(counts or range(0)) * 2 * max(own, done // max(1, self._passes))
+        if counts and self.machine.progress and self.counts and counts[0] in self.counts:
+            rest: range | None = range(counts.start, self.counts.stop, counts.step)
+        else:  # only a loop that shows its progress runs in pieces
+            rest = counts
+        likely = length(rest or range(0)) * 2 * max(own, done // max(1, self._passes))
         if not variants.compiled and not variants.can_afford(budget.available(done, likely)):
             return None  # without studying the loop's text, which takes as long as many passes
-        summary, ahead = self._summary, self._ahead(counts, self)
+        summary, ahead = self._summary, self._ahead(rest, self)
         entry = self._entry = EXCHANGE_WORK * (_ENTRY_EXCHANGES + summary.variables) + self._copying
         if counts and summary.most_work and length(counts) * summary.most_work < entry:
             return None
@@ -173,7 +177,7 @@ class HotLoop(Countdown):
         kinds = {
             n: kind_of(env[slots[n]]) for n in self._summary.inputs if env[slots[n]] is not None
         }
-        translate = partial(NativeLoop, self.node, self.home, kinds)
+        translate = partial(NativeLoop, self.node, self.module, kinds)
         code = self._variants.get(tuple(kinds.items()), translate, done, ahead)
         if code is None:
             return None

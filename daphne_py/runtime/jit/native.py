@@ -10,12 +10,12 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.scalar.program import Program
 from daphne_kernels.system import buffers
 from daphne_py.runtime.closures import Env, Jump
-from daphne_py.runtime.functions import MAX_CALL_DEPTH, Home, Overloads
+from daphne_py.runtime.functions import MAX_CALL_DEPTH, ModuleContext, Overloads
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Assembler, Grid, Number, Unsupported, constant
+from daphne_py.runtime.jit.assembler import Assembler, MatrixRef, Number, Unsupported, constant
 from daphne_py.runtime.jit.calls import Calls
-from daphne_py.runtime.jit.expressions import Expressions, Names
-from daphne_py.runtime.jit.junctions import Junction
+from daphne_py.runtime.jit.expressions import Expressions, Variables
+from daphne_py.runtime.jit.merges import MergePoint
 from daphne_py.runtime.jit.statements import Counter, Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix
@@ -25,8 +25,8 @@ from daphne_py.values.storage.sparse import Csr
 from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, STR, UI64, ValueType
 
 _TYPES = list(BY_NAME.values())
-_SCALAR, _CELL, _ROW, _COLUMN, _GRID = range(5)
-_FORMS = {(True, True): _CELL, (True, False): _ROW, (False, True): _COLUMN, (False, False): _GRID}
+_SCALAR, _CELL, _ROW, _COLUMN, _MATRIX = range(5)
+_FORMS = {(True, True): _CELL, (True, False): _ROW, (False, True): _COLUMN, (False, False): _MATRIX}
 # What native code needs to know of a variable; None for what it cannot hold.
 Kind: TypeAlias = tuple[ValueType, int] | None
 
@@ -34,7 +34,7 @@ Kind: TypeAlias = tuple[ValueType, int] | None
 def kind_of(value: Any) -> Kind:
     storage = value.storage if type(value) is Matrix else None
     if type(storage) is Csr:
-        return (value.type, _GRID) if storage.may_go_dense() else None
+        return (value.type, _MATRIX) if storage.may_go_dense() else None
     if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
         return None if value.type is STR else (value.type, _FORMS[value.rows == 1, value.cols == 1])
     value_type = OF_SCALAR.get(type(value))
@@ -44,19 +44,21 @@ def kind_of(value: Any) -> Kind:
 class Native:
     """The first words of the state serve calls; the rest are the subclass's."""
 
-    def __init__(self, home: Home, asm: Assembler) -> None:
-        self._warn = home.warn
+    def __init__(self, module: ModuleContext, asm: Assembler) -> None:
+        self._warn = module.warn
         self.asm = asm
         self.calls = Calls(self.asm)
         self._stack: Array | None = None
 
-    def _grid(self, value_type: ValueType, form: int, name: str | None) -> tuple[int, Grid]:
-        first = self.asm.reserve(cells.GRID_WORDS)
+    def _matrix_ref(
+        self, value_type: ValueType, form: int, name: str | None
+    ) -> tuple[int, MatrixRef]:
+        first = self.asm.reserve(cells.MATRIX_WORDS)
         address, rows, cols, row_step, col_step = (
-            self.asm.load(self.asm.word(first + i), SI64) for i in range(cells.GRID_WORDS)
+            self.asm.load(self.asm.word(first + i), SI64) for i in range(cells.MATRIX_WORDS)
         )
         rows, cols = constant(1) if form == _ROW else rows, constant(1) if form == _COLUMN else cols
-        return first, Grid(address, rows, cols, row_step, col_step, value_type, name)
+        return first, MatrixRef(address, rows, cols, row_step, col_step, value_type, name)
 
     def _compile(self) -> None:
         unit = units.host()
@@ -82,11 +84,11 @@ class Native:
 
     def is_current(self) -> bool:
         assumed = self.calls.assumed
-        return all(home.functions.get(name) is overloads for home, name, overloads in assumed)
+        return all(module.functions.get(name) is overloads for module, name, overloads in assumed)
 
 
 def _describe(state: Array, first: int, array: Array) -> None:
-    state[first : first + cells.GRID_WORDS] = array.ctypes.data, *array.shape, *array.strides
+    state[first : first + cells.MATRIX_WORDS] = array.ctypes.data, *array.shape, *array.strides
 
 
 class _LoopBody(Statements):
@@ -102,10 +104,10 @@ class _LoopBody(Statements):
         self.asm.on_fault(label := self.asm.label())
         self.exits[label] = node
 
-    def leave(self, node: nodes.Return, names: Names) -> None:
+    def leave(self, node: nodes.Return, names: Variables) -> None:
         self.asm.emit("jump", self.asm.fault_label)
 
-    def assign(self, name: str, value: Number, names: Names) -> None:
+    def assign(self, name: str, value: Number, names: Variables) -> None:
         super().assign(name, value, names)
         if name not in self.outputs:
             self.outputs[name] = self.asm.reserve(2)
@@ -113,12 +115,12 @@ class _LoopBody(Statements):
         self.asm.store(self.asm.word(self.outputs[name]), constant(tag))
         self.asm.store(self.asm.word(self.outputs[name] + 1), value)
 
-    def jump_out(self, word: str, names: Names) -> None:
+    def jump_out(self, word: str, names: Variables) -> None:
         if word == "break" and len(self.loops) == 1:
             self.asm.store(self.asm.word(self.broke), constant(1))
         super().jump_out(word, names)
 
-    def load(self, name: str, value: Number, names: Names) -> None:
+    def load(self, name: str, value: Number, names: Variables) -> None:
         super().assign(name, value, names)
 
 
@@ -126,21 +128,25 @@ class NativeLoop(Native):
     """The rest of a loop, from the start of a pass, for variables of given kinds."""
 
     def __init__(
-        self, node: nodes.For | nodes.While, home: Home, kinds: Mapping[str, Kind], asm: Assembler
+        self,
+        node: nodes.For | nodes.While,
+        module: ModuleContext,
+        kinds: Mapping[str, Kind],
+        asm: Assembler,
     ) -> None:
-        super().__init__(home, asm)
-        self.body = body = _LoopBody(Expressions(asm, home, self.calls.call))
+        super().__init__(module, asm)
+        self.body = body = _LoopBody(Expressions(asm, module, self.calls.call))
         self.inputs: dict[str, tuple[int, ValueType, int]] = {}
-        names: Names = dict.fromkeys(kinds)
+        names: Variables = dict.fromkeys(kinds)
         for name, kind in kinds.items():
             if kind and kind[1] > _CELL:
-                first, names[name] = self._grid(*kind, name)
+                first, names[name] = self._matrix_ref(*kind, name)
             elif kind:
                 first = asm.reserve(1)
                 body.load(name, asm.load(asm.word(first), kind[0], kind[1] == _CELL), names)
             if kind:
                 self.inputs[name] = first, *kind
-        self.counter, after = asm.reserve(3), Junction(asm, visible={})
+        self.counter, after = asm.reserve(3), MergePoint(asm, visible={})
         if isinstance(node, nodes.For):
             words = zip(range(3), (SI64, SI64, UI64), strict=True)
             counter = Counter(*(asm.load(asm.word(self.counter + i), t) for i, t in words))
@@ -193,8 +199,8 @@ class NativeMap(Native):
     """`map` with one function, over matrices of one value type."""
 
     def __init__(self, overloads: Overloads, value_type: ValueType, asm: Assembler) -> None:
-        super().__init__(overloads.routines[0].home, asm)
-        self.source, source = self._grid(value_type, _GRID, None)
+        super().__init__(overloads.routines[0].module, asm)
+        self.source, source = self._matrix_ref(value_type, _MATRIX, None)
         self.target = asm.reserve(1)
         target = asm.load(asm.word(self.target), SI64)
         row, column = asm.copy(constant(0)), asm.copy(constant(0))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from daphne_py.builtins import BUILTINS
 from daphne_py.runtime.jit import cells
 from daphne_py.runtime.jit.assembler import Number, constant
-from daphne_py.runtime.jit.expressions import Expressions, Names, unsupported
-from daphne_py.runtime.jit.junctions import Junction, LoopHead
+from daphne_py.runtime.jit.expressions import Expressions, Variables, unsupported
+from daphne_py.runtime.jit.merges import LoopHead, MergePoint
 from daphne_py.syntax import nodes
 from daphne_py.values.types import BOOL, SI64, UI64, ValueType
 
@@ -22,14 +22,14 @@ class Counter(NamedTuple):
 
 
 class Statements(ABC):
-    """Each method takes the variables before a statement, and the junction that follows it."""
+    """Each method takes the variables before a statement, and the merge point that follows it."""
 
     def __init__(self, expressions: Expressions) -> None:
         self.expressions = expressions
         self.asm = expressions.asm
-        self.bindings = expressions.home.bindings
+        self.bindings = expressions.module.bindings
         self.written: set[str] = set()  # the matrices that have a cell assigned
-        self.loops: list[tuple[Junction, Junction]] = []  # where `break` and `continue` go
+        self.loops: list[tuple[MergePoint, MergePoint]] = []  # where `break` and `continue` go
         self._registers: dict[tuple[str, ValueType, bool], Number] = {}
 
     @abstractmethod
@@ -37,55 +37,55 @@ class Statements(ABC):
         """Called before code that has no effect until nothing in it can fail any more."""
 
     @abstractmethod
-    def leave(self, node: nodes.Return, names: Names) -> None:
+    def leave(self, node: nodes.Return, names: Variables) -> None:
         """Emits a `return`."""
 
-    def assign(self, name: str, value: Number, names: Names) -> None:
+    def assign(self, name: str, value: Number, names: Variables) -> None:
         key = name, value.type, value.is_cell
         if key not in self._registers:
             self._registers[key] = self.asm.variable(*key[1:])
         self.asm.move(self._registers[key], value)
         names[name] = self._registers[key]
 
-    def jump_out(self, word: str, names: Names) -> None:
+    def jump_out(self, word: str, names: Variables) -> None:
         self.loops[-1][word == "continue"].jump(names)
 
-    def statement(self, node: nodes.Statement, names: Names, onward: Junction) -> None:
+    def statement(self, node: nodes.Statement, names: Variables, successor: MergePoint) -> None:
         match node:
             case nodes.Block():
-                self._block(node, names, onward)
+                self._block(node, names, successor)
             case nodes.Assignment():
                 self._assignment(node, names)
-                onward.jump(names)
+                successor.jump(names)
             case nodes.ExpressionStatement():
-                self._expression_statement(node, names, onward)
+                self._expression_statement(node, names, successor)
             case nodes.Return():
                 self.begin(node)
                 self.leave(node, names)
             case nodes.If():
-                self._if(node, names, onward)
+                self._if(node, names, successor)
             case nodes.While():
-                self.while_loop(node, names, onward, tests_first=not node.body_first)
+                self.while_loop(node, names, successor, tests_first=not node.body_first)
             case nodes.For():
-                self._for(node, names, onward)
+                self._for(node, names, successor)
             case _:
                 raise unsupported(node, "something is defined")
 
-    def _block(self, node: nodes.Block, names: Names, onward: Junction) -> None:
-        before: Junction | list[Names] = [names]
+    def _block(self, node: nodes.Block, names: Variables, successor: MergePoint) -> None:
+        before: MergePoint | list[Variables] = [names]
         for statement in node.statements:
-            after = Junction(self.asm)
+            after = MergePoint(self.asm)
             for version in before:
                 self.statement(statement, version, after)
             before = after
         for version in before:
-            onward.jump(version)
+            successor.jump(version)
 
-    def _unless(self, condition: nodes.Expression, names: Names, otherwise: Junction) -> None:
+    def _unless(self, condition: nodes.Expression, names: Variables, otherwise: MergePoint) -> None:
         self.begin(nodes.ExpressionStatement(condition.span, condition))
         self.asm.branch(self.expressions.number(condition, names), otherwise.label_for(names))
 
-    def _assignment(self, node: nodes.Assignment, names: Names) -> None:
+    def _assignment(self, node: nodes.Assignment, names: Variables) -> None:
         self.begin(node)
         results = self.expressions.results(node.value, names)
         if len(results) != len(node.targets):
@@ -108,7 +108,7 @@ class Statements(ABC):
                 raise unsupported(node, f"a function writes to its own copy of `{variable.name}`")
 
     def _expression_statement(
-        self, node: nodes.ExpressionStatement, names: Names, onward: Junction
+        self, node: nodes.ExpressionStatement, names: Variables, successor: MergePoint
     ) -> None:
         if word := self.bindings.jumps.get(node):
             self.jump_out(word, names)
@@ -119,25 +119,25 @@ class Statements(ABC):
             self.asm.emit("jump", self.asm.fault_label)
         else:
             self.expressions.results(node.value, names)
-            onward.jump(names)
+            successor.jump(names)
 
-    def _if(self, node: nodes.If, names: Names, onward: Junction) -> None:
-        otherwise = Junction(self.asm) if node.otherwise else onward
+    def _if(self, node: nodes.If, names: Variables, successor: MergePoint) -> None:
+        otherwise = MergePoint(self.asm) if node.otherwise else successor
         self._unless(node.condition, names, otherwise)
-        self.statement(node.then, names, onward)
+        self.statement(node.then, names, successor)
         if node.otherwise:
             for version in otherwise:
-                self.statement(node.otherwise, version, onward)
+                self.statement(node.otherwise, version, successor)
 
     def while_loop(
-        self, node: nodes.While, names: Names, onward: Junction, tests_first: bool
+        self, node: nodes.While, names: Variables, successor: MergePoint, tests_first: bool
     ) -> None:
-        def test(current: Names) -> None:
-            self._unless(node.condition, current, onward)
+        def test(current: Variables) -> None:
+            self._unless(node.condition, current, successor)
 
-        self._loop(node.body, names, onward, *((test, None) if tests_first else (None, test)))
+        self._loop(node.body, names, successor, *((test, None) if tests_first else (None, test)))
 
-    def _for(self, node: nodes.For, names: Names, onward: Junction) -> None:
+    def _for(self, node: nodes.For, names: Variables, successor: MergePoint) -> None:
         asm = self.asm
         self.begin(node)
         bounds = [
@@ -155,40 +155,40 @@ class Statements(ABC):
         high = asm.compute("select", SI64, ascends, stop, start)
         passes = asm.convert(asm.compute("subtract", SI64, high, low), UI64)
         if given:
-            asm.branch(asm.compute("less_equal", BOOL, low, high), onward.label_for(names))
+            asm.branch(asm.compute("less_equal", BOOL, low, high), successor.label_for(names))
             stride = asm.convert(asm.compute("abs", SI64, step), UI64)
             passes = asm.compute("divide", UI64, passes, stride)
-        self.counted_loop(node, Counter(asm.copy(start), step, asm.copy(passes)), names, onward)
+        self.counted_loop(node, Counter(asm.copy(start), step, asm.copy(passes)), names, successor)
 
     def counted_loop(
-        self, node: nodes.For, counter: Counter, names: Names, onward: Junction
+        self, node: nodes.For, counter: Counter, names: Variables, successor: MergePoint
     ) -> None:
         asm = self.asm
 
-        def set_variable(current: Names) -> None:
+        def set_variable(current: Variables) -> None:
             self.assign(node.variable.name, counter.value._replace(is_cell=False), current)
 
-        def advance(current: Names) -> None:
-            asm.branch(counter.passes_after, onward.label_for(current))
+        def advance(current: Variables) -> None:
+            asm.branch(counter.passes_after, successor.label_for(current))
             asm.move(counter.passes_after, asm.compute("subtract", UI64, counter.passes_after, 1))
             asm.move(counter.value, asm.compute("add", SI64, counter.value, counter.step))
 
-        self._loop(node.body, names, onward, set_variable, advance)
+        self._loop(node.body, names, successor, set_variable, advance)
 
     def _loop(
         self,
         body: nodes.Statement,
-        names: Names,
-        onward: Junction,
-        before_pass: Callable[[Names], None] | None,
-        after_pass: Callable[[Names], None] | None,
+        names: Variables,
+        successor: MergePoint,
+        before_pass: Callable[[Variables], None] | None,
+        after_pass: Callable[[Variables], None] | None,
     ) -> None:
         head = LoopHead(self.asm, visible=names)
         head.jump(names)
         for start in head:
             self.asm.loops += 1
-            ends = Junction(self.asm)
-            self.loops.append((onward, ends))
+            ends = MergePoint(self.asm)
+            self.loops.append((successor, ends))
             if before_pass:
                 before_pass(start)
             self.statement(body, start, ends)
