@@ -128,8 +128,8 @@ class Expressions:
             node, operator.operation, lambda s: partial(operator.apply, s), node.hint
         )
         left, right = self._operand(node.left), self._operand(node.right)
-        moved = self.last_uses.moved
-        spent = [self.slots[each.name] for each in (node.left, node.right) if each in moved]
+        moved, sides = self.last_uses.moved, (node.left, node.right)
+        spent = [self.slots[n.name] for n in sides if type(n) is nodes.Name and n in moved]
         shortcuts = {} if kernel_hint(node.hint) else operator.shortcuts
         context = self.machine.context
         is_watched = kernel_hint(node.hint) or context.backend or context.on_kernel
@@ -190,7 +190,7 @@ class Expressions:
             node.span, lambda x: x if type(x) in OF_SCALAR else wrap(x), self.build(inner)
         )
 
-    def text_appender(self, slot: int, node: nodes.Binary) -> Callable[[Env], bool]:
+    def text_appender(self, slot: int, node: nodes.Expression) -> Callable[[Env], bool]:
         """For `s = s + a + b` where `s` is a string: it appends `"" + a + b`, or else declines."""
         ending: Evaluate | None = None  # built on first use, as most sums are of numbers
 

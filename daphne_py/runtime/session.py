@@ -107,8 +107,7 @@ class Session:
     def run(self, statements: tuple[nodes.Statement, ...], externals: Externals) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(self.threads):
-            with collector_paused():
-                script, block_slots, assigned, comparisons = self._prepare(statements, externals)
+            script, block_slots, assigned, comparisons = self._prepare(statements, externals)
             context = self.machine.context
             outer = context.before_python
             context.before_python = settle = functools.partial(self.loans.settle, assigned)
@@ -135,7 +134,8 @@ class Session:
         slots, env, names = self.slots, self.env, _mentioned(statements)
         variables = [name for name in names if name in slots and env[slots[name]] is not None]
         for name in variables:
-            self.restore(name)
+            if type(env[slots[name]]) is Backup:
+                self.restore(name)
         compared = names & self._comparisons
         key = (
             statements,
@@ -144,8 +144,17 @@ class Session:
             *variables,
             *self.functions.values(),
         )
-        if prepared := self.prepared.get(key):
-            return prepared
+        return self.prepared.get(key) or self._build(statements, variables, externals, key)
+
+    @collector_paused()
+    def _build(
+        self,
+        statements: tuple[nodes.Statement, ...],
+        variables: list[str],
+        externals: Externals,
+        key: tuple[object, ...],
+    ) -> _Prepared:
+        slots, names = self.slots, _mentioned(statements)
         module, bindings = self._check(statements, variables, externals)
         for finding in bindings.warnings:
             self.machine.context.warn(finding)

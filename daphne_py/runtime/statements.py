@@ -128,11 +128,7 @@ class Statements:
     def _assignment(self, node: nodes.Assignment) -> Execute:
         if len(node.targets) == 1:
             variable, region = node.targets[0]
-            if (
-                not region
-                and isinstance(node.value, nodes.Binary)
-                and _adds_to(variable, node.value)
-            ):
+            if not region and _may_extend_text(variable, node.value):
                 return self._addition(self.slots[variable.name], node.value)
             is_part = region and (region.rows or region.columns)
             build = self.expressions.cell_value if is_part else self.expressions.build
@@ -148,7 +144,7 @@ class Statements:
 
         return assign_each
 
-    def _addition(self, slot: int, node: nodes.Binary) -> Execute:
+    def _addition(self, slot: int, node: nodes.Expression) -> Execute:
         """`x = x + ...`, which extends a string in place."""
         value, append = self.expressions.build(node), self.expressions.text_appender(slot, node)
 
@@ -292,10 +288,13 @@ class Statements:
             self.functions[f"{prefix}.{name}"] = own.functions[name]
 
 
-def _adds_to(variable: nodes.Name, value: nodes.Expression) -> bool:
+def _may_extend_text(variable: nodes.Name, value: nodes.Expression) -> bool:
+    """Whether it is `x + ...`, but not a counter's `x + 1`, which a test for text would slow."""
+    is_counter = True
     while isinstance(value, nodes.Binary) and value.operator == "+" and not value.hint:
+        is_counter &= isinstance(value.right, nodes.Literal) and value.right.value_type != "str"
         value = value.left
-    return isinstance(value, nodes.Name) and value.name == variable.name
+    return not is_counter and isinstance(value, nodes.Name) and value.name == variable.name
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, site: Site) -> Evaluate:
