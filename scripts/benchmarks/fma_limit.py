@@ -24,7 +24,7 @@ def probe(value_type: str) -> tuple[Callable[[], None], int]:
     chains = unit.registers - _SPARE_REGISTERS
     code = TaskCode(unit, itemsize, arity=1)
     _generate(code, chains)
-    function = generated.Function(compiler.object_code(str(code), unit), code.arity, unit)
+    function = generated.link(compiler.object_code(str(code), unit), code.arity, unit)
     values = np.full((chains + 1) * code.lanes, 0.5, VALUE_TYPES[value_type])
     count = _TASKS_PER_THREAD * threads.count()
     work = count * _ROUNDS_PER_TASK * chains

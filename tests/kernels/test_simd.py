@@ -16,7 +16,7 @@ from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.runtime import compiler, loader, tasks
-from daphne_kernels.simd.runtime.generated import Function, GeneratedKernel, planned
+from daphne_kernels.simd.runtime.generated import GeneratedKernel, link, planned
 
 HOST = units.runnable()[0]
 CONVOLVE = """
@@ -44,7 +44,7 @@ def tiled_plan(geometry, unit, itemsize=4, backward=False):
 
 
 def compiled(code):
-    return Function(compiler.object_code(str(code), HOST), code.arity, HOST)
+    return link(compiler.object_code(str(code), HOST), code.arity, HOST)
 
 
 @pytest.mark.parametrize("planner", [best_direct, tiled_plan])
@@ -78,7 +78,7 @@ def test_code_size_does_not_grow_with_the_filter():
 def test_one_image_is_cut_into_many_tasks():
     for geometry in (square(256, 256, 14, 3, 1, 1), square(3, 1, 1000, 5)):
         plan = best_direct(geometry, HOST)
-        assert plan.patches * plan.blocks >= 32
+        assert plan.task().per_image >= 32
 
 
 def test_numpy_and_llvm_find_the_same_units():

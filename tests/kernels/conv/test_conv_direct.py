@@ -1,6 +1,7 @@
 """The direct convolution and data gradient, on every plan and vector unit."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -37,9 +38,9 @@ def cut_anyhow(data, plan, streamed):
         phases = axis.window if streamed else data.draw(st.sampled_from(direct_plan.phases(axis)))
         return PatchAxis(axis, outputs, phases)
 
-    plan = plan._replace(rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
+    plan = replace(plan, rows=cut(plan.rows.axis), columns=cut(plan.columns.axis))
     images_per_patch = data.draw(st.integers(1, 4)) if plan.columns.pieces == 1 else 1
-    return plan._replace(images_per_patch=images_per_patch, in_place=False, streamed=streamed)
+    return replace(plan, images_per_patch=images_per_patch, in_place=False, streamed=streamed)
 
 
 @each_way
@@ -67,7 +68,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     plan = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
     plan = cut_anyhow(data, plan, streamed=False)
     if direct_plan.can_skip_packing(plan):
-        plan = plan._replace(in_place=data.draw(st.booleans()))
+        plan = replace(plan, in_place=data.draw(st.booleans()))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
@@ -79,7 +80,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
 def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geometry, dtype, data):
     case = Case.random(geometry, backward, dtype, images=3)
     chosen = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    plan = cut_anyhow(data, chosen, streamed=True)._replace(tile=direct_plan._line_tile(chosen))
+    plan = replace(cut_anyhow(data, chosen, streamed=True), tile=direct_plan._line_tile(chosen))
     result = run_guarded(plan, case, plan.table())[1]
     case.assert_right(result)
     assert result.tobytes() == run_guarded(chosen, case, chosen.table())[1].tobytes()
@@ -94,7 +95,7 @@ def test_short_sums_go_straight_to_the_result(unit, dtype, band):
     plan = direct_plan.choose(Problem.of(case.geometry, False), unit, case.images.itemsize, True)
     rows = plan.rows._replace(outputs=band)
     columns = plan.columns._replace(outputs=38 if band > 1 else 29, phases=3)
-    plan = plan._replace(rows=rows, columns=columns)
+    plan = replace(plan, rows=rows, columns=columns)
     assert plan.writes_through
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
@@ -117,7 +118,7 @@ def test_pointwise_panels(unit, backward, dtype):
     geometry = shape(2 * 70, 2 * 47, (5, 1), (7, 1), groups=2)
     case = Case.random(geometry, backward, dtype, images=3)
     chosen = direct_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
-    (plan,) = direct_plan._panels(chosen._replace(in_place=False, streamed=False))
+    (plan,) = direct_plan._panels(replace(chosen, in_place=False, streamed=False))
     case.assert_right(run_guarded(plan, case, plan.table())[1])
 
 
@@ -139,7 +140,7 @@ def test_gathered_weights_in_several_chunks(unit, stride):
     case = Case.random(geometry, backward=True)
     plan = direct_plan.choose(Problem.of(geometry, backward=True), unit, 4, True)
     whole = (cut._replace(outputs=cut.axis.out) for cut in (plan.rows, plan.columns))
-    plan = plan._replace(rows=next(whole), columns=next(whole))
+    plan = replace(plan, rows=next(whole), columns=next(whole))
     assert plan.weight_cells
     assert plan.chunk < plan.problem.terms
     case.assert_right(run_guarded(plan, case, plan.table())[1])
@@ -202,7 +203,7 @@ def test_a_dilated_layer_is_streamed_in_pieces():
     axis = 33, 3, 1, 6, 6
     plan = direct_plan.choose(Problem.of(shape(256, 256, axis, axis), False), units.AVX2, 4, True)
     assert plan.streamed
-    assert plan.scratch_bytes < 3 << 20
+    assert plan.task().scratch_bytes < 3 << 20
 
 
 def test_a_gradient_with_scattered_weights_is_left_to_winograd():

@@ -1,5 +1,7 @@
 """The convolution and data gradient that skip zeros."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -52,7 +54,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     case = with_zeros(Case.random(geometry, backward, dtype))
     plan = skip_zeros_plan.choose(Problem.of(geometry, backward), unit, case.images.itemsize, True)
     vectors = data.draw(st.integers(1, 3))
-    plan = plan._replace(rows=cut(plan.rows), columns=cut(plan.columns), vectors=vectors)
+    plan = replace(plan, rows=cut(plan.rows), columns=cut(plan.columns), vectors=vectors)
     packed = Case(case.images, *plan.packed(case.filters, case.bias), geometry, backward)
     case.assert_right(run_guarded(plan, packed, *plan.task().tables)[1])
 

@@ -27,7 +27,7 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.blocking import RegisterTile
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES
+from daphne_kernels.simd.conv.winograd.plan import FAILED_PATCHES
 from kernel_choice import first_choice, what_ran
 
 BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
@@ -93,7 +93,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
     case, problem = Case.random(geometry, backward, dtype, images=3), Problem.of(geometry, backward)
     (down, rows), (across, columns) = tiling(problem.height), tiling(problem.width)
     plan = winograd_search.choose(problem, unit, case.images.itemsize, True, images=3)
-    plan = plan._replace(
+    plan = replace(
+        plan,
         down=down,
         across=across,
         rows=rows,

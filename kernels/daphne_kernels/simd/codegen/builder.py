@@ -7,7 +7,7 @@ run while generating, and so unroll and specialize. Integers have 64 bits. Nothi
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -308,6 +308,15 @@ class Code:
         """Use as `with code.either(c) as (then, otherwise)`, then `with then` and so on."""
         branches: AbstractContextManager[tuple[Any, Any]] = self.emit.if_else(condition.ir)
         return branches
+
+    def store_sums(self, sums: Mapping[Pointer, Variable[Vector]], adds: Flag | None) -> None:
+        """Store a register tile. If it `adds`, what is there already is added first."""
+        if adds is not None:
+            with self.when(adds):
+                for place, held in sums.items():
+                    held.value += place.load()
+        for place, held in sums.items():
+            place.store(held.value)
 
     def vacate_registers(self) -> None:
         """Keep no vector in a register past this point. It emits no instruction of its own.

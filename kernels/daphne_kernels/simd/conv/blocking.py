@@ -1,10 +1,15 @@
 """Patches, register tiles and blocks, and the sizes of them that are worth trying in a plan."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
+from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.problem import SlidingAxis
+from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
+from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
 
@@ -55,6 +60,43 @@ class PatchAxis(NamedTuple):
         return length - max(0, min(leading, trailing, self.halo))
 
 
+@dataclass(frozen=True)
+class PatchPlan(ABC):
+    """A plan whose tasks are each one block of filters over one patch."""
+
+    problem: Problem
+    unit: VectorUnit
+    itemsize: int
+    contiguous: bool  # whether an image's cells lie side by side
+    rows: PatchAxis
+    columns: PatchAxis
+    images_per_patch: int = field(default=1, kw_only=True)
+
+    @property
+    @abstractmethod
+    def block(self) -> int:
+        """The filters of one task."""
+
+    @property
+    def blocks(self) -> int:
+        """In one group."""
+        return ceil_div(self.problem.filters, self.block)
+
+    @property
+    def patches(self) -> int:
+        """In one image, over all groups."""
+        return self.problem.groups * self.rows.pieces * self.columns.pieces
+
+    @property
+    def lanes(self) -> int:
+        return self.unit.vector_bytes // self.itemsize
+
+    def _task(self, work: float, scratch_cells: int, *tables: Array) -> Task:
+        """Given the work of all patches."""
+        count = self.patches * self.blocks
+        return Task(count, work / count, scratch_cells * self.itemsize, self.blocks, tables)
+
+
 class Extent(NamedTuple):
     """Of a patch. It has several images only if they are whole, and several rows likewise."""
 
@@ -84,7 +126,7 @@ def evenly(total: int, most: int, multiple: int = 1) -> int:
 def even_pieces(size: int, most: int) -> Iterator[int]:
     """Falling lengths, from `most` at most, that cut `size` into nearly equal pieces."""
     while most >= 1:
-        length = ceil_div(size, ceil_div(size, most))
+        length = evenly(size, most)
         yield length
         most = length * 3 // 4
 
@@ -105,6 +147,12 @@ def extents(domain: tuple[int, int], images: int, limits: Iterable[int]) -> list
         return Extent(evenly(images, most // (rows * columns)), rows, columns)
 
     return sorted(set(map(largest, limits)))
+
+
+def region_starts(regions: Iterable[int], itemsize: int) -> list[int]:
+    """Where regions of so many cells start, each on a cache line, and where the last one ends."""
+    line = machine.LINE_BYTES // itemsize
+    return list(accumulate((round_up(cells, line) for cells in regions), initial=0))
 
 
 def panel_widths(count: int, lanes: int, most: int) -> list[int]:

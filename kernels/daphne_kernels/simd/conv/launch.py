@@ -1,18 +1,17 @@
 """Runs a convolution or data gradient whose tasks are each one block of filters over one patch."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple
 
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.blocking import PatchAxis
+from daphne_kernels.simd.conv.blocking import PatchPlan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.runtime.tasks import Number
-from daphne_kernels.simd.units import VectorUnit
 
 
 class Arguments(NamedTuple, Generic[Number]):
@@ -26,25 +25,6 @@ class Arguments(NamedTuple, Generic[Number]):
     bias: Number
     table: Number  # integers, whose meaning is the algorithm's own
     result: Number
-
-
-class PatchPlan(Protocol):
-    """A plan that cuts the result into patches."""
-
-    @property
-    def problem(self) -> Problem: ...
-    @property
-    def unit(self) -> VectorUnit: ...
-    @property
-    def itemsize(self) -> int: ...
-    @property
-    def contiguous(self) -> bool: ...
-    @property
-    def rows(self) -> PatchAxis: ...
-    @property
-    def columns(self) -> PatchAxis: ...
-    @property
-    def images_per_patch(self) -> int: ...
 
 
 def kernel_for(

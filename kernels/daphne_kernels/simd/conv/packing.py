@@ -9,8 +9,8 @@ from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, Vecto
 from daphne_kernels.simd.codegen.transpose import transposed
 from daphne_kernels.simd.conv.views import View, Views
 
-_WIDEST_SHUFFLED_STRIDE = 4
-_UNROLLED_ROW_VECTORS = 4
+WIDEST_SHUFFLED_STRIDE = 4
+UNROLLED_ROW_VECTORS = 4
 
 
 class Planes(NamedTuple):
@@ -62,7 +62,7 @@ def rows_of(code: Code, view: View, first_step: Int) -> Iterator[tuple[Int, Int]
 def reader(code: Code, start: Index, stop: Index, step: int = 1) -> Callable[[Pointer], Vector]:
     """Reads cells `step` apart. Those not from `start` up to `stop` are zeros, and not touched."""
     span = code.lanes * step
-    shuffled = step <= _WIDEST_SHUFFLED_STRIDE
+    shuffled = step <= WIDEST_SHUFFLED_STRIDE
     mask = code.lanes_between(start, stop, span) if shuffled else None
 
     def read(cells: Pointer) -> Vector:
@@ -91,7 +91,7 @@ def pack_plane(plane: Pointer, views: Views, top: Int, left: Int, target: Pointe
             with in_image:
                 for start, run in runs(code, columns, left):
                     for x in code.unrolled(
-                        0, columns.length, code.lanes, most=_UNROLLED_ROW_VECTORS
+                        0, columns.length, code.lanes, most=UNROLLED_ROW_VECTORS
                     ):
                         (row + (start + x)).store(run.reader(x)(source))
             with in_padding:

@@ -1,21 +1,13 @@
 """What the generators of convolutions share: finding a task's patch, and the operands under it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.codegen.builder import (
-    Code,
-    Flag,
-    Index,
-    Int,
-    Pointer,
-    TaskCode,
-    Variable,
-    Vector,
-)
+from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, TaskCode
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
-from daphne_kernels.simd.conv.launch import Arguments, PatchPlan
+from daphne_kernels.simd.conv.blocking import PatchPlan
+from daphne_kernels.simd.conv.launch import Arguments
 
 AnyPlan = TypeVar("AnyPlan", bound=PatchPlan)
 
@@ -95,12 +87,3 @@ class PatchGenerator(Generic[AnyPlan]):
         length += plan.columns.outputs * width.out_stride
         start = self.result_corner(patch, first)
         return Prefetcher(start, filters, length, plan.problem.result_plane, steps)
-
-    def add_up(self, sums: Mapping[Pointer, Variable[Vector]], follows: Flag | None) -> None:
-        """Store a chunk's sums, added to what is there if the chunk `follows` another."""
-        if follows is not None:
-            with self.code.when(follows):
-                for total, held in sums.items():
-                    held.value += total.load()
-        for total, held in sums.items():
-            total.store(held.value)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from daphne_kernels.simd.codegen import lanewise
 from daphne_kernels.simd.codegen.builder import Code, Int, TaskCode
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
@@ -159,12 +160,8 @@ class _Generator(LlvmTarget):
 
     def vectors(self, first: Int, last: Int) -> Iterator[tuple[Int, Mask]]:
         """Emits the body twice: for whole vectors, and for what is left."""
-        code = self.code
-        whole = last - divmod(last - first, code.lanes)[1]
-        for column in code.range(first, whole, code.lanes):
-            yield column, None
-        with code.when(whole < last):
-            yield whole, Term(code.lanes_between(0, last - whole).ir, BOOL)
+        for column, mask in lanewise.vectors(self.code, first, last):
+            yield column, None if mask is None else Term(mask.ir, BOOL)
 
     def tiles(self) -> None:
         code, sizes = self.code, self.sizes

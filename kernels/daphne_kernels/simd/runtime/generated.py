@@ -14,7 +14,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import daphne_kernels
 from daphne_kernels.registry import Array
@@ -43,21 +43,16 @@ class Task(NamedTuple):
     tables: tuple[Array, ...] = ()  # of integers, to be passed among the arguments
 
 
-class Function:
-    """Object code, ready to be called with 64-bit integers. It runs without the GIL."""
+def link(code: bytes, arity: int, unit: VectorUnit) -> Callable[..., int]:
+    """Object code as a function of 64-bit integers, which runs without the GIL."""
+    linked = loader.link(code, tasks.ENTRY)
+    if linked is None:
+        from daphne_kernels.simd.runtime import compiler
 
-    def __init__(self, code: bytes, arity: int, unit: VectorUnit) -> None:
-        linked = loader.link(code, tasks.ENTRY)
-        if linked is None:
-            from daphne_kernels.simd.runtime import compiler
-
-            linked = compiler.link(code, tasks.ENTRY, unit)
-        address, self._memory = linked
-        self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(address)
-
-    def __call__(self, *arguments: int) -> int:
-        result: int = self._function(*arguments)
-        return result
+        linked = compiler.link(code, tasks.ENTRY, unit)
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(linked[0])
+    function.memory = linked[1]  # the code lives as long as this does
+    return cast(Callable[..., int], function)
 
 
 class GeneratedKernel(Generic[AnyPlan]):
@@ -66,16 +61,16 @@ class GeneratedKernel(Generic[AnyPlan]):
     def __init__(self, plan: AnyPlan) -> None:
         self.plan = plan
         self.task: Task = plan.task() if hasattr(plan, "task") else Task()
-        self._function: Function | None = None
+        self._function: Callable[..., int] | None = None
 
     def source(self) -> str:
         """In LLVM's IR."""
         return str(self._generate())
 
-    def function(self) -> Function:
+    def function(self) -> Callable[..., int]:
         if self._function is None:
             code, arity = _cached(repr(self.plan), self._compile)
-            self._function = Function(code, arity, self.plan.unit)
+            self._function = link(code, arity, self.plan.unit)
         return self._function
 
     def launch(

@@ -157,4 +157,4 @@ class _Generator(PatchGenerator[DirectPlan]):
                 (sums + (f * plan.problem.result_plane + v * code.lanes)).store(result, mask)
             return
         totals = {sums + (f * plan.sum_cells + v * code.lanes): held[f, v] for f, v in places}
-        self.add_up(totals, chunk > block.start if plan.chunk < plan.problem.terms else None)
+        code.store_sums(totals, chunk > block.start if plan.chunk < plan.problem.terms else None)

@@ -9,8 +9,9 @@ from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Answer, Array, Cannot
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv import operands
+from daphne_kernels.simd.conv.blocking import PatchPlan
 from daphne_kernels.simd.conv.direct.plan import DirectPlan, choose
-from daphne_kernels.simd.conv.launch import PatchPlan, convolve, kernel_for
+from daphne_kernels.simd.conv.launch import convolve, kernel_for
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 
 _SMALL_IMAGE_CELLS = 256

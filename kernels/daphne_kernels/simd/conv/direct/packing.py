@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, Vector
 from daphne_kernels.simd.conv.direct.plan import DirectPlan
+from daphne_kernels.simd.conv.packing import UNROLLED_ROW_VECTORS, WIDEST_SHUFFLED_STRIDE
 from daphne_kernels.simd.conv.patches import Patch, each_image
-
-_WIDEST_SHUFFLED_STRIDE = 4
-_UNROLLED_ROW_VECTORS = 4
 
 
 def patch_cells(plan: DirectPlan, patch: Patch) -> Int:
@@ -67,10 +65,10 @@ def _copy_to_streams(
 
 def _pack_row(code: Code, plan: DirectPlan, row: Pointer, left: Int, target: Pointer) -> None:
     width, length = plan.columns.axis, plan.columns.outputs + plan.columns.halo
-    lanes = code.lanes if plan.contiguous and width.stride <= _WIDEST_SHUFFLED_STRIDE else 1
+    lanes = code.lanes if plan.contiguous and width.stride <= WIDEST_SHUFFLED_STRIDE else 1
     span = lanes * width.stride if lanes > 1 else 1
     wanted = range(0, span, width.stride)
-    for column in code.unrolled(0, length, lanes, most=_UNROLLED_ROW_VECTORS // width.stride):
+    for column in code.unrolled(0, length, lanes, most=UNROLLED_ROW_VECTORS // width.stride):
         x = left + column * width.stride
         with code.either(x.within(width.size - span + 1)) as (inside, at_edge):
             with inside:
@@ -84,7 +82,7 @@ def unpack(
     code: Code,
     plan: DirectPlan,
     patch: Patch,
-    out_phase: Index,
+    phase: Index,
     sums: Pointer,
     bias: Pointer,
     corner: Pointer,
@@ -96,37 +94,34 @@ def unpack(
     height, width = plan.rows.axis, plan.columns.axis
     added, rows, length = bias.broadcast(), patch.rows, patch.columns
     if plan.problem.out_phases > 1:  # the last position may have results to spare
-        positions = (
-            height.results + height.out_stride - 1 - code.integer(out_phase)
-        ) // height.out_stride
+        stride = height.out_stride
+        positions = (height.results + stride - 1 - code.integer(phase)) // stride
         rows = (positions - patch.top).at_most(rows)
         length = (width.results - patch.left * width.out_stride).at_most(length * width.out_stride)
     for image in each_image(code, plan, patch):
         for row in code.range(0, rows):
             source = sums + (row * plan.pitch + image * plan.columns.pitch)
             target = corner + image * plan.problem.result_cells
-            target += (row * height.out_stride + out_phase) * width.results
+            target += (row * height.out_stride + phase) * width.results
             _unpack_row(code, plan, source, added, target, length)
 
 
 def _unpack_row(
     code: Code, plan: DirectPlan, source: Pointer, added: Vector, target: Pointer, length: Int
 ) -> None:
-    out_stride, phase_cells = plan.columns.axis.out_stride, plan.tile.filters * plan.sum_cells
-    if out_stride > _WIDEST_SHUFFLED_STRIDE:
-        for out_phase in code.range(0, out_stride):
-            for x in code.range(0, (length + (out_stride - 1) - out_phase) // out_stride):
-                cell = (source + (out_phase * phase_cells + x)).load(1) + added.pick([0])
-                (target + (x * out_stride + out_phase)).store(cell)
+    stride, phase_cells = plan.columns.axis.out_stride, plan.tile.filters * plan.sum_cells
+    if stride > WIDEST_SHUFFLED_STRIDE:
+        for phase in code.range(0, stride):
+            for x in code.range(0, (length + (stride - 1) - phase) // stride):
+                cell = (source + (phase * phase_cells + x)).load(1) + added.pick([0])
+                (target + (x * stride + phase)).store(cell)
         return
 
     def results(x: Int) -> Vector:
-        at = source + x // out_stride
-        return _interleaved(
-            [(at + out_phase * phase_cells).load() + added for out_phase in range(out_stride)]
-        )
+        at = source + x // stride
+        return _interleaved([(at + phase * phase_cells).load() + added for phase in range(stride)])
 
-    span = out_stride * code.lanes
+    span = stride * code.lanes
     whole = length // span * span
     for x in code.range(0, whole, span):
         (target + x).store(results(x))

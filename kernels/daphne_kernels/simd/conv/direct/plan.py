@@ -6,6 +6,7 @@ one tap reads consecutive cells for consecutive outputs, even from one row to th
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.blocking import PatchAxis, even_pieces
+from daphne_kernels.simd.conv.blocking import PatchAxis, PatchPlan, even_pieces, evenly
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL
@@ -47,33 +48,18 @@ class Tile(NamedTuple):
         return max(self.filters * self.vectors, machine.FMA_LATENCY, loads) + loads / 16
 
 
-class DirectPlan(NamedTuple):
-    """Everything that the generated code depends on."""
+@dataclass(frozen=True)
+class DirectPlan(PatchPlan):
+    """The rows of the images that share a patch are laid end to end."""
 
-    problem: Problem
-    unit: VectorUnit
-    itemsize: int
-    contiguous: bool  # whether an image's cells lie side by side
     tile: Tile
-    rows: PatchAxis
-    columns: PatchAxis
-    images_per_patch: int = 1  # small images share a patch, their rows laid end to end
     in_place: bool = False  # the input needs no packing, and is read where it lies
     # Each tile's input lies together, term after term. This needs a phase for each tap.
     streamed: bool = False
 
     @property
-    def lanes(self) -> int:
-        return self.unit.vector_bytes // self.itemsize
-
-    @property
-    def blocks(self) -> int:
-        """In one group, as are `patches`."""
-        return ceil_div(self.problem.filters, self.tile.filters)
-
-    @property
-    def patches(self) -> int:
-        return self.rows.pieces * self.columns.pieces
+    def block(self) -> int:
+        return self.tile.filters
 
     @property
     def pitch(self) -> int:
@@ -91,8 +77,7 @@ class DirectPlan(NamedTuple):
 
         Its packed input is then one short stream, and prefetching hides every wait for memory.
         """
-        cells = self.tile.vectors * self.lanes
-        one_line = self.width == cells == LINE_BYTES // self.itemsize
+        one_line = self.width == self.tile_cells == LINE_BYTES // self.itemsize
         packed_once = not (self.in_place or self.streamed)
         return one_line and self.problem.pointwise and self.contiguous and packed_once
 
@@ -100,18 +85,15 @@ class DirectPlan(NamedTuple):
     def chunk(self) -> int:
         """Terms summed on their own before they join the total, which bounds rounding errors."""
         terms = self.problem.terms
-        return ceil_div(terms, ceil_div(terms, max(_CHUNK_TERMS, math.isqrt(terms))))
+        return evenly(terms, max(_CHUNK_TERMS, math.isqrt(terms)))
 
     @property
     def writes_through(self) -> bool:
         """Whether a tile's sums are complete, and lie as in the result, so go straight there."""
         problem, columns = self.problem, self.columns
         gapless = self.rows.outputs == 1 or self.pitch == columns.outputs == columns.axis.out
-        return (
-            gapless
-            and self.images_per_patch == problem.out_phases == 1
-            and self.chunk == problem.terms
-        )
+        is_complete = problem.out_phases == 1 and self.chunk == problem.terms
+        return is_complete and gapless and self.images_per_patch == 1
 
     @property
     def planes(self) -> int:
@@ -165,12 +147,6 @@ class DirectPlan(NamedTuple):
         return odd_lines(self.chunk * self.tile.filters, self.itemsize)
 
     @property
-    def scratch_bytes(self) -> int:
-        """The sums, the weights, the packed input, and a vector's overrun."""
-        cells = self.block_cells + self.weight_cells + self.packed_cells + self.lanes
-        return cells * self.itemsize
-
-    @property
     def steps(self) -> int:
         """How often one task goes round the innermost loop of a whole tile."""
         tiles = max(1, self.vectors(self.rows.outputs) // self.tile.vectors)
@@ -186,10 +162,8 @@ class DirectPlan(NamedTuple):
         Then each term has two entries: that cell, and the place of its weight.
         """
         problem, rows, columns, plane = self.problem, self.rows, self.columns, self.plane_cells
-        (row_taps, row_out_phases), (column_taps, column_out_phases) = (
-            rows.axis.taps(),
-            columns.axis.taps(),
-        )
+        row_taps, row_out_phases = rows.axis.taps()
+        column_taps, column_out_phases = columns.axis.taps()
         down, row_phase = np.divmod(row_taps, rows.phases)
         across, column_phase = np.divmod(column_taps, columns.phases)
         channels = np.arange(problem.channels, dtype=np.int64)[:, None]
@@ -206,9 +180,10 @@ class DirectPlan(NamedTuple):
         return np.concatenate([starts, np.stack([cells, weights], axis=1)[order].ravel()])
 
     def task(self) -> Task:
-        tables = (self.table(),) if self.problem.terms <= _KEPT_TERMS else ()
-        tasks, groups = self.patches * self.blocks, self.problem.groups
-        return Task(groups * tasks, self.cost() / tasks, self.scratch_bytes, self.blocks, tables)
+        tables = [self.table()] if self.problem.terms <= _KEPT_TERMS else []
+        # The sums, the weights, the packed input, and a vector's overrun.
+        cells = self.block_cells + self.weight_cells + self.packed_cells + self.lanes
+        return self._task(self.problem.groups * self.cost(), cells, *tables)
 
     def cost(self) -> float:
         """Of one group, for the images that share a patch."""
@@ -228,34 +203,22 @@ class DirectPlan(NamedTuple):
         elif self.problem.backward and self.problem.channels > 1:
             multiply += terms * (tiles + singles) * (3 + far * _FAR_WEIGHT)
         # Every block reads the patch's input again: from the core's cache, as far as that holds it.
-        input_bytes = (
-            self.packed_cells or self.problem.channels * self.columns.outputs
-        ) * self.itemsize
+        input_cells = self.packed_cells or self.problem.channels * self.columns.outputs
+        input_bytes = input_cells * self.itemsize
+        missed = self.unit.caches.l2_miss_rate(input_bytes)
         if self.streamed or self.is_panel:
-            per_line, per_filter_line = (
-                self.unit.caches.l2_miss_rate(input_bytes) * machine.STREAM_MISS,
-                (1 + far) / 2,
-            )
+            per_line, per_filter_line = missed * machine.STREAM_MISS, (1 + far) / 2
         else:
-            per_line = (1.0 if self.in_place else 0.5) + self.unit.caches.l2_miss_rate(
-                input_bytes
-            ) * machine.SCATTERED_MISS
+            per_line = (1.0 if self.in_place else 0.5) + missed * machine.SCATTERED_MISS
             per_filter_line = machine.SCATTERED_MISS
         reread = input_bytes / LINE_BYTES * per_line
         fetch_filters = filter_bytes / LINE_BYTES * per_filter_line
         # Only the first image of a patch is fetched ahead.
-        copies = (
-            self.images_per_patch * self._copy_cost(rows)
-            + (self.images_per_patch - 1) * 3 * machine.MEMORY_LATENCY
-        )
+        waits = (self.images_per_patch - 1) * 3 * machine.MEMORY_LATENCY
+        copies = self.images_per_patch * self._copy_cost(rows) + waits
         if self.streamed:
-            copies += (
-                self.planes
-                * self.vectors(rows)
-                * self.unit.vector_bytes
-                / LINE_BYTES
-                * _STREAM_COPY
-            )
+            lines = self.planes * self.vectors(rows) * self.unit.vector_bytes / LINE_BYTES
+            copies += lines * _STREAM_COPY
         return self.blocks * (multiply + reread) + fetch_filters + copies
 
     def _copy_cost(self, rows: int) -> float:
@@ -276,15 +239,14 @@ def choose(
     """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
     height, width = problem.height, problem.width
     single_cell = PatchAxis(height, 1, height.window), PatchAxis(width, 1, width.window)
-    smallest = DirectPlan(
-        problem, unit, itemsize, contiguous, _tile(problem.filters, unit), *single_cell
-    )
+    tile = _tile(problem.filters, unit)
+    smallest = DirectPlan(problem, unit, itemsize, contiguous, *single_cell, tile)
     plans = [smallest, *_candidates(smallest, images)]
     if _suits_panels(problem, itemsize):
         plans += _panels(smallest)
     if _can_stream(problem):
-        plans += _candidates(smallest._replace(tile=_line_tile(smallest), streamed=True), images)
-    plans += [plan._replace(in_place=True) for plan in plans if can_skip_packing(plan)]
+        plans += _candidates(replace(smallest, tile=_line_tile(smallest), streamed=True), images)
+    plans += [replace(plan, in_place=True) for plan in plans if can_skip_packing(plan)]
     return min(plans, key=lambda plan: ceil_div(images, plan.images_per_patch) * plan.cost())
 
 
@@ -324,18 +286,12 @@ def _candidates(base: DirectPlan, images: int) -> Iterator[DirectPlan]:
     most_bytes = machine.L3_SHARE_BYTES if base.streamed else MAX_PACKED_BYTES
     strips = {width.out, base.lanes, *(base.tile_cells << doubling for doubling in range(7))}
     shapes = [(strip, 1) for strip in sorted(strips) if strip <= width.out]
-    shapes += [
-        (width.out, images_per_patch)
-        for images_per_patch in _IMAGES_PER_PATCH
-        if images_per_patch <= images
-    ]
+    shapes += [(width.out, count) for count in _IMAGES_PER_PATCH if count <= images]
     downs, acrosses = ([axis.window] if base.streamed else phases(axis) for axis in (height, width))
-    for (strip, images_per_patch), down, across in product(shapes, downs, acrosses):
-        row = base._replace(
-            columns=PatchAxis(width, strip, across), images_per_patch=images_per_patch
-        )
+    for (strip, count), down, across in product(shapes, downs, acrosses):
+        row = replace(base, columns=PatchAxis(width, strip, across), images_per_patch=count)
         for band in even_pieces(height.out, 1 + (most_cells - row.width) // row.pitch):
-            plan = row._replace(rows=PatchAxis(height, band, down))
+            plan = replace(row, rows=PatchAxis(height, band, down))
             if plan.packed_cells * plan.itemsize <= most_bytes:
                 yield plan
 
@@ -344,17 +300,14 @@ def _line_tile(base: DirectPlan) -> Tile:
     """One cache line wide, to read the least input; but one vector would need too many loads."""
     filters, vectors = base.problem.filters, LINE_BYTES // base.unit.vector_bytes
     most = min((base.unit.registers - 1) // vectors - 1, _MAX_TILE_SIDE, filters)
-    return Tile(ceil_div(filters, ceil_div(filters, most)), vectors) if vectors > 1 else base.tile
+    return Tile(evenly(filters, most), vectors) if vectors > 1 else base.tile
 
 
 def _panels(base: DirectPlan) -> Iterator[DirectPlan]:
-    problem, plan = base.problem, base._replace(tile=_line_tile(base))
-    plan = plan._replace(columns=PatchAxis(problem.width, plan.tile_cells, 1))
-    fits = (
-        plan.width <= problem.width.out
-        and plan.packed_cells * plan.itemsize <= 2 * plan.unit.caches.l1
-    )
-    if plan.tile.vectors > 1 and fits and plan.is_panel:
+    problem, plan = base.problem, replace(base, tile=_line_tile(base))
+    plan = replace(plan, columns=PatchAxis(problem.width, plan.tile_cells, 1))
+    fits_cache = plan.packed_cells * plan.itemsize <= 2 * plan.unit.caches.l1
+    if plan.tile.vectors > 1 and plan.width <= problem.width.out and fits_cache and plan.is_panel:
         yield plan
 
 

@@ -17,12 +17,7 @@ from daphne_kernels.simd.conv.blocking import (
     panel_widths,
     widest_tile,
 )
-from daphne_kernels.simd.conv.filter_gradient.plan import (
-    NO_TABLE,
-    FilterPlan,
-    FilterProblem,
-    grid,
-)
+from daphne_kernels.simd.conv.filter_gradient.plan import NO_TABLE, FilterPlan, FilterProblem, grid
 from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
 

@@ -172,12 +172,8 @@ class Generator(ABC, Generic[Planned]):
     ) -> None:
         """Add a tile to the sums, where its nth term lies `places[n]` panels on."""
         panel, lanes = self.plan.panel, self.code.lanes
-        totals = {(term, v): sums + (places[term] * panel + v * lanes) for term, v in held}
-        with self.code.when(begun):
-            for place, total in totals.items():
-                held[place].value += total.load()
-        for place, total in totals.items():
-            total.store(held[place].value)
+        totals = {sums + (places[term] * panel + v * lanes): held[term, v] for term, v in held}
+        self.code.store_sums(totals, begun)
 
     def write_panels(self, block: Block, sum_terms: int) -> None:
         """Write sums that lie as panels of filters x `sum_terms` x the filters in a panel."""

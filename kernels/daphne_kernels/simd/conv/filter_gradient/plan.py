@@ -1,7 +1,7 @@
 """What the plans of all generated filter gradients share: blocks, patches, slices and their cost.
 
 The result is cut into blocks of channels x filters, and the sum over the batch into slices. A task
-adds up one block over one slice, a patch at a time. Costs are in vector multiply-adds.
+adds up one block over one slice, a patch at a time.
 """
 
 import math
@@ -15,8 +15,14 @@ import numpy as np
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
-from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import LONGEST_SUM, MAX_SCRATCH_BYTES, Extent, RegisterTile
+from daphne_kernels.rounding import ceil_div
+from daphne_kernels.simd.conv.blocking import (
+    LONGEST_SUM,
+    MAX_SCRATCH_BYTES,
+    Extent,
+    RegisterTile,
+    region_starts,
+)
 from daphne_kernels.simd.conv.views import Views
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL, Number
@@ -162,11 +168,7 @@ class FilterPlan(ABC):
 
     @cached_property
     def starts(self) -> list[int]:
-        """Where each region starts, in cells and on a cache line, and where the last one ends."""
-        line, starts = LINE_BYTES // self.problem.itemsize, [0]
-        for cells in self.regions:
-            starts.append(starts[-1] + round_up(cells, line))
-        return starts
+        return region_starts(self.regions, self.problem.itemsize)
 
     @property
     def scratch_bytes(self) -> int:

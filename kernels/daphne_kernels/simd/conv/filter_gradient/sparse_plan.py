@@ -19,12 +19,7 @@ from daphne_kernels.simd.conv.blocking import (
     extents,
     panel_widths,
 )
-from daphne_kernels.simd.conv.filter_gradient.plan import (
-    GRADIENT,
-    INPUT,
-    FilterPlan,
-    FilterProblem,
-)
+from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT, FilterPlan, FilterProblem
 from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
 from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine

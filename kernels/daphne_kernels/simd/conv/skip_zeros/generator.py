@@ -24,13 +24,13 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
         code, plan = self.code, self.plan
         listed = Variable(code.integer(-1))
         for task in code.tasks():
-            number, panel = divmod(task, plan.panels)
+            number, block = divmod(task, plan.blocks)
             patch = self.locate(number)
             with code.when(number.differs(listed.value)):
                 self._list(patch)
                 listed.value = number
-            self._sum(patch, patch.group * plan.panels + panel)
-            self._write(patch, panel * plan.panel)
+            self._sum(patch, patch.group * plan.blocks + block)
+            self._write(patch, block * plan.block)
         return code
 
     def _list(self, patch: Patch) -> None:
@@ -54,14 +54,14 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
                     short = problem.channels % code.lanes
                     mask = code.lanes_between(0, problem.channels - c) if short else None
                     cells = (self.staged + (x * plan.staged_pitch + c)).load(mask=mask)
-                    self.lists.append(cells, c * plan.panel, plan.panel)
+                    self.lists.append(cells, c * plan.block, plan.block)
                 self.lists.end_list()
 
-    def _sum(self, patch: Patch, panel: Int) -> None:
+    def _sum(self, patch: Patch, block: Int) -> None:
         """A tap at a time, so that its weights stay in the cache for all the pixels."""
         code, plan, problem = self.code, self.plan, self.plan.problem
         height, width, (rows, columns) = problem.height, problem.width, plan.results
-        biases = [cell.load() for cell in self._vectors(code.floats(self.given.bias), panel)]
+        biases = [cell.load() for cell in self._vectors(code.floats(self.given.bias), block)]
         for pixel in code.range(0, rows * columns):
             for total, bias in zip(self._vectors(self.sums, pixel), biases, strict=True):
                 total.store(bias)
@@ -69,7 +69,7 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
             read, fed = (
                 (code.integers(self.given.table) + (tap * 2 + n)).integer() for n in (0, 1)
             )
-            first = (panel * problem.taps + tap) * (problem.channels * plan.panel)
+            first = (block * problem.taps + tap) * (problem.channels * plan.block)
             weights = code.floats(self.given.filters) + first
             for row in code.range(0, patch.rows):
                 for column in code.range(0, patch.columns):
@@ -102,14 +102,14 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
         length = (width.results - patch.left * width.out_stride).at_most(pitch)
         if pitch == width.results:  # the rows adjoin
             rows, length = code.integer(1), rows * length
-        for f in code.range(first, (first + plan.panel).at_most(problem.filters), code.lanes):
+        for f in code.range(first, (first + plan.block).at_most(problem.filters), code.lanes):
             for row in code.range(0, rows):
-                sums = self.sums + (row * (pitch * plan.panel) + f - first)
+                sums = self.sums + (row * (pitch * plan.block) + f - first)
                 result = self.result_corner(patch, f) + row * width.results
                 write_across(
-                    sums, plan.panel, length, result, problem.result_plane, problem.filters - f
+                    sums, plan.block, length, result, problem.result_plane, problem.filters - f
                 )
 
-    def _vectors(self, panels: Pointer, nth: Int) -> list[Pointer]:
-        start = panels + nth * self.plan.panel
+    def _vectors(self, blocks: Pointer, nth: Int) -> list[Pointer]:
+        start = blocks + nth * self.plan.block
         return [start + v * self.code.lanes for v in range(self.plan.vectors)]

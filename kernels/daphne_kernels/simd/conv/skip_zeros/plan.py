@@ -1,17 +1,23 @@
 """Plans for the convolution and data gradient that skip the zeros in their input.
 
-Each pixel has a list of its channels that are not zero. A task is a panel of filters over a patch.
-Costs are in vector multiply-adds.
+Each pixel has a list of its channels that are not zero. A task is a block of filters over a patch.
 """
 
-from itertools import accumulate
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import MAX_SCRATCH_BYTES, PatchAxis, extents, panel_widths
+from daphne_kernels.simd.conv.blocking import (
+    MAX_SCRATCH_BYTES,
+    PatchAxis,
+    PatchPlan,
+    extents,
+    panel_widths,
+    region_starts,
+)
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
 from daphne_kernels.simd.runtime.generated import Task
@@ -23,34 +29,13 @@ _MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cach
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
 
 
-class SkipZerosPlan(NamedTuple):
-    """Everything that the generated code depends on."""
-
-    problem: Problem
-    unit: VectorUnit
-    itemsize: int
-    contiguous: bool
-    vectors: int  # in a panel
-    rows: PatchAxis
-    columns: PatchAxis
-    images_per_patch: int = 1
+@dataclass(frozen=True)
+class SkipZerosPlan(PatchPlan):
+    vectors: int  # in a block
 
     @property
-    def lanes(self) -> int:
-        return self.unit.vector_bytes // self.itemsize
-
-    @property
-    def panel(self) -> int:
+    def block(self) -> int:
         return self.vectors * self.lanes
-
-    @property
-    def panels(self) -> int:
-        return ceil_div(self.problem.filters, self.panel)
-
-    @property
-    def patches(self) -> int:
-        """In an image, over all groups."""
-        return self.problem.groups * self.rows.pieces * self.columns.pieces
 
     @property
     def results(self) -> tuple[int, int]:
@@ -68,12 +53,11 @@ class SkipZerosPlan(NamedTuple):
         """Of the sums, one transposed row and the lists in scratch memory, and then its end."""
         (rows, columns), pixels = self.results, self.rows.reach * self.columns.reach
         regions = (
-            (rows * columns + self.lanes) * self.panel,
+            (rows * columns + self.lanes) * self.block,
             self.columns.reach * self.staged_pitch,
             *list_regions(pixels, self.problem.channels, self.unit, self.itemsize),
         )
-        line = LINE_BYTES // self.itemsize
-        return list(accumulate((round_up(cells, line) for cells in regions), initial=0))
+        return region_starts(regions, self.itemsize)
 
     def cost(self, images: int, density: float) -> float:
         problem, (rows, columns) = self.problem, self.results
@@ -83,18 +67,12 @@ class SkipZerosPlan(NamedTuple):
         far = self.unit.caches.l2_scan_miss_rate(2 * weights * self.unit.vector_bytes)
         entry = max(4, self.vectors * max(1, (2.3 + machine.RUN_MISS * far) * line)) + 1
         position = density * problem.channels * entry + 3 * self.vectors + machine.LOOP_START
-        writing = (
-            rows * round_up(columns, self.lanes) * (machine.TRANSPOSE + 2 + machine.RUN_MISS * line)
-        )
-        panel = (
-            problem.taps * (positions * position + machine.RUN_MISS * line * weights)
-            + self.vectors * writing
-        )
+        miss = machine.RUN_MISS * line
+        writing = rows * round_up(columns, self.lanes) * (machine.TRANSPOSE + 2 + miss)
+        block = problem.taps * (positions * position + miss * weights) + self.vectors * writing
         listed = self.rows.reach * round_up(self.columns.reach, self.lanes)
-        vector = (
-            machine.TRANSPOSE + machine.RUN_MISS * line + listing_cost(self.unit, self.itemsize)
-        )
-        patch = self.panels * panel + listed * vector * ceil_div(problem.channels, self.lanes)
+        vector = machine.TRANSPOSE + miss + listing_cost(self.unit, self.itemsize)
+        patch = self.blocks * block + listed * vector * ceil_div(problem.channels, self.lanes)
         packing = _PACKED_WEIGHT * problem.groups * problem.filters * problem.terms
         return images * self.patches * patch + packing
 
@@ -105,24 +83,22 @@ class SkipZerosPlan(NamedTuple):
         read = np.add.outer(down * height.dilation * self.columns.reach, along * width.dilation)
         fed = np.add.outer(down_out_phase * self.results[1], along_out_phase)
         table = np.stack([read, fed], axis=-1).astype(np.int64)
-        tasks = self.patches * self.panels
-        work = (self.cost(1, PLANNED_DENSITY) - self.cost(0, 0)) / tasks
-        return Task(tasks, work, self.starts[-1] * self.itemsize, self.panels, (table,))
+        return self._task(self.cost(1, PLANNED_DENSITY) - self.cost(0, 0), self.starts[-1], table)
 
     def packed(self, filters: Array, bias: Array) -> tuple[Array, Array]:
-        """The weights as groups x panels x taps x channels x filters, and the bias to match."""
-        problem, groups, panel = self.problem, self.problem.groups, self.panel
+        """The weights as groups x blocks x taps x channels x filters, and the bias to match."""
+        problem, groups, block = self.problem, self.problem.groups, self.block
         sizes = problem.filters, problem.channels
         if problem.backward:
             given = filters.reshape(groups, *sizes[::-1], -1).transpose(0, 3, 1, 2)
         else:
             given = filters.reshape(groups, *sizes, -1).transpose(0, 3, 2, 1)
-        weights = buffers.empty((groups, self.panels, *given.shape[1:3], panel), filters.dtype)
-        weights[:, -1, ..., (problem.filters - 1) % panel + 1 :] = 0
-        for first in range(0, problem.filters, panel):
-            part = given[..., first : first + panel]
-            weights[:, first // panel, ..., : part.shape[-1]] = part
-        biases = np.zeros((groups, self.panels * panel), filters.dtype)
+        weights = buffers.empty((groups, self.blocks, *given.shape[1:3], block), filters.dtype)
+        weights[:, -1, ..., (problem.filters - 1) % block + 1 :] = 0
+        for first in range(0, problem.filters, block):
+            part = given[..., first : first + block]
+            weights[:, first // block, ..., : part.shape[-1]] = part
+        biases = np.zeros((groups, self.blocks * block), filters.dtype)
         biases[:, : problem.filters] = bias.reshape(groups, -1)
         return weights, biases
 
@@ -134,19 +110,14 @@ def choose(
     if problem.channels > _MOST_CHANNELS:
         return None
     height, width, lanes = problem.height, problem.width, unit.vector_bytes // itemsize
-    plans = [
-        SkipZerosPlan(
-            problem,
-            unit,
-            itemsize,
-            contiguous,
-            vectors,
-            PatchAxis(height, rows, 1),
-            PatchAxis(width, columns, 1),
-        )
-        for most in (4, 8, unit.registers // 2)
-        for vectors in panel_widths(problem.filters, lanes, most)[:1]
+    patches = [
+        (PatchAxis(height, rows, 1), PatchAxis(width, columns, 1))
         for _, rows, columns in extents((height.out, width.out), 1, (1, 16, 64, 128, 256, 512))
+    ]
+    widths = (panel_widths(problem.filters, lanes, most)[0] for most in (4, 8, unit.registers // 2))
+    plans = [
+        SkipZerosPlan(problem, unit, itemsize, contiguous, *patch, vectors)
+        for vectors, patch in product(widths, patches)
     ]
     fitting = (plan for plan in plans if plan.starts[-1] * itemsize <= MAX_SCRATCH_BYTES)
     return min(fitting, key=lambda plan: plan.cost(1, PLANNED_DENSITY), default=None)

@@ -6,8 +6,12 @@ from functools import partial
 from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
-from daphne_kernels.simd.conv.winograd.plan import WinogradPlan
-from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
+from daphne_kernels.simd.conv.winograd.plan import (
+    FAILED_PATCHES,
+    NEGATIVE_RESULTS,
+    WATCHES_SIGN,
+    WinogradPlan,
+)
 from daphne_kernels.simd.conv.winograd.transforms import Transforms
 from daphne_kernels.system.machine import LINE_BYTES
 
@@ -17,7 +21,7 @@ _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do no
 def generate(plan: WinogradPlan) -> Code:
     """The IR of a function whose tasks are each one block of filters over one patch.
 
-    Its table has the entries that `report` names.
+    Its table has the entries that `plan` names.
     """
     return _Generator(plan).function()
 
@@ -130,7 +134,7 @@ class _Generator(PatchGenerator[WinogradPlan]):
             for place in places:
                 held[place].value = totals[place]
         sums = sums.pinned()
-        self.add_up(
+        code.store_sums(
             {sums + (t * plan.block + v * lanes): held[t, v] for t, v in places},
             chunk > 0 if plan.chunks > 1 else None,
         )

@@ -11,8 +11,12 @@ from daphne_kernels.simd import samples
 from daphne_kernels.simd.conv import operands
 from daphne_kernels.simd.conv.direct.kernel import planned_batch, recompute
 from daphne_kernels.simd.conv.launch import convolve, kernel_for, task_count
-from daphne_kernels.simd.conv.winograd.plan import WinogradPlan
-from daphne_kernels.simd.conv.winograd.report import FAILED_PATCHES, NEGATIVE_RESULTS, WATCHES_SIGN
+from daphne_kernels.simd.conv.winograd.plan import (
+    FAILED_PATCHES,
+    NEGATIVE_RESULTS,
+    WATCHES_SIGN,
+    WinogradPlan,
+)
 from daphne_kernels.simd.conv.winograd.search import choose, choose_if_faster
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 

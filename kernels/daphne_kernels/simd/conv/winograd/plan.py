@@ -6,15 +6,15 @@ With a dilation of d, the cells of a tile lie d apart, and d interleaved tiles m
 
 import functools
 import math
+from dataclasses import dataclass
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile
-from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
+from daphne_kernels.simd.conv.blocking import PatchPlan, RegisterTile
+from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
 from daphne_kernels.simd.runtime.generated import Task
-from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import LINE_BYTES, odd_lines
 
@@ -27,29 +27,23 @@ _EVEN_CHANNELS = 24  # no more than these are assumed to share a window's energy
 LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}  # squares that add up to less may have underflowed
 _TEAM = 3  # threads that a plan allows for. Their real number must not change the result.
 
+# The places in the table of integers through which the code reports on its results.
+WATCHES_SIGN = 0  # set by the caller, if it wants the next entry
+NEGATIVE_RESULTS = 1  # not 0 if a result was negative before its bias
+FAILED_PATCHES = 2  # from here on an entry for each patch, not 0 if it must be computed again
 
 Place = TypeVar("Place")
 
 
-class WinogradPlan(NamedTuple):
-    """Everything that the generated code depends on. Sizes are in cells."""
+@dataclass(frozen=True)
+class WinogradPlan(PatchPlan):
+    """A patch has a whole number of spans. Sizes are in cells."""
 
-    problem: Problem
-    unit: VectorUnit
-    itemsize: int
-    contiguous: bool
     down: Matrices
     across: Matrices
     chunk: int  # channels that are summed on their own; a multiple of the lanes
     tile: RegisterTile
-    rows: PatchAxis  # a patch has a whole number of spans
-    columns: PatchAxis
-    images_per_patch: int = 1
     keeps_filters: bool = False  # a thread transforms them all once, not each chunk when it is due
-
-    @property
-    def lanes(self) -> int:
-        return self.unit.vector_bytes // self.itemsize
 
     @property
     def products(self) -> int:
@@ -57,12 +51,7 @@ class WinogradPlan(NamedTuple):
 
     @property
     def block(self) -> int:
-        """The filters of one task."""
         return self.tile.vectors * self.lanes
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.problem.filters, self.block)
 
     @property
     def chunks(self) -> int:
@@ -73,7 +62,7 @@ class WinogradPlan(NamedTuple):
         """In a whole patch, with those that fill the last registers."""
         positions = self.down.positions * self.across.positions
         tiles = self.images_per_patch * self.rows.outputs * self.columns.outputs // positions
-        return ceil_div(tiles, self.tile.rows) * self.tile.rows
+        return round_up(tiles, self.tile.rows)
 
     @property
     def input_extent(self) -> tuple[int, int]:
@@ -162,9 +151,7 @@ class WinogradPlan(NamedTuple):
         return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
 
     def task(self) -> Task:
-        tasks = self.problem.groups * self.rows.pieces * self.columns.pieces * self.blocks
-        work = self.cost(self.images_per_patch) / tasks
-        return Task(tasks, work, sum(self.regions) * self.itemsize, self.blocks)
+        return self._task(self.cost(self.images_per_patch), sum(self.regions))
 
     def cost(self, images: int) -> float:
         problem, regions, vectors = self.problem, self.regions, self.tile.vectors
@@ -172,10 +159,8 @@ class WinogradPlan(NamedTuple):
         filter_vectors = problem.channels * self.blocks * vectors
         # To move a vector costs more as what lies between two uses of it outgrows the core's cache.
         reused = regions.sums + (0 if self.keeps_filters else regions.filters)
-        near, far = (
-            self._move(reused, machine.RUN_MISS),
-            self._move(sum(regions), machine.STREAM_MISS),
-        )
+        near = self._move(reused, machine.RUN_MISS)
+        far = self._move(sum(regions), machine.STREAM_MISS)
         written = self._move(regions.inputs + reused, 1.5 * machine.RUN_MISS)
 
         transform_filters = filter_vectors * (self._filter_cost() + self.products * near)
@@ -193,14 +178,13 @@ class WinogradPlan(NamedTuple):
             _shares(images, self.images_per_patch),
             _shares(tiles_along(problem.height, self.down.positions), band),
         ):
-            tiles = ceil_div(count * rows * self._tiles_across, self.tile.rows) * self.tile.rows
+            tiles = round_up(count * rows * self._tiles_across, self.tile.rows)
             patch = per_patch + count * (per_band + rows * (row_in + row_out)) + tiles * per_tile
             repeats = times * bands * self.columns.pieces * problem.groups
             total, patches = total + repeats * patch, patches + repeats
         # Threads repeat some work, and wait for the last task.
-        repeated = (
-            self.images_per_patch * (per_band + band * row_in) + total / patches / self.blocks
-        )
+        last_task = total / patches / self.blocks
+        repeated = self.images_per_patch * (per_band + band * row_in) + last_task
         if self.keeps_filters:
             total, repeated = total + transform_filters, repeated + 2 * transform_filters
         return total + (_TEAM - 1) / 2 * repeated

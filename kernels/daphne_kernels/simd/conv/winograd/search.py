@@ -1,10 +1,11 @@
 """Finds the cheapest plan for Winograd's convolution that is accurate enough."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile, even_pieces
+from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile, even_pieces, evenly
 from daphne_kernels.simd.conv.direct.plan import choose as choose_direct
 from daphne_kernels.simd.conv.operands import LEAST_GAIN
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
@@ -28,11 +29,10 @@ def choose(
     chunks = ceil_div(problem.channels * itemsize, _CHUNK_BYTES)
     chunk = ceil_div(problem.channels, chunks * lanes) * lanes
     firsts = []
+    target = problem, unit, itemsize, contiguous
     for down, across in product(tilings(problem.height), tilings(problem.width)):
         axes = spans(problem.height, down, 1), spans(problem.width, across, 1)
-        plan = WinogradPlan(
-            problem, unit, itemsize, contiguous, down, across, chunk, RegisterTile(1, 1), *axes
-        )
+        plan = WinogradPlan(*target, *axes, down, across, chunk, RegisterTile(1, 1))
         if plan.error <= _PLANNED_ERROR:
             firsts.append(plan)
     firsts.sort(key=lambda plan: _rough_cost(plan, images))
@@ -75,7 +75,7 @@ def tilings(sliding: SlidingAxis) -> Iterator[Matrices]:
     for piece in {longest, ceil_div(longest, 2) if longest > 4 else longest} - {1}:
         for positions in range(2, min(out, MOST_POINTS + 1 - piece) + 1):
             # Of the tiles that cover the axis in as many steps, the smallest is best.
-            if ceil_div(out, ceil_div(out, positions)) == positions:
+            if evenly(out, positions) == positions:
                 matrices = derive(sliding, positions, piece)
                 if matrices.products <= _MOST_PRODUCTS:
                     yield matrices
@@ -98,18 +98,17 @@ def _blockings(first: WinogradPlan, images: int) -> Iterator[WinogradPlan]:
     problem = first.problem
     vectors = ceil_div(problem.filters, first.lanes)
     each = problem.height.dilation * problem.width.dilation
-    for images_per_patch, rows, columns in _patches(
-        images, first.rows.pieces, first.columns.pieces, each
-    ):
-        patch = first._replace(
-            images_per_patch=images_per_patch,
+    for count, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces, each):
+        patch = replace(
+            first,
+            images_per_patch=count,
             rows=spans(problem.height, first.down, rows),
             columns=spans(problem.width, first.across, columns),
         )
-        for tile in _tiles(images_per_patch * rows * columns * each, vectors, first.unit):
+        for tile in _tiles(count * rows * columns * each, vectors, first.unit):
             # Kept filters would serve one group only.
             for keeps_filters in (False, True)[: 1 + (problem.groups == 1)]:
-                plan = patch._replace(tile=tile, keeps_filters=keeps_filters)
+                plan = replace(patch, tile=tile, keeps_filters=keeps_filters)
                 if sum(plan.regions) * plan.itemsize <= MAX_SCRATCH_BYTES:
                     yield plan
 
@@ -131,4 +130,4 @@ def _tiles(tiles: int, vectors: int, unit: VectorUnit) -> Iterator[RegisterTile]
     for width in (1, 2, 3, 4):
         if width == vectors or (1 < width < vectors and (vectors % width == 0 or width == 2)):
             most = min((unit.registers - 1) // width - 1, 16)
-            yield RegisterTile(ceil_div(tiles, ceil_div(tiles, most)), width)
+            yield RegisterTile(evenly(tiles, most), width)
