@@ -76,7 +76,7 @@ class Context:
         self.views: dict[str, Frame] = {}  # what SQL queries can see
         # Called before a script calls Python code, which may write the arrays that it has lent.
         self.before_python: Callable[[], None] | None = None
-        self.warnings: set[str] = set()  # given in the current run
+        self._warnings: set[str] = set()
 
     def run_with(self, executor: Executor, work: Callable[..., Result], *arguments: Any) -> Result:
         """Call `work`, while `executor` handles the operations."""
@@ -109,9 +109,12 @@ class Context:
         self.stderr.flush()
 
     def warn(self, finding: DaphneError) -> None:
-        """Each warning is given once in a run, also if its loop is compiled."""
-        if (report := f"{finding}\n") not in self.warnings:
-            self.warnings.add(report)
+        """A warning is given once, also if its script is run again or compiled.
+
+        One about a file comes again, since the file may have changed.
+        """
+        if (report := f"{finding}\n") not in self._warnings or finding.code == "file-format":
+            self._warnings.add(report)
             self.write_aside(report)
 
 

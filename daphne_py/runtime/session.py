@@ -209,7 +209,6 @@ class Session:
             return self._started(call)
 
     def _started(self, work: Callable[[], Result]) -> Result:
-        self.machine.context.warnings.clear()
         deferred = self.machine.deferred
         try:
             return work()
