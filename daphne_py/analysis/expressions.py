@@ -10,10 +10,9 @@ from daphne_py.analysis.widening import widening
 from daphne_py.builtins import indexing
 from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
-from daphne_py.builtins.linear_algebra import multiply
-from daphne_py.builtins.operators import BINARY, UNARY
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
+from daphne_py.resolve.operators import operator_of
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.frame import Frame
@@ -111,16 +110,10 @@ class Inference:
     def _apply(self, node: nodes.Expression, known: dict[nodes.Expression, Known]) -> Any:
         values = list(known.values())
         match node:
-            case nodes.Binary(operator="@"):
-                return operations.on_outlines(lambda a, b: multiply(self.site(node), a, b), *values)
-            case nodes.Binary():
-                operator = BINARY[node.operator]
-                site = self.site(node, operator.operation)
-                return operations.on_outlines(lambda a, b: operator.apply_to(site, a, b), *values)
-            case nodes.Unary():
-                unary = UNARY[node.operator]
-                site = self.site(node, unary.operation)
-                return operations.on_outlines(lambda x: unary.apply(site, x), *values)
+            case nodes.Binary() | nodes.Unary():
+                operation, apply = operator_of(node)
+                site = self.site(node, operation)
+                return operations.on_outlines(lambda *known: apply(site, [*known]), *values)
             case nodes.Cast():
                 (operand,) = values
                 if node.target.data_type == "scalar" and is_sketch(operand) and operand.size == 1:

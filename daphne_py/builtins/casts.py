@@ -18,7 +18,7 @@ from daphne_py.values.types import BY_NAME, F64, OF_SCALAR, STR, Scalar, ValueTy
 from daphne_py.values.value import Value, describe
 
 _BYTES_PER_COLUMN = 500  # of the Python objects that a frame has for it
-_ANY_MATRIX = TypeSpec("matrix", None)
+_ANY_MATRIX, _ANY_SCALAR = TypeSpec("matrix", None), TypeSpec("scalar", None)
 
 
 def in_type(site: Site, value: Scalar | Matrix, value_type: ValueType) -> Scalar | Matrix:
@@ -32,6 +32,8 @@ def in_type(site: Site, value: Scalar | Matrix, value_type: ValueType) -> Scalar
 
 def cast(site: Site, value: Value, target: TypeSpec) -> Value:
     """`as.matrix<f64>(value)` and its shorter forms."""
+    if target == _ANY_SCALAR and type(value) is Matrix and site.context.computes:
+        return to_scalar(value, "what is cast to a scalar")
     if isinstance(value, MatrixList) or target.data_type == "list":
         raise DaphneError("type-mismatch", f"cannot cast {describe(value)} to {target}")
     value_type = BY_NAME.get(target.value_type or "")

@@ -118,14 +118,16 @@ def warn_of_comparison(site: Site, target: object, axis: int, cells: object) -> 
 
 
 def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Value:
+    if type(rows) is int and type(columns) is int and type(target) is Matrix:
+        (height, width), storage = target.shape, target.storage
+        is_within = 0 <= rows < height and 0 <= columns < width
+        if is_within and type(storage) is Dense and site.context.computes:
+            return Matrix(storage.array[rows : rows + 1, columns : columns + 1].copy(), target.type)
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)
     matrix = _indexable(target)
-    if type(rows) is int and type(columns) is int and site.context.computes:
-        (height, width), storage = matrix.shape, matrix.storage
-        if type(storage) is Dense and 0 <= rows < height and 0 <= columns < width:
-            return Matrix(storage.array[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
-    down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
+    height, width = matrix.shape
+    down, across = select(rows, height, "row"), select(columns, width, "column")
     return region(site, matrix, down, across)
 
 
@@ -162,7 +164,8 @@ def plan_write(
 ) -> tuple[Selection, Selection, Matrix]:
     """The region, and the value in the target's type: all that can go wrong, before any change."""
     matrix = _indexable(target)
-    down, across = select(rows, matrix.rows, "row"), select(columns, matrix.cols, "column")
+    height, width = matrix.shape
+    down, across = select(rows, height, "row"), select(columns, width, "column")
     if not isinstance(value, Matrix):
         value = single_cell(site, to_scalar(value, "what is assigned to a region"))
     if value.shape not in ((extent(down), extent(across)), (1, 1)):

@@ -8,25 +8,34 @@ scaled to like sizes, its condition number is above about 5e14, or 2e6 in f32. F
 first limit falls with the root of their number.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, overload
 
 from daphne_kernels.reference import linear_algebra as kernels
-from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Numbers, to_numeric_matrix
 from daphne_py.builtins.reorganization import require_square, transpose
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.types import BOOL, Scalar, floating, promote, widened
+from daphne_py.values.types import BOOL, F32, F64, Scalar, ValueType, floating, promote, widened
 from daphne_py.values.value import Value
 
 
-def _in_floats(site: Site, operation: Operation, arg: Matrix, *shapes: Shape | None) -> Any:
-    """The results of these shapes, for an operation that takes and gives floats."""
-    common = floating(arg.type)
-    specs: list[Any] = [(shape, common) for shape in shapes]
-    return site.apply(operation, (site.cast(arg, common),), *specs)
+def float_type(*operands: object) -> ValueType:
+    return F32 if all(type(each) is not Matrix or each.type is F32 for each in operands) else F64
+
+
+@overload
+def in_floats(site: Site, operands: Sequence[Any], shape: Shape, /) -> Matrix: ...
+@overload
+def in_floats(site: Site, operands: Sequence[Any], *shapes: Shape) -> Any: ...
+def in_floats(site: Site, operands: Sequence[Any], *shapes: Shape) -> Any:
+    """Applies the site's operation in f32 if every matrix is, and otherwise in f64."""
+    assert site.operation is not None
+    common = float_type(*operands)
+    cast = [site.cast(each, common) if type(each) is Matrix else each for each in operands]
+    return site.apply(site.operation, cast, *[(shape, common) for shape in shapes])
 
 
 def require_product(left: Matrix, right: Matrix) -> None:
@@ -53,11 +62,8 @@ def multiply(site: Site, left: Value, right: Value) -> Matrix:
     common = promote(left.type, right.type)
     if common.is_integer:
         common = widened(common)
-    return site.apply(
-        kernels.matmul,
-        (site.cast(left, common), site.cast(right, common)),
-        ((left.rows, right.cols), common),
-    )
+    operands = site.cast(left, common), site.cast(right, common)
+    return site.apply(kernels.matmul, operands, ((left.rows, right.cols), common))
 
 
 @builtin("syrk", kernels.matmul)
@@ -91,26 +97,22 @@ def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
         raise DaphneError("shape-mismatch", message)
     common = floating(promote(lhs.type, rhs.type))
     # `lhs` keeps its own precision, by which it is judged singular.
-    return site.apply(
-        kernels.solve,
-        (site.cast(lhs, floating(lhs.type)), site.cast(rhs, common)),
-        (rhs.shape, common),
-    )
+    operands = site.cast(lhs, floating(lhs.type)), site.cast(rhs, common)
+    return site.apply(kernels.solve, operands, (rhs.shape, common))
 
 
 @builtin("inverse", kernels.inverse)
 def inverse(site: Site, arg: Numbers) -> Matrix:
     """The inverse of a square matrix. A singular one is an error."""
     require_square("inverse", arg)
-    result: Matrix = _in_floats(site, kernels.inverse, arg, arg.shape)
-    return result
+    return in_floats(site, [arg], arg.shape)
 
 
 @builtin("norm", kernels.norm)
 def norm(site: Site, arg: Numbers) -> Scalar:
     """The square root of the sum of squares: a vector's length, a matrix's Frobenius norm."""
-    result: Scalar = _in_floats(site, kernels.norm, arg, None)
-    return result
+    common = floating(arg.type)
+    return site.apply(kernels.norm, (site.cast(arg, common),), (None, common))
 
 
 @builtin("eigen", kernels.eigen)
@@ -120,7 +122,7 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     Each vector is a column of length 1 whose largest entry is positive.
     """
     require_square("eigen", arg)
-    values, vectors = _in_floats(site, kernels.eigen, arg, (arg.rows, 1), arg.shape)
+    values, vectors = in_floats(site, [arg], (arg.rows, 1), arg.shape)
     return values, vectors
 
 
@@ -128,8 +130,7 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
 def cholesky(site: Site, arg: Numbers) -> Matrix:
     """The lower triangular L with `L @ t(L) == arg`, for a symmetric positive definite matrix."""
     require_square("cholesky", arg)
-    result: Matrix = _in_floats(site, kernels.cholesky, arg, arg.shape)
-    return result
+    return in_floats(site, [arg], arg.shape)
 
 
 @builtin("lu", kernels.lu)
@@ -137,7 +138,7 @@ def lu(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     """P, L and U with `P @ arg == L @ U`: a permutation, a unit lower and an upper triangle."""
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, rows), (rows, inner), (inner, cols)
-    permutation, lower, upper = _in_floats(site, kernels.lu, arg, *shapes)
+    permutation, lower, upper = in_floats(site, [arg], *shapes)
     return permutation, lower, upper
 
 
@@ -150,7 +151,7 @@ def qr(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, inner), (inner, cols)
-    orthogonal, upper = _in_floats(site, kernels.qr, arg, *shapes)
+    orthogonal, upper = in_floats(site, [arg], *shapes)
     return orthogonal, upper
 
 
@@ -163,5 +164,5 @@ def svd(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
     shapes = (rows, inner), (inner, 1), (cols, inner)
-    left, values, right = _in_floats(site, kernels.svd, arg, *shapes)
+    left, values, right = in_floats(site, [arg], *shapes)
     return left, values, right

@@ -10,15 +10,11 @@ from daphne_kernels.reference import convolution, layers
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
-from daphne_py.builtins.linear_algebra import require_product
+from daphne_py.builtins.linear_algebra import in_floats, require_product
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import F32, F64, Size, ValueType
-
-
-def float_type(*matrices: Matrix | None) -> ValueType:
-    return F32 if all(matrix is None or matrix.type is F32 for matrix in matrices) else F64
+from daphne_py.values.types import Size
 
 
 def require_images(
@@ -55,10 +51,8 @@ def require_filter(filters: Matrix, geometry: ConvGeometry) -> None:
         )
 
 
-def channel_vectors(
-    site: Site, images: Matrix, value_type: ValueType, **vectors: Matrix
-) -> list[Matrix]:
-    """Per-channel vectors in that type. The first one sets the number of channels."""
+def channel_vectors(images: Matrix, **vectors: Matrix) -> list[Matrix]:
+    """The vectors, once checked. The first one sets the number of channels."""
     name, first = next(iter(vectors.items()))
     if 1 not in first.shape or not first.size:
         message = f"`{name}` must be a row or a column of per-channel values, not a {first} matrix"
@@ -71,7 +65,7 @@ def channel_vectors(
         )
     for name, vector in vectors.items():
         require_vector(name, vector, first.size, "channel")
-    return [site.cast(vector, value_type) for vector in vectors.values()]
+    return list(vectors.values())
 
 
 def _meant_channels(
@@ -95,22 +89,6 @@ def _meant_channels(
         hint=f"pass {implied}",
     )
     return implied
-
-
-def _convolved(
-    site: Site,
-    images: Matrix,
-    filters: Matrix,
-    bias: Matrix | None,
-    geometry: ConvGeometry,
-    cells: int,
-) -> Matrix:
-    """The site's result, with `cells` for each image, in the operands' common type."""
-    assert site.operation is not None
-    common = float_type(images, filters, bias)
-    offsets = None if bias is None else site.cast(bias, common)
-    operands = site.cast(images, common), site.cast(filters, common), offsets, geometry
-    return site.apply(site.operation, operands, ((images.rows, cells), common))
 
 
 @builtin("conv2d", convolution.conv2d)
@@ -148,7 +126,7 @@ def conv2d(
     require_filter(filter, geometry)
     if bias is not None:
         require_vector("bias", bias, filter.rows, "filter")
-    result = _convolved(site, input, filter, bias, geometry, geometry.output_cells)
+    result = in_floats(site, (input, filter, bias, geometry), (input.rows, geometry.output_cells))
     return result, Size(height.out), Size(width.out)
 
 
@@ -195,7 +173,7 @@ def conv2d_transpose(
     geometry = ConvGeometry(per_group * groups, num_channels, height, width, groups)
     if bias is not None:
         require_vector("bias", bias, geometry.channels, "output channel")
-    result = _convolved(site, input, filter, bias, geometry, geometry.input_cells)
+    result = in_floats(site, (input, filter, bias, geometry), (input.rows, geometry.input_cells))
     return result, Size(height.size), Size(width.size)
 
 
@@ -218,11 +196,8 @@ def _pooling(operation: Operation, doc: str) -> None:
         height = Axis("height", img_height, pool_h, stride_h, padding_h)
         width = Axis("width", img_width, pool_w, stride_w, padding_w)
         require_images("input", input, num_images, num_channels, img_height, img_width)
-        common = float_type(input)
         shape = num_images, num_channels * height.out * width.out
-        result = site.apply(
-            operation, (site.cast(input, common), num_channels, height, width), (shape, common)
-        )
+        result = in_floats(site, (input, num_channels, height, width), shape)
         return result, Size(height.out), Size(width.out)
 
 
@@ -247,24 +222,14 @@ def batch_norm2d(
     eps: float,
 ) -> Matrix:
     """`gamma * (input - emaMean) / sqrt(emaVar + eps) + beta`, channel by channel."""
-    common = float_type(input, gamma, beta, ema_mean, ema_var)
-    vectors = channel_vectors(
-        site, input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
-    )
-    return site.apply(
-        layers.batch_norm2d, (site.cast(input, common), *vectors, eps), (input.shape, common)
-    )
+    vectors = channel_vectors(input, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var)
+    return in_floats(site, (input, *vectors, eps), input.shape)
 
 
 @builtin("biasAdd", layers.bias_add)
 def bias_add(site: Site, input: Numbers, bias: Numbers) -> Matrix:
     """Adds each value of `bias` to every cell of its channel."""
-    common = float_type(input, bias)
-    return site.apply(
-        layers.bias_add,
-        (site.cast(input, common), *channel_vectors(site, input, common, bias=bias)),
-        (input.shape, common),
-    )
+    return in_floats(site, (input, *channel_vectors(input, bias=bias)), input.shape)
 
 
 @builtin("relu", layers.relu)
@@ -278,13 +243,10 @@ def affine(site: Site, input: Numbers, weights: Numbers, bias: Numbers) -> Matri
     """`input @ weights`, with `bias` added to each row."""
     require_product(input, weights)
     require_vector("bias", bias, weights.cols, "output")
-    common = float_type(input, weights, bias)
-    operands = site.cast(input, common), site.cast(weights, common), site.cast(bias, common)
-    return site.apply(layers.affine, operands, ((input.rows, weights.cols), common))
+    return in_floats(site, (input, weights, bias), (input.rows, weights.cols))
 
 
 @builtin("softmax", layers.softmax)
 def softmax(site: Site, arg: Numbers) -> Matrix:
     """Each row's exponentials, scaled to sum to 1. Large values do not overflow."""
-    common = float_type(arg)
-    return site.apply(layers.softmax, (site.cast(arg, common),), (arg.shape, common))
+    return in_floats(site, [arg], arg.shape)

@@ -153,6 +153,8 @@ class Site:
         if operation is not self.operation:  # a step on the way, which has no hint and no report
             site = Site(self.context, self.span, None)
             site.backend = self.backend
+        if self.context.computes:
+            return compute(site, operation, operands, specs)
         return self.context.executor.apply(site, operation, operands, specs)
 
     def cast(self, matrix: Matrix, value_type: ValueType) -> Matrix:

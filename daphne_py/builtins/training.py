@@ -8,12 +8,8 @@ from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, gradients
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
-from daphne_py.builtins.neural import (
-    channel_vectors,
-    float_type,
-    require_filter,
-    require_images,
-)
+from daphne_py.builtins.linear_algebra import float_type, in_floats
+from daphne_py.builtins.neural import channel_vectors, require_filter, require_images
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
@@ -65,15 +61,13 @@ def _convolution_gradient(name: str, doc: str) -> None:
                 f"not {filter_num_channels}",
             )
         require_images("output", output, input_batch_size, geometry.filters, height.out, width.out)
-        common = float_type(given, output)
-        given, output = site.cast(given, common), site.cast(output, common)
         if of_filter:
             require_images("input", given, input_batch_size, geometry.channels, input_h, input_w)
             shape = geometry.filters, geometry.filter_cells
-            return site.apply(operation, (given, output, geometry), (shape, common))
+            return in_floats(site, (given, output, geometry), shape)
         require_filter(given, geometry)
         shape = input_batch_size, geometry.input_cells
-        return site.apply(operation, (output, given, None, geometry), (shape, common))
+        return in_floats(site, (output, given, None, geometry), shape)
 
 
 _convolution_gradient(
@@ -109,11 +103,8 @@ def _pooling_gradient(name: str, doc: str) -> None:
         width = Axis("width", img_w, pool_w, stride_w, pad_w)
         require_images("input", input, batch_size, num_channels, img_h, img_w)
         require_images("dOut", d_out, batch_size, num_channels, height.out, width.out)
-        common = float_type(input, d_out)
-        operands = [site.cast(each, common) for each in ([input, d_out] if of_maximum else [d_out])]
-        return site.apply(
-            operation, (*operands, num_channels, height, width), (input.shape, common)
-        )
+        given = (input, d_out) if of_maximum else (site.cast(d_out, float_type(input, d_out)),)
+        return in_floats(site, (*given, num_channels, height, width), input.shape)
 
 
 _pooling_gradient(
@@ -127,12 +118,7 @@ _pooling_gradient("avg_pool2d_backward", "The gradient of `avg_pool2d`.")
 def relu_backward(site: Site, input: Numbers, dout: Numbers) -> Matrix:
     """`dout` where `input` is above 0, and 0 elsewhere."""
     _require_same_shape("dout", dout, input)
-    common = float_type(input, dout)
-    return site.apply(
-        gradients.relu_backward,
-        (site.cast(input, common), site.cast(dout, common)),
-        (input.shape, common),
-    )
+    return in_floats(site, (input, dout), input.shape)
 
 
 def _require_batch(input: Matrix) -> None:
@@ -156,17 +142,10 @@ def batch_norm2d_train(
     The new `emaMean` and `emaVar` are (1 - momentum)·old + momentum·batch. Variances divide by
     N·H·W, and `invVar` is 1 / sqrt(variance + eps). All four are C x 1.
     """
-    common = float_type(input, gamma, beta, ema_mean, ema_var)
-    vectors = channel_vectors(
-        site, input, common, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var
-    )
+    vectors = channel_vectors(input, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var)
     _require_batch(input)
     shapes = input.shape, *[(gamma.size, 1)] * 4
-    results = site.apply(
-        gradients.batch_norm2d_train,
-        (site.cast(input, common), *vectors, eps, momentum),
-        *((shape, common) for shape in shapes),
-    )
+    results = in_floats(site, (input, *vectors, eps, momentum), *shapes)
     output, new_mean, new_variance, mean, inverse_deviation = results
     return output, new_mean, new_variance, mean, inverse_deviation
 
@@ -186,12 +165,8 @@ def batch_norm2d_backward(
     `mean` and `invVar` are its results. `eps` is not used: it is part of `invVar`.
     """
     _require_same_shape("dout", dout, input)
-    common = float_type(mean, inv_var, input, dout, gamma)
-    vectors = channel_vectors(site, input, common, mean=mean, invVar=inv_var, gamma=gamma)
+    vectors = channel_vectors(input, mean=mean, invVar=inv_var, gamma=gamma)
     _require_batch(input)
     shapes = input.shape, (gamma.size, 1), (gamma.size, 1)
-    operands = site.cast(input, common), site.cast(dout, common), *vectors
-    of_input, of_gamma, of_beta = site.apply(
-        gradients.batch_norm2d_backward, operands, *((shape, common) for shape in shapes)
-    )
+    of_input, of_gamma, of_beta = in_floats(site, (input, dout, *vectors), *shapes)
     return of_input, of_gamma, of_beta

@@ -12,13 +12,13 @@ from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.calling.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
-from daphne_py.builtins.linear_algebra import multiply
 from daphne_py.builtins.literals import matrix_literal, single_cell
-from daphne_py.builtins.operators import BINARY, UNARY, choose
+from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
-from daphne_py.resolve.expressions import binary_operation, kernel_hint
+from daphne_py.resolve.expressions import kernel_hint
 from daphne_py.resolve.last_uses import LastUses
+from daphne_py.resolve.operators import operator_of
 from daphne_py.resolve.overloads import require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
@@ -62,23 +62,19 @@ class Expressions:
                 return read(self.slots[node.name])
             case nodes.Literal() | nodes.ScriptArgument():
                 return _constant(self.bindings.constants[node])
-            case nodes.Binary():
+            case nodes.Binary() if node.operator in BINARY:
                 return self._binary(node)
             case nodes.Call():
                 if builtin := self.bindings.builtins.get(node):
                     return self._builtin_call(node, builtin, wanted)
                 return self._user_call(node, wanted)
-            case nodes.Unary():
-                unary = UNARY[node.operator]
-                return self._applied(
-                    node, unary.operation, lambda s: lambda v: unary.apply(s, v[0])
-                )
+            case nodes.Binary() | nodes.Unary() | nodes.Conditional():
+                operation, apply = operator_of(node)
+                site = self.site(node.span, operation)
+                return self._applied(node, site, partial(apply, site))
             case nodes.Cast():
-                return self._applied(
-                    node, None, lambda site: lambda v: cast(site, v[0], node.target)
-                )
-            case nodes.Conditional():
-                return self._applied(node, elementwise.select, lambda s: lambda v: choose(s, *v))
+                site = self.site(node.span, None)
+                return self._applied(node, site, lambda values: cast(site, values[0], node.target))
             case nodes.Index() | nodes.Filter():
                 return self._index(node)
             case nodes.MatrixLiteral():
@@ -90,21 +86,12 @@ class Expressions:
     def site(self, span: Span, operation: Operation | None, hint: nodes.Name | None = None) -> Site:
         return Site(self.machine.context, span, operation, kernel_hint(hint))
 
-    def _step(
-        self,
-        node: nodes.Expression,
-        operation: Operation | None,
-        using: Callable[[Site], Apply],
-        hint: nodes.Name | None = None,
-    ) -> Apply:
+    def _step(self, node: nodes.Expression, site: Site, plain: Apply) -> Apply:
         """What computes the node from its operands' values. It must be made before they are."""
-        site = self.site(node.span, operation, hint)
-        return self.trees.step(node, site, using(site)) if self.trees else using(site)
+        return self.trees.step(node, site, plain) if self.trees else plain
 
-    def _applied(
-        self, node: nodes.Expression, operation: Operation | None, using: Callable[[Site], Apply]
-    ) -> Evaluate:
-        apply = self._step(node, operation, using)
+    def _applied(self, node: nodes.Expression, site: Site, plain: Apply) -> Evaluate:
+        apply = self._step(node, site, plain)
         return _of_many(node.span, apply, [self.build(each) for each in nodes.operands(node)])
 
     def _optional(self, node: nodes.Expression | None) -> Evaluate:
@@ -120,33 +107,29 @@ class Expressions:
         return self.build(node)
 
     def _binary(self, node: nodes.Binary) -> Evaluate:
-        span = node.span
-        if node.operator == "@":
-            return self._applied(node, binary_operation("@"), lambda s: lambda v: multiply(s, *v))
-        operator = BINARY[node.operator]
-        apply = self._step(
-            node, operator.operation, lambda s: partial(operator.apply, s), node.hint
-        )
+        span, operator = node.span, BINARY[node.operator]
+        site = self.site(span, operator.operation, node.hint)
+        apply = self._step(node, site, partial(operator.apply, site))
         left, right = self._operand(node.left), self._operand(node.right)
         moved, sides = self.last_uses.moved, (node.left, node.right)
         spent = [self.slots[n.name] for n in sides if type(n) is nodes.Name and n in moved]
-        shortcuts = {} if kernel_hint(node.hint) else operator.shortcuts
+        shortcuts = {} if site.hint else operator.shortcuts
         context = self.machine.context
-        is_watched = kernel_hint(node.hint) or context.backend or context.on_kernel
+        is_watched = site.hint or context.backend or context.on_kernel
         # Scalar loops spend their time here. So a variable on the left and a constant on the right
         # take no call, and the shortcut for the last pair of types is kept at hand.
         slot = self.slots[node.left.name] if isinstance(node.left, nodes.Name) else None
         constant = right([]) if isinstance(node.right, nodes.Literal) else None
-        last: tuple[type | None, type | None, Any] = None, None, None
+        type_a: type | None = None
+        type_b: type | None = None
+        shortcut: Any = None
 
         def binary(env: Env) -> Any:
-            nonlocal last
+            nonlocal type_a, type_b, shortcut
             a = left(env) if slot is None else env[slot]
             b = right(env) if constant is None else constant
-            type_a, type_b, shortcut = last
             if type(a) is not type_a or type(b) is not type_b:
-                shortcut = shortcuts.get((type(a), type(b)))
-                last = type(a), type(b), shortcut
+                type_a, type_b, shortcut = type(a), type(b), shortcuts.get((type(a), type(b)))
             try:
                 if not context.computes:
                     pass
@@ -270,9 +253,8 @@ class Expressions:
     def _builtin_call(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Evaluate:
         count, keywords = len(node.arguments), [keyword.name for keyword in node.keywords]
         passed = {at for each, at in builtin.bound(count, keywords) if each.kind is FUNCTION}
-        call = self._step(
-            node, builtin.operation, lambda site: builtin.caller(site, count, keywords), node.hint
-        )
+        site = self.site(node.span, builtin.operation, node.hint)
+        call = self._step(node, site, builtin.caller(site, count, keywords))
         arguments = [
             self._passed_function(argument) if at in passed else self.build(argument)
             for at, argument in enumerate(node.arguments)

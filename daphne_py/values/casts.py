@@ -40,7 +40,7 @@ def to_scalar(value: Value, what: str) -> Scalar:
     """A scalar, or the one cell of a 1x1 matrix. `what` names the value in the error."""
     if isinstance(value, Matrix):
         if value.shape == (1, 1):
-            return value.type.scalar(value.to_host()[0, 0])
+            return value.type.scalar(value.storage.to_host()[0, 0])
     elif not isinstance(value, (MatrixList, Frame)):
         return value
     raise wrong_type(what, "a scalar or a 1x1 matrix", value)

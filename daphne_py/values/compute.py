@@ -27,35 +27,39 @@ def compute(
     if operation is assign:
         operands = operands if type(operands) is list else list(operands)
         return _assigned(operands, caller.backend)
-    traits = operation.traits
+    traits, backend = operation.traits, caller.backend
     spare = _spare(operands, *specs[0]) if traits.takes_out and type(operands) is list else None
-    parts, may_be_sparse = [], traits.nonzeros is not None
+    parts, is_plain = [], not (backend or traits.nonzeros)
     for part in operands:
         if type(part) is Matrix:
             part = part.storage
-            may_be_sparse = may_be_sparse or type(part) is Csr
+            if type(part) is Dense and not backend:
+                part = part.array
+            else:
+                is_plain = False
         parts.append(part)
     found = None
     # Kernels that are registered from Python take NumPy's arrays, and so does a hinted one.
-    if (may_be_sparse or caller.backend) and operation not in caller.registered:
-        if may_be_sparse and caller.hint is None and len(specs) == 1:
+    if not is_plain and operation not in caller.registered:
+        if (traits.nonzeros or Csr in map(type, parts)) and not caller.hint and len(specs) == 1:
             found = Csr.compute(operation, parts, specs[0], caller)
-        if found is None and caller.backend:
+        if found is None and backend:
             found = Placed.compute(operation, parts, specs, caller, spare)
     if found is None:
-        found = Dense.compute(operation, parts, specs, caller, spare)
-    if len(specs) == 1:
-        return _value(found, specs[0])
-    return tuple(_value(found[at], spec) for at, spec in enumerate(specs))
+        arrays = parts if is_plain else on_host(parts, backend)
+        found = Dense.compute(operation, arrays, specs, caller, spare)
+    if len(specs) > 1:
+        return tuple(_value(found[at], spec) for at, spec in enumerate(specs))
+    shape, value_type = specs[0]
+    if type(found) is np.ndarray and found.shape == shape and found.dtype is value_type.dtype:
+        return Matrix(found, value_type)
+    return _value(found, specs[0])
 
 
 def _value(result: Any, spec: Spec) -> Any:
-    shape, value_type = spec
-    if type(result) is np.ndarray and result.shape == shape and result.dtype is value_type.dtype:
-        return Matrix(result, value_type)
     if not isinstance(result, Storage):
         result = as_promised(result, spec)
-    return Matrix(result, value_type) if shape else result
+    return Matrix(result, spec[1]) if spec[0] else result
 
 
 def _spare(pair: list[Any], shape: tuple[int, int] | None, value_type: object) -> Storage | None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, final
 
+from numpy import ndarray
+
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
 from daphne_py.values.storage.base import Shape, Storage, require_room
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from daphne_kernels.sparse.array import Sparse
 
 __all__ = ["Matrix", "MatrixList", "Shape", "is_unshared", "require_room"]
+_allocate = object.__new__
 
 
 @final
@@ -21,11 +24,19 @@ class Matrix:
     """A shape, a value type and a storage. Its cells change only while it is unshared."""
 
     __slots__ = ("shape", "storage", "type")
+    storage: Storage
+    shape: Shape
 
     def __init__(self, cells: Array | Storage, value_type: ValueType) -> None:
-        self.storage = storage = cells if isinstance(cells, Storage) else Dense(cells)
         self.type = value_type
-        self.shape = storage.shape
+        if type(cells) is ndarray:
+            # `Dense(cells)` without the call, which would slow small matrices by a tenth.
+            self.storage = dense = _allocate(Dense)
+            dense.array, dense.twin = cells, None
+            self.shape = dense.shape = cells.shape
+        else:
+            self.storage = cells if isinstance(cells, Storage) else Dense(cells)
+            self.shape = cells.shape
 
     @property
     def rows(self) -> int:

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from daphne_kernels.reference import elementwise
 from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.operators import BINARY, UNARY, choose
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.expressions import kernel_hint
+from daphne_py.resolve.operators import operator_of
 from daphne_py.runtime.functions import ModuleContext
 from daphne_py.runtime.jit import cells
 from daphne_py.runtime.jit.assembler import (
@@ -69,14 +68,10 @@ class Expressions:
                 value = self.module.bindings.constants[node]
                 if not isinstance(value, str):
                     return constant(value, OF_SCALAR[type(value)])
-            case nodes.Binary() if node.operator in BINARY:
-                binary = BINARY[node.operator]
-                return self._traced(node, names, binary.operation, binary.apply)
-            case nodes.Unary():
-                unary = UNARY[node.operator]
-                return self._traced(node, names, unary.operation, lambda s, v: unary.apply(s, *v))
-            case nodes.Conditional():
-                return self._traced(node, names, elementwise.select, lambda s, v: choose(s, *v))
+            case nodes.Binary() | nodes.Unary() | nodes.Conditional():
+                operation, apply = operator_of(node)
+                if operation.traits.cellwise:
+                    return self._traced(node, names, operation, apply)
             case nodes.Cast() if node.target.data_type in (None, "scalar", "matrix"):
                 return self.cast(self.number(node.operand, names), node.target)
             case nodes.MatrixLiteral(

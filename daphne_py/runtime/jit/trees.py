@@ -8,10 +8,10 @@ from typing import Any
 
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import select
-from daphne_kernels.registry import NO_TRAITS, Operation, Traits
-from daphne_py.builtins.operators import UNARY
+from daphne_kernels.registry import NO_TRAITS, Traits
 from daphne_py.builtins.site import Site
-from daphne_py.resolve.expressions import binary_operation, kernel_hint
+from daphne_py.resolve.expressions import kernel_hint
+from daphne_py.resolve.operators import operator_of
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.matrix import Matrix
@@ -43,19 +43,15 @@ class Trees:
         match node:
             case nodes.Binary() | nodes.Call() if kernel_hint(node.hint):
                 return NO_TRAITS
-            case nodes.Binary():
-                operation: Operation | None = binary_operation(node.operator)
-            case nodes.Unary():
-                operation = UNARY[node.operator].operation
-            case nodes.Conditional():
-                operation = select
+            case nodes.Binary() | nodes.Unary() | nodes.Conditional():
+                return operator_of(node)[0].traits
             case nodes.Cast() if node.target.data_type in (None, "matrix"):
-                operation = convert
-            case nodes.Call() if builtin := self.bindings.builtins.get(node):
-                operation = builtin.operation
-            case _:
-                return NO_TRAITS
-        return operation.traits if operation else NO_TRAITS
+                return convert.traits
+            case nodes.Call() if (
+                builtin := self.bindings.builtins.get(node)
+            ) and builtin.operation:
+                return builtin.operation.traits
+        return NO_TRAITS
 
     def _may_act(self, node: nodes.Expression) -> bool:
         """Whether it may print, read the clock or do anything else that work must not cross."""

@@ -35,7 +35,7 @@ class Storage:
     """The cells of one matrix. Two matrices may share cells, but never a storage.
 
     A storage that has kernels offers them as the static method `compute`. That takes an operation's
-    operands with a storage in place of each matrix, and gives arrays or storages.
+    operands with a storage or an array for each matrix, and gives arrays or storages.
     """
 
     __slots__ = ("shape",)

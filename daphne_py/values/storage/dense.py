@@ -83,10 +83,9 @@ class Dense(ArrayStorage):
 
     @staticmethod
     def compute(
-        operation: Operation, parts: list[Any], specs: Sequence[Spec], caller: Caller, spare: Any
+        operation: Operation, arrays: list[Any], specs: Sequence[Spec], caller: Caller, spare: Any
     ) -> Any:
-        """On the host, which takes any operands. The result may overwrite the storage `spare`."""
-        arrays = on_host(parts, caller.backend)
+        """For operands that are on the host. The result may overwrite the storage `spare`."""
         out = spare.array if type(spare) is Dense and not caller.backend else None
         if out is None and not operation.traits.view:
             for shape, value_type in specs:

@@ -239,7 +239,7 @@ def _by_sparse_kernel(operation: Operation, parts: list[Any], spec: Spec, caller
     shape, value_type = spec
     if vectors := operation.traits.vectors:
         parts = parts.copy()
-        parts[vectors] = [each and each.to_host().reshape(-1) for each in parts[vectors]]
+        parts[vectors] = [e if e is None else e.ravel() for e in on_host(parts[vectors], None)]
     arrays = (each.merged() if type(each) is Csr else each for each in parts)
     result = kernel_for(operation)(*on_host(arrays, caller.backend))
     if type(result) is Cannot:
