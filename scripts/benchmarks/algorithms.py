@@ -81,7 +81,7 @@ def _row(
 
     np.testing.assert_allclose(ours(), peer(), rtol=1e-8, atol=1e-12)
     times = medians({"ours": ours, "peer": peer}, rounds=5)
-    ratio = times["ours"] / times["peer"]
+    ratio = times["peer"] / times["ours"]
     timing = f"{times['ours'] * 1e3:.0f}", f"{times['peer'] * 1e3:.0f}", f"{ratio:.2f}x"
     return name, *timing, f"{_peak_mb(ours):.1f}", f"{_peak_mb(peer):.1f}"
 
@@ -95,6 +95,6 @@ def main() -> None:
         ("`t(X) @ X`", "R = t(X) @ X;", _gram),
     )
     print_table(
-        ("Script", "ms", "NumPy ms", "Ratio", "MB beyond the input", "NumPy MB"),
+        ("Script", "ms", "NumPy ms", "Speed-up", "MB beyond the input", "NumPy MB"),
         (_row(*job, x, y) for job in jobs),
     )

@@ -110,7 +110,7 @@ def _loop_row(
     np.testing.assert_array_equal(np.ravel(ours()), np.ravel(compiled()))
     times = medians({"ours": ours, "numba": compiled}, rounds=5)
     cpython = seconds(lambda: python(plain))
-    ratios = f"{cpython / times['ours']:.0f}x", f"{times['ours'] / times['numba']:.2f}x"
+    ratios = f"{cpython / times['ours']:.0f}x", f"{times['numba'] / times['ours']:.2f}x"
     return name, f"{times['ours'] * 1e3:.0f}", *ratios
 
 
@@ -126,7 +126,7 @@ def _cold_seconds(loop: str, *options: str) -> float:
 def _unrewarding_row(name: str, loop: str) -> tuple[str, ...]:
     rounds = [(_cold_seconds(loop), _cold_seconds(loop, "--no-jit")) for _ in range(5)]
     ours, plain = map(statistics.median, zip(*rounds, strict=True))
-    return name, f"{ours * 1e3:.0f}", f"{ours / plain:.2f}x"
+    return name, f"{ours * 1e3:.0f}", f"{plain / ours:.2f}x"
 
 
 def _fused_row(
@@ -186,7 +186,7 @@ def main() -> None:
         ("quadrature, 10^8 steps", QUADRATURE, {"n": 10**8}, _quadrature, 10**8),
         ("merge sort, 10^6 values", MERGE_SORT, {"R": values}, _merge_sort, values.tolist()),
     )
-    header = "Loop", "ms, compiling included", "Speed-up over CPython", "Time over Numba's"
+    header = "Loop", "ms, compiling included", "Speed-up over CPython", "Over Numba"
     print_table(header, (_loop_row(*loop) for loop in loops))
-    header_cold = "Loop, cache empty", "ms", "Time over `--no-jit`'s (at most 1.5x)"
+    header_cold = "Loop, cache empty", "ms", "Speed-up over `--no-jit` (at least 0.67x)"
     print_table(header_cold, (_unrewarding_row(*each) for each in UNREWARDING.items()))

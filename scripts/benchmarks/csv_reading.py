@@ -20,7 +20,7 @@ COPIES = 10  # of a random block, which is quicker to write than a whole file
 
 
 def main() -> None:
-    header = ("File", ".meta", "Ours, s", "loadtxt, s", "pyarrow.csv, s", "Ours / faster")
+    header = ("File", ".meta", "Ours, s", "loadtxt, s", "pyarrow.csv, s", "Speed-up")
     rows = (row for shape in SHAPES for row in _rows(shape))
     timing.print_table((*header, "Memory / result"), rows)
 
@@ -51,7 +51,7 @@ def _rows(shape: tuple[int, int]) -> Iterator[tuple[str, ...]]:
         times = timing.medians(contenders, rounds=3)
         peers = times["loadtxt"], times["arrow"]
         for meta in extra:
-            figures = (times[meta], *peers, times[meta] / min(peers), extra[meta])
+            figures = (times[meta], *peers, min(peers) / times[meta], extra[meta])
             yield f"{shape[0]:,} x {shape[1]:,}", meta, *(f"{each:.2f}" for each in figures)
 
 

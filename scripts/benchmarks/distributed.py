@@ -129,7 +129,7 @@ Row = tuple[str, ...]
 
 def main() -> None:
     print(f"{WORKERS} workers with one thread and {MEMORY_LIMIT / 1e6:.0f} MB each.\n")
-    header = ("Workload", "Data, MB", "daphpy, s", "dask.array, s", "Time ratio")
+    header = ("Workload", "Data, MB", "daphpy, s", "dask.array, s", "Speed-up")
     rows = (row for data in WORKLOADS for row in _rows(data))
     timing.print_table((*header, "Driver peak, MB", "Error"), rows)
 
@@ -184,7 +184,7 @@ def _compare(
         "peer": lambda: _checked_error(workload.peer(given), expected),
     }
     ours, peer = timing.medians(contenders, rounds=3).values()
-    times = (f"{each:.2f}" for each in (ours, peer, ours / peer))
+    times = (f"{each:.2f}" for each in (ours, peer, peer / ours))
     size, peak = (f"{each / 1e6:.0f}" for each in (given["X"].nbytes, _peak_bytes()))
     return workload.name, size, *times, peak, f"{max(errors):.1g}"
 

@@ -27,5 +27,5 @@ def main() -> None:
         np.testing.assert_allclose(ours(), peer())
         times = medians({"ours": ours, "peer": peer})
         micros = (f"{seconds * 1e6:.0f}" for seconds in times.values())
-        rows.append((name, *micros, f"{times['ours'] / times['peer']:.2f}x", "3x"))
-    print_table(("Call", "µs", "NumPy µs", "Ratio", "Target"), rows)
+        rows.append((name, *micros, f"{times['peer'] / times['ours']:.2f}x", "0.33x"))
+    print_table(("Call", "µs", "NumPy µs", "Speed-up", "Target"), rows)

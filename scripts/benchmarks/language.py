@@ -54,7 +54,7 @@ def _row(what: str, script: str, against: str, peer: Callable[[bool], object]) -
     for jit in (False, True):
         ours, theirs = partial(_run, script, jit), partial(peer, jit)
         times = medians({"ours": ours, "peer": theirs}, rounds=3, pause=0)
-        cells += [f"{times['ours'] * 1e3:.0f}", f"{times['ours'] / times['peer']:.2f}x"]
+        cells += [f"{times['ours'] * 1e3:.0f}", f"{times['peer'] / times['ours']:.3g}x"]
     return what, against, *cells
 
 
@@ -74,5 +74,5 @@ def _rows() -> Iterator[tuple[str, ...]]:
 
 
 def main() -> None:
-    header = "Script", "Against", "`--no-jit`, ms", "Time over theirs"
-    print_table((*header, "Default, ms", "Time over theirs"), _rows())
+    header = "Script", "Against", "`--no-jit`, ms", "Speed-up"
+    print_table((*header, "Default, ms", "Speed-up"), _rows())

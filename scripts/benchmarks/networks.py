@@ -50,7 +50,7 @@ def main(only: Collection[str] = ()) -> None:
         rows = (row for build in chosen for row in _rows(build(False)))
         timing.print_table(("Work", "daphpy, ms", "PyTorch, ms", "Its layout", "Speed-up"), rows)
     if "alternating" in parts:
-        header = "Script", "ms", "Its two parts, each on its own, ms", "Ratio"
+        header = "Script", "ms", "Its two parts, each on its own, ms", "Speed-up"
         timing.print_table(header, _alternating())
     if "products" in parts:
         timing.print_table(("Product", "daphpy, ms", "NumPy, ms", "Speed-up"), _products())
@@ -238,7 +238,7 @@ def _lenet(profile: bool) -> Contest:
 
 
 def _alternating() -> Iterator[tuple[str, ...]]:
-    """A ratio above 1 means that the threads of one part are in the way of the other."""
+    """A speed-up below 1 means that the threads of one part are in the way of the other."""
     normal = np.random.default_rng(4).standard_normal
     it = dp.Interpreter()
     for name, shape in (("X", (16, 64 * 28 * 28)), ("W", (64, 64 * 3 * 3)), ("A", (512, 512))):
@@ -251,7 +251,7 @@ def _alternating() -> Iterator[tuple[str, ...]]:
         parts: dict[str, Action] = {"convolve": convolve, "multiply": multiply}
         times = timing.medians({"both": partial(_in_turn, convolve, multiply), **parts}, turn=0.2)
         both, apart = times["both"], times["convolve"] + times["multiply"]
-        yield name, f"{both * 1e3:.2f}", f"{apart * 1e3:.2f}", f"{both / apart:.2f}x"
+        yield name, f"{both * 1e3:.2f}", f"{apart * 1e3:.2f}", f"{apart / both:.2f}x"
 
 
 def _in_turn(*actions: Action) -> None:

@@ -64,7 +64,7 @@ CASES: dict[str, tuple[str, str, Callable[[Any], Any]]] = {
 
 
 def main() -> None:
-    header = ("Algorithm", "Graph, s", "daphpy, s", "SciPy, s", "daphpy / SciPy", "Peak, MB")
+    header = ("Algorithm", "Graph, s", "daphpy, s", "SciPy, s", "Speed-up", "Peak, MB")
     timing.print_table(header, map(measured, CASES))
 
 
@@ -78,7 +78,7 @@ def measured(name: str, rounds: int = 5) -> tuple[str, ...]:
     ours()
     np.testing.assert_allclose(it["result"].ravel(), in_scipy(graph), rtol=1e-12)
     times = timing.medians({"ours": ours, "SciPy": partial(in_scipy, graph)}, rounds)
-    figures = making, times["ours"], times["SciPy"], times["ours"] / times["SciPy"]
+    figures = making, times["ours"], times["SciPy"], times["SciPy"] / times["ours"]
     return name, *(f"{figure:.2f}" for figure in figures), f"{peak / 1e6:.0f}"
 
 

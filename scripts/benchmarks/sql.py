@@ -51,8 +51,8 @@ def _rows() -> Iterator[tuple[str, ...]]:
         np.testing.assert_allclose(totals.ravel(), np.asarray(peer(), float), rtol=1e-12)
         times = medians({"ours": ours, "peer": peer})
         ours_ms, peer_ms = times["ours"] * 1e3, times["peer"] * 1e3
-        yield f"`{aggregate}`", f"{ours_ms:.0f}", f"{peer_ms:.0f}", f"{ours_ms / peer_ms:.2f}x"
+        yield f"`{aggregate}`", f"{ours_ms:.0f}", f"{peer_ms:.0f}", f"{peer_ms / ours_ms:.2f}x"
 
 
 def main() -> None:
-    print_table((f"Join and group-by, {ROWS:,} rows", "ms", "DuckDB ms", "Ratio"), _rows())
+    print_table((f"Join and group-by, {ROWS:,} rows", "ms", "DuckDB ms", "Speed-up"), _rows())

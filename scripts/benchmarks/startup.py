@@ -71,22 +71,22 @@ def main() -> None:
             rounds=11,
         )
     print_table(
-        ("Command", "ms", "Against", "ms", "Ratio", "Target"),
+        ("Command", "ms", "Against", "ms", "Speed-up", "Target"),
         (
             (
                 what,
                 f"{times[a] * 1e3:.0f}",
                 peer,
                 f"{times[b] * 1e3:.0f}",
-                f"{times[a] / times[b]:.2f}x",
+                f"{times[b] / times[a]:.3f}x",
                 goal,
             )
             for what, a, peer, b, goal in (
-                (f"{script.name}, caches warm", "warm", "`import numpy`", "numpy", "3x"),
-                (f"{script.name}, caches empty", "empty", "`import numpy`", "numpy", "6x"),
-                ("10,000 lines", "long", "1,000 lines", "short", "12x"),
-                ("50,000 simple lines", "lines", "`import numpy`", "numpy", "65x"),
-                ("A literal of 300,000 numbers", "literal", "`import numpy`", "numpy", "22x"),
+                (f"{script.name}, caches warm", "warm", "`import numpy`", "numpy", "0.333x"),
+                (f"{script.name}, caches empty", "empty", "`import numpy`", "numpy", "0.167x"),
+                ("10,000 lines", "long", "1,000 lines", "short", "0.083x"),
+                ("50,000 simple lines", "lines", "`import numpy`", "numpy", "0.015x"),
+                ("A literal of 300,000 numbers", "literal", "`import numpy`", "numpy", "0.045x"),
             )
         ),
     )
