@@ -1,7 +1,7 @@
 """The sizes of a convolution or a pooling, validated once so that kernels can trust them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from daphne_kernels.errors import KernelError
 
@@ -16,6 +16,10 @@ class Axis:
     stride: int = 1
     padding: int = 0
     dilation: int = 1
+    # These follow from the others. Every kernel reads them, so they are computed once.
+    padded: int = field(init=False, repr=False, compare=False)
+    reach: int = field(init=False, repr=False, compare=False)  # from end to end of the window
+    out: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for what, value, least in (
@@ -29,6 +33,10 @@ class Axis:
                 raise KernelError(
                     "bad-argument", f"the {what} {self.name} must be at least {least}, not {value}"
                 )
+        padded, reach = self.size + 2 * self.padding, (self.window - 1) * self.dilation + 1
+        object.__setattr__(self, "padded", padded)
+        object.__setattr__(self, "reach", reach)
+        object.__setattr__(self, "out", (padded - reach) // self.stride + 1)
         if self.padded >= 2**63:
             raise KernelError("too-large", f"the padded {self.name} {self.padded} overflows")
         if self.reach > self.padded:
@@ -50,19 +58,6 @@ class Axis:
             message = f"a padding of {padding} leaves nothing of a result of {name} {unpadded}"
             raise KernelError("shape-mismatch", message)
         return cls(name, unpadded - 2 * padding, window, stride, padding, dilation)
-
-    @property
-    def padded(self) -> int:
-        return self.size + 2 * self.padding
-
-    @property
-    def reach(self) -> int:
-        """How many cells lie between the window's two ends, both included."""
-        return (self.window - 1) * self.dilation + 1
-
-    @property
-    def out(self) -> int:
-        return (self.padded - self.reach) // self.stride + 1
 
     @property
     def is_pointwise(self) -> bool:

@@ -58,20 +58,18 @@ def runnable() -> tuple[VectorUnit, ...]:
 
 def host() -> VectorUnit | None:
     """The widest unit here that $DAPHPY_VECTOR_UNIT allows, or None on an unknown processor."""
-    cap = os.environ.get(CAP_VARIABLE, "").lower()
-    if cap and cap not in UNITS:
-        raise KernelError(
-            "bad-argument", f"{CAP_VARIABLE} must be one of {', '.join(UNITS)}, not `{cap}`"
-        )
-    for unit in runnable():
-        if not cap or unit.vector_bytes <= UNITS[cap].vector_bytes:
-            return _with_caches(unit, machine.caches())
-    return None
+    return _widest(os.environ.get(CAP_VARIABLE, "").lower(), machine.caches())
 
 
 @functools.cache
-def _with_caches(unit: VectorUnit, caches: machine.Caches) -> VectorUnit:
-    return unit._replace(caches=caches)
+def _widest(cap: str, caches: machine.Caches) -> VectorUnit | None:
+    if cap and cap not in UNITS:
+        message = f"{CAP_VARIABLE} must be one of {', '.join(UNITS)}, not `{cap}`"
+        raise KernelError("bad-argument", message)
+    allowed = (
+        unit for unit in runnable() if not cap or unit.vector_bytes <= UNITS[cap].vector_bytes
+    )
+    return next((unit._replace(caches=caches) for unit in allowed), None)
 
 
 def required() -> VectorUnit:

@@ -1,7 +1,7 @@
 """Convolution as matrix products: the windows of a tile of outputs, unrolled, times the filters."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from daphne_kernels.system import buffers
 SCRATCH_BYTES = 4 << 20
 # BLAS may add a product's terms one by one, which loses accuracy on longer sums.
 _LONGEST_SUM = 8192
+_TILES_PER_SUM = 64  # added in their own type before they join the total, which is in f64
 
 Cells: TypeAlias = tuple[int | slice, ...]
 
@@ -23,8 +24,6 @@ Cells: TypeAlias = tuple[int | slice, ...]
 def forward(images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry) -> Array:
     height, width, groups = geometry.height, geometry.width, geometry.groups
     result = buffers.empty((len(images), geometry.output_cells), images.dtype)
-    if not len(images):
-        return result
     weights = np.ascontiguousarray(filters).reshape(groups, -1, geometry.filter_cells)
     for image, row in zip(images, result, strict=True):
         planes = image.reshape(geometry.channels, height.size, width.size)
@@ -46,31 +45,55 @@ def backward_data(
     """The other way round: a product gives the windows, which are added back into the image."""
     height, width, groups = geometry.height, geometry.width, geometry.groups
     result = buffers.empty((len(gradient), geometry.input_cells), gradient.dtype)
-    if not len(gradient):
-        return result
     weights = np.ascontiguousarray(filters).reshape(groups, -1, geometry.filter_cells)
     for incoming, row in zip(gradient, result, strict=True):
         planes = row.reshape(geometry.channels, height.size, width.size)
         planes[...] = 0 if bias is None else bias.reshape(-1, 1, 1)
         outputs = incoming.reshape(geometry.filters, height.out, width.out)
         for band, strip in _tiles(geometry, gradient.itemsize):
-            tile = np.ascontiguousarray(
-                outputs[:, band.start : band.stop, strip.start : strip.stop]
-            )
-            sums = _multiply(weights.swapaxes(1, 2), tile.reshape(groups, -1, tile[0].size))
+            sums = _multiply(weights.swapaxes(1, 2), _tile(outputs, band, strip, groups))
             windows = sums.reshape(-1, height.window, width.window, len(band), len(strip))
             for in_windows, in_planes in _taps(height, band, width, strip):
                 planes[in_planes] += windows[in_windows]
     return result
 
 
+@always
+def backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> Array:
+    """A tile of the gradient, times its unrolled windows."""
+    total = np.zeros((geometry.filters, geometry.filter_cells))
+    products = _products(images, gradient, geometry)
+    for sums in products:
+        for more in islice(products, _TILES_PER_SUM - 1):
+            sums += more
+        total += sums
+    result = buffers.empty(total.shape, images.dtype)
+    result[...] = total
+    return result
+
+
+def _products(images: Array, gradient: Array, geometry: ConvGeometry) -> Iterator[Array]:
+    height, width, groups = geometry.height, geometry.width, geometry.groups
+    for image, incoming in zip(images, gradient, strict=True):
+        planes = image.reshape(geometry.channels, height.size, width.size)
+        outputs = incoming.reshape(geometry.filters, height.out, width.out)
+        for band, strip in _tiles(geometry, images.itemsize):
+            cells = len(band) * len(strip)
+            windows = _windows(planes, height, band, width, strip).reshape(groups, -1, cells)
+            sums = _multiply(_tile(outputs, band, strip, groups), windows.swapaxes(1, 2))
+            yield sums.reshape(geometry.filters, -1)
+
+
+def _tile(outputs: Array, band: range, strip: range, groups: int) -> Array:
+    """As groups x filters x cells."""
+    cells = np.ascontiguousarray(outputs[:, band.start : band.stop, strip.start : strip.stop])
+    return cells.reshape(groups, -1, len(band) * len(strip))
+
+
 def _tiles(geometry: ConvGeometry, itemsize: int) -> Iterator[tuple[range, range]]:
     cell_bytes = (geometry.groups * geometry.filter_cells + 2 * geometry.filters) * itemsize
-    cells, rows, columns = (
-        max(1, SCRATCH_BYTES // cell_bytes),
-        geometry.height.out,
-        geometry.width.out,
-    )
+    cells = max(1, SCRATCH_BYTES // cell_bytes)
+    rows, columns = geometry.height.out, geometry.width.out
     return product(_split(rows, max(1, cells // columns)), _split(columns, cells))
 
 

@@ -85,7 +85,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, role, any_band):
 
     # A result that is not finite is computed again by `direct`, which would hide a fault.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("daphne_kernels.simd.conv.filter_gradient.kernel._every_product", None)
+        patch.setattr("daphne_kernels.simd.conv.filter_gradient.kernel.Direct.run", None)
         check()
 
 

@@ -29,23 +29,23 @@ from conv_filter_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d_backward_filter
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.filter_gradient import direct_plan, slices
+from daphne_kernels.simd.conv.filter_gradient import direct_plan
 from daphne_kernels.simd.conv.filter_gradient import kernel as filter_kernels
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import tasks
-from daphne_kernels.system import threads
+from daphne_kernels.system import buffers, threads
 from daphne_kernels.threaded import im2col
 from kernel_choice import first_choice, what_ran
 
 
 @pytest.fixture
 def plans_run(monkeypatch):
-    def run(kernel, *others):
-        seen.append(kernel.plan)
-        return slices.run(kernel, *others)
+    def recording(call, choice):
+        seen.append(choice.kernel.plan)
+        return launch(call, choice)
 
-    seen = []
-    monkeypatch.setattr(filter_kernels, "run", run)
+    seen, launch = [], filter_kernels.Direct.launch
+    monkeypatch.setattr(filter_kernels.Direct, "launch", recording)
     return seen
 
 
@@ -219,7 +219,7 @@ def test_millions_of_terms_are_accurate_in_bounded_memory(kernel, geometry, imag
     x = np.broadcast_to(np.float32(0.1), (images, geometry.input_cells))
     y = np.broadcast_to(np.float32(0.7), (images, geometry.output_cells))
     conv2d_backward_filter(x, y, geometry, hint=kernel)
-    slices.buffers.release()
+    buffers.release()
     tracemalloc.start()
     try:
         result = conv2d_backward_filter(x, y, geometry, hint=kernel)

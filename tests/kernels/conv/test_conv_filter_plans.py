@@ -21,7 +21,7 @@ from conv_filter_cases import (
     suited,
 )
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.filter_gradient import direct_plan, slices, sparse_plan, winograd_plan
+from daphne_kernels.simd.conv.filter_gradient import direct_plan, sparse_plan, winograd_plan
 from daphne_kernels.simd.conv.filter_gradient import kernel as filter_kernels
 from daphne_kernels.simd.conv.filter_gradient import plan as filter_plan
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
@@ -53,7 +53,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
     geometry = suited(geometry, method)
     arrays = operands(geometry, dtype, images=3)
     with capped(unit):
-        problem = filter_kernels.problem_of(*arrays, geometry)
+        problem = filter_kernels.Direct(*arrays, geometry).problem
     problem = problem._replace(contiguous=data.draw(st.sampled_from([True, True, False])))
     plan = data.draw(st.sampled_from(plans(method, problem, 2)))
     kernel, expected = GeneratedKernel(plan), plain_loops(*arrays, geometry)
@@ -61,7 +61,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
         kernel.task = kernel.task._replace(tables=[guarded(t, at_end) for t in plan.tables()])
         with guarded_buffers(unit, at_end):
             fenced = (guarded(array, at_end) for array in arrays)
-            result, failures = slices.run(kernel, plan.slicing(3), *fenced)
+            choice = filter_kernels.Choice(kernel, plan.slicing(3))
+            result, failures = filter_kernels.Direct(*fenced, geometry).launch(choice)
         assert not failures[0]
         assert_close(result, expected)
 

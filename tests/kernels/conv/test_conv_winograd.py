@@ -27,7 +27,7 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.blocking import RegisterTile
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.conv.winograd.plan import FAILED_PATCHES
+from daphne_kernels.simd.conv.winograd.plan import Report
 from kernel_choice import first_choice, what_ran
 
 BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
@@ -105,7 +105,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
         keeps_filters=problem.groups == 1 and data.draw(st.booleans()),
     )
     patches = 3 * problem.groups * rows.pieces * columns.pieces
-    report, result = run_guarded(plan, case, np.zeros(FAILED_PATCHES + patches, np.int64))
+    report, result = run_guarded(plan, case, np.zeros(Report.FAILED_PATCHES + patches, np.int64))
     assume(not report.any())  # as when one weight is all that a corner reads
     case.assert_right(result)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Answer, Array, Run, Slower
+from daphne_kernels.registry import Answer, Array, Run
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd import layers, units
+from daphne_kernels.simd import units
 from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
-from daphne_kernels.simd.layers import TASK_CELLS, checked
+from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked, once_repaid
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.system import buffers, machine
 
@@ -19,20 +19,11 @@ _REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel 
 
 
 def _when_large(run: Run) -> Callable[..., Answer]:
-    return lambda *operands: layers.answer(run, operands, operands[0].size)
+    return lambda *operands: by_size(run, operands, operands[0].size)
 
 
 def _once_repaid(run: Run) -> Callable[..., Answer]:
-    """For a kernel with the reference's very bits, so that the change cannot show in a result."""
-
-    def answer(first: Array, *others: object) -> Answer:
-        if (found := layers.answer(run, (first, *others), first.size)) is not run:
-            return found
-        if not first.flags.c_contiguous:
-            return Slower("NumPy is quicker than a copy that puts the cells in order", run)
-        return Slower("it has to be compiled", run, repays=first.size / _REPAYING_CELLS)
-
-    return answer
+    return lambda *given: once_repaid(run, given, given[0].flags.c_contiguous, _REPAYING_CELLS)
 
 
 @_once_repaid
@@ -100,7 +91,7 @@ class _Batch:
 
     def __init__(self, images: Sequence[Array], channels: int | None = None) -> None:
         first = images[0]
-        self.images = [checked(each, first.shape) for each in images]
+        self.images = [_dense(each, first.shape, first) for each in images]
         self.channels = 1 if channels is None else channels
         self.count = 1 if channels is None else len(first)
         if channels is not None and (first.ndim != 2 or channels < 1 or first.shape[1] % channels):
@@ -136,28 +127,24 @@ class _Batch:
         return _added(pieces, 1)
 
     def _run(
-        self,
-        formula: str,
-        vectors: Sequence[Array],
-        result: Array,
-        count: int,
-        task_images: int,
-        task_cells: int,
+        self, formula: str, vectors: Sequence[Array], result: Array, count: int, *task: int
     ) -> None:
+        """Do `count` tasks, each of so many images and cells."""
         first, channels, plane = self.images[0], self.channels, self.plane
-        vectors = [checked(vector, (channels,)) for vector in vectors]
+        vectors = [_dense(vector, (channels,), first) for vector in vectors]
         if self.per_column:
             vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane
-        plan = ChannelPlan(
-            formula, len(self.images), len(vectors), self.per_column, self.unit, first.itemsize
-        )
-        fixed: Arguments[Array | int] = Arguments(
-            result, self.count, channels, plane, task_images, task_cells
-        )
+        counts = len(self.images), len(vectors)
+        plan = ChannelPlan(formula, *counts, self.per_column, self.unit, first.itemsize)
+        fixed: Arguments[Array | int] = Arguments(result, self.count, channels, plane, *task)
         moved = len(self.images) * first.nbytes + result.nbytes
         arguments = [*fixed, *self.images, *vectors]
         generated.for_plan(plan).launch(arguments, count, moved / machine.BYTES_PER_FMA)
+
+
+def _dense(operand: Array, shape: tuple[int, ...], like: Array) -> Array:
+    return np.ascontiguousarray(checked("operand", operand, shape, like))
 
 
 def _added(parts: Array, axis: int) -> Array:

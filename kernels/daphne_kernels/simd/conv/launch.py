@@ -1,6 +1,7 @@
 """Runs a convolution or data gradient whose tasks are each one block of filters over one patch."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple
 
 from daphne_kernels.geometry import ConvGeometry
@@ -8,6 +9,7 @@ from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.blocking import PatchPlan
+from daphne_kernels.simd.conv.calls import Convolution
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
@@ -27,16 +29,16 @@ class Arguments(NamedTuple, Generic[Number]):
     result: Number
 
 
-def kernel_for(
-    choose: Callable[..., PatchPlan | None],
-    images: Array,
-    geometry: ConvGeometry,
-    backward: bool,
-    *batches: int,
-) -> GeneratedKernel[Any] | None:
-    """The kernel of the plan that `choose` makes, or None."""
-    problem, contiguous = Problem.of(geometry, backward), images.strides[-1] == images.itemsize
-    return generated.planned(choose, problem, units.host(), images.itemsize, contiguous, *batches)
+def kernel_for(choose: Callable[..., PatchPlan | None], call: Convolution, *batches: int) -> Any:
+    """The `GeneratedKernel` of the plan that `choose` makes, or None."""
+    itemsize = call.images.itemsize
+    target = units.host(), itemsize, call.images.strides[-1] == itemsize
+    return _planned(choose, call.geometry, call.backward, *target, *batches)
+
+
+@functools.lru_cache(maxsize=generated.LOADED_KERNELS)  # a geometry is quicker to look up
+def _planned(choose: Any, geometry: ConvGeometry, backward: bool, *others: Hashable) -> Any:
+    return generated.planned(choose, Problem.of(geometry, backward), *others)
 
 
 def task_count(kernel: GeneratedKernel[Any], images: int) -> int:
@@ -59,7 +61,5 @@ def convolve(
     first, count = 0, task_count(kernel, len(images))
     if patches is not None:
         first, count = patches.start * kernel.task.grain, len(patches) * kernel.task.grain
-    image_step, cell_step = images.strides
-    arguments: Arguments[Array | int]
-    arguments = Arguments(images, len(images), image_step, cell_step, filters, bias, table, result)
-    kernel.launch(arguments, count, first=first)
+    arguments = images, len(images), *images.strides, filters, bias, table, result
+    kernel.launch(Arguments._make(arguments), count, first=first)

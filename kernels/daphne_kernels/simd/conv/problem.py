@@ -123,7 +123,6 @@ class Problem(NamedTuple):
     width: SlidingAxis
 
     @staticmethod
-    @functools.lru_cache(maxsize=512)
     def of(geometry: ConvGeometry, backward: bool) -> "Problem":
         geometry = flattened(geometry)
         height, width, groups = geometry.height, geometry.width, geometry.groups

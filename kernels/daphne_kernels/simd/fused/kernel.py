@@ -5,10 +5,11 @@ import numpy as np
 from daphne_kernels.fusion import Fault, Formula
 from daphne_kernels.reference import aggregate, summation
 from daphne_kernels.reference.summation import ORDERED_TERMS, PARTIAL_TERMS
-from daphne_kernels.registry import Answer, Array, Cannot
+from daphne_kernels.registry import Answer, Array
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
+from daphne_kernels.simd.operands import NO_GENERATOR
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.system import buffers
 
@@ -19,7 +20,7 @@ _WIDEST_FLATTENED = 2048  # columns whose partial sums stay in the first cache
 
 
 def fuse(formula: Formula, *operands: Array) -> Answer:
-    return _run if units.runnable() else Cannot("there is no code generator for this processor")
+    return _run if units.runnable() else NO_GENERATOR
 
 
 def _run(formula: Formula, *operands: Array) -> Array:

@@ -1,13 +1,12 @@
 """Single operations that run as a formula of one step."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from daphne_kernels import fusion
 from daphne_kernels.fusion import Fault, Formula, Step, fuse
-from daphne_kernels.registry import Answer, Array, Cannot, Slower
-from daphne_kernels.simd import layers
+from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
+from daphne_kernels.simd.operands import once_repaid, refusal
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 
@@ -24,31 +23,16 @@ def _run(name: str, cells: Array, *axis: int | None) -> Any:
         return Cannot("a value is out of range", hard_data=True)
 
 
-def _function(name: str) -> Callable[[Array], Answer]:
-    run = partial(_run, name)
-
-    def answer(cells: Array) -> Answer:
-        if cells.ndim != 2:
-            return Cannot("it takes a matrix")
-        if isinstance(found := layers.answer(run, [cells], cells.size), Cannot):
-            return found
-        return run if cells.size >= fusion.VECTOR_FUNCTION_CELLS else Slower("too few cells", run)
-
-    return answer
+def _function(run: Run, cells: Array) -> Answer:
+    if cells.ndim != 2:
+        return Cannot("it takes a matrix")
+    is_large = cells.size >= fusion.VECTOR_FUNCTION_CELLS
+    return refusal(cells) or (run if is_large else Slower("there are too few cells", run))
 
 
-def _sum(name: str) -> Callable[[Array, int | None], Answer]:
-    run = partial(_run, name)
-
-    def answer(cells: Array, axis: int | None) -> Answer:
-        if (found := layers.answer(run, [cells], cells.size)) is not run:
-            return found
-        if not cells.flags.forc:
-            return Slower("the cells have gaps", run)
-        return Slower("it has to be compiled", run, repays=cells.size / _REPAYING_CELLS)
-
-    return answer
+def _sum(run: Run, cells: Array, axis: int | None) -> Answer:
+    return once_repaid(run, [cells], cells.flags.forc, _REPAYING_CELLS)
 
 
-exp, ln, tanh = map(_function, ("exp", "ln", "tanh"))
-total, mean = map(_sum, ("total", "mean"))
+exp, ln, tanh = (partial(_function, partial(_run, name)) for name in ("exp", "ln", "tanh"))
+total, mean = (partial(_sum, partial(_run, name)) for name in ("total", "mean"))

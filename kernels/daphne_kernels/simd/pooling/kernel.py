@@ -1,63 +1,41 @@
 """Maximum and average pooling with their gradients, through generated code."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.registry import Answer, Array, Cannot, Run, Slower
+from daphne_kernels.registry import Answer, Array, Slower
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd import layers, units
-from daphne_kernels.simd.layers import TASK_CELLS, checked
+from daphne_kernels.simd import units
+from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked
 from daphne_kernels.simd.pooling.plan import Extent, PoolingPlan, choose
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
-from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import buffers, machine
 
 _TINY_PLANE = 4  # cells
-_LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
 _MOST_WINDOWS_PER_CELL = 64
 
 
-def _pooling(run: Run) -> Callable[..., Answer]:
-    def answer(*operands: Any) -> Answer:
-        channels, height, width = operands[-3:]
-        if max(height.padded, height.stride, width.padded, width.stride) > _LARGEST_SIZE:
-            return Cannot("the padding or the stride is too large")
-        cells = len(operands[0]) * channels * height.size * width.size
-        found = layers.answer(run, operands, cells)
-        down, across = (min(axis.window // axis.stride, axis.out) or 1 for axis in (height, width))
-        if found is run and down * across > _MOST_WINDOWS_PER_CELL:
-            return Slower("windows overlap so much that pooling one axis at a time is quicker", run)
-        return found
-
-    return answer
+def _answer(of_maximum: bool, backward: bool, *operands: Any) -> Answer:
+    channels, height, width = operands[-3:]
+    cells = len(operands[0]) * channels * height.size * width.size
+    run = functools.partial(_run, of_maximum, backward)
+    found = by_size(run, operands, cells, height, width)
+    down, across = (min(axis.window // axis.stride, axis.out) or 1 for axis in (height, width))
+    if found is run and down * across > _MOST_WINDOWS_PER_CELL:
+        return Slower("windows overlap so much that pooling one axis at a time is quicker", run)
+    return found
 
 
-@_pooling
-def max_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
-    return _run(True, images, None, channels, height, width)
-
-
-@_pooling
-def avg_pool2d(images: Array, channels: int, height: Axis, width: Axis) -> Array:
-    return _run(False, images, None, channels, height, width)
-
-
-@_pooling
-def max_pool2d_backward(
-    images: Array, gradient: Array, channels: int, height: Axis, width: Axis
-) -> Array:
-    return _run(True, images, gradient, channels, height, width)
-
-
-@_pooling
-def avg_pool2d_backward(gradient: Array, channels: int, height: Axis, width: Axis) -> Array:
-    return _run(False, None, gradient, channels, height, width)
+max_pool2d = functools.partial(_answer, True, False)
+avg_pool2d = functools.partial(_answer, False, False)
+max_pool2d_backward = functools.partial(_answer, True, True)
+avg_pool2d_backward = functools.partial(_answer, False, True)
 
 
 class _Prepared(NamedTuple):
@@ -69,29 +47,23 @@ class _Prepared(NamedTuple):
     settings: tuple[int, ...]  # the arguments from `task_planes` on
 
 
-def _run(
-    of_maximum: bool,
-    images: Array | None,
-    gradient: Array | None,
-    channels: int,
-    height: Axis,
-    width: Axis,
-) -> Array:
-    like = gradient if images is None else images
-    assert like is not None
+def _run(of_maximum: bool, backward: bool, *operands: Any) -> Array:
+    """The operands are the images, the gradient or both, then the channels and the two axes."""
+    like, (channels, height, width) = operands[0], operands[-3:]
     whole = len(like), channels * height.size * width.size
     pooled = len(like), channels * height.out * width.out
-    images = None if images is None else checked(images, whole)
-    gradient = None if gradient is None else checked(gradient, pooled)
-    backward = gradient is not None
+    images: Array | int = 0
+    gradient: Array | int = 0
+    if of_maximum or not backward:
+        images = np.ascontiguousarray(checked("input", like, whole, like))
+    if backward:
+        gradient = np.ascontiguousarray(checked("gradient", operands[-4], pooled, like))
     result = buffers.empty(whole if backward else pooled, like.dtype)
-    unit = units.required()
-    layer = _prepare(of_maximum, backward, channels, height, width, unit, like.dtype)
+    layer = _prepare(of_maximum, backward, channels, (height, width), units.required(), like.dtype)
     planes = len(like) * layer.planes
-    operands = (0 if operand is None else operand for operand in (images, gradient))
     moved = planes * layer.cells_read * like.itemsize * (2 + backward) + result.nbytes
     layer.kernel.launch(
-        [*operands, result, layer.area, planes, *layer.settings],
+        [images, gradient, result, layer.area, planes, *layer.settings],
         count=ceil_div(planes, layer.settings[0]) * layer.bands,
         work=moved / machine.BYTES_PER_FMA,
     )
@@ -100,15 +72,10 @@ def _run(
 
 @functools.lru_cache(maxsize=generated.LOADED_KERNELS)
 def _prepare(
-    of_maximum: bool,
-    backward: bool,
-    channels: int,
-    height: Axis,
-    width: Axis,
-    unit: VectorUnit,
-    dtype: np.dtype[np.floating],
+    of_maximum: bool, backward: bool, channels: int, axes: Sequence[Axis], unit: Any, dtype: Any
 ) -> _Prepared:
-    for axis in (height, width):
+    height, width = axes
+    for axis in axes:
         if axis.dilation != 1 or channels < 1:
             raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
     area = np.array([float(height.window * width.window)], dtype)
@@ -137,11 +104,8 @@ def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis
         return channels, height, width
     cells = height.size * width.size
     planes_per_row = channels if cells <= _TINY_PLANE else 1
-    return (
-        channels // planes_per_row,
-        Axis("height", 1, 1),
-        Axis("width", planes_per_row * cells, cells, cells),
-    )
+    row = Axis("width", planes_per_row * cells, cells, cells)
+    return channels // planes_per_row, Axis("height", 1, 1), row
 
 
 def _tiles(axis: Axis) -> bool:

@@ -1,8 +1,8 @@
 """From a plan to running machine code, by way of the caches.
 
-A plan is a value that holds all that its code depends on. Its generator is the function `generate`
-in the module beside its own: `generator.py` for `plan.py`, `x_generator.py` for `x_plan.py`. That
-module, like LLVM, is imported only if the disk cache does not have the code.
+A plan is a value that holds all that its code depends on, its `unit` included. Its generator is the
+function `generate` in the module beside its own: `generator.py` for `plan.py`, `x_generator.py` for
+`x_plan.py`. That module, like LLVM, is imported only if the disk cache does not have the code.
 """
 
 import ctypes
@@ -14,7 +14,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import daphne_kernels
 from daphne_kernels.registry import Array
@@ -24,13 +24,7 @@ from daphne_kernels.system import cache
 
 LOADED_KERNELS = 512
 
-
-class Plan(Protocol):
-    @property
-    def unit(self) -> VectorUnit: ...
-
-
-AnyPlan = TypeVar("AnyPlan", bound=Plan)
+AnyPlan = TypeVar("AnyPlan")
 
 
 class Task(NamedTuple):
@@ -60,6 +54,7 @@ class GeneratedKernel(Generic[AnyPlan]):
 
     def __init__(self, plan: AnyPlan) -> None:
         self.plan = plan
+        self.unit: VectorUnit = cast(Any, plan).unit
         self.task: Task = plan.task() if hasattr(plan, "task") else Task()
         self._function: Callable[..., int] | None = None
 
@@ -70,7 +65,7 @@ class GeneratedKernel(Generic[AnyPlan]):
     def function(self) -> Callable[..., int]:
         if self._function is None:
             code, arity = _cached(repr(self.plan), self._compile)
-            self._function = link(code, arity, self.plan.unit)
+            self._function = link(code, arity, self.unit)
         return self._function
 
     def launch(
@@ -95,7 +90,7 @@ class GeneratedKernel(Generic[AnyPlan]):
         from daphne_kernels.simd.runtime import compiler
 
         code = self._generate()
-        return compiler.object_code(str(code), self.plan.unit), code.arity
+        return compiler.object_code(str(code), self.unit), code.arity
 
 
 # For plans that take no search.
@@ -103,8 +98,8 @@ for_plan = functools.lru_cache(maxsize=LOADED_KERNELS, typed=True)(GeneratedKern
 
 
 @functools.lru_cache(maxsize=LOADED_KERNELS)
-def planned(choose: Callable[..., Plan | None], *request: Hashable) -> GeneratedKernel[Any] | None:
-    """The kernel of the plan that `choose(*request)` gives, or None if it gives none.
+def planned(choose: Callable[..., object], *request: Hashable) -> Any:
+    """The `GeneratedKernel` of the plan that `choose(*request)` gives, or None if it gives none.
 
     The plan is cached on disk too, so a warm start searches for nothing.
     """

@@ -53,13 +53,19 @@ def run(
     counter = ctypes.c_int64(first)
     quota = max(1, int(WORK_PER_CALL * tasks // work))
     control = (first + tasks, quota, 1 if team == 1 else 2 * team, grain)
-    numbers = [item if isinstance(item, int) else item.ctypes.data for item in arguments]
+    numbers = [item if isinstance(item, int) else _address(item) for item in arguments]
 
     def step(keep_alive: object = arguments) -> int:
         _space, scratch = _scratch.at_least(scratch_bytes)
         return function(ctypes.addressof(counter), *control, scratch, *numbers)
 
     threads.share(step, team)
+
+
+def _address(array: Array) -> int:
+    if array.flags.carray and array.size:  # a third of the time that NumPy's own way takes
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 class _Scratch(threading.local):

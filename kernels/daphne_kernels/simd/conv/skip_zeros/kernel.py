@@ -1,57 +1,44 @@
 """The convolution and data gradient that skip the zeros in their input, such as ReLU leaves."""
 
-import functools
-
-from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.registry import Answer, Array, Cannot, Slower
+from daphne_kernels.registry import Array, Cannot
 from daphne_kernels.simd import samples
-from daphne_kernels.simd.conv import operands
+from daphne_kernels.simd.conv.calls import LEAST_GAIN, NOT_FINITE, Convolution
 from daphne_kernels.simd.conv.launch import convolve, kernel_for
 from daphne_kernels.simd.conv.skip_zeros.plan import SkipZerosPlan, choose
-from daphne_kernels.simd.conv.winograd.kernel import winograd_cost
+from daphne_kernels.simd.conv.winograd.kernel import Winograd
 
-_FEWEST_PRODUCTS = 1 << 26  # with fewer, sampling and repacking the filters would not pay
 _FEWEST_PLANES = 32  # of a group, in and out: fewer make short lists or few vectors
 _DENSEST_SKIPPED = 0.4  # with fewer zeros, listing the other cells never pays
 
 
-def _is_faster(images: Array, geometry: ConvGeometry, plan: SkipZerosPlan, density: float) -> bool:
-    """Than `direct`, whose time is close to that of its products and its traffic, and Winograd."""
-    cost = plan.cost(len(images), density) * operands.LEAST_GAIN
-    products = geometry.output_cells * geometry.filter_cells
-    moved = geometry.input_cells + geometry.output_cells
-    if cost > len(images) * (1.1 * products + 4 * moved) / plan.lanes:
-        return False
-    return plan.problem.taps == 1 or cost < winograd_cost(images, geometry, plan.problem.backward)
+class SkipZeros(Convolution):
+    fewest_products = 1 << 26  # with fewer, sampling and repacking the filters would not pay
 
+    def slower(self) -> str | None:
+        geometry = self.geometry
+        if min(geometry.channels, geometry.filters) // geometry.groups < _FEWEST_PLANES:
+            return "there are too few channels or filters"
+        density = samples.density(self.images)
+        kernel = kernel_for(choose, self) if density <= _DENSEST_SKIPPED else None
+        return None if kernel and self._wins(kernel.plan, density) else "there are too few zeros"
 
-def _answer(
-    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> Answer:
-    if refusal := operands.unsupported(images, geometry):
-        return refusal
-    run = functools.partial(_run, backward)
-    planes = min(geometry.channels, geometry.filters) // geometry.groups
-    if operands.products(images, geometry) < _FEWEST_PRODUCTS or planes < _FEWEST_PLANES:
-        return Slower("there are too few products to save", run)
-    density = samples.density(images)
-    kernel = kernel_for(choose, images, geometry, backward) if density <= _DENSEST_SKIPPED else None
-    is_faster = kernel is not None and _is_faster(images, geometry, kernel.plan, density)
-    return run if is_faster else Slower("there are too few zeros", run)
+    def _wins(self, plan: SkipZerosPlan, density: float) -> bool:
+        """Over `direct`, whose time is close to that of its products and traffic, and Winograd."""
+        geometry, images = self.geometry, len(self.images)
+        cost = plan.cost(images, density) * LEAST_GAIN
+        products = geometry.output_cells * geometry.filter_cells
+        moved = geometry.input_cells + geometry.output_cells
+        if cost > images * (1.1 * products + 4 * moved) / plan.lanes:
+            return False
+        return plan.problem.taps == 1 or cost < self.by(Winograd).cost()
 
-
-forward, backward_data = functools.partial(_answer, False), functools.partial(_answer, True)
-
-
-def _run(
-    backward: bool, images: Array, filters: Array, bias: Array | None, geometry: ConvGeometry
-) -> Array | Cannot:
-    if (kernel := kernel_for(choose, images, geometry, backward)) is None:
-        return Cannot("the channels, or the cells under one window, are too many for its lists")
-    filters, bias, result = operands.checked(images, filters, bias, geometry, backward)
-    if not samples.all_finite(filters):  # in the input they are listed like any other cell
-        return operands.NOT_FINITE
-    if len(images):
-        weights, biases = kernel.plan.packed(filters, bias)
-        convolve(kernel, images, weights, biases, kernel.task.tables[0], result)
-    return result
+    def run(self) -> Array | Cannot:
+        if (kernel := kernel_for(choose, self)) is None:
+            return Cannot("the channels, or the cells under one window, are too many for its lists")
+        result = self.prepare()
+        if not samples.all_finite(self.filters):  # in the input they are listed like any other cell
+            return NOT_FINITE
+        if len(result):
+            weights, biases = kernel.plan.packed(self.filters, self.bias)
+            convolve(kernel, self.images, weights, biases, kernel.task.tables[0], result)
+        return result

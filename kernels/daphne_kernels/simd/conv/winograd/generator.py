@@ -6,12 +6,7 @@ from functools import partial
 from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
-from daphne_kernels.simd.conv.winograd.plan import (
-    FAILED_PATCHES,
-    NEGATIVE_RESULTS,
-    WATCHES_SIGN,
-    WinogradPlan,
-)
+from daphne_kernels.simd.conv.winograd.plan import Report, WinogradPlan
 from daphne_kernels.simd.conv.winograd.transforms import Transforms
 from daphne_kernels.system.machine import LINE_BYTES
 
@@ -48,13 +43,13 @@ class _Generator(PatchGenerator[WinogradPlan]):
             with code.when(failed.value < 1):
                 self._sum_block(patch, block)
                 corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
-                watches_sign = (table + WATCHES_SIGN).integer() > 0
+                watches_sign = (table + Report.WATCHES_SIGN).integer() > 0
                 with code.when(
                     transforms.transform_outputs(patch, block, corner, biases, watches_sign)
                 ):
-                    (table + NEGATIVE_RESULTS).add_atomically(1)
+                    (table + Report.NEGATIVE_RESULTS).add_atomically(1)
             with code.when(failed.value > 0):
-                (table + FAILED_PATCHES + number).add_atomically(1)
+                (table + Report.FAILED_PATCHES + number).add_atomically(1)
         return code
 
     def _transform_all_filters(self) -> None:

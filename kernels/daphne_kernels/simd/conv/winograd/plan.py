@@ -27,12 +27,15 @@ _EVEN_CHANNELS = 24  # no more than these are assumed to share a window's energy
 LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}  # squares that add up to less may have underflowed
 _TEAM = 3  # threads that a plan allows for. Their real number must not change the result.
 
-# The places in the table of integers through which the code reports on its results.
-WATCHES_SIGN = 0  # set by the caller, if it wants the next entry
-NEGATIVE_RESULTS = 1  # not 0 if a result was negative before its bias
-FAILED_PATCHES = 2  # from here on an entry for each patch, not 0 if it must be computed again
-
 Place = TypeVar("Place")
+
+
+class Report:
+    """The places in the table of integers through which the code reports on its results."""
+
+    WATCHES_SIGN = 0  # set by the caller, if it wants the next entry
+    NEGATIVE_RESULTS = 1  # not 0 if a result was negative before its bias
+    FAILED_PATCHES = 2  # from here on an entry for each patch, not 0 if it must be computed again
 
 
 @dataclass(frozen=True)

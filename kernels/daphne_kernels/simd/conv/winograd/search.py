@@ -6,8 +6,8 @@ from itertools import product
 
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile, even_pieces, evenly
+from daphne_kernels.simd.conv.calls import LEAST_GAIN
 from daphne_kernels.simd.conv.direct.plan import choose as choose_direct
-from daphne_kernels.simd.conv.operands import LEAST_GAIN
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, Matrices, derive
 from daphne_kernels.simd.conv.winograd.plan import WinogradPlan, tiles_along
@@ -43,15 +43,10 @@ def choose(
     return None
 
 
-def choose_if_faster(
-    problem: Problem,
-    unit: VectorUnit,
-    itemsize: int,
-    contiguous: bool,
-    images: int,
-    direct_images: int,
+def beat_direct(
+    problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool, images: int, theirs: int
 ) -> WinogradPlan | None:
-    """None unless it beats the plan that `direct` makes for a batch of `direct_images`."""
+    """None unless it beats the plan that `direct` makes for a batch of `theirs`."""
     if problem.height.has_blank_windows or problem.width.has_blank_windows:
         return None  # they must give exact zeros, so `direct` would compute them again
     if (plan := choose(problem, unit, itemsize, contiguous, images)) is None:
@@ -60,7 +55,7 @@ def choose_if_faster(
     outputs = problem.height.axis.out * problem.width.axis.out
     if cost * plan.lanes < images * outputs * problem.filters * problem.terms:
         return plan  # no direct plan can beat its own multiply-adds
-    direct = choose_direct(problem, unit, itemsize, contiguous, direct_images)
+    direct = choose_direct(problem, unit, itemsize, contiguous, theirs)
     return plan if cost < ceil_div(images, direct.images_per_patch) * direct.cost() else None
 
 

@@ -1,0 +1,53 @@
+"""Which operands generated code takes. The code checks nothing, so these do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Axis
+from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
+from daphne_kernels.simd import units
+
+TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
+NO_GENERATOR = Cannot("there is no code generator for this processor")
+_FEWEST_CELLS = 1 << 16  # NumPy is done with fewer before generated code has started
+_LARGEST_SIZE = 1 << 48  # far enough from 2**63 that no index overflows
+
+
+def refusal(cells: Array, *axes: Axis) -> Cannot | None:
+    if cells.dtype not in FLOATS:
+        return Cannot(f"it takes f32 or f64, not {cells.dtype}")
+    for axis in axes:
+        if (size := max(axis.padded, axis.stride, axis.dilation)) > _LARGEST_SIZE:
+            return Cannot(f"a padded {axis.name}, stride or dilation of {size} is too large")
+    return None if units.runnable() else NO_GENERATOR
+
+
+def by_size(run: Run, operands: Sequence[Any], cells: int, *axes: Axis) -> Answer:
+    """The answer of a layer that reads so many cells."""
+    first, *others = operands
+    if any(isinstance(each, np.ndarray) and each.dtype != first.dtype for each in others):
+        return Cannot("its operands must all be f32 or all f64")
+    answer = Slower("there are too few cells", run) if cells < _FEWEST_CELLS else run
+    return refusal(first, *axes) or answer
+
+
+def once_repaid(run: Run, operands: Sequence[Any], in_order: bool, repaying_cells: int) -> Answer:
+    """For a kernel with the reference's very bits, so that the change cannot show in a result."""
+    if (answer := by_size(run, operands, operands[0].size)) is not run:
+        return answer
+    if not in_order:
+        return Slower("NumPy is quicker on cells that do not lie in order", run)
+    return Slower("it has to be compiled", run, repays=operands[0].size / repaying_cells)
+
+
+def checked(what: str, operand: Array, shape: tuple[int, ...], like: Array) -> Array:
+    if operand.shape != shape:
+        message = f"the {what} has the shape {operand.shape}, not {shape}"
+        raise KernelError("shape-mismatch", message)
+    if operand.dtype != like.dtype:
+        message = f"the {what} is {operand.dtype}, but the input is {like.dtype}"
+        raise KernelError("bad-argument", message)
+    return operand
