@@ -71,6 +71,8 @@ class BinaryOperator:
         if on_integers:
             for pair in ((int, int), (int, Size), (Size, int)):
                 self.shortcuts[pair] = on_integers
+            if name != "^":
+                self.shortcuts[Size, Size] = on_integers if name == "-" else _on_sizes(on_integers)
         if on_floats:
             self.shortcuts[float, float] = on_floats
             # Python's arithmetic makes the integer a float by itself; its comparisons are exact.
@@ -126,6 +128,14 @@ class BinaryOperator:
             cells = matrix.type.dtype.type(other)
         else:
             return None
+        if rows * cols == 1 and matrix.type in (F64, SI64):  # as in a loop over cells
+            a, b = mine.array.item(), cells.item()
+            if shortcut := self.shortcuts.get((type(a), type(b))):
+                try:
+                    cell = shortcut(a, b) if matrix is left else shortcut(b, a)
+                    return Matrix(np.array(cell, matrix.type.dtype, ndmin=2), matrix.type)
+                except (ValueError, OverflowError):
+                    pass
         run = self.operation.reference
         result = run(mine.array, cells) if matrix is left else run(cells, mine.array)
         return Matrix(result, matrix.type)
@@ -188,6 +198,15 @@ def _require_room_for_strings(site: Site, shape: Shape, *operands: Matrix | Arra
 
 def _on_floats(function: ScalarFunction) -> ScalarFunction:
     return lambda left, right: function(float(left), float(right))
+
+
+def _on_sizes(function: ScalarFunction) -> ScalarFunction:
+    def on_sizes(left: int, right: int) -> Size:
+        if (left | right) >> 31:  # then the result may need the unsigned range
+            raise OverflowError
+        return Size(function(left, right))
+
+    return on_sizes
 
 
 def _stretches(small: Matrix, full: Matrix) -> bool:

@@ -1,6 +1,7 @@
 """Calls to user functions: choosing an overload, casting to declared types, limiting depth."""
 
 from collections.abc import Callable, Container
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from daphne_kernels.registry import Operation
@@ -10,7 +11,7 @@ from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.overloads import Steps, choose_overload, require_results
 from daphne_py.resolve.program import Bindings, UserFunction
 from daphne_py.runtime.closures import Evaluate, Execute
-from daphne_py.runtime.work import CALL_WORK, Meter
+from daphne_py.runtime.work import CALL_WORK, Meter, Regions, work_of
 from daphne_py.values.conformance import type_key
 
 MAX_CALL_DEPTH = 20_000
@@ -49,9 +50,16 @@ class Overloads:
     def __init__(self, routines: list[Routine]) -> None:
         self.routines = routines
         self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._has_types = any(p.type for each in routines for p in each.function.node.parameters)
+
+    @cached_property
+    def least_work(self) -> int:
+        """What any call is sure to do."""
+        bodies = ((each.module.bindings, each.function.node.body) for each in self.routines)
+        return CALL_WORK + min(work_of(Regions(found).split(body)[0]) for found, body in bodies)
 
     def plan(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:
-        key = (keywords, wanted, *map(type_key, values))
+        key = keywords, wanted, tuple(map(type_key, values)) if self._has_types else len(values)
         if (plan := self._plans.get(key)) is None:
             plan = self._plans[key] = self._choose(values, keywords, wanted)
         return plan

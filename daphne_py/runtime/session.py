@@ -1,7 +1,7 @@
 """The variables and functions that outlive a run, and the way from parsed text to its effects."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from daphne_kernels.errors import KernelError
@@ -40,16 +40,6 @@ class _Prepared(NamedTuple):
 def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
     """The names that a script's top level reads or sets."""
     return frozenset(node.name for node in nodes.walk(statements) if isinstance(node, nodes.Name))
-
-
-def _assigned(statements: tuple[nodes.Statement, ...]) -> Iterator[str]:
-    pending = list(statements)
-    while pending:
-        pending += nodes.substatements(node := pending.pop())
-        if isinstance(node, nodes.Assignment):
-            yield from (target.variable.name for target in node.targets)
-        elif isinstance(node, nodes.For):
-            yield node.variable.name
 
 
 class Session:
@@ -163,7 +153,7 @@ class Session:
         last_uses = LastUses(statements, bindings, kept, names if self._calls_python else kept)
         builder = Statements(self.machine, bindings, self.slots, self.functions, last_uses)
         block_slots = [slots[name] for name in block_variables if name in slots]
-        assigned = frozenset(_assigned(statements))
+        assigned = nodes.assigned(statements)
         prepared = _Prepared(builder.script(statements), block_slots, assigned, module.comparisons)
         if not bindings.imports:  # a file may change
             if len(self.prepared) >= _SCRIPTS_KEPT:

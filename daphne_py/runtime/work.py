@@ -4,28 +4,29 @@ The unit of work is one node of scalar arithmetic. Every figure here errs low, s
 never seems to save more than it does.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime.closures import Env, Execute, Outcome
 from daphne_py.syntax import nodes
 
 CALL_WORK = 15  # of a user function, without its body
-_WORK = {nodes.Index: 12, nodes.Call: 6, nodes.Cast: 6, nodes.Unary: 6, nodes.Conditional: 6}
-_LEAST_COUNTED = 16  # counting a shorter region would slow it noticeably
+_WORK = {nodes.Index: 14, nodes.Call: 6, nodes.Cast: 6, nodes.Unary: 6, nodes.Conditional: 6}
+LEAST_COUNTED = 16  # counting a shorter region would slow it noticeably
+Callee = Callable[[nodes.Call], int]  # gives the work inside a call
 
 
 class Meter:
     """The work of one interpreter's evaluator, less what has been spent on native code."""
 
-    __slots__ = ("has_compiled", "work")
+    __slots__ = ("has_compiled", "has_translated", "work")
 
     def __init__(self) -> None:
         self.work = 0
-        self.has_compiled = False
+        self.has_translated = self.has_compiled = False
 
     def counted(self, run: Execute, work: int) -> Execute:
-        if work < _LEAST_COUNTED:
+        if work < LEAST_COUNTED:
             return run
 
         def count(env: Env) -> Outcome:
@@ -43,9 +44,6 @@ class Regions:
         self._exits: dict[nodes.Statement, frozenset[str]] = {}
         # The work of each region by its first statement, but for those that begin a loop's pass.
         self.work: dict[nodes.Statement, int] = {}
-        self.total = 0  # of all regions so far
-        # For each loop's body, the work of its first region, and the total before it.
-        self.passes: dict[nodes.Statement, tuple[int, int]] = {}
 
     def exits(self, node: nodes.Statement) -> frozenset[str]:
         """Which of `break`, `continue` and `return` may take control out of a statement."""
@@ -77,29 +75,23 @@ class Regions:
 
     def add(self, body: nodes.Statement, is_pass: bool) -> None:
         """Notes the regions of a function, a branch or a loop. A loop counts its own passes."""
-        for position, region in enumerate(self.split(body)):
-            work = work_of(region)
-            if is_pass and position == 0:
-                self.passes[body] = work, self.total
-            elif region:
-                self.work[region[0]] = work
-            self.total += work
+        for region in self.split(body)[is_pass:]:
+            if region:
+                self.work[region[0]] = work_of(region)
+
+    def pass_work(self, loop: nodes.For | nodes.While, callee: Callee | None = None) -> int:
+        """What each pass is sure to do, outside any branch or inner loop."""
+        header = [loop] if isinstance(loop, nodes.While) else []
+        return 1 + work_of([*header, *self.split(loop.body)[0]], callee)
 
 
-def _evaluated(region: list[nodes.Statement]) -> Iterator[nodes.Statement | nodes.Expression]:
-    """The expressions of some statements, down to their leaves, but none of a nested statement."""
+def work_of(region: list[nodes.Statement], callee: Callee | None = None) -> int:
+    """Of the statements' own expressions, and none of a nested statement."""
+    work = len(region)
     for statement in region:
         parts = nodes.children(statement)
-        yield from nodes.walk(parts[: len(parts) - len(nodes.substatements(statement))])
-
-
-def work_of(
-    region: list[nodes.Statement], callee: Callable[[nodes.Call], int] | None = None
-) -> int:
-    """`callee` gives the work inside a call, if that is to be included."""
-    work = len(region)
-    for node in _evaluated(region):
-        work += _WORK.get(type(node), 1)
-        if callee and type(node) is nodes.Call:
-            work += callee(node)
+        for node in nodes.walk(parts[: len(parts) - len(nodes.substatements(statement))]):
+            work += _WORK.get(type(node), 1)
+            if callee and type(node) is nodes.Call:
+                work += callee(node)
     return work

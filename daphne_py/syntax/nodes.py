@@ -299,3 +299,16 @@ def walk(roots: Iterable[Statement | Expression]) -> Iterator[Statement | Expres
         yield (node := pending.pop())
         if type(node) is not Literal and type(node) is not Name:  # most are, and have none
             pending += children(node)
+
+
+def assigned(statements: Iterable[Statement]) -> frozenset[str]:
+    """The variables that the statements set, whole or in part."""
+    names: set[str] = set()
+    pending = list(statements)
+    while pending:
+        pending += substatements(node := pending.pop())
+        if isinstance(node, Assignment):
+            names.update(target.variable.name for target in node.targets)
+        elif isinstance(node, For):
+            names.add(node.variable.name)
+    return frozenset(names)

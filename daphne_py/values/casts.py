@@ -69,7 +69,10 @@ def to_truth(value: Value, what: str) -> bool:
 
 def loop_range(bounds: list[Value]) -> range:
     """The values of `for (i in start:stop[:step])`. The end is included."""
-    start, stop, *given = (int(cast_scalar(to_number(b, "a loop bound"), SI64)) for b in bounds)
+    start, stop, *given = [
+        b if type(b) is int else int(cast_scalar(to_number(b, "a loop bound"), SI64))
+        for b in bounds
+    ]
     step = given[0] if given else 1 if stop >= start else -1
     if not step:
         raise DaphneError("bad-argument", "the step of a for loop is 0, once cut to an integer")

@@ -10,6 +10,11 @@ from daphne_py.runtime.jit import native
 from random_programs import outcome
 
 
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DAPHPY_CACHE_DIR", str(tmp_path))
+
+
 def test_only_a_loop_that_has_run_long_enough_is_compiled():
     assert "compiled" not in outcome("s = 0; for (i in 1:100) s = s + i;")[1]
     assert "compiled" not in outcome("s = 0; for (i in 1:50000) s = s + i;", jit=False)[1]
@@ -114,9 +119,7 @@ def test_ctrl_c_stops_a_compiled_loop(tmp_path):
         assert (process.wait(60), process.stderr.read()) == (130, b"")
 
 
-def test_a_compiled_nest_stays_native_as_its_outer_loop_gets_shorter(monkeypatch):
-    entries, run = [], native.NativeLoop.run
-    monkeypatch.setattr(native.NativeLoop, "run", lambda *given: entries.append(1) or run(*given))
+def test_a_compiled_nest_stays_native_as_its_outer_loop_gets_shorter(entries):
     script = """total = 0; width = 1;
         while (width <= 1000000) {
             for (low in 0:999999:width) for (i in low:low + width - 1) total = total + i;
@@ -147,6 +150,7 @@ def _ifs(count):
     ],
     ids=lambda value: str(value)[:40],
 )
+@pytest.mark.usefixtures("empty_cache")
 def test_code_is_compiled_only_if_the_work_pays_for_its_size(loop, is_compiled):
     profile = outcome(f"s = 0; {loop}")[1]
     assert ("loop compiled" in profile or "map compiled" in profile) == is_compiled
@@ -158,3 +162,35 @@ def test_each_further_combination_of_types_must_pay_for_itself(monkeypatch):
     dp.run("""def f(x, n) { for (i in 1:n) x = x + i; return x; }
         f(1, 1000000); f(1.0, 1000); f(1.0f, 1000); f(1u, 1000); f(as.si8(1), 1000);""")
     assert len(made) == 1
+
+
+@pytest.fixture
+def entries(monkeypatch):
+    """One item for each time that a loop goes on in native code."""
+    made, run = [], native.NativeLoop.run
+    monkeypatch.setattr(native.NativeLoop, "run", lambda *given: made.append(1) or run(*given))
+    return made
+
+
+@pytest.mark.parametrize("loop", ["for (i in 0:n - 1)", "i = -1; while (i < n - 1)"])
+def test_short_runs_are_native_only_while_that_saves_work(loop, entries):
+    step = "i = i + 1;" if "while" in loop else ""
+    it = dp.Interpreter()
+    it.run(f"""def copy(a, b, n) {{ {loop} {{ {step} b[i, 0] = a[i, 0] + 1; }} return b; }}
+        def copies(times, n) {{
+            a = seq(1, n); b = a * 0;
+            for (k in 1:times) b = copy(a, b, n);
+            return sum(b - a);
+        }}""")
+    assert it.call("copies", 30_000, 2) == 2
+    assert len(entries) < 20
+    it.call("copies", 6000, 20)
+    entries.clear()
+    assert (it.call("copies", 1000, 20), len(entries)) == (20, 1000)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_a_loop_is_compiled_sooner_if_its_code_is_in_the_cache():
+    loop = "s = 0; i = 0; while (i < n) { i = i + 1; s = s + i; }"
+    profiles = [outcome(f"n = {n}; {loop}")[1] for n in (160_000, 500_000, 160_000)]
+    assert ["loop compiled" in profile for profile in profiles] == [False, True, True]

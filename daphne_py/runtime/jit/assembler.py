@@ -14,8 +14,9 @@ from daphne_py.values.types import BOOL, SI64, STR, ValueType
 
 MAX_INSTRUCTIONS = 20_000
 WORD_BYTES = 8
-# What LLVM takes for each, in the units of `work.py`.
-_INSTRUCTION_WORK, _PHI_WORK, _LOOP_WORK, _POWER_WORK = 900, 350, 80, 130_000
+# In the units of `work.py`: what an instruction takes to translate, and what LLVM takes for each.
+_TRANSLATION_WORK = 300
+_MODULE_WORK, _INSTRUCTION_WORK, _PHI_WORK, _LOOP_WORK, _POWER_WORK = 100_000, 700, 350, 80, 130_000
 
 
 class Unsupported(Exception):
@@ -26,7 +27,7 @@ class Retry(Unsupported):
     """The translation has found something that a new one must know from its start."""
 
 
-class OverBudget(Unsupported):
+class OverBudget(Exception):
     """Compiling would take more work than the code has earned so far."""
 
 
@@ -67,34 +68,39 @@ def constant(value: Any, value_type: ValueType = SI64) -> Number:
 class Assembler:
     def __init__(self, feedback: TypeFeedback, budget: int) -> None:
         self.feedback = feedback
-        self.budget = budget
+        self.budget = budget  # for translating
         self.loops = 0
         self.integer_powers = 0
         self.phi_operands = 0  # one for each variable on each edge into a merge of many paths
         self.instructions: list[Instruction] = []
         self.registers: list[Register] = []
         self.labels = 0  # also numbers the registers
-        self.words = 0  # of the state that the program shares with Python
+        self.words = 1  # of the state that the program shares with Python; the first is for `work`
         self.fault_label = 0
         self.warnings: dict[int, DaphneError] = {}  # by the word of the state that calls for each
+        self.work = self.copy(constant(0))  # what the evaluator would have had to do so far
 
     def emit(self, *instruction: object) -> None:
         self.instructions.append(instruction)
         if len(self.instructions) > MAX_INSTRUCTIONS:
             raise Unsupported("it is too long")
-        if instruction[0] == "label" and self.compile_work > self.budget:
-            raise OverBudget("it has not run long enough for its size")
+        if self.translation_work > self.budget:
+            raise OverBudget
 
     @property
-    def plain_work(self) -> int:
-        return len(self.instructions) * _INSTRUCTION_WORK
+    def translation_work(self) -> int:
+        return len(self.instructions) * _TRANSLATION_WORK
 
     @property
     def compile_work(self) -> int:
         """An estimate. LLVM's time is cubic in the number of loops."""
-        size_factor = 1 + len(self.instructions) / MAX_INSTRUCTIONS
+        size = len(self.instructions)
+        plain = _MODULE_WORK + size * _INSTRUCTION_WORK * (1 + size / MAX_INSTRUCTIONS)
         special = self.loops**3 * _LOOP_WORK + self.integer_powers * _POWER_WORK
-        return int(self.plain_work * size_factor) + self.phi_operands * _PHI_WORK + special
+        return int(plain) + self.phi_operands * _PHI_WORK + special
+
+    def count(self, work: int) -> None:
+        self.emit("compute", self.work.operand, "add", self.work.operand, constant(work).operand)
 
     def label(self) -> int:
         self.labels += 1

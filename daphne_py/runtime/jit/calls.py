@@ -107,6 +107,7 @@ class Calls:
         except DaphneError as error:
             raise Unsupported(error.message) from None
         routine = routines[function]
+        self.asm.count(overloads.least_work)
         body = _Body(Expressions(self.asm, routine.module, self.call), routine)
         given: Variables = {}
         for (variable, spec, default), (at, _) in zip(function.node.parameters, steps, strict=True):

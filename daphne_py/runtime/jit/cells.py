@@ -4,8 +4,6 @@ from daphne_kernels.simd.scalar.plan import Constant
 from daphne_py.runtime.jit.assembler import Assembler, MatrixRef, Number, constant
 from daphne_py.values.types import BOOL, F64, SI64, UI64, ValueType
 
-MATRIX_WORDS = 5
-
 
 def read(asm: Assembler, matrix: MatrixRef | Number, row: Number, column: Number) -> Number:
     if isinstance(matrix, Number):

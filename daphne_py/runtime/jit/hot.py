@@ -4,7 +4,7 @@ Work is counted in nodes evaluated and not in seconds, so a script behaves the s
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from daphne_py.diagnostics import FAILURES, located
@@ -16,51 +16,32 @@ from daphne_py.runtime.jit.budget import Variants
 from daphne_py.runtime.loops import Countdown
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.progress import length
-from daphne_py.runtime.work import CALL_WORK, Regions, work_of
+from daphne_py.runtime.work import Regions
 from daphne_py.syntax import nodes
 from daphne_py.values.backup import spares_copy
 from daphne_py.values.matrix import Matrix, is_unshared
-from daphne_py.values.types import STR
+from daphne_py.values.storage.dense import Dense
+from daphne_py.values.storage.sparse import Csr
+from daphne_py.values.types import OF_SCALAR, STR
 
 if TYPE_CHECKING:
-    from daphne_py.runtime.jit.native import NativeLoop, NativeMap
+    from daphne_py.runtime.jit.native import Kind, NativeLoop, NativeMap
 
 FIRST_PASSES = 4  # before the loop is even looked at
-EXCHANGE_WORK = 50  # of handing one variable to native code, or taking it back
+EXCHANGE_WORK = 12  # of handing one variable to native code, or taking it back
 _ENTRY_EXCHANGES = 6  # what an entry costs besides
+_LOOK_WORK = 600  # between two looks at a loop, so that looking slows it by little
 _CELLS_PER_WORK = 32  # in a copy
 
 
-def _call_work(overloads: Overloads) -> int:
-    """What any call is sure to do."""
-    bodies = ((each.module.bindings, each.function.node.body) for each in overloads.routines)
-    return CALL_WORK + min(work_of(Regions(found).split(body)[0]) for found, body in bodies)
-
-
-class _LoopSummary:
-    """What the text of a loop tells about the work of a pass."""
-
-    def __init__(self, loop: "HotLoop") -> None:
-        node, module = loop.node, loop.module
-        parts = list(nodes.walk([node]))
-        first = loop.regions.split(node.body)[0]
-        header = [node] if isinstance(node, nodes.While) else []
-        calls = [p for p in parts if type(p) is nodes.Call and p not in module.bindings.builtins]
-        defined = module.functions.keys() & {call.name for call in calls}
-        callees = {name: _call_work(module.functions[name]) for name in defined}
-        self.inputs = [name for name in loop_inputs(node, module.bindings) if name in loop.slots]
-        self.sure_work = 1 + work_of(header + first, lambda call: callees.get(call.name, 0))
-        is_flat = not calls and sum(isinstance(p, nodes.For | nodes.While) for p in parts) == 1
-        self.most_work = self.sure_work + loop.size if is_flat else None
-        self.may_end_early = bool(loop.regions.exits(node.body) - {"continue"})
-        self.variables = len({part.name for part in parts if isinstance(part, nodes.Name)})
-        self.assigned = {p.variable.name for p in parts if isinstance(p, nodes.For)} | {
-            target.variable.name
-            for part in parts
-            if isinstance(part, nodes.Assignment)
-            for target in part.targets
-        }
-        self.inner = [each for each in first if isinstance(each, nodes.For)]
+def _kind_of(value: Any) -> "Kind":
+    if type(value) is not Matrix:
+        value_type = OF_SCALAR.get(type(value), STR)
+        return None if value_type is STR else (value_type, None)
+    storage, (rows, cols) = value.storage, value.shape
+    if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
+        return None if value.type is STR else (value.type, (rows == 1, cols == 1))
+    return (value.type, (False, False)) if type(storage) is Csr and storage.may_go_dense() else None
 
 
 class HotLoop(Countdown):
@@ -83,117 +64,142 @@ class HotLoop(Countdown):
         self.regions = regions
         self.loops = loops
         self.build = cache(build)
-        self._keeps_bounds = cache(self._has_fixed_bounds)
         self.passes_left = self._granted = FIRST_PASSES
         self._passes = 0  # in the evaluator
-        self._saved = 0  # work, by earlier runs of the native code
-        self._entry = EXCHANGE_WORK * _ENTRY_EXCHANGES  # the work of entering it
-        self._copying = 0  # work, for the matrices that the last entry had to copy
-        first_region, before = regions.passes[node.body]
-        # Regions further in, and called functions, count their work themselves.
-        self._pass_work = first_region + (work_of([node]) if type(node) is nodes.While else 1)
-        self.size, profiler = regions.total - before, machine.profiler
-        self._variants: Variants[NativeLoop] = Variants("loop", self.meter, profiler, self.size)
-        self._offer = profiler.timed(node.span, self._run) if profiler else self._run
+        self._saved = 0  # work that native code has done, less what entering it has cost
+        self._variants: Variants[NativeLoop] = Variants("loop", machine)
+        self._offer = (
+            machine.profiler.timed(node.span, self._run) if machine.profiler else self._run
+        )
 
     @cached_property
-    def _summary(self) -> _LoopSummary:
-        return _LoopSummary(self)
+    def _own_work(self) -> int:
+        """Of a pass. Regions further in, and called functions, count their work themselves."""
+        return self.regions.pass_work(self.node)
 
-    def _ahead(self, counts: range | None, outermost: "HotLoop") -> int:
-        """The work that some passes are sure to take, with that of the `for` loops inside."""
-        summary = self._summary
-        if counts is None or summary.may_end_early:
+    @cached_property
+    def _sure_work(self) -> int:
+        """Of a pass that is sure to be made, with its calls."""
+        functions, bindings = self.module.functions, self.module.bindings
+        if self.regions.exits(self.node.body) - {"continue"}:
             return 0
-        inner = [self.loops[each] for each in summary.inner if outermost._keeps_bounds(each)]
-        work = summary.sure_work + sum(each._ahead(each.counts, outermost) for each in inner)
+        return self.regions.pass_work(
+            self.node,
+            lambda call: (
+                functions[call.name].least_work
+                if call.name in functions and call not in bindings.builtins
+                else 0
+            ),
+        )
+
+    @cached_property
+    def _inputs(self) -> dict[str, int]:
+        names = loop_inputs(self.node, self.module.bindings)
+        return {name: self.slots[name] for name in names if name in self.slots}
+
+    @cached_property
+    def _assigned(self) -> frozenset[str]:
+        return nodes.assigned([self.node])
+
+    @cached_property
+    def _entry_work(self) -> int:
+        return EXCHANGE_WORK * (_ENTRY_EXCHANGES + len(self._inputs) + len(self._assigned))
+
+    def _ahead(self, counts: range | None, changing: frozenset[str]) -> int:
+        """The work that some passes are sure to take, with that of the `for` loops inside."""
+        if not (counts and (work := self._sure_work)):
+            return 0
+        for each in self.regions.split(self.node.body)[0]:
+            if isinstance(each, nodes.For) and _has_fixed_bounds(each, changing):
+                work += self.loops[each]._ahead(self.loops[each].counts, changing)
         return length(counts) * work
 
-    def _has_fixed_bounds(self, inner: nodes.For) -> bool:
-        """Whether an inner loop makes as many passes each time, as far as its text shows."""
-        pending = list(filter(None, (inner.start, inner.stop, inner.step)))
-        while pending:
-            match part := pending.pop():
-                case nodes.Call(name="nrow" | "ncol" | "ncell", arguments=[nodes.Name()]):
-                    pass  # native code changes no matrix's shape
-                case nodes.Call():
-                    return False
-                case nodes.Name() if part.name in self._summary.assigned:
-                    return False
-                case _:
-                    pending += nodes.operands(part)
-        return True
-
     def take_over(self, env: Env, counts: range | None, offset: int) -> Outcome:
-        variants, own = self._variants, self._pass_work
-        self.meter.work += self._granted * own
-        self._passes += self._granted
-        done = offset + self.meter.work
-        # Look again once an entry has been earned, or sooner while each pass may be a long one.
-        # Until there is code to enter, look ever more seldom.
-        wait, seldom = budget.DONE_PER_SPENT * self._entry // own, self._passes // 8
-        if done > 2 * own * self._passes:
-            wait = min(wait, seldom)
-        if not any(variants.compiled.values()):
-            wait = max(wait, seldom)
-        self.passes_left = self._granted = 1 + wait
-        if not self.machine.context.computes:
-            return None
+        if self._granted:
+            self.meter.work += self._granted * self._own_work
+            self._passes += self._granted
+        done, outcome = offset + self.meter.work, None
+        if self.machine.context.computes and (self._saved or self._is_worth_a_try(counts, done)):
+            outcome = self._offer([env, counts, done])
+        if outcome is not None and self._saved:
+            wait = 0  # while entering pays, each run is native from its start
+        else:  # ever more seldom, unless earlier savings pay for it
+            wait = (
+                1 + _LOOK_WORK // self._mean_work(done) + (0 if self._saved else self._passes // 8)
+            )
+        self.passes_left = self._granted = wait
+        return outcome
+
+    def _mean_work(self, done: int) -> int:
+        return max(self._own_work, done // max(1, self._passes))
+
+    def _rest(self, counts: range | None) -> range | None:
+        """A loop that shows its progress offers its passes in pieces."""
         if counts and self.machine.progress and self.counts and counts[0] in self.counts:
-            rest: range | None = range(counts.start, self.counts.stop, counts.step)
-        else:  # only a loop that shows its progress runs in pieces
-            rest = counts
-        likely = length(rest or range(0)) * 2 * max(own, done // max(1, self._passes))
-        if not variants.compiled and not variants.can_afford(budget.available(done, likely)):
-            return None  # without studying the loop's text, which takes as long as many passes
-        summary, ahead = self._summary, self._ahead(rest, self)
-        entry = self._entry = EXCHANGE_WORK * (_ENTRY_EXCHANGES + summary.variables) + self._copying
-        if counts and summary.most_work and length(counts) * summary.most_work < entry:
-            return None
-        affordable = budget.available(done, ahead)
-        if not variants.compiled and not variants.can_afford(affordable):
-            return None
-        if ahead < entry and affordable + self._saved < entry:
-            return None
-        outcome: Outcome = self._offer([env, counts, done, ahead])
-        if outcome is None:
-            self.meter.work -= budget.DONE_PER_SPENT * entry // 2  # for looking at the types
-            return None
-        self.meter.work += min(ahead, entry)  # so that a loop around this one gets hot
-        self._saved += ahead - entry
+            return range(counts.start, self.counts.stop, counts.step)
+        return counts
+
+    def _is_worth_a_try(self, counts: range | None, done: int) -> bool:
+        """A guess that does not study the loop's text, which takes as long as many passes."""
+        likely = 2 * length(self._rest(counts) or range(0)) * self._mean_work(done)
+        if not (self._variants.compiled or self._variants.can_afford(done, likely)):
+            return False
+        return not counts or likely >= self._entry_work
+
+    def _charge(self, work: int) -> None:
+        """What the savings do not cover comes out of the budget."""
+        self._saved -= work
         if self._saved < 0:
             self.meter.work += budget.DONE_PER_SPENT * self._saved
             self._saved = 0
-        if counts:
-            self.passes_left = self._granted = 0  # its next run shows at once how long it is
-        for each in summary.inner:
-            self.loops[each].counts = None
-        return outcome
+
+    def _code(self, env: Env, counts: range | None, done: int) -> "NativeLoop | None":
+        kinds = tuple([_kind_of(env[slot]) for slot in self._inputs.values()])
+        if code := self._variants.current(kinds):
+            return code
+
+        def translate(asm: Any) -> "NativeLoop":
+            from daphne_py.runtime.jit.native import NativeLoop
+
+            named = dict(zip(self._inputs, kinds, strict=True))
+            return NativeLoop(self.node, self.module, self.slots, named, asm)
+
+        # Before the first pass, the inner loops still have the bounds of an earlier run.
+        is_known = self._granted and kinds not in self._variants.compiled
+        ahead = self._ahead(self._rest(counts), self._assigned) if is_known else 0
+        return self._variants.add(kinds, translate, done, ahead)
+
+    def _had_better_wait(
+        self, env: Env, shared: list[int], copying: int, counts: range | None, done: int
+    ) -> bool:
+        """The evaluator copies only if a write does happen, and for a backup only after many."""
+        if (ahead := self._ahead(counts, self._assigned)) >= copying:
+            return False
+        is_dear = copying > self._saved + budget.available(done, ahead)
+        return is_dear or any(spares_copy(env, slot) for slot in shared)
 
     def _run(self, request: list[Any]) -> Outcome:
-        from daphne_py.runtime.jit.native import NativeLoop, kind_of
-
-        (env, counts, done, ahead), slots = request, self.slots
-        kinds = {
-            n: kind_of(env[slots[n]]) for n in self._summary.inputs if env[slots[n]] is not None
-        }
-        translate = partial(NativeLoop, self.node, self.module, kinds)
-        code = self._variants.get(tuple(kinds.items()), translate, done, ahead)
+        env, counts, done = request
+        code, cost = self._code(env, counts, done), self._entry_work
+        if code and (shared := [slot for slot in code.written if not _is_writable(env, slot)]):
+            copying = sum(env[slot].size for slot in shared) // _CELLS_PER_WORK
+            if copying > cost and self._had_better_wait(env, shared, copying, counts, done):
+                code = None
+            else:
+                cost += copying
         if code is None:
+            self._charge(cost // 2 if self._variants.compiled else 0)  # for looking at the types
             return None
-        written = [slots[name] for name in code.body.written]
-        if any(spares_copy(env, slot) for slot in written):
-            return None  # native code notes no writes, so it would need a copy
-        shared = sum(
-            env[slot].size for slot in written if env[slot].is_sparse or not is_unshared(env, slot)
-        )
-        self._copying = shared // _CELLS_PER_WORK
-        if shared and self._copying > budget.available(done, ahead) + self._saved:
-            return None  # the evaluator copies only if a write does happen
         try:
-            ending = code.run(env, slots, self.machine.stack.depth, counts)
+            for slot in shared:
+                env[slot] = env[slot].densified()
+                if not is_unshared(env, slot):
+                    env[slot] = env[slot].copy()
+            ending, work = code.run(env, self.machine.stack.depth, counts)
         except FAILURES as failure:
             raise located(failure, self.node.span) from None
+        self._charge(cost - work)
+        self.meter.work += min(work, self._entry_work)  # so that a loop around this one gets hot
         if isinstance(ending, Jump):
             return ending
         # Native code stops short of a `return`, and of a statement that is going to fail.
@@ -204,30 +210,50 @@ class HotLoop(Countdown):
         return outcome
 
 
+def _is_writable(env: Env, slot: int) -> bool:
+    return type(env[slot].storage) is Dense and is_unshared(env, slot)
+
+
+def _has_fixed_bounds(loop: nodes.For, changing: frozenset[str]) -> bool:
+    """Whether an inner loop makes as many passes each time, as far as its text shows."""
+    pending = list(filter(None, (loop.start, loop.stop, loop.step)))
+    while pending:
+        match part := pending.pop():
+            case nodes.Call(name="nrow" | "ncol" | "ncell", arguments=[nodes.Name()]):
+                pass  # native code changes no matrix's shape
+            case nodes.Call():
+                return False
+            case nodes.Name() if part.name in changing:
+                return False
+            case _:
+                pending += nodes.operands(part)
+    return True
+
+
 class HotMap:
     def __init__(self, machine: Machine) -> None:
         self.stack = machine.stack
         self._done = 0
-        self._call_work = cache(_call_work)
-        self._variants: Variants[NativeMap] = Variants("map", self.stack.meter, machine.profiler, 0)
+        self._variants: Variants[NativeMap] = Variants("map", machine)
 
     def result(self, matrix: object, overloads: Overloads, plain: Callable[[], Any]) -> Any:
         """`plain` has the evaluator do it, which it also does to raise any error."""
-        meter, variants = self.stack.meter, self._variants
-        offset = self._done - meter.work
+        offset = self._done - self.stack.meter.work
         try:
-            if isinstance(matrix, Matrix) and matrix.type is not STR:
-                ahead = matrix.size * self._call_work(overloads)
-                is_due = variants.compiled or variants.can_afford(
-                    budget.available(self._done, ahead)
-                )
-                if is_due and ahead >= EXCHANGE_WORK * _ENTRY_EXCHANGES:
-                    from daphne_py.runtime.jit.native import NativeMap
-
-                    translate = partial(NativeMap, overloads, matrix.type)
-                    code = variants.get((overloads, matrix.type), translate, self._done, ahead)
-                    if code and (result := code.run(matrix, self.stack.depth + CALLBACK_WEIGHT)):
-                        return result
-            return plain()
+            is_numeric = isinstance(matrix, Matrix) and matrix.type is not STR
+            return (is_numeric and self._native_result(matrix, overloads)) or plain()
         finally:
-            self._done = offset + meter.work
+            self._done = offset + self.stack.meter.work
+
+    def _native_result(self, matrix: Any, overloads: Overloads) -> Matrix | None:
+        def translate(asm: Any) -> "NativeMap":
+            from daphne_py.runtime.jit.native import NativeMap
+
+            return NativeMap(overloads, matrix.type, asm)
+
+        ahead = matrix.size * overloads.least_work
+        if ahead < 2 * EXCHANGE_WORK * _ENTRY_EXCHANGES:
+            return None
+        key = overloads, matrix.type
+        code = self._variants.current(key) or self._variants.add(key, translate, self._done, ahead)
+        return code.run(matrix, self.stack.depth + CALLBACK_WEIGHT) if code else None

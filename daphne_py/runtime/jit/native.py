@@ -1,6 +1,8 @@
 """A loop, or a `map`, as a native program, and the exchange of variables with it."""
 
-from collections.abc import Mapping
+import ctypes
+import struct
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,71 +14,62 @@ from daphne_kernels.system import buffers
 from daphne_py.runtime.closures import Env, Jump
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, ModuleContext, Overloads
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Assembler, MatrixRef, Number, Unsupported, constant
+from daphne_py.runtime.jit.assembler import (
+    WORD_BYTES,
+    Assembler,
+    MatrixRef,
+    Number,
+    Unsupported,
+    constant,
+)
 from daphne_py.runtime.jit.calls import Calls
 from daphne_py.runtime.jit.expressions import Expressions, Variables
 from daphne_py.runtime.jit.merges import MergePoint
 from daphne_py.runtime.jit.statements import Counter, Statements
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import as_matrix
-from daphne_py.values.matrix import Matrix, is_unshared, require_room
-from daphne_py.values.storage.dense import Dense
-from daphne_py.values.storage.sparse import Csr
-from daphne_py.values.types import BY_NAME, OF_SCALAR, SI64, STR, UI64, ValueType
+from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.types import BY_NAME, SI64, UI64, ValueType
 
 _TYPES = list(BY_NAME.values())
-_SCALAR, _CELL, _ROW, _COLUMN, _MATRIX = range(5)
-_FORMS = {(True, True): _CELL, (True, False): _ROW, (False, True): _COLUMN, (False, False): _MATRIX}
-# What native code needs to know of a variable; None for what it cannot hold.
-Kind: TypeAlias = tuple[ValueType, int] | None
-
-
-def kind_of(value: Any) -> Kind:
-    storage = value.storage if type(value) is Matrix else None
-    if type(storage) is Csr:
-        return (value.type, _MATRIX) if storage.may_go_dense() else None
-    if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
-        return None if value.type is STR else (value.type, _FORMS[value.rows == 1, value.cols == 1])
-    value_type = OF_SCALAR.get(type(value))
-    return None if value_type in (None, STR) else (value_type, _SCALAR)
+# Whether a matrix has one row, and whether it has one column.
+Form: TypeAlias = tuple[bool, bool]
+_CELL, _MATRIX = (True, True), (False, False)
+# What native code needs to know of a variable; None for what it cannot hold. A scalar has no form.
+Kind: TypeAlias = tuple[ValueType, Form | None] | None
 
 
 class Native:
-    """The first words of the state serve calls; the rest are the subclass's."""
+    """The state starts with the count of work and the words for calls. Then come the inputs."""
 
     def __init__(self, module: ModuleContext, asm: Assembler) -> None:
         self._warn = module.warn
         self.asm = asm
         self.calls = Calls(self.asm)
-        self._stack: Array | None = None
+        self._layout = "q" * asm.words  # as `struct` spells it, up to the last input
 
-    def _matrix_ref(
-        self, value_type: ValueType, form: int, name: str | None
-    ) -> tuple[int, MatrixRef]:
-        first = self.asm.reserve(cells.MATRIX_WORDS)
-        address, rows, cols, row_step, col_step = (
-            self.asm.load(self.asm.word(first + i), SI64) for i in range(cells.MATRIX_WORDS)
-        )
-        rows, cols = constant(1) if form == _ROW else rows, constant(1) if form == _COLUMN else cols
-        return first, MatrixRef(address, rows, cols, row_step, col_step, value_type, name)
+    def _input(self, value_type: ValueType, is_cell: bool = False) -> Number:
+        self._layout += value_type.dtype.char + "0q"  # each has a whole word
+        return self.asm.load(self.asm.word(self.asm.reserve(1)), value_type, is_cell)
 
-    def _compile(self) -> None:
+    def _matrix_ref(self, value_type: ValueType, form: Form, name: str | None) -> MatrixRef:
+        address, rows, cols, row_step, col_step = (self._input(SI64) for _ in range(5))
+        rows, cols = constant(1) if form[0] else rows, constant(1) if form[1] else cols
+        return MatrixRef(address, rows, cols, row_step, col_step, value_type, name)
+
+    def link(self, before_compiling: Callable[[], None]) -> None:
         unit = units.host()
         if unit is None:
             raise Unsupported("no code can be generated for this processor")
-        self.program = Program(self.asm.instructions, unit)
+        self.program = Program(self.asm.instructions, unit, before_compiling)
+        self._stack = np.empty((MAX_CALL_DEPTH + 1) * self.calls.largest_save, np.int64)
+        self._stack_address = self._stack.ctypes.data
+        self._new_state = ctypes.c_uint64 * self.asm.words
 
-    def _state(self, depth: int) -> Array:
-        state = np.zeros(self.asm.words, np.int64)
-        if self.calls.largest_save:
-            if self._stack is None:
-                self._stack = np.empty((MAX_CALL_DEPTH + 1) * self.calls.largest_save, np.int64)
-            state[:2] = depth, self._stack.ctypes.data
-        return state
-
-    def _execute(self, state: Array) -> int:
+    def _execute(self, state: Any, depth: int, inputs: list[Any]) -> int:
+        struct.pack_into(self._layout, state, 0, 0, depth, self._stack_address, *inputs)
         try:
-            return self.program.run(state)
+            return self.program.run(ctypes.addressof(state))
         finally:
             for word, finding in self.asm.warnings.items():
                 if state[word]:
@@ -84,11 +77,11 @@ class Native:
 
     def is_current(self) -> bool:
         assumed = self.calls.assumed
-        return all(module.functions.get(name) is overloads for module, name, overloads in assumed)
+        return not assumed or all(module.functions.get(n) is known for module, n, known in assumed)
 
 
-def _describe(state: Array, first: int, array: Array) -> None:
-    state[first : first + cells.MATRIX_WORDS] = array.ctypes.data, *array.shape, *array.strides
+def _described(array: Array) -> tuple[int, ...]:
+    return array.ctypes.data, *array.shape, *array.strides
 
 
 class _LoopBody(Statements):
@@ -120,9 +113,6 @@ class _LoopBody(Statements):
             self.asm.store(self.asm.word(self.broke), constant(1))
         super().jump_out(word, names)
 
-    def load(self, name: str, value: Number, names: Variables) -> None:
-        super().assign(name, value, names)
-
 
 class NativeLoop(Native):
     """The rest of a loop, from the start of a pass, for variables of given kinds."""
@@ -131,68 +121,67 @@ class NativeLoop(Native):
         self,
         node: nodes.For | nodes.While,
         module: ModuleContext,
+        slots: Mapping[str, int],
         kinds: Mapping[str, Kind],
         asm: Assembler,
     ) -> None:
         super().__init__(module, asm)
+        self.slots = slots
+        self.inputs = [(slots[name], kind[1]) for name, kind in kinds.items() if kind]
+        names: Variables = {
+            name: kind and self._variable(name, *kind) for name, kind in kinds.items()
+        }
+        counter = [self._input(each) for each in (SI64, SI64, UI64) if type(node) is nodes.For]
         self.body = body = _LoopBody(Expressions(asm, module, self.calls.call))
-        self.inputs: dict[str, tuple[int, ValueType, int]] = {}
-        names: Variables = dict.fromkeys(kinds)
-        for name, kind in kinds.items():
-            if kind and kind[1] > _CELL:
-                first, names[name] = self._matrix_ref(*kind, name)
-            elif kind:
-                first = asm.reserve(1)
-                body.load(name, asm.load(asm.word(first), kind[0], kind[1] == _CELL), names)
-            if kind:
-                self.inputs[name] = first, *kind
-        self.counter, after = asm.reserve(3), MergePoint(asm, visible={})
+        for name, value in names.items():
+            if isinstance(value, Number):
+                Statements.assign(body, name, value, names)  # it is no output yet
+        after = MergePoint(asm, visible={})
         if isinstance(node, nodes.For):
-            words = zip(range(3), (SI64, SI64, UI64), strict=True)
-            counter = Counter(*(asm.load(asm.word(self.counter + i), t) for i, t in words))
-            body.counted_loop(node, counter, names, after)
+            body.counted_loop(node, Counter(*counter), names, after)
         else:
             body.while_loop(node, names, after, tests_first=False)
         for _ in after:
+            asm.store(asm.word(0), asm.work)
             asm.emit("exit", 0)
-        for label in body.exits:
+        for label, statement in body.exits.items():
             asm.emit("label", label)
+            if isinstance(statement, nodes.Return):
+                asm.store(asm.word(0), asm.work)
             asm.emit("exit", label)
-        self._compile()
+        self.written = [slots[name] for name in body.written]
 
-    def run(
-        self, env: Env, slots: dict[str, int], depth: int, counts: range | None
-    ) -> nodes.Statement | Jump:
-        """How the loop ended, or the statement that the code stopped short of."""
-        for name in self.body.written:
-            env[slots[name]] = env[slots[name]].densified()
-            if not is_unshared(env, slots[name]):
-                env[slots[name]] = env[slots[name]].copy()
-        state = self._state(depth)
-        for name, (first, value_type, form) in self.inputs.items():
-            value = env[slots[name]]
-            if form > _CELL:
-                _describe(state, first, value.to_host())
+    def _variable(self, name: str, value_type: ValueType, form: Form | None) -> Number | MatrixRef:
+        if form is None or form == _CELL:
+            return self._input(value_type, is_cell=form is not None)
+        return self._matrix_ref(value_type, form, name)
+
+    def run(self, env: Env, depth: int, counts: range | None) -> tuple[nodes.Statement | Jump, int]:
+        """How the loop ended, or the statement that the code stopped short of; and its work."""
+        inputs, state, body = [], self._new_state(), self.body
+        held = []  # an array that is made for the occasion must outlive the run
+        for slot, form in self.inputs:
+            if form is None:
+                inputs.append(env[slot])
+            elif form == _CELL:
+                inputs.append(env[slot].to_host().item())
             else:
-                _word(state, first, value_type)[0] = (
-                    value.to_host()[0, 0] if form == _CELL else value
-                )
+                held.append(array := env[slot].to_host())
+                inputs += _described(array)
         if counts:
-            state[self.counter : self.counter + 2] = counts.start, counts.step
-            _word(state, self.counter + 2, UI64)[0] = (counts[-1] - counts.start) // counts.step
+            inputs += counts.start, counts.step, (counts[-1] - counts.start) // counts.step
         try:
-            code, body = self._execute(state), self.body
-            return self.body.exits.get(code) or (Jump.BREAK if state[body.broke] else Jump.CONTINUE)
+            ending = body.exits.get(self._execute(state, depth, inputs))
+            return ending or (Jump.BREAK if state[body.broke] else Jump.CONTINUE), state[0]
         finally:
-            for name, first in self.body.outputs.items():
-                if tag := int(state[first]):
-                    position, is_cell = divmod(tag - 1, 2)
-                    value = _TYPES[position].scalar(_word(state, first + 1, _TYPES[position])[0])
-                    env[slots[name]] = as_matrix(value) if is_cell else value
-
-
-def _word(state: Array, position: int, value_type: ValueType) -> Array:
-    return state[position : position + 1].view(value_type.dtype)
+            for name, first in body.outputs.items():
+                if tag := state[first]:
+                    value_type = _TYPES[(tag - 1) // 2]
+                    (raw,) = struct.unpack_from(
+                        value_type.dtype.char, state, WORD_BYTES * (first + 1)
+                    )
+                    value = value_type.scalar(raw)
+                    env[self.slots[name]] = value if tag % 2 else as_matrix(value)
 
 
 class NativeMap(Native):
@@ -200,9 +189,7 @@ class NativeMap(Native):
 
     def __init__(self, overloads: Overloads, value_type: ValueType, asm: Assembler) -> None:
         super().__init__(overloads.routines[0].module, asm)
-        self.source, source = self._matrix_ref(value_type, _MATRIX, None)
-        self.target = asm.reserve(1)
-        target = asm.load(asm.word(self.target), SI64)
+        source, target = self._matrix_ref(value_type, _MATRIX, None), self._input(SI64)
         row, column = asm.copy(constant(0)), asm.copy(constant(0))
         top, failed, done = asm.label(), asm.label(), asm.label()
         asm.on_fault(failed)
@@ -222,14 +209,11 @@ class NativeMap(Native):
         for label, code in ((done, 0), (failed, 1)):
             asm.emit("label", label)
             asm.emit("exit", code)
-        self._compile()
 
     def run(self, matrix: Matrix, depth: int) -> Matrix | None:
         """None if the function fails for some cell."""
         source = matrix.to_host()  # first, since a backend says best why they cannot come here
         require_room(matrix.shape, self.result_type)
         result = buffers.empty(matrix.shape, self.result_type.dtype)
-        state = self._state(depth)
-        _describe(state, self.source, source)
-        state[self.target] = result.ctypes.data
-        return None if self._execute(state) else Matrix(result, self.result_type)
+        failed = self._execute(self._new_state(), depth, [*_described(source), result.ctypes.data])
+        return None if failed else Matrix(result, self.result_type)

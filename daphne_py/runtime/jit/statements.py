@@ -9,6 +9,7 @@ from daphne_py.runtime.jit import cells
 from daphne_py.runtime.jit.assembler import Number, constant
 from daphne_py.runtime.jit.expressions import Expressions, Variables, unsupported
 from daphne_py.runtime.jit.merges import LoopHead, MergePoint
+from daphne_py.runtime.work import LEAST_COUNTED, Regions, work_of
 from daphne_py.syntax import nodes
 from daphne_py.values.types import BOOL, SI64, UI64, ValueType
 
@@ -28,6 +29,7 @@ class Statements(ABC):
         self.expressions = expressions
         self.asm = expressions.asm
         self.bindings = expressions.module.bindings
+        self.regions = Regions(self.bindings)
         self.written: set[str] = set()  # the matrices that have a cell assigned
         self.loops: list[tuple[MergePoint, MergePoint]] = []  # where `break` and `continue` go
         self._registers: dict[tuple[str, ValueType, bool], Number] = {}
@@ -124,10 +126,15 @@ class Statements(ABC):
     def _if(self, node: nodes.If, names: Variables, successor: MergePoint) -> None:
         otherwise = MergePoint(self.asm) if node.otherwise else successor
         self._unless(node.condition, names, otherwise)
-        self.statement(node.then, names, successor)
+        self._branch(node.then, names, successor)
         if node.otherwise:
             for version in otherwise:
-                self.statement(node.otherwise, version, successor)
+                self._branch(node.otherwise, version, successor)
+
+    def _branch(self, body: nodes.Statement, names: Variables, successor: MergePoint) -> None:
+        if (work := work_of(self.regions.split(body)[0])) >= LEAST_COUNTED:
+            self.asm.count(work)
+        self.statement(body, names, successor)
 
     def while_loop(
         self, node: nodes.While, names: Variables, successor: MergePoint, tests_first: bool
@@ -135,7 +142,7 @@ class Statements(ABC):
         def test(current: Variables) -> None:
             self._unless(node.condition, current, successor)
 
-        self._loop(node.body, names, successor, *((test, None) if tests_first else (None, test)))
+        self._loop(node, names, successor, *((test, None) if tests_first else (None, test)))
 
     def _for(self, node: nodes.For, names: Variables, successor: MergePoint) -> None:
         asm = self.asm
@@ -173,11 +180,11 @@ class Statements(ABC):
             asm.move(counter.passes_after, asm.compute("subtract", UI64, counter.passes_after, 1))
             asm.move(counter.value, asm.compute("add", SI64, counter.value, counter.step))
 
-        self._loop(node.body, names, successor, set_variable, advance)
+        self._loop(node, names, successor, set_variable, advance)
 
     def _loop(
         self,
-        body: nodes.Statement,
+        node: nodes.For | nodes.While,
         names: Variables,
         successor: MergePoint,
         before_pass: Callable[[Variables], None] | None,
@@ -191,7 +198,8 @@ class Statements(ABC):
             self.loops.append((successor, ends))
             if before_pass:
                 before_pass(start)
-            self.statement(body, start, ends)
+            self.asm.count(self.regions.pass_work(node))
+            self.statement(node.body, start, ends)
             self.loops.pop()
             for end in ends:
                 if after_pass:

@@ -62,9 +62,10 @@ class GeneratedKernel(Generic[AnyPlan]):
         """In LLVM's IR."""
         return str(self._generate())
 
-    def function(self) -> Callable[..., int]:
+    def function(self, before_compiling: Callable[[], None] = lambda: None) -> Callable[..., int]:
+        """`before_compiling` is called if the cache lacks the code, and may refuse by raising."""
         if self._function is None:
-            code, arity = _cached(repr(self.plan), self._compile)
+            code, arity = _cached(repr(self.plan), lambda: self._compile(before_compiling))
             self._function = link(code, arity, self.unit)
         return self._function
 
@@ -86,7 +87,8 @@ class GeneratedKernel(Generic[AnyPlan]):
         generator = type(self.plan).__module__.removesuffix("plan") + "generator"
         return importlib.import_module(generator).generate(self.plan)
 
-    def _compile(self) -> tuple[bytes, int]:
+    def _compile(self, before: Callable[[], None]) -> tuple[bytes, int]:
+        before()
         from daphne_kernels.simd.runtime import compiler
 
         code = self._generate()

@@ -3,29 +3,40 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
-from daphne_kernels.registry import Array
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.scalar.plan import LIBRARY, Instruction, ScalarPlan
 from daphne_kernels.simd.units import VectorUnit
 
 
 class Program:
-    def __init__(self, instructions: list[Instruction], unit: VectorUnit) -> None:
-        self._function = GeneratedKernel(ScalarPlan(instructions, unit)).function()
+    def __init__(
+        self,
+        instructions: list[Instruction],
+        unit: VectorUnit,
+        before_compiling: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._function = GeneratedKernel(ScalarPlan(instructions, unit)).function(before_compiling)
+        self._idle: list[_Watch] = []  # making one takes longer than a short run
 
-    def run(self, state: Array) -> int:
+    def run(self, state: int) -> int:
         """The exit code. What a signal's handler raises, as for Ctrl-C, is raised here."""
-        raised: list[BaseException] = []
-        watcher = _watch_signals(raised)
-        next(watcher)
-        poll = _POLL(watcher.__next__)
-        code = self._function(state.ctypes.data, _address(poll), ctypes.addressof(_library()))
-        if raised:
-            raise raised.pop()
+        watch = self._idle.pop() if self._idle else _Watch()
+        code = self._function(state, *watch.addresses)
+        if watch.raised:
+            raise watch.raised.pop()
+        self._idle.append(watch)
         return code
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.raised: list[BaseException] = []
+        next(watcher := _watch_signals(self.raised))
+        self._poll = _POLL(watcher.__next__)
+        self.addresses = _address(self._poll), ctypes.addressof(_library())
 
 
 _POLL = ctypes.CFUNCTYPE(ctypes.c_int64)
