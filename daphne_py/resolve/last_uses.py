@@ -37,17 +37,17 @@ class LastUses:
         self.dead_after: dict[nodes.Statement, list[str]] = {}
         parameters = function.parameters if function else ()
         names = [p.variable.name for p in parameters if p.type is None or p.type.data_type]
-        flow = _Liveness(bindings, self, visible, {*names, *_sharing(body)})
+        flow = _Liveness(bindings, visible, {*names, *_sharing(body)})
         live = set(kept)
         for statement in reversed(body):
-            flow.cross(statement, live)
+            flow.cross(statement, live, self)
         if function:
             self.dead_before[function.body] = [name for name in names if name not in live]
 
 
 def loop_inputs(loop: Loop, bindings: Bindings) -> list[str]:
     """The variables that a loop may read before it assigns them, from the start of a pass."""
-    flow = _Liveness(bindings, None, (), ())
+    flow = _Liveness(bindings, (), ())
     flow.statement(loop, 0)
     return sorted(name for name, bit in flow.bits.items() if bit & flow.inputs[loop])
 
@@ -69,26 +69,23 @@ class _Liveness:
     """Each method takes the variables that are live after a node, and gives those before it."""
 
     def __init__(
-        self,
-        bindings: Bindings,
-        found: LastUses | None,
-        visible: Container[str],
-        sharing: Container[str],
+        self, bindings: Bindings, visible: Container[str], sharing: Container[str]
     ) -> None:
-        self.jumps, self.found, self.visible, self.sharing = bindings.jumps, found, visible, sharing
+        self.jumps, self.visible, self.sharing = bindings.jumps, visible, sharing
         self.bits: dict[str, int] = {}
         self.names: list[str] = []  # in the order of their bits
         self.releasable = 0
         self.inputs: dict[Loop, int] = {}
         self.targets = {"break": 0, "continue": 0}  # what is live where each goes
-        self.is_survey = True  # a first walk, which numbers the variables and finds `inputs`
+        # None on a first walk, which only numbers the variables and finds `inputs`.
+        self.found: LastUses | None = None
         self.reads: dict[nodes.Expression, list[nodes.Name]] = {}
 
-    def cross(self, statement: nodes.Statement, live: set[str]) -> None:
+    def cross(self, statement: nodes.Statement, live: set[str], found: LastUses) -> None:
         """Steps back over an outermost statement."""
-        self.bits, self.names, self.reads, self.releasable, self.is_survey = {}, [], {}, 0, True
+        self.bits, self.names, self.reads, self.releasable, self.found = {}, [], {}, 0, None
         self.statement(statement, 0)
-        self.is_survey = False
+        self.found = found
         before = self.statement(statement, sum(b for n, b in self.bits.items() if n in live))
         for name, bit in self.bits.items():
             (live.add if before & bit else live.discard)(name)
@@ -102,18 +99,18 @@ class _Liveness:
         return self.bits[name]
 
     def expression(self, node: nodes.Expression, live: int) -> int:
-        if self.is_survey:
+        if not self.found:
             self.reads[node] = _reads(node)
         for read in self.reads[node]:
             if not live & (bit := self.bit(read.name)):
                 live |= bit
-                if self.found and not self.is_survey:
+                if self.found:
                     is_visible = read.name in self.visible
                     (self.found.backed_up if is_visible else self.found.moved).add(read)
         return live
 
     def release(self, node: nodes.Statement, dead: int, is_after: bool) -> None:
-        if self.found and not self.is_survey and (dead := dead & self.releasable):
+        if self.found and (dead := dead & self.releasable):
             names = (self.found.dead_after if is_after else self.found.dead_before)[node] = []
             while dead and len(names) < _MOST_RELEASED:
                 names.append(self.names[highest := dead.bit_length() - 1])
@@ -155,7 +152,7 @@ class _Liveness:
         return self.expression(node.condition, then | otherwise)
 
     def loop(self, node: Loop, after: int) -> int:
-        leaving = 0 if self.is_survey else after
+        leaving = after if self.found else 0
         fork = leaving | self.inputs.get(node, 0)  # where it either ends or starts a pass
         again = self.expression(node.condition, fork) if isinstance(node, nodes.While) else fork
         outer, self.targets = self.targets, {"break": leaving, "continue": again}
@@ -165,7 +162,7 @@ class _Liveness:
         self.release(node, fork & ~after, is_after=True)
         if isinstance(node, nodes.For):
             start &= ~self.bit(node.variable.name)
-        if self.is_survey:
+        if not self.found:
             self.inputs[node] = start
         if isinstance(node, nodes.While):
             return after | again | start

@@ -5,7 +5,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from daphne_kernels.reference import elementwise, reorganize
+from daphne_kernels.reference import reorganize
 from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS, indexing
 from daphne_py.builtins.calling.declaration import Builtin
@@ -24,7 +24,7 @@ from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
 from daphne_py.runtime.closures import Env, Evaluate
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
-from daphne_py.runtime.jit.hot import HotMap
+from daphne_py.runtime.jit.hot import hot_map
 from daphne_py.runtime.jit.trees import Apply, Trees
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
@@ -169,33 +169,11 @@ class Expressions:
                 wrap = partial(_filling, self.site(node.span, None))
             case _:
                 return self.build(node)
-        return _of_one(
-            node.span, lambda x: x if type(x) in OF_SCALAR else wrap(x), self.build(inner)
+        return _of_many(
+            node.span,
+            lambda v: v[0] if type(v[0]) in OF_SCALAR else wrap(v[0]),
+            [self.build(inner)],
         )
-
-    def text_appender(self, slot: int, node: nodes.Expression) -> Callable[[Env], bool]:
-        """For `s = s + a + b` where `s` is a string: it appends `"" + a + b`, or else declines."""
-        ending: Evaluate | None = None  # built on first use, as most sums are of numbers
-
-        def append(env: Env) -> bool:
-            nonlocal ending
-            if (
-                elementwise.add in self.machine.context.operations
-                or not self.machine.context.computes
-            ):
-                return False
-            ending = ending or self.build(self._without_first_term(node))
-            moves.append_text(env, slot, ending, self.site(node.span, elementwise.add))
-            return True
-
-        return append
-
-    def _without_first_term(self, node: nodes.Expression) -> nodes.Expression:
-        if isinstance(node, nodes.Binary):
-            left = self._without_first_term(node.left)
-            return nodes.Binary(node.span, "+", left, node.right, None)
-        self.bindings.constants[empty := nodes.Literal(node.span, "", "str")] = ""
-        return empty
 
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)
@@ -244,7 +222,7 @@ class Expressions:
         elements = [self.build(element) for element in node.elements]
         site = self.site(node.span, None)
         if len(elements) == 1 and not (node.rows or node.columns):
-            return _of_one(node.span, partial(single_cell, site), elements[0])
+            return _of_many(node.span, lambda values: single_cell(site, values[0]), elements)
         operands = [*elements, self._optional(node.rows), self._optional(node.columns)]
         return _of_many(
             node.span, lambda values: matrix_literal(site, values[:-2], *values[-2:]), operands
@@ -260,8 +238,9 @@ class Expressions:
             for at, argument in enumerate(node.arguments)
         ]
         if builtin is BUILTINS["map"] and self.machine.jit:
-            at = int(1 in passed)
-            call = self._hot_map(node.arguments[at], 1 - at, call)
+            function = node.arguments[at := int(1 in passed)]
+            assert isinstance(function, nodes.Name)
+            call = hot_map(self.machine, call, 1 - at, lambda: self.functions[function.name])
         if builtin.result_count is not None:
             return _of_many(node.span, call, arguments)
 
@@ -271,19 +250,6 @@ class Expressions:
             return results[0] if wanted == 1 else results
 
         return _of_many(node.span, counting, arguments)
-
-    def _hot_map(self, function: nodes.Expression, position: int, plain: Apply) -> Apply:
-        assert isinstance(function, nodes.Name)
-        hot = HotMap(self.machine)
-
-        def mapped(values: list[Any]) -> Any:
-            if not self.machine.context.computes:
-                return plain(values)
-            return hot.result(
-                values[position], self.functions[function.name], partial(plain, values)
-            )
-
-        return mapped
 
     def _overloads(self, name: str, span: Span) -> Overloads:
         # Looked up on each call, so that a function sees the latest definition of another.
@@ -324,16 +290,6 @@ def _constant(value: Value | None) -> Evaluate:
 
 def _filling(site: Site, value: Value) -> Value:
     return to_scalar(site.item(value), "`value` of fill")
-
-
-def _of_one(span: Span, operation: Callable[[Any], Any], operand: Evaluate) -> Evaluate:
-    def evaluate(env: Env) -> Any:
-        try:
-            return operation(operand(env))
-        except FAILURES as failure:
-            raise located(failure, span) from failure.__cause__
-
-    return evaluate
 
 
 def _of_many(span: Span, operation: Apply, operands: list[Evaluate]) -> Evaluate:

@@ -1,5 +1,6 @@
 """What all the code of one interpreter runs on."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from daphne_py.builtins.site import Context
@@ -8,18 +9,11 @@ from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import Progress
 
 
+@dataclass
 class Machine:
-    def __init__(
-        self,
-        context: Context,
-        stack: CallStack,
-        profiler: Profiler | None,
-        progress: Progress | None,
-        jit: bool,
-    ) -> None:
-        self.context = context
-        self.stack = stack
-        self.profiler = profiler
-        self.progress = progress
-        self.jit = jit  # whether to fuse expressions and compile loops
-        self.deferred: dict[Any, None] = {}  # operations that wait to be fused, oldest first
+    context: Context
+    stack: CallStack
+    profiler: Profiler | None
+    progress: Progress | None
+    jit: bool  # whether to fuse expressions and compile loops
+    deferred: dict[Any, None] = field(default_factory=dict)  # waiting to be fused, oldest first

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from daphne_kernels.reference import elementwise
 from daphne_kernels.reference.reorganize import assign as assignment
 from daphne_py.builtins import indexing
 from daphne_py.builtins.casts import conform
@@ -128,7 +129,7 @@ class Statements:
     def _assignment(self, node: nodes.Assignment) -> Execute:
         if len(node.targets) == 1:
             variable, region = node.targets[0]
-            if not region and _may_extend_text(variable, node.value):
+            if not region and moves.may_extend_text(variable, node.value):
                 return self._addition(self.slots[variable.name], node.value)
             is_part = region and (region.rows or region.columns)
             build = self.expressions.cell_value if is_part else self.expressions.build
@@ -145,14 +146,10 @@ class Statements:
         return assign_each
 
     def _addition(self, slot: int, node: nodes.Expression) -> Execute:
-        """`x = x + ...`, which extends a string in place."""
-        value, append = self.expressions.build(node), self.expressions.text_appender(slot, node)
-
-        def add(env: Env) -> None:
-            if type(env[slot]) is not str or not append(env):
-                env[slot] = value(env)
-
-        return add
+        build, site = self.expressions.build, self.expressions.site(node.span, elementwise.add)
+        return moves.add_to(
+            slot, build(node), lambda: build(moves.without_first_term(node, self.bindings)), site
+        )
 
     def _store(self, target: nodes.Target, value: Evaluate) -> Execute:
         slot = self.slots[target.variable.name]
@@ -286,15 +283,6 @@ class Statements:
             env[self.slots[f"{prefix}.{name}"]] = own_env[module.slots[name]]
         for name in exported(list(own.functions)):
             self.functions[f"{prefix}.{name}"] = own.functions[name]
-
-
-def _may_extend_text(variable: nodes.Name, value: nodes.Expression) -> bool:
-    """Whether it is `x + ...`, but not a counter's `x + 1`, which a test for text would slow."""
-    is_counter = True
-    while isinstance(value, nodes.Binary) and value.operator == "+" and not value.hint:
-        is_counter &= isinstance(value.right, nodes.Literal) and value.right.value_type != "str"
-        value = value.left
-    return not is_counter and isinstance(value, nodes.Name) and value.name == variable.name
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, site: Site) -> Evaluate:

@@ -299,3 +299,13 @@ def test_f32_scalars_have_the_bits_of_f32_matrices():
     assert [it.call("root", float(value)) for value in values] == expected.tolist()
     with pytest.raises(dp.DaphneError, match="sqrt"):
         it.call("root", -1.0)
+
+
+@pytest.mark.parametrize("template", ["{} + {}", "{} - {}", "{} * {}", "{} / {}", "min({}, {})"])
+@pytest.mark.parametrize("sizes", [("a", "b"), ("b", "a"), ("big", "big")])
+def test_two_sizes_give_what_the_kernel_gives(template, sizes):
+    """Less one, a size is signed and a ui64 is not, and `[...]` of two cells goes to the kernel."""
+    start = "a = nrow(seq(1, 3)); b = nrow(seq(1, 2000)); big = b * b * b;"
+    scalars, cells = template.format(*sizes), template.format(*(f"[{n}, {n}]" for n in sizes))
+    found = dp.run(f"{start} s = {scalars}; m = {cells}; t = s - 2^62; n = m - 2^62;")
+    assert (found["s"], found["t"]) == (found["m"][0, 0], found["n"][0, 0])

@@ -277,7 +277,9 @@ def test_moves_change_no_result_and_no_variable(seed, monkeypatch):
     for script in (sharing_script(random.Random(15 * seed + i)) for i in range(15)):
         moved, ended = outcome(script, "run"), outcome(script, "run_last")
         with monkeypatch.context() as patch:
-            patch.setattr(last_uses._Liveness, "cross", lambda self, _, live: live.update("abcn"))
+            patch.setattr(
+                last_uses._Liveness, "cross", lambda _, __, live, ___: live.update("abcn")
+            )
             expected = outcome(script, "run")
         assert moved == expected, script
         assert ended[0] == expected[0], script

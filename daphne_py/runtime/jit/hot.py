@@ -1,6 +1,6 @@
 """Decides when a loop or a `map` goes on in native code.
 
-Work is counted in nodes evaluated and not in seconds, so a script behaves the same on every run.
+Work is counted in nodes evaluated and not in seconds, so a busy machine decides as an idle one.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
 from daphne_py.runtime.jit import budget
 from daphne_py.runtime.jit.budget import Variants
+from daphne_py.runtime.jit.trees import Apply
 from daphne_py.runtime.loops import Countdown
 from daphne_py.runtime.machine import Machine
 from daphne_py.runtime.progress import length
@@ -68,9 +69,8 @@ class HotLoop(Countdown):
         self._passes = 0  # in the evaluator
         self._saved = 0  # work that native code has done, less what entering it has cost
         self._variants: Variants[NativeLoop] = Variants("loop", machine)
-        self._offer = (
-            machine.profiler.timed(node.span, self._run) if machine.profiler else self._run
-        )
+        profiler = machine.profiler
+        self._offer = profiler.timed(node.span, self._run) if profiler else self._run
 
     @cached_property
     def _own_work(self) -> int:
@@ -80,17 +80,14 @@ class HotLoop(Countdown):
     @cached_property
     def _sure_work(self) -> int:
         """Of a pass that is sure to be made, with its calls."""
-        functions, bindings = self.module.functions, self.module.bindings
-        if self.regions.exits(self.node.body) - {"continue"}:
-            return 0
-        return self.regions.pass_work(
-            self.node,
-            lambda call: (
-                functions[call.name].least_work
-                if call.name in functions and call not in bindings.builtins
-                else 0
-            ),
-        )
+        functions, builtins = self.module.functions, self.module.bindings.builtins
+
+        def callee(call: nodes.Call) -> int:
+            is_defined = call.name in functions and call not in builtins
+            return functions[call.name].least_work if is_defined else 0
+
+        may_end_early = self.regions.exits(self.node.body) - {"continue"}
+        return 0 if may_end_early else self.regions.pass_work(self.node, callee)
 
     @cached_property
     def _inputs(self) -> dict[str, int]:
@@ -121,9 +118,8 @@ class HotLoop(Countdown):
         done, outcome = offset + self.meter.work, None
         if self.machine.context.computes and (self._saved or self._is_worth_a_try(counts, done)):
             outcome = self._offer([env, counts, done])
-        if outcome is not None and self._saved:
-            wait = 0  # while entering pays, each run is native from its start
-        else:  # ever more seldom, unless earlier savings pay for it
+        wait = 0  # while entering pays, each run is native from its start
+        if outcome is None or not self._saved:  # then look ever more seldom, unless savings pay
             wait = (
                 1 + _LOOK_WORK // self._mean_work(done) + (0 if self._saved else self._passes // 8)
             )
@@ -230,30 +226,33 @@ def _has_fixed_bounds(loop: nodes.For, changing: frozenset[str]) -> bool:
     return True
 
 
-class HotMap:
-    def __init__(self, machine: Machine) -> None:
-        self.stack = machine.stack
-        self._done = 0
-        self._variants: Variants[NativeMap] = Variants("map", machine)
+def hot_map(
+    machine: Machine, plain: Apply, position: int, function: Callable[[], Overloads]
+) -> Apply:
+    """`map`, whose matrix is at `position`. `plain` evaluates it, also to raise any error."""
+    variants: Variants[NativeMap] = Variants("map", machine)
+    stack, done = machine.stack, 0
 
-    def result(self, matrix: object, overloads: Overloads, plain: Callable[[], Any]) -> Any:
-        """`plain` has the evaluator do it, which it also does to raise any error."""
-        offset = self._done - self.stack.meter.work
-        try:
-            is_numeric = isinstance(matrix, Matrix) and matrix.type is not STR
-            return (is_numeric and self._native_result(matrix, overloads)) or plain()
-        finally:
-            self._done = offset + self.stack.meter.work
-
-    def _native_result(self, matrix: Any, overloads: Overloads) -> Matrix | None:
+    def native_result(matrix: Any, overloads: Overloads) -> Matrix | None:
         def translate(asm: Any) -> "NativeMap":
             from daphne_py.runtime.jit.native import NativeMap
 
             return NativeMap(overloads, matrix.type, asm)
 
-        ahead = matrix.size * overloads.least_work
+        if type(matrix) is not Matrix or matrix.type is STR or not machine.context.computes:
+            return None
+        key, ahead = (overloads, matrix.type), matrix.size * overloads.least_work
         if ahead < 2 * EXCHANGE_WORK * _ENTRY_EXCHANGES:
             return None
-        key = overloads, matrix.type
-        code = self._variants.current(key) or self._variants.add(key, translate, self._done, ahead)
-        return code.run(matrix, self.stack.depth + CALLBACK_WEIGHT) if code else None
+        code = variants.current(key) or variants.add(key, translate, done, ahead)
+        return code.run(matrix, stack.depth + CALLBACK_WEIGHT) if code else None
+
+    def mapped(values: list[Any]) -> Any:
+        nonlocal done
+        offset = done - stack.meter.work
+        try:
+            return native_result(values[position], function()) or plain(values)
+        finally:
+            done = offset + stack.meter.work
+
+    return mapped
