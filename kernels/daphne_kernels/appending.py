@@ -18,8 +18,10 @@ _buffers: WeakValueDictionary[tuple[int, int], Array] = WeakValueDictionary()
 
 
 def rows(top: Array, bottom: Array) -> Answer:
-    if not top.flags.c_contiguous or top.dtype != bottom.dtype:
-        return Cannot("the cells of the first operand do not lie in the order in which it grows")
+    if top.dtype != bottom.dtype:
+        return Cannot("its operands must have one value type")
+    if not top.flags.c_contiguous:
+        return Slower("the first operand does not lie in the order in which it grows", _append)
     if bottom.size > top.size > 0:
         return Slower("the second operand is the larger one", _append)
     return _append
@@ -40,7 +42,7 @@ def _append(top: Array, bottom: Array) -> Array:
         return np.concatenate((top, bottom))
     size = top.size + bottom.size
     # A read-only array is borrowed, and what lies behind it is its owner's.
-    buffer = _buffers.pop((id(top.base), top.size), None) if top.flags.writeable else None
+    buffer = _buffers.pop((id(top.base), top.size), None) if top.flags.carray else None
     if buffer is None or buffer.size < size or buffer.dtype != top.dtype:
         buffer = _allocate(size, top.dtype, with_room=buffer is not None)
         buffer[: top.size] = top.reshape(-1)

@@ -26,6 +26,12 @@ def test_every_entry_of_the_table_loads_and_belongs_to_an_operation():
         assert name in operations or name in ("matmul", "fuse")  # which are no builtins
 
 
+def test_a_hinted_bind_takes_the_transpose_of_an_earlier_one():
+    cells = np.arange(6400.0).reshape(80, 80)
+    script = "A = rbind(rbind(X[:78, ], X[78, ]), X[79, ]); Y = rbind::append(t(A), X[0, ]);"
+    np.testing.assert_array_equal(dp.run(script, {"X": cells})["Y"], np.vstack([cells.T, cells[0]]))
+
+
 def test_the_first_kernel_that_does_not_decline_runs():
     operation = answering(a=Cannot("no"), b=Slower("no", lambda x: "b"), c=lambda x: "c")
     assert (operation(0), what_ran(operation, 0)) == ("c", "c")
@@ -81,6 +87,8 @@ def test_the_profile_names_the_convolution_that_really_ran():
         "Y = relu::generated(t(X))",
         "Y = sum::generated(X, 1)",
         "Y = exp::generated(X)",
+        "Y = cbind::append(X, X)",
+        "Y = rbind::append(t(X), t(X))",
         "Y = biasAdd::generated(X, [1.0, 2.0])",
         "Y = affine::blocks(X, t(X), fill(1.0, 1, nrow(X)))",
         "Y, P, Q = max_pool2d::generated(X, nrow(X), 2, 2, 2, 2, 2, 1, 1, 0, 0)",

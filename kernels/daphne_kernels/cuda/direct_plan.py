@@ -48,7 +48,6 @@ class ProductPlan(NamedTuple):
     shape: tuple[int, int]
     launches: list[tuple[int, Struct]]  # each product, after the blocks that one split of it takes
     table: DeviceArray
-    convolution: Struct
     order: DeviceArray = None  # for the data gradient, where a filter keeps each tap
 
 
@@ -66,7 +65,7 @@ def obstacle(geometry: ConvGeometry, backward_data: bool) -> str | None:
 
 def forward(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> ProductPlan:
     gather, table = _convolution(geometry, images)
-    return _outputs(gpu, geometry, [gather], table, (images, geometry.output_cells), itemsize)
+    return _outputs(gpu, [gather], table, (images, geometry.output_cells), itemsize)
 
 
 def backward_data(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: int) -> ProductPlan:
@@ -91,7 +90,7 @@ def backward_data(gpu: Launcher, geometry: ConvGeometry, images: int, itemsize: 
         all_taps += len(tables[-1])
     gathers = [gather._replace(all_taps=all_taps) for gather in gathers]
     shape = images, geometry.input_cells
-    plan = _outputs(gpu, geometry, gathers, np.concatenate(tables), shape, itemsize)
+    plan = _outputs(gpu, gathers, np.concatenate(tables), shape, itemsize)
     return plan._replace(order=gpu.cupy.asarray(np.concatenate(orders)))
 
 
@@ -108,17 +107,11 @@ def backward_filter(
         kernel, blocks = "tiled_weights", work.blocks(tile.rows, tile.columns)
     shape = geometry.filters, geometry.filter_cells
     launches = [(blocks, _struct(gather, work.span(splits), shape))]
-    convolution = launch.convolution_struct(geometry)
-    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
+    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table))
 
 
 def _outputs(
-    gpu: Launcher,
-    geometry: ConvGeometry,
-    gathers: list[Gather],
-    table: Array,
-    shape: tuple[int, int],
-    itemsize: int,
+    gpu: Launcher, gathers: list[Gather], table: Array, shape: tuple[int, int], itemsize: int
 ) -> ProductPlan:
     """The products share one result, so the one with the longest sums chooses for all."""
     works = [tiling.Product(each.groups, each.rows, each.pixels, each.taps) for each in gathers]
@@ -137,8 +130,7 @@ def _outputs(
         (count, _struct(gather, work.span(splits), shape))
         for count, gather, work in zip(blocks, gathers, works, strict=True)
     ]
-    convolution = launch.convolution_struct(geometry)
-    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table), convolution)
+    return ProductPlan(kernel, tile, splits, shape, launches, gpu.cupy.asarray(table))
 
 
 def _struct(gather: Gather, span: int, shape: tuple[int, int]) -> Struct:

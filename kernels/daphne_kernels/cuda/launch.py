@@ -62,6 +62,7 @@ def axis_fields(axis: Axis) -> tuple[int, ...]:
     return axis.size, axis.window, axis.stride, axis.padding, axis.dilation, axis.out
 
 
+@lru_cache(256)
 def convolution_struct(geometry: ConvGeometry) -> Struct:
     groups = geometry.groups
     counts = groups, geometry.channels // groups, geometry.filters // groups
@@ -84,10 +85,6 @@ class Launcher:
     def kernel(self, code: str, name: str, options: tuple[str, ...] = compiler.OPTIONS) -> Any:
         """Each instantiation is compiled alone, so that a script waits only for those it uses."""
         return self._kernels(self.cupy.cuda.runtime.getDevice(), code, name, options)
-
-    def dense(self, *arrays: DeviceArray | None) -> list[DeviceArray]:
-        """Kernels know nothing of strides."""
-        return [None if each is None else self.cupy.ascontiguousarray(each) for each in arrays]
 
     def blocks(
         self,

@@ -1,17 +1,10 @@
-"""Pooling, batch normalization and softmax, with their gradients."""
+"""Pooling, batch normalization and softmax, with their gradients. Operands are contiguous."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels.cuda.launch import (
-    BLOCK,
-    DeviceArray,
-    Launcher,
-    Struct,
-    axis_fields,
-    struct,
-)
+from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, axis_fields, struct
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
 
@@ -19,37 +12,30 @@ from daphne_kernels.rounding import ceil_div
 _SUMMING_BLOCKS, _MOST_PARTS = 2048, 256
 
 
-def _axes(height: Axis, width: Axis) -> tuple[Struct, Struct]:
-    return struct(*axis_fields(height)), struct(*axis_fields(width))
+def _axes(height: Axis, width: Axis) -> list[object]:
+    return [struct(*axis_fields(axis)) for axis in (height, width)]
 
 
 def pool(
     kernel: str, gpu: Launcher, images: DeviceArray, channels: int, height: Axis, width: Axis
 ) -> DeviceArray:
     shape = images.shape[0], channels * height.out * width.out
-    return gpu.filled(kernel, images.dtype, shape, *gpu.dense(images), *_axes(height, width))
+    return gpu.filled(kernel, images.dtype, shape, images, *_axes(height, width))
 
 
 def max_pool2d_backward(
-    gpu: Launcher,
-    images: DeviceArray,
-    gradient: DeviceArray,
-    channels: int,
-    height: Axis,
-    width: Axis,
+    gpu: Launcher, images: DeviceArray, gradient: DeviceArray, channels: int, *axes: Axis
 ) -> DeviceArray:
-    images, gradient = gpu.dense(images, gradient)
-    winners, axes = gpu.cupy.empty(gradient.shape, np.int64), _axes(height, width)
-    gpu.threads("max_pool_winners", images.dtype, winners.size, winners, images, *axes)
-    return gpu.filled("max_pool_backward", images.dtype, images.shape, gradient, winners, *axes)
+    winners, sizes = gpu.cupy.empty(gradient.shape, np.int64), _axes(*axes)
+    gpu.threads("max_pool_winners", images.dtype, winners.size, winners, images, *sizes)
+    return gpu.filled("max_pool_backward", images.dtype, images.shape, gradient, winners, *sizes)
 
 
 def avg_pool2d_backward(
     gpu: Launcher, gradient: DeviceArray, channels: int, height: Axis, width: Axis
 ) -> DeviceArray:
     shape = gradient.shape[0], channels * height.size * width.size
-    arguments = *gpu.dense(gradient), *_axes(height, width)
-    return gpu.filled("avg_pool_backward", gradient.dtype, shape, *arguments)
+    return gpu.filled("avg_pool_backward", gradient.dtype, shape, gradient, *_axes(height, width))
 
 
 class _Batch(NamedTuple):
@@ -69,33 +55,15 @@ class _Batch(NamedTuple):
         return gpu.cupy.empty(self.channels * self.parts, np.float64)
 
 
-def batch_norm2d(
-    gpu: Launcher,
-    images: DeviceArray,
-    gamma: DeviceArray,
-    beta: DeviceArray,
-    mean: DeviceArray,
-    variance: DeviceArray,
-    eps: float,
-) -> DeviceArray:
-    images, gamma, beta, mean, variance = gpu.dense(images, gamma, beta, mean, variance)
+def batch_norm2d(gpu: Launcher, images: DeviceArray, *others: Any) -> DeviceArray:
+    gamma, beta, mean, variance, eps = others
     scale = gpu.filled("running_scale", images.dtype, gamma.shape, gamma, variance, float(eps))
     batch = struct(*_Batch.of(images, gamma.size))
     return gpu.filled("normalize", images.dtype, images.shape, images, mean, scale, beta, batch)
 
 
-def batch_norm2d_train(
-    gpu: Launcher,
-    images: DeviceArray,
-    gamma: DeviceArray,
-    beta: DeviceArray,
-    old_mean: DeviceArray,
-    old_variance: DeviceArray,
-    eps: float,
-    momentum: float,
-) -> tuple[DeviceArray, ...]:
-    images, gamma, beta = gpu.dense(images, gamma, beta)
-    old_mean, old_variance = gpu.dense(old_mean, old_variance)
+def batch_norm2d_train(gpu: Launcher, images: DeviceArray, *others: Any) -> tuple[DeviceArray, ...]:
+    gamma, beta, old_mean, old_variance, eps, momentum = others
     dtype, column, sizes = images.dtype, (gamma.size, 1), _Batch.of(images, gamma.size)
     batch, shares, eps, momentum = struct(*sizes), sizes.shares(gpu), float(eps), float(momentum)
     new_mean, new_variance, inverse_deviation = (gpu.cupy.empty(column, dtype) for _ in range(3))
@@ -109,15 +77,9 @@ def batch_norm2d_train(
     return output, new_mean, new_variance, mean, inverse_deviation
 
 
-def batch_norm2d_backward(
-    gpu: Launcher,
-    images: DeviceArray,
-    gradient: DeviceArray,
-    mean: DeviceArray,
-    inverse_deviation: DeviceArray,
-    gamma: DeviceArray,
-) -> tuple[DeviceArray, ...]:
-    *operands, gamma = gpu.dense(images, gradient, mean, inverse_deviation, gamma)
+def batch_norm2d_backward(gpu: Launcher, *given: DeviceArray) -> tuple[DeviceArray, ...]:
+    """Given the images, their gradient, the mean, the inverse deviation and gamma."""
+    images, operands, gamma = given[0], given[:-1], given[-1]
     dtype, column, sizes = images.dtype, (gamma.size, 1), _Batch.of(images, gamma.size)
     batch, shares = struct(*sizes), [sizes.shares(gpu), sizes.shares(gpu)]
     gpu.blocks("gradient_shares", dtype, shares[0].size, *shares, *operands, batch)
@@ -136,5 +98,5 @@ def softmax(gpu: Launcher, scores: DeviceArray) -> DeviceArray:
     rows, columns = scores.shape
     lanes = min(BLOCK, 1 << (columns // 8).bit_length())  # four to eight cells for each thread
     result = gpu.cupy.empty(scores.shape, scores.dtype)
-    gpu.threads("softmax", scores.dtype, rows * lanes, result, *gpu.dense(scores), columns, lanes)
+    gpu.threads("softmax", scores.dtype, rows * lanes, result, scores, columns, lanes)
     return result

@@ -1,29 +1,23 @@
 """The network operations that have CUDA kernels of our own."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from daphne_kernels.cuda import direct, im2col, layers, naive
+from daphne_kernels.cuda import direct_plan, layers
+from daphne_kernels.cuda.direct import Direct
+from daphne_kernels.cuda.im2col import Im2col
 from daphne_kernels.cuda.launch import Launcher
+from daphne_kernels.cuda.naive import Naive
 from daphne_kernels.reference import convolution, gradients
 from daphne_kernels.reference import layers as reference
-from daphne_kernels.registry import Kernel, Operation, always
+from daphne_kernels.registry import Answer, Cannot, Kernel, Operation, Run, always
 
-_CONVOLUTIONS: dict[Operation, tuple[Callable[..., Any], ...]] = {
-    convolution.conv2d: (naive.forward, im2col.forward, direct.forward),
-    convolution.conv2d_backward_data: (
-        naive.backward_data,
-        im2col.backward_data,
-        direct.backward_data,
-    ),
-    convolution.conv2d_backward_filter: (
-        naive.backward_filter,
-        im2col.backward_filter,
-        direct.backward_filter,
-    ),
+_CONVOLUTIONS = {
+    convolution.conv2d: "forward",
+    convolution.conv2d_backward_data: "backward_data",
+    convolution.conv2d_backward_filter: "backward_filter",
 }
-_LAYERS: dict[Operation, Callable[..., Any]] = {
+_LAYERS: dict[Operation, Run] = {
     reference.max_pool2d: partial(layers.pool, "max_pool"),
     reference.avg_pool2d: partial(layers.pool, "avg_pool"),
     reference.batch_norm2d: layers.batch_norm2d,
@@ -41,16 +35,28 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
     Every result has the operands' float type. Nothing is compiled until a kernel runs.
     """
     gpu = Launcher(cupy)
-    found = {
-        original: original.elsewhere(partial(run, gpu), "cuda") for original, run in _LAYERS.items()
-    }
-    for original, runs in _CONVOLUTIONS.items():
-        by_definition, unrolled, implicit = (partial(run, gpu) for run in runs)
-        of_data = original is convolution.conv2d_backward_data
-        found[original] = original.elsewhere(
-            by_definition,
-            "naive",
-            Kernel("direct", partial(direct.answer, implicit, of_data)),
-            Kernel("im2col", always(unrolled)),
+
+    def on_gpu(kernel: Run, *operands: Any) -> Any:
+        """Kernels know nothing of strides."""
+        dense = (cupy.ascontiguousarray(x) if isinstance(x, cupy.ndarray) else x for x in operands)
+        return kernel(gpu, *dense)
+
+    found = {each: each.elsewhere(partial(on_gpu, run), "cuda") for each, run in _LAYERS.items()}
+    for each, role in _CONVOLUTIONS.items():
+        direct, im2col, naive = (
+            partial(on_gpu, partial(_convolve, method, role)) for method in (Direct, Im2col, Naive)
         )
+        faster = Kernel("direct", partial(_direct, direct, role)), Kernel("im2col", always(im2col))
+        found[each] = each.elsewhere(naive, "naive", *faster)
     return found
+
+
+def _direct(run: Run, role: str, *operands: Any) -> Answer:
+    reason = direct_plan.obstacle(operands[-1], role == "backward_data")
+    return Cannot(reason) if reason else run
+
+
+def _convolve(method: type[Naive], role: str, gpu: Launcher, *operands: Any) -> Any:
+    *arrays, geometry = operands
+    method = method if len(arrays[0]) else Im2col  # which launches nothing for an empty batch
+    return getattr(method(gpu, geometry), role)(*arrays)

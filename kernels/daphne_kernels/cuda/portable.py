@@ -15,14 +15,8 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import (
-    aggregate,
-    construct,
-    elementwise,
-    layers,
-    linear_algebra,
-    reorganize,
-)
+from daphne_kernels.reference import aggregate, elementwise, layers, linear_algebra, reorganize
+from daphne_kernels.reference.construct import fill
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.reference.spread import spread
@@ -50,7 +44,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
 
     mean, smallest, largest = map(on_gpu, (aggregate.mean, aggregate.smallest, aggregate.largest))
     own: dict[Operation, Callable[..., Any]] = {
-        construct.fill: lambda value, rows, cols: cupy.full((rows, cols), value, value.dtype),
+        fill: lambda value, rows, cols: cupy.full((rows, cols), value, value.dtype),
         elementwise.divide: _divide,
         elementwise.modulo: _modulo,
         elementwise.power: _power,

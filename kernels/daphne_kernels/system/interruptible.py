@@ -39,29 +39,18 @@ def interruptible(
 
 
 def _wait_for(work: Callable[[], Any]) -> Any:
-    results: list[Any] = []
-    failures: list[BaseException] = []
-    finished = threading.Event()
+    from concurrent.futures import ThreadPoolExecutor
 
-    def attempt() -> None:
-        try:
-            results.append(work())
-        except BaseException as failure:
-            failures.append(failure)
-        finished.set()
-
-    # Not a daemon: the libraries must not be unloaded under it when Python exits.
-    context = contextvars.copy_context()
-    worker = threading.Thread(target=context.run, args=[attempt], name=_THREAD_NAME)
-    worker.start()
-    # Interrupting `join` itself would mark the thread as ended in some versions of Python.
-    finished.wait()
-    worker.join()
-    if failures:
-        raise failures.pop()
-    return results.pop()
+    # Python waits for its thread at exit, so the libraries are not unloaded under it.
+    pool = ThreadPoolExecutor(1, _THREAD_NAME)
+    outcome = pool.submit(contextvars.copy_context().run, work)
+    pool.shutdown(wait=False)
+    # Interrupting a `join` would mark the thread as ended in some versions of Python.
+    outcome.exception()
+    pool.shutdown()
+    return outcome.result()
 
 
 def still_running() -> bool:
     """Whether an interrupted call goes on, so that an orderly exit would have to wait for it."""
-    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
+    return any(thread.name.startswith(_THREAD_NAME) for thread in threading.enumerate())

@@ -50,10 +50,11 @@ class Caches(NamedTuple):
 def caches() -> Caches:
     """Always those of the first core: where cores differ, every run must make the same plans."""
     try:
-        sizes = [(_CACHE_FOLDER / f"index{number}/size").read_text() for number in (0, 2)]
-    except OSError:
+        texts = [(_CACHE_FOLDER / f"index{number}/size").read_text() for number in (0, 2)]
+        sizes = [int(text.rstrip("K\n")) << 10 for text in texts]
+    except (OSError, ValueError):
         return Caches()
-    return Caches(*(int(size.rstrip("K\n")) << 10 for size in sizes))
+    return Caches(*sizes) if all(sizes) else Caches()  # a virtual machine may report zeros
 
 
 def odd_lines(cells: int, itemsize: int) -> int:

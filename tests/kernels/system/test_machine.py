@@ -13,6 +13,9 @@ def test_cache_sizes_come_from_the_system(tmp_path, monkeypatch):
         (tmp_path / f"index{number}").mkdir()
         (tmp_path / f"index{number}/size").write_text(f"{size}\n")
     assert caches.__wrapped__() == Caches(l1=48 << 10, l2=2 << 20)
+    for unknown in ("0K\n", ""):
+        (tmp_path / "index2/size").write_text(unknown)
+        assert caches.__wrapped__() == Caches()
 
 
 def test_a_larger_cache_gets_larger_patches(monkeypatch):

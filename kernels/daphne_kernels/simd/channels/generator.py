@@ -20,15 +20,8 @@ def _relu_backward(cells: Vector, gradient: Vector) -> Vector:
     return lanewise.where(lanewise.compare(cells, ">", zeros), gradient, zeros)
 
 
-def _norm_backward(
-    cells: Vector,
-    gradient: Vector,
-    mean: Vector,
-    inverse_deviation: Vector,
-    of_beta: Vector,
-    of_gamma: Vector,
-    scale: Vector,
-) -> Vector:
+def _norm_backward(cells: Vector, gradient: Vector, *of_channel: Vector) -> Vector:
+    mean, inverse_deviation, of_beta, of_gamma, scale = of_channel
     return (gradient - of_beta - (cells - mean) * inverse_deviation * of_gamma) * scale
 
 

@@ -7,8 +7,8 @@ run while generating, and so unroll and specialize. Integers have 64 bits. Nothi
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from llvmlite import ir
@@ -85,10 +85,10 @@ class Int(Value):
         return Flag(self.code, self.code.emit.icmp_unsigned("<", self.ir, _integer(max(stop, 0))))
 
     def at_most(self, other: Index) -> Int:
-        return Int(self.code, self.code.emit.select((self < other).ir, self.ir, _integer(other)))
+        return (self < other).select(self, other)
 
     def at_least(self, other: Index) -> Int:
-        return Int(self.code, self.code.emit.select((self > other).ir, self.ir, _integer(other)))
+        return (self > other).select(self, other)
 
 
 class Vector(Value):
@@ -149,6 +149,12 @@ class Variable(Generic[Held]):
     def value(self, value: Held) -> None:
         value.code.emit.store(value.ir, self._slot)
 
+    def add_product(self: Variable[Vector], left: Vector, right: Vector) -> None:
+        self.value = self.value.plus_product(left, right)
+
+
+Tile: TypeAlias = dict[tuple[int, int], Variable[Vector]]  # sums in registers, by row and vector
+
 
 class _Freeze(ir.Instruction):  # type: ignore[misc]
     """LLVM's `freeze` of a pointer, for which llvmlite's builder has no method."""
@@ -197,13 +203,18 @@ class Pointer(Value):
         before = self.code.emit.atomic_rmw("add", self.ir, _integer(amount), "monotonic")
         return Int(self.code, before)
 
-    def load(self, lanes: int | None = None, mask: Flag | None = None) -> Vector:
-        """A vector from here. Lanes outside the mask are zero, and their memory is not touched."""
-        code, zeros = self.code, self.code.zeros(lanes).ir
+    def load(self, lanes: int | None = None, mask: Flag | None = None, kind: Any = None) -> Vector:
+        """A vector of floats, or of this `kind`. Lanes outside the mask are zero, and not read."""
+        code = self.code
+        zeros = code.zeros(lanes).ir if kind is None else ir.Constant(kind, None)
         if mask is None:
             return Vector(code, code.emit.load(self.ir, typ=zeros.type, align=1))
         name = f"llvm.masked.load.{_suffix(zeros.type)}.p0"
         return Vector(code, code.call(name, zeros.type, self.ir, _I32(1), mask.ir, zeros))
+
+    def vectors(self, count: int, mask: Flag | None = None) -> list[Vector]:
+        """So many, which lie end to end."""
+        return [(self + nth * self.code.lanes).load(mask=mask) for nth in range(count)]
 
     def broadcast(self) -> Vector:
         """The float here, in every lane."""
@@ -299,15 +310,20 @@ class Code:
         rounds = range(start, stop, step)
         return map(self.integer, rounds) if len(rounds) <= most else self.range(start, stop, step)
 
-    @contextmanager
-    def when(self, condition: Flag) -> Iterator[None]:
-        with self.emit.if_then(condition.ir):
-            yield
+    def when(self, condition: Flag) -> Any:
+        return self.emit.if_then(condition.ir)
 
-    def either(self, condition: Flag) -> AbstractContextManager[tuple[Any, Any]]:
+    def either(self, condition: Flag) -> Any:
         """Use as `with code.either(c) as (then, otherwise)`, then `with then` and so on."""
-        branches: AbstractContextManager[tuple[Any, Any]] = self.emit.if_else(condition.ir)
-        return branches
+        return self.emit.if_else(condition.ir)
+
+    def tile(self, rows: int, vectors: int) -> Tile:
+        return {place: Variable(self.zeros()) for place in product(range(rows), range(vectors))}
+
+    def add_outer_product(self, tile: Tile, rows: Iterable[Vector], vectors: list[Vector]) -> None:
+        for row, factor in enumerate(rows):
+            for nth, vector in enumerate(vectors):
+                tile[row, nth].add_product(vector, factor)
 
     def store_sums(self, sums: Mapping[Pointer, Variable[Vector]], adds: Flag | None) -> None:
         """Store a register tile. If it `adds`, what is there already is added first."""

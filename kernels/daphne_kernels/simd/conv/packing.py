@@ -84,38 +84,29 @@ def reader(code: Code, start: Index, stop: Index, step: int = 1) -> Callable[[Po
 
 def pack_plane(plane: Pointer, views: Views, top: Int, left: Int, target: Pointer) -> None:
     """Copy what the views see of a plane. The last vector overruns the copy."""
-    code, (rows, columns) = plane.code, views
+    code, (rows, columns), length = plane.code, views, views[1].length
     for packed, y in rows_of(code, rows, top):
         row, source = target + packed * columns.cells, plane + y * columns.size
         with code.either(y.within(rows.size)) as (in_image, in_padding):
             with in_image:
                 for start, run in runs(code, columns, left):
-                    for x in code.unrolled(
-                        0, columns.length, code.lanes, most=UNROLLED_ROW_VECTORS
-                    ):
+                    for x in code.unrolled(0, length, code.lanes, most=UNROLLED_ROW_VECTORS):
                         (row + (start + x)).store(run.reader(x)(source))
             with in_padding:
-                for x in code.range(0, columns.cells, code.lanes):
-                    (row + x).store(code.zeros())
+                row.clear(columns.cells)
 
 
 def pack_across(
-    planes: Sequence[Pointer],
-    views: Views,
-    top: Int,
-    left: Int,
-    put: Callable[[Int, Vector], None],
-) -> None:
-    """Give `put` each cell that the views see, by number, as a vector across the planes."""
+    planes: Sequence[Pointer], views: Views, top: Int, left: Int
+) -> Iterator[tuple[Int, Vector]]:
+    """Loop over the cells that the views see, giving each one's number and its planes' values."""
     code, (rows, columns) = top.code, views
     whole, rest = divmod(columns.length, code.lanes)
 
-    def move(run: Run, row: Int, x: Int, first: Int, count: int) -> None:
+    def square(run: Run, row: Int, x: Int, first: Int, count: int) -> Iterator[tuple[Int, Vector]]:
         read = run.reader(x)
-        for nth, cell in enumerate(
-            transposed(code, [read(plane + row) for plane in planes])[:count]
-        ):
-            put(first + x + nth, cell)
+        cells = transposed(code, [read(plane + row) for plane in planes])
+        return ((first + x + nth, cell) for nth, cell in enumerate(cells[:count]))
 
     for packed, y in rows_of(code, rows, top):
         first = packed * columns.cells
@@ -123,18 +114,13 @@ def pack_across(
             with in_image:
                 for start, run in runs(code, columns, left):
                     for x in code.unrolled(0, whole * code.lanes, code.lanes, most=1):
-                        move(run, y * columns.size, x, first + start, code.lanes)
+                        yield from square(run, y * columns.size, x, first + start, code.lanes)
                     if rest:
-                        move(
-                            run,
-                            y * columns.size,
-                            code.integer(whole * code.lanes),
-                            first + start,
-                            rest,
-                        )
+                        last = code.integer(whole * code.lanes)
+                        yield from square(run, y * columns.size, last, first + start, rest)
             with in_padding:
                 for cell in code.range(first, first + columns.cells):
-                    put(cell, code.zeros())
+                    yield cell, code.zeros()
 
 
 def write_across(

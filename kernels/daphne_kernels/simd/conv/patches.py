@@ -1,6 +1,6 @@
 """What the generators of convolutions share: finding a task's patch, and the operands under it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
@@ -8,8 +8,10 @@ from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, TaskC
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.blocking import PatchPlan
 from daphne_kernels.simd.conv.launch import Arguments
+from daphne_kernels.simd.conv.problem import Problem
 
 AnyPlan = TypeVar("AnyPlan", bound=PatchPlan)
+ImagePlanes = Callable[[Int], Pointer]  # finds the group's channels in a patch's nth image
 
 
 class Patch(NamedTuple):
@@ -22,6 +24,11 @@ class Patch(NamedTuple):
     images: Int
     rows: Int
     columns: Int
+
+    def origin(self, problem: Problem) -> tuple[Int, Int]:
+        """The row and column of the first input cell under it, which may be in the padding."""
+        height, width = problem.height, problem.width
+        return self.top * height.stride - height.padding, self.left * width.stride - width.padding
 
 
 def each_image(code: Code, plan: PatchPlan, patch: Patch) -> Iterator[Int]:
@@ -76,8 +83,7 @@ class PatchGenerator(Generic[AnyPlan]):
         patch = self.locate(number)
         plane, channels = plan.problem.input_plane, ceil_div(plan.problem.channels, blocks)
         rows, columns = min(plan.rows.reach, height.size), min(plan.columns.reach, width.size)
-        top = (patch.top * height.stride - height.padding).at_least(0)
-        left = (patch.left * width.stride - width.padding).at_least(0)
+        top, left = (first.at_least(0) for first in patch.origin(plan.problem))
         start = self.input_planes(patch, 0) + (block * (channels * plane) + top * width.size + left)
         return [Prefetcher(start, channels, (rows - 1) * width.size + columns, plane, steps)]
 

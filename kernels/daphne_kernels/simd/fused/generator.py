@@ -1,13 +1,12 @@
 """Emits the loop of a fused formula: one tile to a task, a vector of cells at a time."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from daphne_kernels.simd.codegen import lanewise
-from daphne_kernels.simd.codegen.builder import Code, Int, TaskCode
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Vector
+from daphne_kernels.simd.codegen.lanewise import vectors
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
 from daphne_kernels.simd.codegen.vector_math import VectorMath
@@ -15,7 +14,8 @@ from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 
 _ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
 _I32, _INT64 = ir.IntType(32), np.dtype(np.int64)
-Mask = Term | None  # the lanes that lie inside the matrix; None for all
+Span = tuple[Int, Int]  # from a first row or column up to a stop
+Mask = Flag | None  # the lanes that lie inside the matrix; None for all
 
 
 def generate(plan: FusedPlan) -> Code:
@@ -61,40 +61,30 @@ class _Generator(LlvmTarget):
 
     # Memory
 
-    def pointer(self, address: Int) -> Any:
-        return self.emit.inttoptr(address.ir, ir.PointerType())
-
     def repeated(self, address: Int, dtype: np.dtype[Any]) -> Term:
-        cell = self.emit.load(
-            self.pointer(address), typ=self.cell_type(stored_type(dtype)), align=1
-        )
-        return self.loaded(self.code.repeat(cell, self.code.lanes), dtype)
+        cell = self.code.floats(address).load(kind=self.cell_type(stored_type(dtype)))
+        return self.loaded(self.code.repeat(cell.ir, self.code.lanes), dtype)
 
-    def load(self, address: Int, dtype: np.dtype[Any], mask: Mask, step: Int | None = None) -> Term:
-        """Adjacent cells, or cells that lie `step` bytes apart."""
-        kind, zeros = self.mangled(stored_type(dtype)), self.constant(0, stored_type(dtype)).handle
-        lanes, pointer = self.code.lanes, self.pointer(address)
-        if step is not None:
-            numbers = ir.Constant(self.type_of(_INT64), list(range(lanes)))
-            offsets = self.emit.mul(self.code.repeat(step.ir, lanes), numbers)
-            addresses = self.emit.add(self.code.repeat(address.ir, lanes), offsets)
-            pointer = self.emit.inttoptr(addresses, ir.VectorType(ir.PointerType(), lanes))
-            name, mask = f"llvm.masked.gather.{kind}.v{lanes}p0", mask or self.constant(1, BOOL)
-        elif mask:
-            name = f"llvm.masked.load.{kind}.p0"
-        else:
-            return self.loaded(self.emit.load(pointer, typ=zeros.type, align=1), dtype)
-        return self.loaded(
-            self.code.call(name, zeros.type, pointer, _I32(1), mask.handle, zeros), dtype
-        )
+    def load(self, address: Int, dtype: np.dtype[Any], mask: Mask) -> Term:
+        cells = self.code.floats(address).load(mask=mask, kind=self.type_of(stored_type(dtype)))
+        return self.loaded(cells.ir, dtype)
+
+    def gather(self, address: Int, dtype: np.dtype[Any], mask: Mask, step: Int) -> Term:
+        """Cells that lie `step` bytes apart."""
+        code, zeros = self.code, self.constant(0, stored_type(dtype))
+        numbers = ir.Constant(self.type_of(_INT64), list(range(code.lanes)))
+        offsets = self.emit.mul(code.repeat(step.ir, code.lanes), numbers)
+        addresses = self.emit.add(code.repeat(address.ir, code.lanes), offsets)
+        pointers = self.emit.inttoptr(addresses, ir.VectorType(ir.PointerType(), code.lanes))
+        name = f"llvm.masked.gather.{self.mangled(zeros.dtype)}.v{code.lanes}p0"
+        arguments = pointers, _I32(1), self.inside(mask).handle, zeros.handle
+        return self.loaded(code.call(name, zeros.handle.type, *arguments), dtype)
 
     def store(self, address: Int, value: Term, mask: Mask) -> None:
-        value, pointer = self.stored(value), self.pointer(address)
-        if mask:
-            name = f"llvm.masked.store.{self.mangled(value.dtype)}.p0"
-            self.code.call(name, ir.VoidType(), value.handle, pointer, _I32(1), mask.handle)
-        else:
-            self.emit.store(value.handle, pointer, align=1)
+        self.code.floats(address).store(Vector(self.code, self.stored(value).handle), mask)
+
+    def inside(self, mask: Mask) -> Term:
+        return self.constant(1, BOOL) if mask is None else Term(mask.ir, BOOL)
 
     def result_at(self, row: Int, width: Int, column: Int) -> Int:
         address: Int = self.sizes.result + (row * width + column) * self.plan.accumulator.itemsize
@@ -113,7 +103,7 @@ class _Generator(LlvmTarget):
             return self.repeated(address, dtype)
         if access == "dense":
             return self.load(address + column * dtype.itemsize, dtype, mask)
-        return self.load(address + column * col_step, dtype, mask, col_step)
+        return self.gather(address + column * col_step, dtype, mask, col_step)
 
     def formula(self, row: Int, column: Int, mask: Mask) -> Term:
         terms: list[Term] = []
@@ -123,7 +113,7 @@ class _Generator(LlvmTarget):
             else:
                 terms.append(lower(self, name, [terms[i] for i in inputs], dtype))
         while self.faults:
-            fault = self.apply("&", self.faults.pop(), mask or self.constant(1, BOOL))
+            fault = self.apply("&", self.faults.pop(), self.inside(mask))
             self.emit.store(self.emit.or_(self.emit.load(self.failed), fault.handle), self.failed)
         return terms[-1]
 
@@ -140,7 +130,7 @@ class _Generator(LlvmTarget):
 
     def terms(self, row: Int, column: Int, mask: Mask) -> Term:
         value = self.cast(self.formula(row, column, mask), self.plan.accumulator)
-        return self.select(mask, value, self.neutral()) if mask else value
+        return value if mask is None else self.select(self.inside(mask), value, self.neutral())
 
     def accumulate(self, row: Int, column: Int, mask: Mask) -> None:
         total = self.combined(self.current(), self.terms(row, column, mask))
@@ -150,18 +140,12 @@ class _Generator(LlvmTarget):
         """Combines the lanes, halving their number each time."""
         total, lanes = self.current(), self.code.lanes
         for distance in (lanes >> level for level in range(1, lanes.bit_length())):
-            order = ir.Constant(ir.VectorType(_I32, lanes), [i ^ distance for i in range(lanes)])
-            others = self.emit.shuffle_vector(total.handle, total.handle, order)
-            total = self.combined(total, Term(others, total.dtype))
+            others = Vector(self.code, total.handle).pick([i ^ distance for i in range(lanes)])
+            total = self.combined(total, Term(others.ir, total.dtype))
         cell = self.emit.extract_element(self.stored(total).handle, _I32(0))
-        self.emit.store(cell, self.pointer(address), align=1)
+        self.code.floats(address).store(Vector(self.code, cell))
 
     # Loops
-
-    def vectors(self, first: Int, last: Int) -> Iterator[tuple[Int, Mask]]:
-        """Emits the body twice: for whole vectors, and for what is left."""
-        for column, mask in lanewise.vectors(self.code, first, last):
-            yield column, None if mask is None else Term(mask.ir, BOOL)
 
     def tiles(self) -> None:
         code, sizes = self.code, self.sizes
@@ -184,18 +168,16 @@ class _Generator(LlvmTarget):
             with self.emit.if_then(self.emit.icmp_unsigned("!=", lanes, lanes.type(0))):
                 code.integers(sizes.fault).add_atomically(1)
 
-    def cell_wise(self, rows: tuple[Int, Int], cols: tuple[Int, Int]) -> None:
+    def cell_wise(self, rows: Span, cols: Span) -> None:
         for row in self.code.range(*rows):
-            for column, mask in self.vectors(*cols):
+            for column, mask in vectors(self.code, *cols):
                 value = self.formula(row, column, mask)
                 self.store(self.result_at(row, self.sizes.cols, column), value, mask)
 
-    def along_rows(
-        self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int, across: Int
-    ) -> None:
+    def along_rows(self, rows: Span, cols: Span, down: Int, across: Int) -> None:
         self.emit.store(self.neutral().handle, self.total)
         for row in self.code.range(*rows):
-            for column, mask in self.vectors(*cols):
+            for column, mask in vectors(self.code, *cols):
                 self.accumulate(row, column, mask)
             if self.plan.axis == 1:
                 self.finish_sum(self.result_at(row, self.sizes.tiles_across, across))
@@ -203,40 +185,38 @@ class _Generator(LlvmTarget):
         if self.plan.axis is None:
             self.finish_sum(self.result_at(down, self.sizes.tiles_across, across))
 
-    def rows_in_order(
-        self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int, across: Int
-    ) -> None:
+    def rows_in_order(self, rows: Span, cols: Span, down: Int, across: Int) -> None:
         cell, name = ir.DoubleType(), f"llvm.vector.reduce.fadd.{self.mangled(FLOAT64)}"
         total = self.code.reserve(cell)
         for row in self.code.range(*rows):
             self.emit.store(cell(0), total)
-            for column, mask in self.vectors(*cols):
+            for column, mask in vectors(self.code, *cols):
                 terms = self.terms(row, column, mask).handle
                 self.emit.store(self.code.call(name, cell, self.emit.load(total), terms), total)
             address = self.result_at(row, self.sizes.tiles_across, across)
-            self.emit.store(self.emit.load(total), self.pointer(address), align=1)
+            self.code.floats(address).store(Vector(self.code, self.emit.load(total)))
 
-    def rows_interleaved(self, rows: tuple[Int, Int], cols: tuple[Int, Int], across: Int) -> None:
+    def rows_interleaved(self, rows: Span, cols: Span, across: Int) -> None:
         code, ways = self.code, self.sizes.ways
         for row in code.range(*rows):
             parts = self.result_at(row, self.sizes.tiles_across * ways, across * ways)
-            for way, mask in self.vectors(code.integer(0), ways):
+            for way, mask in vectors(self.code, code.integer(0), ways):
                 self.store(parts + way * FLOAT64.itemsize, self.neutral(), mask)
             for first in code.range(*cols, ways):
-                for column, mask in self.vectors(first, (first + ways).at_most(cols[1])):
+                for column, mask in vectors(self.code, first, (first + ways).at_most(cols[1])):
                     address = parts + (column - first) * FLOAT64.itemsize
                     total = self.load(address, FLOAT64, mask)
                     self.store(address, self.combined(total, self.terms(row, column, mask)), mask)
 
-    def down_columns(self, rows: tuple[Int, Int], cols: tuple[Int, Int], down: Int) -> None:
+    def down_columns(self, rows: Span, cols: Span, down: Int) -> None:
         code, ways, width = self.code, self.sizes.ways, self.sizes.cols
         for way in code.range(0, ways):
-            for column, mask in self.vectors(*cols):
+            for column, mask in vectors(self.code, *cols):
                 self.store(self.result_at(down * ways + way, width, column), self.neutral(), mask)
         for first in code.range(*rows, ways * _ROWS_IN_REGISTERS):
             last = (first + ways * _ROWS_IN_REGISTERS).at_most(rows[1])
             for way in code.range(0, ways):
-                for column, mask in self.vectors(*cols):
+                for column, mask in vectors(self.code, *cols):
                     address = self.result_at(down * ways + way, width, column)
                     total = self.load(address, self.plan.accumulator, mask)
                     self.emit.store(total.handle, self.total)

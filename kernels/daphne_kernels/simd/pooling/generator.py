@@ -6,17 +6,8 @@ from typing import NamedTuple
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.codegen import lanewise
-from daphne_kernels.simd.codegen.builder import (
-    Code,
-    Flag,
-    Index,
-    Int,
-    Pointer,
-    TaskCode,
-    Variable,
-    Vector,
-)
+from daphne_kernels.simd.codegen import builder, lanewise
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan, span
 
 
@@ -44,7 +35,7 @@ class _Kernel:
     def __init__(self, plan: PoolingPlan) -> None:
         self.plan = plan
         groups = [len(group._fields) for group in (Arguments, Extent, Extent)]
-        self.code = code = TaskCode(plan.unit, plan.itemsize, sum(groups))
+        self.code = code = builder.TaskCode(plan.unit, plan.itemsize, sum(groups))
         arguments = iter(code.arguments)
         given, height, width = ([next(arguments) for _ in range(n)] for n in groups)
         self.given = Arguments(*given)
@@ -73,10 +64,8 @@ class _Kernel:
         end = ((group + 1) * given.task_planes).at_most(given.planes)
         for plane in code.range(group * given.task_planes, end):
             origin = plane * height.size * width.size
-            images, input_gradient = (
-                code.floats(given.images) + origin,
-                code.floats(given.result) + origin,
-            )
+            images = code.floats(given.images) + origin
+            input_gradient = code.floats(given.result) + origin
             if backward:
                 with code.when(given.clears > 0):
                     for at, mask in lanewise.vectors(code, start * width.size, stop * width.size):

@@ -7,7 +7,7 @@ shared counter, and returns 1 when it has done about its quota or 0 when none is
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -62,10 +62,10 @@ def run(
     threads.share(step, team)
 
 
-def _address(array: Array) -> int:
+def _address(array: Any) -> int:
     if array.flags.carray and array.size:  # a third of the time that NumPy's own way takes
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return array.ctypes.data
+    return int(array.ctypes.data)
 
 
 class _Scratch(threading.local):

@@ -9,31 +9,23 @@ from llvmlite import ir
 from daphne_kernels.simd.codegen.builder import Code, Variable
 from daphne_kernels.simd.codegen.llvm_target import INTRINSICS, LlvmTarget, stored_type
 from daphne_kernels.simd.codegen.lowering import FLOAT64, Term, lower
-from daphne_kernels.simd.scalar.plan import (
-    INTERRUPTED,
-    LIBRARY,
-    STATE,
-    Constant,
-    Instruction,
-    Operand,
-    Register,
-    ScalarPlan,
-)
+from daphne_kernels.simd.scalar import plan
+from daphne_kernels.simd.scalar.plan import Constant, Instruction, Operand, Register, ScalarPlan
 
 _ROUNDS_BETWEEN_POLLS = 1 << 20
 _JUMPS = ("jump", "branch", "on_fault")
 
 
-def generate(plan: ScalarPlan) -> Code:
-    generator = _Generator(Code(plan.unit, FLOAT64.itemsize, 3), plan.instructions)
-    for instruction in _joined(plan.instructions):
+def generate(program: ScalarPlan) -> Code:
+    generator = _Generator(Code(program.unit, FLOAT64.itemsize, 3), program.instructions)
+    for instruction in _joined(program.instructions):
         generator.instruction(instruction)
     return generator.code
 
 
 def _varying(instructions: list[Instruction]) -> dict[Register, None]:
     """The registers that need a slot. Any other is set once, above its uses, and is its value."""
-    seen: set[Register] = {STATE}
+    seen: set[Register] = {plan.STATE}
     varying: dict[Register, None] = {}
     for kind, *parts in instructions:
         target = parts.pop(0) if kind in ("compute", "load") else None
@@ -63,7 +55,7 @@ class _Generator(LlvmTarget):
         super().__init__(code, lanes=None)
         state, self.poll_address, self.library = code.arguments
         self.slots = {r: code.reserve(self.type_of(r.dtype)) for r in _varying(instructions)}
-        self.values: dict[Register, Any] = {STATE: state.ir}
+        self.values: dict[Register, Any] = {plan.STATE: state.ir}
         self.blocks: dict[int, Any] = defaultdict(self.emit.append_basic_block)
         self.fault_label = 0
         self.rounds = Variable(code.integer(_ROUNDS_BETWEEN_POLLS))
@@ -116,7 +108,7 @@ class _Generator(LlvmTarget):
             self.rounds.value = self.code.integer(_ROUNDS_BETWEEN_POLLS)
             answer = self.call(self.poll_address.ir, ir.IntType(64))
             with self.emit.if_then(self.emit.icmp_signed("!=", answer, answer.type(0))):
-                self.code.finish(INTERRUPTED)
+                self.code.finish(plan.INTERRUPTED)
 
     def call(self, address: Any, result: Any, *arguments: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -124,15 +116,14 @@ class _Generator(LlvmTarget):
 
     def fault(self, condition: Term) -> None:
         onward = self.emit.append_basic_block()
-        self.emit.cbranch(condition.handle, self.blocks[self.fault_label], onward).set_weights(
-            [1, 2000]
-        )
+        branch = self.emit.cbranch(condition.handle, self.blocks[self.fault_label], onward)
+        branch.set_weights([1, 2000])
         self.emit.position_at_end(onward)
 
     def function(self, name: str, *arguments: Term) -> Term:
         if name in INTRINSICS:
             return super().function(name, *arguments)
-        address = (self.code.integers(self.library) + LIBRARY.index(name)).integer()
+        address = (self.code.integers(self.library) + plan.LIBRARY.index(name)).integer()
         doubles = [self.cast(argument, FLOAT64).handle for argument in arguments]
         result = self.call(address.ir, ir.DoubleType(), *doubles)
         return self.cast(Term(result, FLOAT64), arguments[0].dtype)

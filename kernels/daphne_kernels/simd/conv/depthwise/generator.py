@@ -9,10 +9,9 @@ from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, TaskCode, Variable, Vector
 from daphne_kernels.simd.codegen.prefetch import InterleavedPrefetcher
+from daphne_kernels.simd.conv.blocking import LONGEST_SUM
 from daphne_kernels.simd.conv.depthwise.plan import Arguments, DepthwisePlan, Product, Run
 from daphne_kernels.system import machine
-
-_MOST_TERMS = 512  # in one register, which bounds its rounding error
 
 
 def generate(plan: DepthwisePlan) -> Code:
@@ -68,14 +67,10 @@ class _Generator:
         row = row.at_most(plan.source_shape[0] - plan.source_rows)
         source = given.source + image * given.source_step
         target = given.target + image * given.target_step
-        return _Band(
-            plane,
-            top,
-            band * plan.band - top,
-            row,
-            corner(source, given.source_cell_step, plan.source_shape, row),
-            corner(target, given.target_cell_step, plan.target_shape, top),
-        )
+        repeated = band * plan.band - top
+        sources = corner(source, given.source_cell_step, plan.source_shape, row)
+        targets = corner(target, given.target_cell_step, plan.target_shape, top)
+        return _Band(plane, top, repeated, row, sources, targets)
 
     def gather(self, cells: Pointer, lanes: Sequence[int], length: int, vectors: Pointer) -> None:
         transpose.gather(self.code, cells, lanes, length, self.as_cells(vectors))
@@ -163,8 +158,7 @@ class _Convolution(_Generator):
                 cells = _Loads(row + tile * plan.tile_step)
                 taps = _Loads(self.weights + tap_row * geometry.width.window)
                 for product in run.products:
-                    held = sums[product.target]
-                    held.value = held.value.plus_product(cells[product.source], taps[product.tap])
+                    sums[product.target].add_product(cells[product.source], taps[product.tap])
         results, added = self.target + (y * plan.target_shape[1] + tile * plan.tile), bias.load()
         results = results.pinned()
         for nth, held in enumerate(sums):
@@ -203,7 +197,7 @@ class _FilterGradient(_Generator):
         self.gather(band.source, self.source_lanes, plan.source_cells, self.source)
         self.gather(band.target, self.target_lanes, plan.target_cells, self.target)
         ahead = self.fetch(following.source, following.target, passes=geometry.height.window)
-        rows, copies = max(1, _MOST_TERMS // width), ceil_div(machine.FMA_LATENCY - 1, window)
+        rows, copies = max(1, LONGEST_SUM // width), ceil_div(machine.FMA_LATENCY - 1, window)
         for start in code.range(band.repeated, plan.band, rows):
             for tap_row in code.range(0, geometry.height.window):
                 sums = [[Variable(code.zeros()) for _ in range(copies)] for _ in range(window)]
@@ -231,4 +225,4 @@ def _multiply(
 ) -> None:
     for product in products:
         held = sums[product.tap][product.target % len(sums[product.tap])]
-        held.value = held.value.plus_product(cells[product.source], gradient[product.target])
+        held.add_product(cells[product.source], gradient[product.target])

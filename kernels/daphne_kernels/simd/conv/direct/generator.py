@@ -49,7 +49,7 @@ class _Generator(PatchGenerator[DirectPlan]):
             else:
                 inputs = self.packed
                 with code.when(number.differs(packed_number.value)):
-                    pack(code, plan, patch, partial(self.input_planes, patch), inputs, self.sums)
+                    pack(plan, patch, partial(self.input_planes, patch), inputs, self.sums)
                     packed_number.value = number
             # A last block that is short starts early. The filters it repeats get the same bits.
             own = block * plan.tile.filters
@@ -71,7 +71,7 @@ class _Generator(PatchGenerator[DirectPlan]):
                     self._sum_block(patch, _Block(*operands, biases + first, sums, *terms), ahead)
                 for f in code.range(own, first + plan.tile.filters):
                     sums = self.sums + (f - first) * plan.sum_cells
-                    unpack(code, plan, patch, down, sums, biases + f, self.result_corner(patch, f))
+                    unpack(plan, patch, down, sums, biases + f, self.result_corner(patch, f))
         return code
 
     def _terms(self, out_phase: Int) -> tuple[Int, Int]:
@@ -131,30 +131,26 @@ class _Generator(PatchGenerator[DirectPlan]):
         if plan.streamed:
             tile, within = divmod(cell, plan.tile_cells)
             inputs = block.inputs + (tile * plan.tile_pitch + within)
-        places = [(f, v) for f in range(plan.tile.filters) for v in range(vectors)]
-        if plan.unit.registers - (len(places) + vectors + 1) < _SPARE_REGISTERS:
+        filters = plan.tile.filters
+        if plan.unit.registers - (filters * vectors + vectors + 1) < _SPARE_REGISTERS:
             code.vacate_registers()
-        held = {place: Variable(code.zeros()) for place in places}
+        held = code.tile(filters, vectors)
         for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
             offset, tap_weights = self._term(block, term)
             step = plan.problem.filter_step
             if plan.weight_cells:
                 tap_weights, step = self.gathered + (term - chunk) * plan.tile.filters, 1
-            under_tap = inputs + offset
-            readable = mask if plan.in_place else None
-            seen = [(under_tap + v * code.lanes).load(mask=readable) for v in range(vectors)]
+            seen = (inputs + offset).vectors(vectors, mask if plan.in_place else None)
             for prefetcher in ahead:
                 prefetcher.advance()
-            for f in range(plan.tile.filters):
-                weight = (tap_weights + f * step).broadcast()
-                for v in range(vectors):
-                    held[f, v].value = held[f, v].value.plus_product(seen[v], weight)
+            weights = ((tap_weights + f * step).broadcast() for f in range(filters))
+            code.add_outer_product(held, weights, seen)
 
         sums = block.sums + cell
         if plan.writes_through:
-            for f, v in places:
+            for f, v in held:
                 result = held[f, v].value + (block.biases + f).broadcast()
                 (sums + (f * plan.problem.result_plane + v * code.lanes)).store(result, mask)
             return
-        totals = {sums + (f * plan.sum_cells + v * code.lanes): held[f, v] for f, v in places}
+        totals = {sums + (f * plan.sum_cells + v * code.lanes): held[f, v] for f, v in held}
         code.store_sums(totals, chunk > block.start if plan.chunk < plan.problem.terms else None)

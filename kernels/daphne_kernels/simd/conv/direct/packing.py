@@ -1,11 +1,9 @@
 """Generates the code that moves a patch of a convolution between its arrays and scratch memory."""
 
-from collections.abc import Callable
-
 from daphne_kernels.simd.codegen.builder import Code, Index, Int, Pointer, Vector
 from daphne_kernels.simd.conv.direct.plan import DirectPlan
 from daphne_kernels.simd.conv.packing import UNROLLED_ROW_VECTORS, WIDEST_SHUFFLED_STRIDE
-from daphne_kernels.simd.conv.patches import Patch, each_image
+from daphne_kernels.simd.conv.patches import ImagePlanes, Patch, each_image
 
 
 def patch_cells(plan: DirectPlan, patch: Patch) -> Int:
@@ -15,19 +13,14 @@ def patch_cells(plan: DirectPlan, patch: Patch) -> Int:
 
 
 def pack(
-    code: Code,
-    plan: DirectPlan,
-    patch: Patch,
-    planes: Callable[[Int], Pointer],
-    packed: Pointer,
-    spare: Pointer,
+    plan: DirectPlan, patch: Patch, planes: ImagePlanes, packed: Pointer, spare: Pointer
 ) -> None:
-    """Copy the input under a patch. `planes` finds the group's channels in its nth image.
+    """Copy the input under a patch.
 
     Rows are written in the order in which they lie, as each one's last vector overruns it. A
     streamed plan's planes pass through `spare` on the way.
     """
-    rows, columns = plan.rows, plan.columns
+    code, rows, columns = packed.code, plan.rows, plan.columns
     height, width, phases = rows.axis, columns.axis, rows.phases * columns.phases
     if plan.streamed:  # leftovers in the last vector might be subnormal, which is slow
         (spare + patch_cells(plan, patch)).store(code.zeros())
@@ -47,18 +40,15 @@ def pack(
                         with in_image:
                             _pack_row(code, plan, source, left, target)
                         with in_padding:
-                            for x in code.range(0, columns.outputs + columns.halo, code.lanes):
-                                (target + x).store(code.zeros())
+                            target.clear(columns.outputs + columns.halo)
             if plan.streamed:
-                _copy_to_streams(code, plan, spare, patch_cells(plan, patch), place)
+                _copy_to_streams(plan, spare, patch_cells(plan, patch), place)
 
 
-def _copy_to_streams(
-    code: Code, plan: DirectPlan, plane: Pointer, cells: Int, target: Pointer
-) -> None:
+def _copy_to_streams(plan: DirectPlan, plane: Pointer, cells: Int, target: Pointer) -> None:
     """Hands each tile its piece of a plane."""
-    for tile in code.range(0, (cells + (plan.tile_cells - 1)) // plan.tile_cells):
-        for cell in range(0, plan.tile_cells, code.lanes):
+    for tile in plane.code.range(0, (cells + (plan.tile_cells - 1)) // plan.tile_cells):
+        for cell in range(0, plan.tile_cells, plan.lanes):
             vector = (plane + (tile * plan.tile_cells + cell)).load()
             (target + (tile * plan.tile_pitch + cell)).store(vector)
 
@@ -79,19 +69,13 @@ def _pack_row(code: Code, plan: DirectPlan, row: Pointer, left: Int, target: Poi
 
 
 def unpack(
-    code: Code,
-    plan: DirectPlan,
-    patch: Patch,
-    phase: Index,
-    sums: Pointer,
-    bias: Pointer,
-    corner: Pointer,
+    plan: DirectPlan, patch: Patch, phase: Index, sums: Pointer, bias: Pointer, corner: Pointer
 ) -> None:
     """Write one filter's sums to the result, leaving out those that lie between two rows.
 
     They are for the rows of one stride phase, and for every phase along those rows.
     """
-    height, width = plan.rows.axis, plan.columns.axis
+    code, height, width = sums.code, plan.rows.axis, plan.columns.axis
     added, rows, length = bias.broadcast(), patch.rows, patch.columns
     if plan.problem.out_phases > 1:  # the last position may have results to spare
         stride = height.out_stride
@@ -103,13 +87,14 @@ def unpack(
             source = sums + (row * plan.pitch + image * plan.columns.pitch)
             target = corner + image * plan.problem.result_cells
             target += (row * height.out_stride + phase) * width.results
-            _unpack_row(code, plan, source, added, target, length)
+            _unpack_row(plan, source, added, target, length)
 
 
 def _unpack_row(
-    code: Code, plan: DirectPlan, source: Pointer, added: Vector, target: Pointer, length: Int
+    plan: DirectPlan, source: Pointer, added: Vector, target: Pointer, length: Int
 ) -> None:
-    stride, phase_cells = plan.columns.axis.out_stride, plan.tile.filters * plan.sum_cells
+    code, stride = source.code, plan.columns.axis.out_stride
+    phase_cells = plan.tile.filters * plan.sum_cells
     if stride > WIDEST_SHUFFLED_STRIDE:
         for phase in code.range(0, stride):
             for x in code.range(0, (length + (stride - 1) - phase) // stride):

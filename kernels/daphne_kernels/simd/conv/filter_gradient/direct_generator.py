@@ -4,15 +4,12 @@ from typing import TypeVar
 
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Vector
 from daphne_kernels.simd.codegen.transpose import transposed
-from daphne_kernels.simd.conv.filter_gradient.direct_plan import (
-    AcrossFilters,
-    AlongRows,
-    DirectFilterPlan,
-)
+from daphne_kernels.simd.conv.filter_gradient import direct_plan
+from daphne_kernels.simd.conv.filter_gradient.direct_plan import AcrossFilters, AlongRows
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
 from daphne_kernels.simd.conv.packing import pack_plane, reader
 
-Planned = TypeVar("Planned", bound=DirectFilterPlan)
+Planned = TypeVar("Planned", bound=direct_plan.DirectFilterPlan)
 
 
 def generate(plan: AcrossFilters | AlongRows) -> Code:
@@ -31,7 +28,7 @@ class _DirectGenerator(Generator[Planned]):
             return self.planes(block, patch.image)[0].start + corner
         packed = self.regions[0]
         for channel in self.loop(block.channels.number):
-            for image in self.each_image(patch):
+            for image in self.loop(patch.images):
                 planes = self.planes(block, patch.image + image)[0]
                 target = packed + (channel * channel_pitch + image * image_pitch)
                 plane = planes.start + channel * planes.cells
@@ -59,11 +56,12 @@ class _AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
         for f in self.loop(block.filters.number, plan.panel):
             self._transpose_gradient(block, patch, f)
             for term in self.loop(block.channels.number * self.problem.taps, tile.rows):
-                under, held = self.under_terms(block, inputs, term), self.zeroed_tile(*tile)
+                under, held = self.under_terms(block, inputs, term), code.tile(*tile)
                 for step in steps(patch.steps):
                     pixel = (pixels + step).integer()
-                    gradient = self.load_panel(panel + step * plan.panel)
-                    self.multiply(held, gradient, ((cell + pixel).broadcast() for cell in under))
+                    gradient = (panel + step * plan.panel).vectors(tile.vectors)
+                    cells = ((cell + pixel).broadcast() for cell in under)
+                    code.add_outer_product(held, cells, gradient)
                 self.keep(held, self.sums + (f * plan.sum_terms + term * plan.panel), begun)
 
     def write(self, block: Block) -> None:
@@ -73,7 +71,7 @@ class _AcrossFiltersGenerator(_DirectGenerator[AcrossFilters]):
         """One panel of filters, as pixels x filters. An image's pixels in a patch are one run."""
         code, pitch = self.code, self.plan.panel
         length, corner = code.integer(patch.rows) * patch.columns, self.gradient_corner(patch)
-        for image in self.each_image(patch):
+        for image in self.loop(patch.images):
             for lane in self.loop(pitch, code.lanes):
                 planes = self.planes(block, patch.image + image)[1].vector(first + lane)
                 for x in code.range(0, length, code.lanes):
@@ -98,23 +96,21 @@ class _AlongRowsGenerator(_DirectGenerator[AlongRows]):
         def read_whole(cells: Pointer) -> Vector:
             return cells.load() if isinstance(cells.step, int) else reader(code, 0, lanes)(cells)
 
+        parts = (code.integer(0), whole, read_whole), (whole, columns, read_rest)
         for f in self.loop(block.filters.number, tile.vectors):
             for term in self.loop(block.channels.number * self.problem.taps, tile.rows):
-                under, held = self.under_terms(block, inputs, term), self.zeroed_tile(*tile)
-                for image in self.each_image(patch):
+                under, held = self.under_terms(block, inputs, term), code.tile(*tile)
+                for image in self.loop(patch.images):
                     planes = self._gradient_planes(block, patch, image, f)
                     for row in code.range(0, patch.rows):
                         prefetch()
                         seen = image * image_pitch + row * plan.views[0][0].step * row_pitch
                         own = row * self.problem.geometry.width.out
-                        for start, stop, read in (
-                            (code.integer(0), whole, read_whole),
-                            (whole, columns, read_rest),
-                        ):
+                        for start, stop, read in parts:
                             for x in code.range(start, stop, lanes):
                                 gradient = [read(plane + (own + x)) for plane in planes]
                                 cells = (read(cell + (seen + x)) for cell in under)
-                                self.multiply(held, gradient, cells)
+                                code.add_outer_product(held, cells, gradient)
                 self.keep(held, self.sums + self._place(f, term), begun)
 
     def write(self, block: Block) -> None:

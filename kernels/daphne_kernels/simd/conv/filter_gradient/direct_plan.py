@@ -8,15 +8,8 @@ from itertools import product
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import (
-    LONGEST_SUM,
-    RegisterTile,
-    block_sizes,
-    extents,
-    outer_tile,
-    panel_widths,
-    widest_tile,
-)
+from daphne_kernels.simd.conv import blocking
+from daphne_kernels.simd.conv.blocking import LONGEST_SUM, RegisterTile, block_sizes, extents
 from daphne_kernels.simd.conv.filter_gradient.plan import NO_TABLE, FilterPlan, FilterProblem, grid
 from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
@@ -172,5 +165,7 @@ def _tiles(
 ) -> Iterator[tuple[int, RegisterTile]]:
     """Blocks of channels with about so many terms, and tiles with `per_vector` filters a vector."""
     for channels in block_sizes(problem.channels, (most // problem.taps for most in terms)):
-        for vectors in panel_widths(problem.filters, per_vector, widest_tile(problem.unit)):
-            yield channels, outer_tile(problem.unit, vectors, channels * problem.taps)
+        for vectors in blocking.panel_widths(
+            problem.filters, per_vector, blocking.widest_tile(problem.unit)
+        ):
+            yield channels, blocking.outer_tile(problem.unit, vectors, channels * problem.taps)

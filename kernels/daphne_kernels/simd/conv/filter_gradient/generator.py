@@ -2,20 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.codegen.builder import (
-    Code,
-    Flag,
-    Index,
-    Int,
-    Pointer,
-    TaskCode,
-    Variable,
-    Vector,
-)
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, TaskCode, Tile
 from daphne_kernels.simd.codegen.prefetch import Prefetcher
 from daphne_kernels.simd.conv.filter_gradient.plan import Arguments, FilterPlan
 from daphne_kernels.simd.conv.packing import Planes, write_across
@@ -24,7 +15,6 @@ _STEPS_PER_PREFETCH = 16
 _MOST_PREFETCHES = 16  # at once, for each operand
 
 Planned = TypeVar("Planned", bound=FilterPlan)
-Held = Mapping[tuple[int, int], Variable[Vector]]  # a tile, by term and vector
 
 
 class PlaneRange(NamedTuple):
@@ -105,9 +95,6 @@ class Generator(ABC, Generic[Planned]):
             of(outputs, given.gradient_cell_step, block.filters, height.out * width.out),
         )
 
-    def each_image(self, patch: Patch) -> Iterator[Int]:
-        return self.loop(patch.images)
-
     def loop(self, stop: Index, step: int = 1) -> Iterator[Int]:
         if isinstance(stop, int):
             return self.code.unrolled(0, stop, step, most=1)
@@ -126,9 +113,8 @@ class Generator(ABC, Generic[Planned]):
             each = math.ceil(count * (self.plan.lines(length) + 1) / rounds)
             if self.problem.contiguous and each <= _MOST_PREFETCHES:
                 start = planes.start + (top * columns.size + left)
-                prefetchers += [
-                    Prefetcher(start, count, length, planes.cells, each * rounds)
-                ] * each
+                prefetcher = Prefetcher(start, count, length, planes.cells, each * rounds)
+                prefetchers += [prefetcher] * each
 
         def prefetch() -> None:
             for prefetcher in prefetchers:
@@ -142,10 +128,8 @@ class Generator(ABC, Generic[Planned]):
         A prefetch in the innermost loop would make LLVM spill the tile's registers.
         """
         rounds = ceil_div(self.plan.steps, _STEPS_PER_PREFETCH)
-        prefetch, stride = (
-            self.prefetcher(block, following, tiles * rounds),
-            ceil_div(self.plan.steps, rounds),
-        )
+        prefetch = self.prefetcher(block, following, tiles * rounds)
+        stride = ceil_div(self.plan.steps, rounds)
 
         def steps(count: Int) -> Iterator[Int]:
             for first in self.code.range(0, count, stride):
@@ -154,21 +138,8 @@ class Generator(ABC, Generic[Planned]):
 
         return steps
 
-    def zeroed_tile(self, terms: int, vectors: int) -> Held:
-        places = ((term, v) for term in range(terms) for v in range(vectors))
-        return {place: Variable(self.code.zeros()) for place in places}
-
-    def multiply(self, held: Held, vectors: Sequence[Vector], terms: Iterable[Vector]) -> None:
-        """Add the product of each term and each vector to the tile."""
-        for number, factor in enumerate(terms):
-            for v, vector in enumerate(vectors):
-                held[number, v].value = held[number, v].value.plus_product(vector, factor)
-
-    def load_panel(self, start: Pointer) -> list[Vector]:
-        return [(start + v * self.code.lanes).load() for v in range(self.plan.tile.vectors)]
-
     def keep(
-        self, held: Held, sums: Pointer, begun: Flag, places: Sequence[int] = range(64)
+        self, held: Tile, sums: Pointer, begun: Flag, places: Sequence[int] = range(64)
     ) -> None:
         """Add a tile to the sums, where its nth term lies `places[n]` panels on."""
         panel, lanes = self.plan.panel, self.code.lanes
@@ -208,14 +179,9 @@ class Generator(ABC, Generic[Planned]):
         )
         stack, band = divmod(rest, plan.bands)
         image, top, left = stack * images, band * rows, strip * columns
-        return Patch(
-            image,
-            top,
-            left,
-            (self.given.image_count - image).at_most(images) if images > 1 else 1,
-            _part(plan.domain[0], top, rows),
-            _part(plan.domain[1], left, columns),
-        )
+        count = (self.given.image_count - image).at_most(images) if images > 1 else 1
+        sizes = map(_part, plan.domain, (top, left), (rows, columns))
+        return Patch(image, top, left, count, *sizes)
 
 
 def _part(total: int, first: Int, most: int) -> Index:

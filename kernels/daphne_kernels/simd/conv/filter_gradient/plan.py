@@ -16,13 +16,8 @@ import numpy as np
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.blocking import (
-    LONGEST_SUM,
-    MAX_SCRATCH_BYTES,
-    Extent,
-    RegisterTile,
-    region_starts,
-)
+from daphne_kernels.simd.conv import blocking
+from daphne_kernels.simd.conv.blocking import LONGEST_SUM, Extent, RegisterTile
 from daphne_kernels.simd.conv.views import Views
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import WORK_PER_CALL, Number
@@ -168,7 +163,7 @@ class FilterPlan(ABC):
 
     @cached_property
     def starts(self) -> list[int]:
-        return region_starts(self.regions, self.problem.itemsize)
+        return blocking.region_starts(self.regions, self.problem.itemsize)
 
     @property
     def scratch_bytes(self) -> int:
@@ -218,7 +213,7 @@ class FilterPlan(ABC):
 
 def cheapest(plans: Iterable[FilterPlan], images: int) -> FilterPlan:
     def rank(plan: FilterPlan) -> tuple[int, float]:
-        return max(plan.scratch_bytes, MAX_SCRATCH_BYTES), plan.slicing(images).cost
+        return max(plan.scratch_bytes, blocking.MAX_SCRATCH_BYTES), plan.slicing(images).cost
 
     return min(plans, key=rank)
 

@@ -66,14 +66,14 @@ class _SparseGenerator(Generator[SparseFilterPlan]):
             for s in self.loop(width.window, held_columns):
                 number = plane * own_rows.runs + r * int(own_rows.apart)
                 number = number * own_columns.runs + s * int(own_columns.apart)
-                held, zero = self.zeroed_tile(*plan.tile), code.integer(0)
+                held, zero = code.tile(*plan.tile), code.integer(0)
                 corner = self.panel + (seen(r, s) - seen(zero, zero))
                 for value, offset in self.lists.entries(*self.lists.bounds(number)):
                     cell = corner + offset
                     for term, (down, along) in enumerate(held_taps):
-                        vectors = self.load_panel(cell + seen(zero + down, zero + along))
-                        for v, vector in enumerate(vectors):
-                            held[term, v].value = held[term, v].value.plus_product(vector, value)
+                        under = cell + seen(zero + down, zero + along)
+                        for v, vector in enumerate(under.vectors(plan.tile.vectors)):
+                            held[term, v].add_product(vector, value)
                 places = [down * width.window + along for down, along in held_taps]
                 self.keep(held, sums + (r * width.window + s) * plan.panel, begun, places)
 
@@ -81,18 +81,14 @@ class _SparseGenerator(Generator[SparseFilterPlan]):
         self, block: Block, patch: Patch, first: Int, nan_probe: Variable[Vector]
     ) -> None:
         code, plan, (rows, columns) = self.code, self.plan, self.other_views
-        for image in self.each_image(patch):
+        for image in self.loop(patch.images):
             for lane in self.loop(plan.panel, code.lanes):
                 planes = self.planes(block, patch.image + image)[1 - plan.listed]
                 target = self.panel + (image * (rows.cells * columns.cells * plan.panel) + lane)
-
-                def put(cell: Int, vector: Vector, target: Pointer = target) -> None:
-                    (target + cell * plan.panel).store(vector)
-                    nan_probe.value = nan_probe.value.plus_product(vector, code.zeros())
-
-                pack_across(
-                    planes.vector(first + lane), self.other_views, patch.top, patch.left, put
-                )
+                vector = planes.vector(first + lane)
+                for cell, values in pack_across(vector, self.other_views, patch.top, patch.left):
+                    (target + cell * plan.panel).store(values)
+                    nan_probe.add_product(values, code.zeros())
 
     def _list(self, block: Block, patch: Patch, nan_probe: Variable[Vector]) -> None:
         """List the cells that are not zero, each with the offset in the panel that it meets."""
@@ -103,7 +99,7 @@ class _SparseGenerator(Generator[SparseFilterPlan]):
         for plane in self.loop(block[:2][plan.listed].number):
             for _, down in runs(code, rows, patch.top):
                 for _, along in runs(code, columns, patch.left):
-                    for image in self.each_image(patch):
+                    for image in self.loop(patch.images):
                         planes = self.planes(block, patch.image + image)[plan.listed]
                         for row in self.loop(patch.rows):
                             y = down.origin + row * rows.source_step
@@ -114,7 +110,5 @@ class _SparseGenerator(Generator[SparseFilterPlan]):
                                     cells = along.reader(x)(source)
                                     cell = met * other_columns.cells + x * other_columns.step
                                     self.lists.append(cells, cell * plan.panel, step)
-                                    nan_probe.value = nan_probe.value.plus_product(
-                                        cells, code.zeros()
-                                    )
+                                    nan_probe.add_product(cells, code.zeros())
                     self.lists.end_list()

@@ -12,19 +12,15 @@ from itertools import product
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
-from daphne_kernels.simd.conv.blocking import (
-    LONGEST_SUM,
-    RegisterTile,
-    block_sizes,
-    extents,
-    panel_widths,
-)
+from daphne_kernels.simd.conv import blocking
+from daphne_kernels.simd.conv.blocking import RegisterTile, block_sizes, extents, panel_widths
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT, FilterPlan, FilterProblem
-from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
+from daphne_kernels.simd.conv.skip_zeros.plan import PLANNED_DENSITY, list_regions, listing_cost
 from daphne_kernels.simd.conv.views import View, Views
 from daphne_kernels.system import machine
 
 _WIDEST_HELD_REACH = 32
+_PATCH_STEPS = (16, 64, 96, 128, 192, 256, blocking.LONGEST_SUM)
 
 
 @dataclass(frozen=True)
@@ -48,9 +44,8 @@ class SparseFilterPlan(FilterPlan):
             if not held:
                 return View.of(axis, steps, apart=True), View(axis.out, steps)
             padding = axis.reach - 1 - axis.padding  # an input cell sees the taps in reverse
-            return View(axis.size, steps), View(
-                axis.out, steps, axis.window, 1, padding, axis.dilation
-            )
+            seen = View(axis.out, steps, axis.window, 1, padding, axis.dilation)
+            return View(axis.size, steps), seen
 
         rows, columns = map(along, self.problem.axes, self.patch[1:], self.holds)
         return (rows[0], columns[0]), (rows[1], columns[1])
@@ -107,21 +102,14 @@ def candidates(problem: FilterProblem, images: int, listed: int) -> Iterator[Fil
         terms = height.window**rows_held * width.window**columns_held
         if terms > registers:
             continue
-        patches = list(
-            extents(
-                _domain(problem, listed, holds), images, (16, 64, 96, 128, 192, 256, LONGEST_SUM)
-            )
-        )
+        patches = extents(_domain(problem, listed, holds), images, _PATCH_STEPS)
+        owns = block_sizes(totals[listed], (32, 128, 256))
         for vectors in panel_widths(totals[1 - listed], lanes, min(8, registers // terms)):
-            for patch, own, across in product(
-                patches,
-                block_sizes(totals[listed], (32, 128, 256)),
-                block_sizes(totals[1 - listed], (64, 128, 256), vectors * lanes),
-            ):
+            tile = RegisterTile(terms, vectors)
+            acrosses = block_sizes(totals[1 - listed], (64, 128, 256), vectors * lanes)
+            for patch, own, across in product(patches, owns, acrosses):
                 channels, filters = (own, across) if listed == INPUT else (across, own)
-                yield SparseFilterPlan(
-                    problem, RegisterTile(terms, vectors), patch, channels, filters, listed, holds
-                )
+                yield SparseFilterPlan(problem, tile, patch, channels, filters, listed, holds)
 
 
 def _can_hold(axis: Axis, listed: int) -> bool:

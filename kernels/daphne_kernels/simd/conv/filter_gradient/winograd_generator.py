@@ -30,7 +30,7 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
             for start, cells in zip(energies, plan.regions[-2:], strict=True):
                 start.clear(cells)
         panels = (block.filters.number + (plan.panel - 1)) // plan.panel
-        for image in self.each_image(patch):
+        for image in self.loop(patch.images):
             for c in self.loop(block.channels.number, self.code.lanes):
                 self._stage(INPUT, block, patch, image, c)
                 self._transform(INPUT, patch, image, inputs + c, plan.input_pitch)
@@ -62,9 +62,8 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
         sizes = [axis.size if operand == INPUT else axis.out for axis in problem.axes]
         if [_core(axis, operand) for axis in problem.axes] != [(0, size) for size in sizes]:
             others = (problem.filters, problem.channels)[operand]
-            with self.code.when(
-                divmod((block.filters, block.channels)[operand].first, others)[1] < 1
-            ):
+            first_other = (block.filters, block.channels)[operand].first
+            with self.code.when(divmod(first_other, others)[1] < 1):
                 yield
 
     def _measure(self, operand: int, patch: Patch, first: Int) -> None:
@@ -87,7 +86,7 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
             row = Variable(code.zeros())
             for x in code.range(start, stop):
                 cells = (self.regions[2] + (y * views[1].cells + x) * code.lanes).load()
-                row.value = row.value.plus_product(cells, cells)
+                row.add_product(cells, cells)
             total.value += row.value
 
         for y in code.range(0, views[0].cells):
@@ -111,12 +110,9 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
 
     def _stage(self, operand: int, block: Block, patch: Patch, image: Int, first: Int) -> None:
         """Transpose a vector of an operand's planes."""
-
-        def put(cell: Int, vector: Vector) -> None:
-            (self.regions[2] + cell * self.code.lanes).store(vector)
-
         planes = self.planes(block, patch.image + image)[operand].vector(first)
-        pack_across(planes, self.plan.views[operand], patch.top, patch.left, put)
+        for cell, vector in pack_across(planes, self.plan.views[operand], patch.top, patch.left):
+            (self.regions[2] + cell * self.code.lanes).store(vector)
         for _ in self._if_measured(operand, block):
             self._measure(operand, patch, first)
 
@@ -153,12 +149,10 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
             of_sums.value += energy(sums)
             return sums
 
-        for y, x, vector in self._both_ways(
-            [tiling.matrices.outputs for tiling in tilings], column
-        ):
+        for y, x, vector in self._both_ways([each.matrices.outputs for each in tilings], column):
             with code.when((top + y < height.window) & (left + x < width.window)):
                 (target + (y * width.window + x) * code.lanes).store(vector)
-                of_results.value = of_results.value.plus_product(vector, vector)
+                of_results.add_product(vector, vector)
 
     def _both_ways(
         self, matrices: Sequence[Matrix], column: Callable[[int, int], list[Vector]]
@@ -173,28 +167,23 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
     def _multiply_points(self, block: Block, patch: Patch, following: Patch, begun: Flag) -> None:
         code, plan, tile = self.code, self.plan, self.plan.tile
         pixels = code.integers(self.given.pixels)
-        tiles = (
-            plan.points * plan.parts * plan.filters // plan.panel * plan.sum_channels // tile.rows
-        )
-        steps = self.stepper(block, following, tiles)
+        panels = plan.points * plan.parts * plan.filters // plan.panel
+        steps = self.stepper(block, following, panels * plan.sum_channels // tile.rows)
+        starts = list(zip((self.sums, *self.regions[:2]), plan.point_pitches, strict=True))
         for point in self.loop(plan.points):
-            sums, inputs, gradient = (
-                region + point * pitch
-                for region, pitch in zip(
-                    (self.sums, *self.regions[:2]), plan.point_pitches, strict=True
-                )
-            )
+            sums, inputs, gradient = (start + point * pitch for start, pitch in starts)
             for f in self.loop(block.filters.number, plan.panel):
                 panel = gradient + f * plan.steps
                 for part in self.loop(plan.parts):
                     down, along = divmod(part, plan.tilings[1].parts)
                     shifted = inputs + (down * plan.views[0][1].steps + along) * plan.input_pitch
                     for c in self.loop(block.channels.number, tile.rows):
-                        held, totals = self.zeroed_tile(*tile), sums + self._place(f, part, c)
+                        held, totals = code.tile(*tile), sums + self._place(f, part, c)
                         for step in steps(patch.steps):
                             cells = shifted + c + (pixels + step).integer()
                             terms = ((cells + nth).broadcast() for nth in range(tile.rows))
-                            self.multiply(held, self.load_panel(panel + step * plan.panel), terms)
+                            vectors = (panel + step * plan.panel).vectors(tile.vectors)
+                            code.add_outer_product(held, terms, vectors)
                         self.keep(held, totals, begun)
 
     def _place(self, f: Int, part: Int, c: Int) -> Int:

@@ -10,13 +10,7 @@ from typing import NamedTuple
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import (
-    block_sizes,
-    extents,
-    outer_tile,
-    panel_widths,
-    widest_tile,
-)
+from daphne_kernels.simd.conv import blocking
 from daphne_kernels.simd.conv.filter_gradient.plan import NO_TABLE, FilterPlan, FilterProblem, grid
 from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.views import View, Views
@@ -68,16 +62,12 @@ class WinogradFilterPlan(FilterPlan):
 
     @cached_property
     def views(self) -> tuple[Views, Views]:
-        def along(nth: int) -> Views:
-            axis, tiling, steps = self.problem.axes[nth], self.tilings[nth], self.patch[1 + nth]
-            return (
-                View(
-                    axis.size, steps + tiling.parts - 1, tiling.points, tiling.outputs, axis.padding
-                ),
-                View(axis.out, steps, tiling.outputs, tiling.outputs),
-            )
+        def along(axis: Axis, tiling: AxisTiling, steps: int) -> Views:
+            tiles, outputs = steps + tiling.parts - 1, tiling.outputs
+            inputs = View(axis.size, tiles, tiling.points, outputs, axis.padding)
+            return inputs, View(axis.out, steps, outputs, outputs)
 
-        rows, columns = along(0), along(1)
+        rows, columns = map(along, self.problem.axes, self.tilings, self.patch[1:])
         return (rows[0], columns[0]), (rows[1], columns[1])
 
     @property
@@ -145,28 +135,23 @@ class WinogradFilterPlan(FilterPlan):
 
 
 def candidates(problem: FilterProblem, images: int) -> Iterator[FilterPlan]:
-    lanes = problem.lanes
-    channel_counts = {
-        min(count, problem.channels)
-        for count in block_sizes(problem.channels, (32, 64, 128), lanes)
-    }
-    for tilings in product(*(_tilings(axis.window, problem.itemsize) for axis in problem.axes)):
-        if problem.axes[0].window == problem.axes[1].window and tilings[0] != tilings[1]:
+    lanes, (height, width) = problem.lanes, problem.axes
+    rounded = blocking.block_sizes(problem.channels, (32, 64, 128), lanes)
+    channel_counts = sorted({min(count, problem.channels) for count in rounded})
+    vectors = blocking.panel_widths(problem.filters, lanes, blocking.widest_tile(problem.unit))[0]
+    filter_counts = blocking.block_sizes(problem.filters, (1, 64, 128), vectors * lanes)
+    for down, across in product(*(_tilings(axis, problem.itemsize) for axis in problem.axes)):
+        if height.window == width.window and down != across:
             continue
-        patches = list(extents(_domain(problem, (tilings[0], tilings[1])), images, _PATCH_TILES))
-        for vectors in panel_widths(problem.filters, lanes, widest_tile(problem.unit))[:1]:
-            filter_counts = block_sizes(problem.filters, (1, 64, 128), vectors * lanes)
-            for channels in sorted(channel_counts):
-                tile = outer_tile(problem.unit, vectors, channels)
-                for patch, filters in product(patches, filter_counts):
-                    yield WinogradFilterPlan(
-                        problem, tile, patch, channels, filters, (tilings[0], tilings[1])
-                    )
+        patches = blocking.extents(_domain(problem, (down, across)), images, _PATCH_TILES)
+        for channels, patch, filters in product(channel_counts, patches, filter_counts):
+            tile = blocking.outer_tile(problem.unit, vectors, channels)
+            yield WinogradFilterPlan(problem, tile, patch, channels, filters, (down, across))
 
 
-def _tilings(window: int, itemsize: int) -> list[AxisTiling]:
+def _tilings(axis: Axis, itemsize: int) -> list[AxisTiling]:
     """The two ways to cover a window that take the fewest products."""
-    tilings = [AxisTiling(1, 1, window)]
+    window, tilings = axis.window, [AxisTiling(1, 1, axis.window)]
     for points in _POINT_COUNTS[itemsize]:
         for taps in range(2, min(window, points - 1) + 1):
             outputs = points - taps + 1

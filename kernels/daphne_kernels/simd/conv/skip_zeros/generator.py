@@ -1,6 +1,6 @@
 """Generates the convolution and data gradient that skip zeros."""
 
-from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable
 from daphne_kernels.simd.conv.blocking import LONGEST_SUM
 from daphne_kernels.simd.conv.packing import Planes, pack_across, write_across
 from daphne_kernels.simd.conv.patches import Patch, PatchGenerator
@@ -39,16 +39,12 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
         height, width = problem.height, problem.width
         views = View(height.size, 1), View(width.size, plan.columns.reach)
         planes = Planes(self.input_planes(patch, 0), problem.input_plane, problem.channels)
-        top = patch.top * height.stride - height.padding
-        left = patch.left * width.stride - width.padding
+        top, left = patch.origin(problem)
         self.lists.clear()
         for y in code.range(top, top + plan.rows.reach):
             for c in code.range(0, problem.channels, code.lanes):
-
-                def put(x: Int, vector: Vector, c: Int = c) -> None:
+                for x, vector in pack_across(planes.vector(c), views, y, left):
                     (self.staged + (x * plan.staged_pitch + c)).store(vector)
-
-                pack_across(planes.vector(c), views, y, left, put)
             for x in code.range(0, plan.columns.reach):
                 for c in code.range(0, problem.channels, code.lanes):
                     short = problem.channels % code.lanes
@@ -91,7 +87,7 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
         for value, offset in self.lists.entries(first, last):
             for v, total in enumerate(held):
                 weight = (weights + offset + v * code.lanes).load()
-                total.value = total.value.plus_product(weight, value)
+                total.add_product(weight, value)
         for place, total in zip(self._vectors(self.sums, target), held, strict=True):
             place.store(place.load() + total.value)
 
@@ -106,9 +102,8 @@ class _Generator(PatchGenerator[SkipZerosPlan]):
             for row in code.range(0, rows):
                 sums = self.sums + (row * (pitch * plan.block) + f - first)
                 result = self.result_corner(patch, f) + row * width.results
-                write_across(
-                    sums, plan.block, length, result, problem.result_plane, problem.filters - f
-                )
+                filters = problem.filters - f
+                write_across(sums, plan.block, length, result, problem.result_plane, filters)
 
     def _vectors(self, blocks: Pointer, nth: Int) -> list[Pointer]:
         start = blocks + nth * self.plan.block

@@ -5,22 +5,20 @@ from collections.abc import Iterator
 from llvmlite import ir
 
 from daphne_kernels.simd.codegen.builder import Index, Int, Pointer, Variable, Vector
-from daphne_kernels.simd.conv.skip_zeros.costs import OFFSET_BYTES
+from daphne_kernels.simd.conv.skip_zeros.plan import OFFSET_BYTES
 from daphne_kernels.simd.units import AVX512, VectorUnit
 
 _OFFSET, _I64 = ir.IntType(8 * OFFSET_BYTES), ir.IntType(64)
 
 
 class Lists:
-    """Numbered lists, end to end, of values that each have an offset. See `costs.list_regions`."""
+    """Numbered lists, end to end, of values that each have an offset. See `plan.list_regions`."""
 
     def __init__(self, unit: VectorUnit, values: Pointer, offsets: Pointer, ends: Pointer) -> None:
         self._code = code = values.code
         self._unit, self._values = unit, values
-        self._offsets, self._ends = (
-            Pointer(code, offsets.ir, OFFSET_BYTES),
-            Pointer(code, ends.ir, 8),
-        )
+        self._offsets = Pointer(code, offsets.ir, OFFSET_BYTES)
+        self._ends = Pointer(code, ends.ir, 8)
         self._entries, self._lists = Variable(code.integer(0)), Variable(code.integer(0))
 
     def clear(self) -> None:

@@ -10,21 +10,17 @@ import numpy as np
 
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd.conv.blocking import (
-    MAX_SCRATCH_BYTES,
-    PatchAxis,
-    PatchPlan,
-    extents,
-    panel_widths,
-    region_starts,
-)
+from daphne_kernels.simd.conv import blocking
+from daphne_kernels.simd.conv.blocking import PatchAxis, PatchPlan, extents, panel_widths
 from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.conv.skip_zeros.costs import PLANNED_DENSITY, list_regions, listing_cost
 from daphne_kernels.simd.runtime.generated import Task
-from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.simd.units import AVX512, VectorUnit
 from daphne_kernels.system import buffers, machine
 from daphne_kernels.system.machine import LINE_BYTES
 
+OFFSET_BYTES = 4
+# Plans are made for this density alone, so that nothing is compiled as it drifts in training.
+PLANNED_DENSITY = 0.15
 _MOST_CHANNELS = 2048  # with more, the lists and a tap's weights leave the cache
 _PACKED_WEIGHT = 12  # one thread repacks the filters while the others wait
 
@@ -57,7 +53,7 @@ class SkipZerosPlan(PatchPlan):
             self.columns.reach * self.staged_pitch,
             *list_regions(pixels, self.problem.channels, self.unit, self.itemsize),
         )
-        return region_starts(regions, self.itemsize)
+        return blocking.region_starts(regions, self.itemsize)
 
     def cost(self, images: int, density: float) -> float:
         problem, (rows, columns) = self.problem, self.results
@@ -103,6 +99,17 @@ class SkipZerosPlan(PatchPlan):
         return weights, biases
 
 
+def list_regions(lists: int, longest: int, unit: VectorUnit, itemsize: int) -> tuple[int, int, int]:
+    """The cells of scratch memory for the lists' values, their offsets and their ends."""
+    entries = lists * longest + unit.vector_bytes // itemsize
+    return entries, ceil_div(entries * OFFSET_BYTES, itemsize), (lists + 1) * 8 // itemsize
+
+
+def listing_cost(unit: VectorUnit, itemsize: int) -> int:
+    """Of one vector of cells, in multiply-adds. Only AVX-512 can compress a vector."""
+    return 9 if unit.name == AVX512.name else 6 * unit.vector_bytes // itemsize
+
+
 def choose(
     problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool
 ) -> SkipZerosPlan | None:
@@ -119,5 +126,5 @@ def choose(
         SkipZerosPlan(problem, unit, itemsize, contiguous, *patch, vectors)
         for vectors, patch in product(widths, patches)
     ]
-    fitting = (plan for plan in plans if plan.starts[-1] * itemsize <= MAX_SCRATCH_BYTES)
+    fitting = (plan for plan in plans if plan.starts[-1] * itemsize <= blocking.MAX_SCRATCH_BYTES)
     return min(fitting, key=lambda plan: plan.cost(1, PLANNED_DENSITY), default=None)

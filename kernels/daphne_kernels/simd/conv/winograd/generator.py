@@ -14,10 +14,7 @@ _LONG_LOOP = 20  # multiply-adds, beside which the loop's own instructions do no
 
 
 def generate(plan: WinogradPlan) -> Code:
-    """The IR of a function whose tasks are each one block of filters over one patch.
-
-    Its table has the entries that `plan` names.
-    """
+    """The IR of a function whose tasks are each one block of filters over one patch."""
     return _Generator(plan).function()
 
 
@@ -44,9 +41,8 @@ class _Generator(PatchGenerator[WinogradPlan]):
                 self._sum_block(patch, block)
                 corner, biases = self.result_corner(patch, 0), self.biases(patch.group)
                 watches_sign = (table + Report.WATCHES_SIGN).integer() > 0
-                with code.when(
-                    transforms.transform_outputs(patch, block, corner, biases, watches_sign)
-                ):
+                negative = transforms.transform_outputs(patch, block, corner, biases, watches_sign)
+                with code.when(negative):
                     (table + Report.NEGATIVE_RESULTS).add_atomically(1)
             with code.when(failed.value > 0):
                 (table + Report.FAILED_PATCHES + number).add_atomically(1)
@@ -79,13 +75,8 @@ class _Generator(PatchGenerator[WinogradPlan]):
                 inputs = transforms.regions.inputs + (chunk * plan.products + nth) * input_pitch
                 for tile in code.range(0, patch.images * down * across, plan.tile.rows):
                     sums = transforms.regions.sums + (nth * sum_pitch + tile * plan.block)
-                    self._sum_tile(
-                        inputs + tile * plan.chunk,
-                        filters + nth * filter_pitch,
-                        sums,
-                        chunk,
-                        ahead,
-                    )
+                    operands = inputs + tile * plan.chunk, filters + nth * filter_pitch
+                    self._sum_tile(*operands, sums, chunk, ahead)
 
     @property
     def _unrolled(self) -> int:
@@ -96,18 +87,12 @@ class _Generator(PatchGenerator[WinogradPlan]):
         return 1 if lean or plan.tile.vectors == 1 or plan.problem.channels % 2 else 2
 
     def _sum_tile(
-        self,
-        inputs: Pointer,
-        filters: Pointer,
-        sums: Pointer,
-        chunk: Int,
-        ahead: Prefetcher | None,
+        self, inputs: Pointer, filters: Pointer, sums: Pointer, chunk: Int, ahead: Prefetcher | None
     ) -> None:
         """One chunk of channels for some tiles x a block of filters, in registers."""
         code, plan, lanes = self.code, self.plan, self.code.lanes
-        places = [(t, v) for t in range(plan.tile.rows) for v in range(plan.tile.vectors)]
         code.vacate_registers()
-        held = {place: Variable(code.zeros()) for place in places}
+        held = code.tile(*plan.tile)
         channels = (plan.problem.channels - chunk * plan.chunk).at_most(plan.chunk)
         for channel in code.range(0, channels, self._unrolled):
             cells, row = (inputs + channel).pinned(), (filters + channel * plan.block).pinned()
@@ -117,22 +102,15 @@ class _Generator(PatchGenerator[WinogradPlan]):
             following = inputs + (channel + plan.chunk) * plan.tile.rows
             for nth in range(0, self._unrolled * plan.tile.rows, LINE_BYTES // plan.itemsize):
                 (following + nth).prefetch()
-            totals = {place: held[place].value for place in places}
             for nth in range(self._unrolled):
-                weights = [
-                    (row + (nth * plan.block + v * lanes)).load() for v in range(plan.tile.vectors)
-                ]
+                weights = (row + nth * plan.block).vectors(plan.tile.vectors)
                 for t in range(plan.tile.rows):
                     cell = (cells + (t * plan.chunk + nth)).broadcast()
                     for v, weight in enumerate(weights):
-                        totals[t, v] = totals[t, v].plus_product(cell, weight)
-            for place in places:
-                held[place].value = totals[place]
+                        held[t, v].add_product(cell, weight)
         sums = sums.pinned()
-        code.store_sums(
-            {sums + (t * plan.block + v * lanes): held[t, v] for t, v in places},
-            chunk > 0 if plan.chunks > 1 else None,
-        )
+        totals = {sums + (t * plan.block + v * lanes): held[t, v] for t, v in held}
+        code.store_sums(totals, chunk > 0 if plan.chunks > 1 else None)
 
     def _fetch_filters(self, patch: Patch, block: Int, chunk: Int) -> Prefetcher:
         """The weights that are transformed next."""
@@ -141,8 +119,6 @@ class _Generator(PatchGenerator[WinogradPlan]):
         block, chunk = divmod(block * plan.chunks + chunk + 1, plan.chunks)
         start = self.weights(patch.group) + block * (plan.block * problem.filter_step)
         start += chunk * (plan.chunk * problem.channel_step)
-        if problem.backward:
-            return Prefetcher(
-                start, plan.chunk, plan.block * problem.taps, problem.channel_step, steps
-            )
-        return Prefetcher(start, plan.block, plan.chunk * problem.taps, problem.filter_step, steps)
+        runs, each = (plan.chunk, plan.block) if problem.backward else (plan.block, plan.chunk)
+        distance = problem.channel_step if problem.backward else problem.filter_step
+        return Prefetcher(start, runs, each * problem.taps, distance, steps)

@@ -56,6 +56,7 @@ class Matrices(NamedTuple):
 def derive(sliding: SlidingAxis, positions: int, longest: int) -> Matrices:
     """A stride, or a cut after `longest` taps, makes several filters, which are stacked."""
     stride, out_stride = sliding.stride, sliding.out_stride
+    results = positions * out_stride
     inputs, filters, outputs = [], [], []
     for phase, piece in _pieces(sliding, longest):
         places, taps = zip(*piece, strict=True)
@@ -63,13 +64,7 @@ def derive(sliding: SlidingAxis, positions: int, longest: int) -> Matrices:
         for by_cell, by_tap, by_position in _toom_cook(positions, len(taps)):
             inputs.append(_placed(by_cell, cells, (positions - 1) * stride + sliding.window))
             filters.append(_placed(by_tap, taps, sliding.axis.window))
-            outputs.append(
-                _placed(
-                    by_position,
-                    range(phase, positions * out_stride, out_stride),
-                    positions * out_stride,
-                )
-            )
+            outputs.append(_placed(by_position, range(phase, results, out_stride), results))
     squares = [_square(a) * _square(b) for a, b in zip(inputs, filters, strict=True)]
     noise = sum(square * _square(uses) for square, uses in zip(squares, outputs, strict=True))
     plain = positions * sliding.axis.window
@@ -82,9 +77,8 @@ def derive(sliding: SlidingAxis, positions: int, longest: int) -> Matrices:
 def _pieces(sliding: SlidingAxis, longest: int) -> list[tuple[int, list[tuple[int, int]]]]:
     """Runs of taps that read cells a stride apart: their phase, and each one's place and number."""
     runs = defaultdict(list)
-    for tap, (place, phase) in enumerate(
-        zip(*(part.tolist() for part in sliding.taps()), strict=True)
-    ):
+    places, phases = (part.tolist() for part in sliding.taps())
+    for tap, (place, phase) in enumerate(zip(places, phases, strict=True)):
         runs[phase, place % sliding.stride].append((place, tap))
     return [
         (phase, sorted(run)[start : start + longest])

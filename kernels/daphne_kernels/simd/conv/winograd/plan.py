@@ -76,17 +76,11 @@ class WinogradPlan(PatchPlan):
         return min(rows.reach, rows.axis.size), width
 
     @property
-    def pitches(self) -> tuple[int, int, int]:
+    def pitches(self) -> list[int]:
         """From one product to the next, in the transformed input, filters and sums."""
-        inputs, filters, sums = (
-            odd_lines(cells, self.itemsize)
-            for cells in (
-                self.tiles * self.chunk,
-                min(self.chunk, self.problem.channels) * self.block,
-                self.tiles * self.block,
-            )
-        )
-        return inputs, filters, sums
+        filters = min(self.chunk, self.problem.channels) * self.block
+        sizes = self.tiles * self.chunk, filters, self.tiles * self.block
+        return [odd_lines(cells, self.itemsize) for cells in sizes]
 
     @property
     def windows(self) -> tuple[list[list[int]], list[list[int]]]:

@@ -94,12 +94,9 @@ def _blockings(first: WinogradPlan, images: int) -> Iterator[WinogradPlan]:
     vectors = ceil_div(problem.filters, first.lanes)
     each = problem.height.dilation * problem.width.dilation
     for count, rows, columns in _patches(images, first.rows.pieces, first.columns.pieces, each):
-        patch = replace(
-            first,
-            images_per_patch=count,
-            rows=spans(problem.height, first.down, rows),
-            columns=spans(problem.width, first.across, columns),
-        )
+        band = spans(problem.height, first.down, rows)
+        strip = spans(problem.width, first.across, columns)
+        patch = replace(first, images_per_patch=count, rows=band, columns=strip)
         for tile in _tiles(count * rows * columns * each, vectors, first.unit):
             # Kept filters would serve one group only.
             for keeps_filters in (False, True)[: 1 + (problem.groups == 1)]:

@@ -1,12 +1,12 @@
 """Generates Winograd's three transforms, between the operands and a thread's scratch memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import minimum
-from daphne_kernels.simd.conv.patches import Patch, each_image
+from daphne_kernels.simd.conv.patches import ImagePlanes, Patch, each_image
 from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.winograd.guard import Guard, energy
 from daphne_kernels.simd.conv.winograd.matrices import Matrix
@@ -116,15 +116,11 @@ class Transforms:
             _tiles_over(patch.columns, plan.across.positions, problem.width.dilation),
         )
 
-    def transform_inputs(self, patch: Patch, planes: Callable[[Int], Pointer]) -> None:
-        """`planes` finds the group's channels in the patch's nth image."""
+    def transform_inputs(self, patch: Patch, planes: ImagePlanes) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
         problem, (rows, columns), (pitch, _, _) = plan.problem, plan.input_extent, plan.pitches
         height, width = problem.height, problem.width
-        top, left = (
-            patch.top * height.stride - height.padding,
-            patch.left * width.stride - width.padding,
-        )
+        top, left = patch.origin(problem)
         first_row = top.at_most(height.size - rows).at_least(0)
         first_column = left.at_most(width.size - columns).at_least(0)
         runs, length = (1, rows * columns) if columns == width.size else (rows, columns)
@@ -133,9 +129,8 @@ class Transforms:
         for channel in code.range(0, problem.channels, lanes):
             chunk, lane = divmod(channel, plan.chunk)
             target = self.regions.inputs + (chunk * (plan.products * pitch) + lane)
-            offsets = [
-                n * problem.input_plane for n in transpose.planes(code, channel, problem.channels)
-            ]
+            numbers = transpose.planes(code, channel, problem.channels)
+            offsets = [n * problem.input_plane for n in numbers]
             for image in each_image(code, plan, patch):
                 for run in code.unrolled(0, runs, most=1):
                     corner = planes(image) + ((first_row + run) * width.size + first_column)
@@ -195,7 +190,7 @@ class Transforms:
 
     def _inputs_down(self, top: Int, left: Int, first_row: Int, first_column: Int) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
-        height, reach = plan.problem.height, plan.columns.reach
+        height, reach, pitch = plan.problem.height, plan.columns.reach, self._halfway_pitch
         row_cells, zeros = plan.input_extent[1] * lanes, -plan.regions.zeros
         rows = [
             (top + nth).within(height.size).select((top + nth - first_row) * row_cells, zeros)
@@ -205,18 +200,10 @@ class Transforms:
         for x in code.range(start, stop):
             column = (self._staged + (x + left - first_column) * lanes).pinned()
             cells = [(column + row).load() for row in rows]
-            _store(
-                self._halfway + x * lanes,
-                self._halfway_pitch,
-                combine(code, plan.down.inputs, cells),
-            )
+            _store(self._halfway + x * lanes, pitch, combine(code, plan.down.inputs, cells))
         for padding in ((0, start), (stop, reach)):
             for x in code.range(*padding):
-                _store(
-                    self._halfway + x * lanes,
-                    self._halfway_pitch,
-                    [code.zeros()] * plan.down.products,
-                )
+                _store(self._halfway + x * lanes, pitch, [code.zeros()] * plan.down.products)
 
     def _inputs_across(self, tiles: Int, target: Pointer) -> None:
         code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
@@ -227,11 +214,8 @@ class Transforms:
                 source = self._halfway + (nth * self._halfway_pitch + x * lanes)
                 cells = _load(source, plan.across.cells, width.dilation * lanes)
                 products = combine(code, plan.across.inputs, cells)
-                _store(
-                    target + (nth * (plan.across.products * pitch) + tile * plan.chunk),
-                    pitch,
-                    products,
-                )
+                first = nth * (plan.across.products * pitch) + tile * plan.chunk
+                _store(target + first, pitch, products)
 
     def transform_filters(self, weights: Pointer, block: Int, chunk: Int, target: Pointer) -> None:
         """A block of the group's filters, for a chunk of its channels."""
@@ -246,9 +230,8 @@ class Transforms:
             staged_from = first.at_most(problem.channels - together)
             for lane in code.range(0, plan.block, lanes):
                 f = (block * plan.block + lane).at_most((problem.filters - 1) // lanes * lanes)
-                offsets = [
-                    n * problem.filter_step for n in transpose.planes(code, f, problem.filters)
-                ]
+                numbers = transpose.planes(code, f, problem.filters)
+                offsets = [n * problem.filter_step for n in numbers]
                 corner = weights + (staged_from * problem.channel_step + f * problem.filter_step)
                 transpose.gather(code, corner, offsets, together * problem.taps, self._staged)
                 for channel in code.range(first, (first + together).at_most(stop)):
@@ -259,10 +242,8 @@ class Transforms:
             self.guard.keep_weakest_weights(self._weakest_weights(block))
 
     def _weakest_weights(self, block: Int) -> Pointer:
-        plan = self.plan
-        return self.regions.weakest_weights + (
-            block * (2 * plan.block) if plan.keeps_filters else 0
-        )
+        start = self.regions.weakest_weights
+        return start + block * (2 * self.plan.block) if self.plan.keeps_filters else start
 
     def _transform_filter(self, taps: Pointer, target: Pointer) -> None:
         code, plan, lanes, (_, pitch, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
@@ -347,7 +328,7 @@ class Transforms:
             results = combine(code, plan.down.outputs, products)
             _store(self._staged + x * lanes, self._strip * lanes, results)
             for squares, result in zip(by_row, results, strict=True):
-                squares.value = squares.value.plus_product(result, result)
+                squares.add_product(result, result)
         for nth, squares in enumerate(by_row):
             with code.when(rows > nth):
                 of_results.value += squares.value
@@ -367,13 +348,9 @@ class Transforms:
             shortest = ((problem.height.results - 1) % plan.down.results + 1) * strip
         else:
             runs, length, shortest = rows, columns, (problem.width.results - 1) % strip + 1
-        offsets, by_lane = (
-            [n * problem.result_plane for n in numbers],
-            [biases + n for n in numbers],
-        )
+        offsets = [n * problem.result_plane for n in numbers]
+        by_lane = [biases + n for n in numbers]
         for run in code.range(0, runs):
-            source, target = (
-                self._staged + run * (strip * code.lanes),
-                corner + run * (problem.height.dilation * problem.width.results),
-            )
+            source = self._staged + run * (strip * code.lanes)
+            target = corner + run * (problem.height.dilation * problem.width.results)
             transpose.scatter(code, source, length, shortest, target, offsets, by_lane)
