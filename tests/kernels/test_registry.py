@@ -7,6 +7,7 @@ import daphne_py as dp
 from conv_cases import Case, shape
 from daphne_kernels import catalog
 from daphne_kernels.errors import KernelError
+from daphne_kernels.reference import convolution
 from daphne_kernels.registry import Assisted, Cannot, Kernel, Operation, Slower
 from daphne_py.builtins import BUILTINS
 from kernel_choice import what_ran
@@ -99,3 +100,18 @@ def test_a_hint_works_at_any_size(call, rows):
     name, _, rest = call.partition("::")
     plain = f"{name}({rest.partition('(')[2]};"
     np.testing.assert_allclose(dp.run(f"{call};", inputs)["Y"], dp.run(plain, inputs)["Y"])
+
+
+@pytest.mark.parametrize("images", [0, 1])
+@pytest.mark.parametrize("hint", ["depthwise", "sparse", "winograd", "direct", "im2col"])
+def test_a_hinted_convolution_runs_on_a_single_cell(hint, images):
+    geometry = shape(1, 1, (1, 3, 1, 1), (1, 3, 1, 1))
+    cells, weights = np.full((images, 1), 1.5), np.linspace(0.1, 0.9, 9)[None]
+    for operation, others in [
+        (convolution.conv2d, (weights, None)),
+        (convolution.conv2d_backward_data, (weights, None)),
+        (convolution.conv2d_backward_filter, (cells,)),
+    ]:
+        operands = cells, *others, geometry
+        np.testing.assert_allclose(operation(*operands, hint=hint), operation.reference(*operands))
+        assert hint in what_ran(operation, *operands, hint=hint)

@@ -15,7 +15,7 @@ from daphne_kernels.simd.codegen.builder import Code, TaskCode, Variable
 from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.runtime import compiler, loader, tasks
+from daphne_kernels.simd.runtime import compiler, generated, loader, tasks
 from daphne_kernels.simd.runtime.generated import GeneratedKernel, link, planned
 
 HOST = units.runnable()[0]
@@ -162,6 +162,17 @@ def test_a_plan_is_searched_for_once_for_each_request(tmp_path, monkeypatch):
     plans = [as_in_a_new_process(choose, unit).plan for unit in (HOST, HOST, larger)]
     assert searches == [(HOST,), (larger,)]
     assert plans[0] == plans[1] != plans[2]
+
+
+def test_the_cache_key_covers_the_source_in_every_folder(tmp_path, monkeypatch):
+    source = tmp_path / "simd" / "conv" / "new" / "generator.py"
+    source.parent.mkdir(parents=True)
+    monkeypatch.setattr("daphne_kernels.__path__", [str(tmp_path)])
+    keys = set()
+    for text in ("x = 1", "x = 2"):
+        source.write_text(text)
+        keys.add(generated._versions.__wrapped__())
+    assert len(keys) == 2
 
 
 def test_llvm_is_loaded_only_when_the_cache_cannot_serve(tmp_path):

@@ -23,6 +23,15 @@ def test_a_damaged_entry_is_built_again(folder, damage):
     assert cache.cached("a", lambda: b"again") == b"again"
 
 
+def test_an_entry_under_another_name_is_built_again(folder):
+    cache.cached("a", lambda: b"first")
+    cache.cached("b", lambda: b"second")
+    one, other = folder.glob("?" * 64 + ".daphpy")
+    one.write_bytes(other.read_bytes())
+    assert cache.cached("a", lambda: b"first") == b"first"
+    assert cache.cached("b", lambda: b"second") == b"second"
+
+
 def test_a_folder_that_cannot_be_written_is_harmless(folder):
     folder.write_text("a file is in the way")
     assert cache.cached("a", lambda: b"built") == b"built"

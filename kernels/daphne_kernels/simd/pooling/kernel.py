@@ -1,7 +1,6 @@
 """Maximum and average pooling with their gradients, through generated code."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked
 from daphne_kernels.simd.pooling.plan import Extent, PoolingPlan, choose
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.units import VectorUnit
 from daphne_kernels.system import buffers, machine
 
 _TINY_PLANE = 4  # cells
@@ -59,7 +59,7 @@ def _run(of_maximum: bool, backward: bool, *operands: Any) -> Array:
     if backward:
         gradient = np.ascontiguousarray(checked("gradient", operands[-4], pooled, like))
     result = buffers.empty(whole if backward else pooled, like.dtype)
-    layer = _prepare(of_maximum, backward, channels, (height, width), units.required(), like.dtype)
+    layer = _prepare(of_maximum, backward, units.required(), like.itemsize, channels, height, width)
     planes = len(like) * layer.planes
     moved = planes * layer.cells_read * like.itemsize * (2 + backward) + result.nbytes
     layer.kernel.launch(
@@ -72,15 +72,15 @@ def _run(of_maximum: bool, backward: bool, *operands: Any) -> Array:
 
 @functools.lru_cache(maxsize=generated.LOADED_KERNELS)
 def _prepare(
-    of_maximum: bool, backward: bool, channels: int, axes: Sequence[Axis], unit: Any, dtype: Any
+    of_maximum: bool, backward: bool, unit: VectorUnit, itemsize: int, channels: int, *axes: Axis
 ) -> _Prepared:
     height, width = axes
     for axis in axes:
         if axis.dilation != 1 or channels < 1:
             raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
-    area = np.array([float(height.window * width.window)], dtype)
+    area = np.array([float(height.window * width.window)], f"f{itemsize}")
     channels, height, width = _simplest(channels, height, width)
-    plan = choose(of_maximum, backward, height, width, unit, dtype.itemsize)
+    plan = choose(of_maximum, backward, height, width, unit, itemsize)
     reads = height.out * min(height.window, height.size)
     reads *= width.size if plan.width else width.out * min(width.window, width.size)
     reads = max(reads, height.out * width.out, height.size * width.size * backward)

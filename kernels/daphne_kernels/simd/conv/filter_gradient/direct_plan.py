@@ -1,6 +1,5 @@
 """Plans for the direct filter gradient, whose vectors run across filters or along rows."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,19 +18,21 @@ from daphne_kernels.system import machine
 class DirectFilterPlan(FilterPlan):
     """A term is a channel and a tap. It finds its cells in the input through a table."""
 
-    @abstractmethod
-    def column_view(self) -> View: ...
+    @property
+    def closes_gaps(self) -> bool:
+        """Whether packing must take out the gaps that a stride leaves along a row."""
+        return False
 
     @cached_property
     def in_place(self) -> bool:
         """Whether the input needs no packing, and is read where it lies."""
-        padded = any(axis.padding for axis in self.problem.axes)
-        return self.problem.contiguous and self.patch.images == 1 and not padded
+        changed = self.closes_gaps or any(axis.padding for axis in self.problem.axes)
+        return self.problem.contiguous and self.patch.images == 1 and not changed
 
     @cached_property
     def views(self) -> tuple[Views, Views]:
         (height, width), patch = self.problem.axes, self.patch
-        rows, columns = View.of(height, patch.rows), self.column_view()
+        rows, columns = View.of(height, patch.rows), View.of(width, patch.columns, self.closes_gaps)
         if self.in_place:
             rows, columns = rows._replace(apart=False), columns._replace(apart=False)
         return (rows, columns), (View(height.out, patch.rows), View(width.out, patch.columns))
@@ -74,9 +75,6 @@ class DirectFilterPlan(FilterPlan):
 class AcrossFilters(DirectFilterPlan):
     """Each input cell is broadcast, and multiplies vectors of the transposed gradient."""
 
-    def column_view(self) -> View:
-        return View.of(self.problem.geometry.width, self.patch.columns)
-
     @cached_property
     def regions(self) -> tuple[int, ...]:
         lanes = self.problem.lanes
@@ -108,13 +106,9 @@ class AlongRows(DirectFilterPlan):
     A tile has a vector of the gradient for each of its filters.
     """
 
-    @cached_property
-    def in_place(self) -> bool:
-        return self.problem.geometry.width.stride == 1 and super().in_place
-
-    def column_view(self) -> View:
-        width = self.problem.geometry.width
-        return View.of(width, self.patch.columns, apart=width.stride > 1)
+    @property
+    def closes_gaps(self) -> bool:
+        return self.problem.geometry.width.stride > 1
 
     @cached_property
     def regions(self) -> tuple[int, ...]:
@@ -164,8 +158,7 @@ def _tiles(
     problem: FilterProblem, terms: tuple[int, ...], per_vector: int
 ) -> Iterator[tuple[int, RegisterTile]]:
     """Blocks of channels with about so many terms, and tiles with `per_vector` filters a vector."""
+    widths = blocking.panel_widths(problem.filters, per_vector, blocking.widest_tile(problem.unit))
     for channels in block_sizes(problem.channels, (most // problem.taps for most in terms)):
-        for vectors in blocking.panel_widths(
-            problem.filters, per_vector, blocking.widest_tile(problem.unit)
-        ):
+        for vectors in widths:
             yield channels, blocking.outer_tile(problem.unit, vectors, channels * problem.taps)
