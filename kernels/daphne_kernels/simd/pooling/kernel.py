@@ -24,10 +24,10 @@ _MOST_WINDOWS_PER_CELL = 64
 def _answer(of_maximum: bool, backward: bool, *operands: Any) -> Answer:
     channels, height, width = operands[-3:]
     cells = len(operands[0]) * channels * height.size * width.size
-    run: Any = functools.partial(_run, of_maximum, backward)
+    run = functools.partial(_run, of_maximum, backward)
     found = by_size(run, operands, cells, height, width)
     down, across = (min(axis.window // axis.stride, axis.out) or 1 for axis in (height, width))
-    if found is run and down * across > _MOST_WINDOWS_PER_CELL:
+    if callable(found) and down * across > _MOST_WINDOWS_PER_CELL:
         return Slower("windows overlap so much that pooling one axis at a time is quicker", run)
     return found
 
