@@ -75,13 +75,9 @@ def add_to(slot: int, total: Evaluate, build_ending: Callable[[], Evaluate], sit
     ending: Evaluate | None = None  # built on first use, as most sums are of numbers
     context = site.context
 
-    def add(env: Env) -> None:
+    def append(env: Env) -> None:
         nonlocal ending
-        if (
-            type(env[slot]) is not str
-            or site.operation in context.operations
-            or not context.computes
-        ):
+        if site.operation in context.operations or not context.computes:
             env[slot] = total(env)
             return
         text, ending = env[slot], ending or build_ending()
@@ -98,5 +94,11 @@ def add_to(slot: int, total: Evaluate, build_ending: Callable[[], Evaluate], sit
             env[slot] = text
         except FAILURES as failure:
             raise located(failure, site.span) from None
+
+    def add(env: Env) -> None:
+        if type(env[slot]) is str:
+            append(env)
+        else:
+            env[slot] = total(env)
 
     return add

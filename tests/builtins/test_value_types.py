@@ -184,7 +184,9 @@ def assert_computes(template, operands, oracle, result, exact=True):
     for letter, (value, name) in zip("ab", operands, strict=False):
         interpreter[letter] = DTYPES[name](value)
         interpreter[letter.upper()] = np.array([[value]], DTYPES[name])
-    for letters in itertools.product(*["aA", "bB"][: len(operands)]):
+    # A 1x1 matrix may take a scalar's shortcut, so one of two cells is needed to reach the kernel.
+    through_kernel = ("rbind(A, A)", "B")[: len(operands)]
+    for letters in (*itertools.product(*["aA", "bB"][: len(operands)]), through_kernel):
         expression = template.format(*letters)
         try:
             expected = cast(oracle(), result)
@@ -196,8 +198,9 @@ def assert_computes(template, operands, oracle, result, exact=True):
         if "".join(letters).islower():
             assert interpreter.eval(f"typeOf({expression})") == PRINTED[result], operands
         else:
-            assert (found.shape, found.dtype) == ((1, 1), DTYPES[result]), (expression, operands)
-            found = found.item()
+            shape = 1 + (letters is through_kernel), 1
+            assert (found.shape, found.dtype) == (shape, DTYPES[result]), (expression, operands)
+            found = found[-1].item()
         if exact or not expected:
             assert repr(found) == repr(expected), (expression, operands)
         else:
@@ -304,7 +307,7 @@ def test_f32_scalars_have_the_bits_of_f32_matrices():
 @pytest.mark.parametrize("template", ["{} + {}", "{} - {}", "{} * {}", "{} / {}", "min({}, {})"])
 @pytest.mark.parametrize("sizes", [("a", "b"), ("b", "a"), ("big", "big")])
 def test_two_sizes_give_what_the_kernel_gives(template, sizes):
-    """Less one, a size is signed and a ui64 is not, and `[...]` of two cells goes to the kernel."""
+    """The subtraction shows whether the result is signed."""
     start = "a = nrow(seq(1, 3)); b = nrow(seq(1, 2000)); big = b * b * b;"
     scalars, cells = template.format(*sizes), template.format(*(f"[{n}, {n}]" for n in sizes))
     found = dp.run(f"{start} s = {scalars}; m = {cells}; t = s - 2^62; n = m - 2^62;")
