@@ -118,7 +118,7 @@ class BinaryOperator:
         if type(matrix) is not Matrix or matrix.type not in self._closed_types:
             return None
         mine, (rows, cols) = matrix.storage, matrix.shape
-        if type(mine) is not Dense or not 0 < rows * cols < SMALL_CELLS:
+        if type(mine) is not Dense or not 0 < (size := rows * cols) < SMALL_CELLS:
             return None
         if type(other) is Matrix and other.type is matrix.type and other.shape == matrix.shape:
             if type(other.storage) is not Dense:
@@ -128,7 +128,7 @@ class BinaryOperator:
             cells = matrix.type.dtype.type(other)
         else:
             return None
-        if rows * cols == 1 and matrix.type in (F64, SI64):  # as in a loop over cells
+        if size == 1 and matrix.type in (F64, SI64):  # as in a loop over cells
             a, b = mine.array.item(), cells.item()
             if shortcut := self.shortcuts.get((type(a), type(b))):
                 try:

@@ -123,6 +123,7 @@ class Expressions:
         type_a: type | None = None
         type_b: type | None = None
         shortcut: Any = None
+        rest = is_watched, operator, spent, apply  # as one, since a call copies each outer name
 
         def binary(env: Env) -> Any:
             nonlocal type_a, type_b, shortcut
@@ -131,14 +132,14 @@ class Expressions:
             if type(a) is not type_a or type(b) is not type_b:
                 type_a, type_b, shortcut = type(a), type(b), shortcuts.get((type(a), type(b)))
             try:
-                if not context.computes:
-                    pass
-                elif shortcut is not None:
+                if shortcut is not None and context.computes:
                     try:
                         return shortcut(a, b)
                     except (ValueError, OverflowError):
                         pass
-                elif not (is_watched or context.operations) and (result := operator.on_small(a, b)):
+                is_watched, operator, spent, apply = rest
+                is_plain = context.computes and not (is_watched or context.operations)
+                if is_plain and (result := operator.on_small(a, b)):
                     return result
                 pair = [a, b]
                 del a, b
