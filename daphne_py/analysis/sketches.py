@@ -41,9 +41,7 @@ def outline(value: Known) -> Spec | None:
 
 def blurred(value: Known) -> Known:
     """Only the outline of the value."""
-    if (known := outline(value)) is None:
-        return None
-    return _of_outline(known)
+    return _of_outline(known) if (known := outline(value)) else None
 
 
 def _of_outline(spec: Spec) -> Matrix | SomeScalar:

@@ -13,7 +13,7 @@ from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage.placed import Placed
 
 
-def _warner(site: Site, filename: str) -> Callable[[str, str], None]:
+def file_warner(site: Site, filename: str) -> Callable[[str, str], None]:
     return lambda message, hint: site.warn("file-format", f"{filename}: {message}", hint)
 
 
@@ -22,7 +22,7 @@ def read_matrix(site: Site, filename: str, options: Frame | None = None) -> Matr
     """The matrix in a file. Its `.meta` file, if there is one, gives the shape and value type."""
     from daphne_py.formats import files
 
-    backend, warn = site.context.backend, _warner(site, filename)
+    backend, warn = site.context.backend, file_warner(site, filename)
     if backend and backend.name == "dask":
         from daphne_py.formats.workers import split_reader
 
@@ -37,7 +37,7 @@ def read_frame(site: Site, filename: str, options: Frame | None = None) -> Frame
     """The frame in a file. Labels come from its `.meta` file, or else from its header."""
     from daphne_py.formats import files
 
-    return files.read_frame(filename, options, _warner(site, filename))
+    return files.read_frame(filename, options, file_warner(site, filename))
 
 
 @builtin("write", pure=False)
@@ -45,11 +45,8 @@ def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None 
     """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
     from daphne_py.formats import files
 
-    if (
-        isinstance(arg, Matrix)
-        and type(arg.storage) is Placed
-        and arg.storage.backend.name == "dask"
-    ):
+    storage = arg.storage if isinstance(arg, Matrix) else None
+    if isinstance(arg, Matrix) and type(storage) is Placed and storage.backend.name == "dask":
         from daphne_py.formats.workers import split_writer
 
         if split_writer.write(arg, filename, options):
@@ -57,17 +54,5 @@ def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None 
     files.write(arg, filename, options)
 
 
-@builtin("writeMatrix", pure=False)
-def write_matrix(
-    site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None
-) -> None:
-    """Another name for `write`."""
-    write(site, arg, filename, options)
-
-
-@builtin("writeFrame", pure=False)
-def write_frame(
-    site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None
-) -> None:
-    """Another name for `write`."""
-    write(site, arg, filename, options)
+for _name in ("writeMatrix", "writeFrame"):
+    builtin(_name, pure=False, doc="Another name for `write`.")(write)

@@ -18,23 +18,22 @@ from daphne_py.builtins.reorganization import require_square, transpose
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.types import BOOL, F32, F64, Scalar, ValueType, floating, promote, widened
+from daphne_py.values.types import BOOL, F32, F64, Scalar, floating, promote, widened
 from daphne_py.values.value import Value
-
-
-def float_type(*operands: object) -> ValueType:
-    return F32 if all(type(each) is not Matrix or each.type is F32 for each in operands) else F64
 
 
 @overload
 def in_floats(site: Site, operands: Sequence[Any], shape: Shape, /) -> Matrix: ...
 @overload
-def in_floats(site: Site, operands: Sequence[Any], *shapes: Shape) -> Any: ...
+def in_floats(site: Site, operands: Sequence[Any], *shapes: Shape) -> tuple[Any, ...]: ...
 def in_floats(site: Site, operands: Sequence[Any], *shapes: Shape) -> Any:
     """Applies the site's operation in f32 if every matrix is, and otherwise in f64."""
     assert site.operation is not None
-    common = float_type(*operands)
-    cast = [site.cast(each, common) if type(each) is Matrix else each for each in operands]
+    common = F32
+    for each in operands:
+        if type(each) is Matrix and each.type is not F32:
+            common = F64
+    cast = [site.cast(e, common) if type(e) is Matrix else e for e in operands]
     return site.apply(site.operation, cast, *[(shape, common) for shape in shapes])
 
 
@@ -122,8 +121,7 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     Each vector is a column of length 1 whose largest entry is positive.
     """
     require_square("eigen", arg)
-    values, vectors = in_floats(site, [arg], (arg.rows, 1), arg.shape)
-    return values, vectors
+    return in_floats(site, [arg], (arg.rows, 1), arg.shape)
 
 
 @builtin("cholesky", kernels.cholesky)
@@ -137,9 +135,7 @@ def cholesky(site: Site, arg: Numbers) -> Matrix:
 def lu(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     """P, L and U with `P @ arg == L @ U`: a permutation, a unit lower and an upper triangle."""
     rows, cols, inner = *arg.shape, min(arg.shape)
-    shapes = (rows, rows), (rows, inner), (inner, cols)
-    permutation, lower, upper = in_floats(site, [arg], *shapes)
-    return permutation, lower, upper
+    return in_floats(site, [arg], (rows, rows), (rows, inner), (inner, cols))
 
 
 @builtin("qr", kernels.qr)
@@ -150,9 +146,7 @@ def qr(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     its diagonal.
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
-    shapes = (rows, inner), (inner, cols)
-    orthogonal, upper = in_floats(site, [arg], *shapes)
-    return orthogonal, upper
+    return in_floats(site, [arg], (rows, inner), (inner, cols))
 
 
 @builtin("svd", kernels.svd)
@@ -163,6 +157,4 @@ def svd(site: Site, arg: Numbers) -> tuple[Matrix, Matrix, Matrix]:
     positive.
     """
     rows, cols, inner = *arg.shape, min(arg.shape)
-    shapes = (rows, inner), (inner, 1), (cols, inner)
-    left, values, right = in_floats(site, [arg], *shapes)
-    return left, values, right
+    return in_floats(site, [arg], (rows, inner), (inner, 1), (cols, inner))

@@ -42,7 +42,10 @@ def literal_shape(count: int, rows: Value | None, columns: Value | None) -> Shap
 def matrix_literal(
     site: Site, elements: Sequence[Value], rows: Value | None, columns: Value | None
 ) -> Matrix:
-    cells = [to_scalar(site.item(each), "an element of a matrix literal") for each in elements]
+    what = "an element of a matrix literal"
+    cells: list[Any] = [
+        e if type(e) in OF_SCALAR else to_scalar(site.item(e), what) for e in elements
+    ]
     return matrix_of(site, cells, literal_shape(len(cells), rows, columns))
 
 

@@ -8,7 +8,7 @@ from daphne_kernels.backend import Backend
 from daphne_kernels.reference.aggregate import smallest
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.reorganize import item
-from daphne_kernels.registry import Operation, Run, Savings
+from daphne_kernels.registry import Operation, Savings
 from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.compute import SMALL_CELLS, compute
 from daphne_py.values.frame import Frame
@@ -149,13 +149,13 @@ class Site:
 
         A list of operands is handed over: a matrix that nothing else holds may become the result.
         """
-        site = self
-        if operation is not self.operation:  # a step on the way, which has no hint and no report
-            site = Site(self.context, self.span, None)
+        site, context = self, self.context
+        if operation is not self.operation and (self.hint or context.on_kernel):
+            site = Site(context, self.span, None)  # a step on the way has no hint and no report
             site.backend = self.backend
-        if self.context.computes:
+        if context.computes:
             return compute(site, operation, operands, specs)
-        return self.context.executor.apply(site, operation, operands, specs)
+        return context.executor.apply(site, operation, operands, specs)
 
     def cast(self, matrix: Matrix, value_type: ValueType) -> Matrix:
         if matrix.type is value_type:
@@ -182,13 +182,15 @@ class Site:
         site.backend = None
         return site
 
-    def launch(self, operation: Operation, run: Run, arrays: list[Any], out: Any) -> Any:
+    def launch(self, operation: Operation, arrays: list[Any], out: Any) -> Any:
         """For a storage, which has found the kernels and put the arrays where they take them."""
         if vectors := operation.traits.vectors:
             arrays[vectors] = [e if e is None else e.reshape(e.size) for e in arrays[vectors]]
-        context = self.context
-        report = self.report if context.on_kernel else None
-        return run(*arrays, hint=self.hint, out=out, report=report, savings=context.savings)
+        report = self.report if self.context.on_kernel else None
+        if len(operation.kernels) == 1 and out is None and not (self.hint or report):
+            return operation.reference(*arrays)  # choosing would cost more than a small matrix does
+        savings = self.context.savings
+        return operation(*arrays, hint=self.hint, out=out, report=report, savings=savings)
 
     def report(self, kernel: str) -> None:
         if self.context.on_kernel and self.operation:

@@ -6,13 +6,15 @@ that result's shape.
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, gradients
+from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
-from daphne_py.builtins.linear_algebra import float_type, in_floats
+from daphne_py.builtins.linear_algebra import in_floats
 from daphne_py.builtins.neural import channel_vectors, require_filter, require_images
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import F32, F64
 
 
 def _require_same_shape(name: str, gradient: Matrix, input: Matrix) -> None:
@@ -21,14 +23,12 @@ def _require_same_shape(name: str, gradient: Matrix, input: Matrix) -> None:
         raise DaphneError("shape-mismatch", message)
 
 
-def _convolution_gradient(name: str, doc: str) -> None:
+def _convolution_gradient(operation: Operation, doc: str) -> None:
     """The two gradients differ in their first argument and their result, and in nothing else."""
-    of_filter = name == "conv2d_backward_filter"
-    operation = (
-        convolution.conv2d_backward_filter if of_filter else convolution.conv2d_backward_data
-    )
+    of_filter = operation is convolution.conv2d_backward_filter
+    first = "input" if of_filter else "filter"
 
-    @builtin(name, operation, doc=doc, renamed={"given": "input" if of_filter else "filter"})
+    @builtin(operation.name, operation, doc=doc, renamed={"given": first})
     def gradient(
         site: Site,
         given: Numbers,
@@ -71,19 +71,16 @@ def _convolution_gradient(name: str, doc: str) -> None:
 
 
 _convolution_gradient(
-    "conv2d_backward_data", "The gradient of `conv2d` for its input: N x (C·H·W)."
+    convolution.conv2d_backward_data, "The gradient of `conv2d` for its input: N x (C·H·W)."
 )
 _convolution_gradient(
-    "conv2d_backward_filter",
+    convolution.conv2d_backward_filter,
     "The gradient of `conv2d` for its filter, summed over the images and shaped like the filter.",
 )
 
 
-def _pooling_gradient(name: str, doc: str) -> None:
-    of_maximum = name == "max_pool2d_backward"
-    operation = gradients.max_pool2d_backward if of_maximum else gradients.avg_pool2d_backward
-
-    @builtin(name, operation, doc=doc)
+def _pooling_gradient(operation: Operation, doc: str) -> None:
+    @builtin(operation.name, operation, doc=doc)
     def gradient(
         site: Site,
         input: Numbers,
@@ -103,15 +100,18 @@ def _pooling_gradient(name: str, doc: str) -> None:
         width = Axis("width", img_w, pool_w, stride_w, pad_w)
         require_images("input", input, batch_size, num_channels, img_h, img_w)
         require_images("dOut", d_out, batch_size, num_channels, height.out, width.out)
-        given = (input, d_out) if of_maximum else (site.cast(d_out, float_type(input, d_out)),)
-        return in_floats(site, (*given, num_channels, height, width), input.shape)
+        if operation is gradients.max_pool2d_backward:
+            return in_floats(site, (input, d_out, num_channels, height, width), input.shape)
+        # The mean's gradient needs no cell of `input`, but its type counts all the same.
+        d_out = d_out if input.type is F32 else site.cast(d_out, F64)
+        return in_floats(site, (d_out, num_channels, height, width), input.shape)
 
 
 _pooling_gradient(
-    "max_pool2d_backward",
+    gradients.max_pool2d_backward,
     "The gradient of `max_pool2d`. Each window's goes to its first largest cell.",
 )
-_pooling_gradient("avg_pool2d_backward", "The gradient of `avg_pool2d`.")
+_pooling_gradient(gradients.avg_pool2d_backward, "The gradient of `avg_pool2d`.")
 
 
 @builtin("relu_backward", gradients.relu_backward)
@@ -144,10 +144,7 @@ def batch_norm2d_train(
     """
     vectors = channel_vectors(input, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var)
     _require_batch(input)
-    shapes = input.shape, *[(gamma.size, 1)] * 4
-    results = in_floats(site, (input, *vectors, eps, momentum), *shapes)
-    output, new_mean, new_variance, mean, inverse_deviation = results
-    return output, new_mean, new_variance, mean, inverse_deviation
+    return in_floats(site, (input, *vectors, eps, momentum), input.shape, *[(gamma.size, 1)] * 4)
 
 
 @builtin("batch_norm2d_backward", gradients.batch_norm2d_backward)
@@ -167,6 +164,4 @@ def batch_norm2d_backward(
     _require_same_shape("dout", dout, input)
     vectors = channel_vectors(input, mean=mean, invVar=inv_var, gamma=gamma)
     _require_batch(input)
-    shapes = input.shape, (gamma.size, 1), (gamma.size, 1)
-    of_input, of_gamma, of_beta = in_floats(site, (input, dout, *vectors), *shapes)
-    return of_input, of_gamma, of_beta
+    return in_floats(site, (input, dout, *vectors), input.shape, (gamma.size, 1), (gamma.size, 1))

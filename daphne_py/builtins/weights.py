@@ -11,6 +11,7 @@ from daphne_kernels.registry import Array
 from daphne_kernels.system import memory
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, to_numeric_matrix, to_text
+from daphne_py.builtins.files import file_warner
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.problems import naming, quoted
@@ -114,9 +115,6 @@ def read_image(site: Site, filename: str, height: Count, width: Count) -> Matrix
     from daphne_py.formats.models import pictures
 
     memory.require(40 * height * width, f"a {height}x{width} picture")  # with Pillow's copies
-
-    def warn(message: str, hint: str) -> None:
-        site.warn("file-format", f"{filename}: {message}", hint)
-
+    warn = file_warner(site, filename)
     with naming("read", filename):
         return Matrix(pictures.read(_existing(filename), height, width, warn).reshape(1, -1), F32)

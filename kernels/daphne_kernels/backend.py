@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from daphne_kernels.registry import Answer, Array, Cannot, Operation
-from daphne_kernels.system import memory
+from daphne_kernels.registry import Array, Cannot, Operation
+
+Placement = Operation | Cannot
 
 
 class Backend(ABC):
     """A place for numeric arrays, with the kernels that work on them. One serves one interpreter.
 
-    Its arrays have NumPy's `shape`, `dtype`, `base`, `T`, indexing, `reshape`, `astype` and `copy`,
-    and are annotated as `Array`.
+    Its arrays have NumPy's `shape`, `dtype`, `base`, `T`, `astype` and `copy`, and are annotated as
+    `Array`. If it takes all matrices, they have indexing and `reshape` too.
     """
 
     name: str
@@ -36,21 +37,17 @@ class Backend(ABC):
         return result
 
     def to_host(self, array: Array) -> Array:
+        result: Array = self.run(self._to_host, array)
         if self.on_transfer:
             self.on_transfer("host", array.nbytes)
-        result: Array = self.run(self._to_host, array)
         return result
 
-    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Answer:
+    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Placement:
         """The operation's kernels here, unless the host is to run it for operands that lie so."""
         there = self.operations.get(operation)
         if there is None or (hint and all(kernel.name != hint for kernel in there.kernels)):
             return Cannot(f"{self.name} has no such kernel")
         return there
-
-    def require_way_home(self, array: Array) -> None:
-        """Refuse an array that the host has no room for."""
-        memory.require(array.nbytes, f"a {'x'.join(map(str, array.shape))} matrix")
 
     def export(self, array: Array) -> Any:
         """One of the backend's arrays, as Python code gets it."""
@@ -60,7 +57,8 @@ class Backend(ABC):
     def _from_host(self, cells: Array) -> Array: ...
 
     @abstractmethod
-    def _to_host(self, array: Array) -> Array: ...
+    def _to_host(self, array: Array) -> Array:
+        """Refuses an array that the host has no room for."""
 
     @abstractmethod
     def holds(self, value: object) -> bool:

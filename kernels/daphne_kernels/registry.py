@@ -78,6 +78,8 @@ class Traits(NamedTuple):
     view: bool = False  # its result usually shares the operand's cells
     fusable: bool = False  # generated code gives the very bits of the reference
     vector_math: bool = False  # fusable only on many cells, where generated code runs it alone too
+    has_domain: bool = False  # it is an error for some values
+    divides: bool = False  # on integers, it is an error where the second operand is zero
     takes_out: bool = False  # the reference can write its result into a spare operand
     vectors: slice | None = None  # the operands that kernels take in one dimension
     # Takes the operands' shapes and options, and gives the most non-zeros that the result has.

@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Array, Operation, Run
+from daphne_kernels.registry import Array, Operation
 from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.types import ValueType
@@ -26,7 +26,7 @@ class Caller(Protocol):
     hint: str | None
     registered: Mapping[Operation, Operation]  # copies that have kernels from Python
 
-    def launch(self, operation: Operation, run: Run, arrays: list[Any], out: Any) -> Any: ...
+    def launch(self, operation: Operation, arrays: list[Any], out: Any) -> Any: ...
 
     def report(self, kernel: str) -> None: ...
 

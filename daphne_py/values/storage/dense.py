@@ -91,7 +91,7 @@ class Dense(ArrayStorage):
             for shape, value_type in specs:
                 if shape:
                     require_room(shape, value_type)
-        return caller.launch(operation, caller.registered.get(operation, operation), arrays, out)
+        return caller.launch(caller.registered.get(operation, operation), arrays, out)
 
 
 def on_host(parts: Iterable[Any], backend: Backend | None) -> list[Any]:

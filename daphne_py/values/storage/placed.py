@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.reorganize import assign, extract
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.storage.base import (
     Caller,
@@ -19,7 +19,7 @@ from daphne_py.values.storage.base import (
     as_promised,
     require_room,
 )
-from daphne_py.values.storage.dense import ArrayStorage, Dense, Twin
+from daphne_py.values.storage.dense import ArrayStorage, Dense, Twin, on_host
 from daphne_py.values.types import STR, ValueType
 
 
@@ -34,7 +34,6 @@ class Placed(ArrayStorage):
 
     def to_host(self) -> Array:
         if (cells := self.current_twin()) is None:
-            self.backend.require_way_home(self.array)
             cells = self.backend.to_host(self.array)
             cells.flags.writeable = False
             self.twin = Twin(cells, self.backend, self.backend.epoch)
@@ -80,14 +79,16 @@ class Placed(ArrayStorage):
         has_matrix = specs[0][0] or any(isinstance(each, Storage) for each in parts)
         if not has_matrix or specs[0][1] is STR or any(map(_is_text, arrays)):
             return None
-        if not callable(run := backend.answer(operation, arrays, caller.hint)):
+        if type(there := backend.answer(operation, arrays, caller.hint)) is Cannot:
             return None
         for shape, value_type in specs:
             if shape:
                 _require_room_in(backend, shape, value_type)
         arrays = [_moved(each, backend) for each in parts]
+        if (vectors := operation.traits.vectors) and not backend.takes_all:
+            arrays[vectors] = on_host(parts[vectors], backend)  # each task needs them whole
         out = spare.array if type(spare) is Placed else None
-        found = backend.run(caller.launch, operation, run, arrays, out)
+        found = backend.run(caller.launch, there, arrays, out)
         lenders = [_owner(each.array) for each in parts if type(each) is Placed and each.borrowed]
 
         def held(result: Any, spec: Spec) -> Any:

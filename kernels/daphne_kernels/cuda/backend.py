@@ -64,6 +64,7 @@ class CudaBackend(Backend):
         return array
 
     def _to_host(self, array: Any) -> Any:
+        memory.require(array.nbytes, f"a {'x'.join(map(str, array.shape))} matrix")
         return array.get()
 
     def holds(self, value: object) -> bool:

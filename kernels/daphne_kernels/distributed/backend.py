@@ -5,12 +5,12 @@ from typing import Any
 
 import distributed
 
-from daphne_kernels.backend import Backend
+from daphne_kernels.backend import Backend, Placement
 from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.operations import STRATEGIES, operations
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.errors import KernelError
-from daphne_kernels.registry import Answer, Array, Cannot, Operation
+from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.system import memory
 
 _MOST_BLOCKS = 200_000  # the scheduler needs about a millisecond and some kilobytes for each task
@@ -27,7 +27,7 @@ class DaskBackend(Backend):
         self.engine = Engine(client)
         self.operations = operations(self.engine)
 
-    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Answer:
+    def answer(self, operation: Operation, operands: Sequence[Any], hint: str | None) -> Placement:
         if operation in STRATEGIES and not STRATEGIES[operation].suits(self.engine, *operands):
             return Cannot("its operands are small, empty or not split by rows")
         return super().answer(operation, operands, hint)
@@ -37,9 +37,6 @@ class DaskBackend(Backend):
 
     def _to_host(self, array: Any) -> Any:
         return array.gathered()
-
-    def require_way_home(self, array: Array) -> None:
-        self.engine.require_way_home(array.shape, array.nbytes)
 
     def holds(self, value: object) -> bool:
         return isinstance(value, Split)

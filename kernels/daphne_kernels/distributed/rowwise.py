@@ -11,12 +11,6 @@ from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.graph import shared
 from daphne_kernels.distributed.split import Split, flipped, frozen, is_by_rows, on_host
 from daphne_kernels.distributed.tasks import Remote
-from daphne_kernels.reference import elementwise
-
-_WITH_DOMAIN = {
-    each.name for each in (elementwise.sqrt, elementwise.ln, elementwise.asin, elementwise.acos)
-}
-_FAILING_ON_INTEGERS = {elementwise.divide.name, elementwise.modulo.name}
 
 
 def blockwise(
@@ -80,11 +74,12 @@ def by_rows(
 
 
 def _may_fail(kernel: Remote, operands: Sequence[Any]) -> bool:
-    if kernel.name in _FAILING_ON_INTEGERS and operands[0].dtype.kind != "f":
-        divisor = operands[1]
-        is_safe = not isinstance(divisor, Split) and divisor.all()
-        return not is_safe or kernel.hint is not None
-    return kernel.name in _WITH_DOMAIN or kernel.hint is not None  # a hinted kernel may decline
+    traits = kernel.operation.traits
+    if traits.has_domain or kernel.hint is not None:  # a hinted kernel may decline
+        return True
+    if traits.divides and operands[0].dtype.kind != "f":
+        return isinstance(operands[1], Split) or not operands[1].all()
+    return False
 
 
 def leader(operands: Sequence[Any]) -> Split | None:

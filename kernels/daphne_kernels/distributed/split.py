@@ -12,7 +12,7 @@ from daphne_kernels.registry import Array
 
 
 class Split:
-    """Blocks of rows, or their transpose. The rest of NumPy works on a gathered copy."""
+    """Blocks of rows, or their transpose. NumPy cannot take it: ask for `gathered()`."""
 
     base = None
     ndim = 2
@@ -58,12 +58,6 @@ class Split:
         self.engine.require_way_home(self.shape, self.nbytes)
         cells = self.engine.gather(self.blocks)
         return cells.T if self.is_transposed else cells
-
-    def reshape(self, *shape: int) -> Array:
-        return self.gathered().reshape(*shape)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.gathered(), dtype)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -51,7 +51,7 @@ def subtract(left: Array, right: Array, out: Array | None = None) -> Array:
     return result
 
 
-@operation_with(_EXACT_BINARY)
+@operation_with(_EXACT_BINARY._replace(divides=True))
 def divide(left: Array, right: Array, out: Array | None = None) -> Array:
     result: Array
     if left.dtype.kind == "f":
@@ -65,7 +65,7 @@ def divide(left: Array, right: Array, out: Array | None = None) -> Array:
     return result
 
 
-@operation_with(_EXACT_BINARY)
+@operation_with(_EXACT_BINARY._replace(divides=True))
 def modulo(left: Array, right: Array, out: Array | None = None) -> Array:
     refuse_zero(right)
     result: Array = np.fmod(left, right)
@@ -234,7 +234,7 @@ def _partial(
         result: Array = function(cells)
         return result
 
-    return Operation(name, run, traits)
+    return Operation(name, run, traits._replace(has_domain=True))
 
 
 def _function(name: str, function: np.ufunc, traits: Traits = _UNFUSED) -> Operation:
