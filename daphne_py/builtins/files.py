@@ -45,8 +45,7 @@ def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None 
     """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
     from daphne_py.formats import files
 
-    storage = arg.storage if isinstance(arg, Matrix) else None
-    if isinstance(arg, Matrix) and type(storage) is Placed and storage.backend.name == "dask":
+    if type(arg) is Matrix and type(arg.storage) is Placed and arg.storage.backend.name == "dask":
         from daphne_py.formats.workers import split_writer
 
         if split_writer.write(arg, filename, options):

@@ -28,13 +28,14 @@ def rows(top: Array, bottom: Array) -> Answer:
 
 
 def columns(left: Array, right: Array) -> Answer:
-    def run(left: Array, right: Array) -> Array:
-        return _append(left.T, right.T).T
-
     answer = rows(left.T, right.T)
-    if isinstance(answer, Slower):
-        return answer._replace(run=run)
-    return run if callable(answer) else answer
+    if type(answer) is Slower:
+        return Slower(answer.reason, _append_columns)
+    return _append_columns if callable(answer) else answer
+
+
+def _append_columns(left: Array, right: Array) -> Array:
+    return _append(left.T, right.T).T
 
 
 def _append(top: Array, bottom: Array) -> Array:

@@ -1,6 +1,7 @@
 """Dask arrays into scripts and back."""
 
 import dask.array as da
+import dask.config
 import numpy as np
 import pytest
 
@@ -96,3 +97,11 @@ def test_bad_options_are_refused(client, make_twins):
     for value in ("lots", 0, None, "inf"):
         with pytest.raises(dp.DaphneError, match=r"daphpy\.threshold"):
             make_twins(client, threshold=value)
+
+
+def test_the_profile_shows_that_a_split_bias_is_gathered_once(client):
+    with dask.config.set({"daphpy.threshold": 1024, "daphpy.block-size": 1024}):
+        it = dp.Interpreter(dask=client, profile=True)
+    it.run("X = fill(1.0, 4, 200); b = fill(2.0, 200, 1);\ns = sum(biasAdd(biasAdd(X, b), b));")
+    assert it["s"] == 5 * 4 * 200
+    assert "1 transfer to host" in it.profile_report()

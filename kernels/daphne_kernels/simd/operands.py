@@ -27,9 +27,10 @@ def refusal(cells: Array, *axes: Axis) -> Cannot | None:
 
 def by_size(run: Run, operands: Sequence[Any], cells: int, *axes: Axis) -> Answer:
     """The answer of a layer that reads so many cells."""
-    first, *others = operands
-    if any(isinstance(each, np.ndarray) and each.dtype != first.dtype for each in others):
-        return Cannot("its operands must all be f32 or all f64")
+    first = operands[0]
+    for each in operands[1:]:
+        if isinstance(each, np.ndarray) and each.dtype != first.dtype:
+            return Cannot("its operands must all be f32 or all f64")
     answer = Slower("there are too few cells", run) if cells < _FEWEST_CELLS else run
     return refusal(first, *axes) or answer
 
