@@ -125,7 +125,7 @@ class BinaryOperator:
                 return None
             cells = other.storage.array
         elif type(other) is matrix.type.scalar or (type(other) is int and matrix.type is F64):
-            cells = matrix.type.dtype.type(other)
+            cells = np.asarray(other, matrix.type.dtype)
         else:
             return None
         if size == 1 and matrix.type in (F64, SI64):  # as in a loop over cells
@@ -133,12 +133,12 @@ class BinaryOperator:
             if shortcut := self.shortcuts.get((type(a), type(b))):
                 try:
                     cell = shortcut(a, b) if matrix is left else shortcut(b, a)
-                    return Matrix(np.array(cell, matrix.type.dtype, ndmin=2), matrix.type)
+                    return matrix.with_cells(np.array(cell, matrix.type.dtype, ndmin=2))
                 except (ValueError, OverflowError):
                     pass
         run = self.operation.reference
         result = run(mine.array, cells) if matrix is left else run(cells, mine.array)
-        return Matrix(result, matrix.type)
+        return matrix.with_cells(result)
 
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
         """Takes its operands over in a list, so that a temporary's buffer can hold the result."""
