@@ -170,11 +170,15 @@ class Expressions:
                 wrap = partial(_filling, self.site(node.span, None))
             case _:
                 return self.build(node)
-        return _of_many(
-            node.span,
-            lambda v: v[0] if type(v[0]) in OF_SCALAR else wrap(v[0]),
-            [self.build(inner)],
-        )
+        value = self.build(inner)
+
+        def cell(env: Env) -> Any:
+            try:
+                return result if type(result := value(env)) in OF_SCALAR else wrap(result)
+            except FAILURES as failure:
+                raise located(failure, node.span) from failure.__cause__
+
+        return cell
 
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)

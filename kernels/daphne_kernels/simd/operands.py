@@ -1,6 +1,6 @@
 """Which operands generated code takes. The code checks nothing, so these do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,27 @@ def by_size(run: Run, operands: Sequence[Any], cells: int, *axes: Axis) -> Answe
     return refusal(first, *axes) or answer
 
 
-def once_repaid(run: Run, operands: Sequence[Any], in_order: bool, repaying_cells: int) -> Answer:
+def once_repaid(
+    run: Run, repaying_cells: int, by_column_too: bool = False
+) -> Callable[..., Answer]:
     """For a kernel with the reference's very bits, so that the change cannot show in a result."""
-    if (answer := by_size(run, operands, operands[0].size)) is not run:
-        return answer
-    if not in_order:
-        return Slower("NumPy is quicker on cells that do not lie in order", run)
-    return Slower("it has to be compiled", run, repays=operands[0].size / repaying_cells)
+
+    def hinted(*operands: Any) -> Any:
+        found = by_size(run, operands, _FEWEST_CELLS)
+        return run(*operands) if found is run else found
+
+    too_few = Slower("there are too few cells", hinted)  # at hand, as small calls are frequent
+
+    def answer(first: Array, *others: Any) -> Answer:
+        if first.size < _FEWEST_CELLS:
+            return too_few
+        if (found := by_size(run, (first, *others), first.size)) is not run:
+            return found
+        if not (first.flags.forc if by_column_too else first.flags.c_contiguous):
+            return Slower("NumPy is quicker on cells that do not lie in order", run)
+        return Slower("it has to be compiled", run, repays=first.size / repaying_cells)
+
+    return answer
 
 
 def checked(what: str, operand: Array, shape: tuple[int, ...], like: Array) -> Array:

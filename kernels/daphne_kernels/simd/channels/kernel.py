@@ -23,7 +23,7 @@ def _when_large(run: Run) -> Callable[..., Answer]:
 
 
 def _once_repaid(run: Run) -> Callable[..., Answer]:
-    return lambda *given: once_repaid(run, given, given[0].flags.c_contiguous, _REPAYING_CELLS)
+    return once_repaid(run, _REPAYING_CELLS)
 
 
 @_once_repaid

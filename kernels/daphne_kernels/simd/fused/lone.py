@@ -30,9 +30,8 @@ def _function(run: Run, cells: Array) -> Answer:
     return refusal(cells) or (run if is_large else Slower("there are too few cells", run))
 
 
-def _sum(run: Run, cells: Array, axis: int | None) -> Answer:
-    return once_repaid(run, [cells], cells.flags.forc, _REPAYING_CELLS)
-
-
 exp, ln, tanh = (partial(_function, partial(_run, name)) for name in ("exp", "ln", "tanh"))
-total, mean = (partial(_sum, partial(_run, name)) for name in ("total", "mean"))
+total, mean = (
+    once_repaid(partial(_run, name), _REPAYING_CELLS, by_column_too=True)
+    for name in ("total", "mean")
+)

@@ -32,6 +32,9 @@ class Register(NamedTuple):
     number: int
     dtype: np.dtype[Any]
 
+    def __repr__(self) -> str:
+        return f"r{self.number}{self.dtype.str}"  # for the cache key; a dtype's own is slow
+
 
 class Constant(NamedTuple):
     value: float
