@@ -224,6 +224,8 @@ class Transforms:
         stop = (start + plan.chunk).at_most(problem.channels)
         with code.when(chunk < 1):
             self.regions.tap_energy.clear(plan.regions.tap_energy)
+        # The guard needs only a lower bound of the weights' energy, which two chunks give.
+        is_measured = divmod(chunk, (plan.chunks + 1) // 2)[1] < 1
         # A convolution's weights for neighbouring channels adjoin, and are transposed together.
         together = 1 if problem.backward else min(lanes, problem.channels)
         for first in code.range(start, stop, together):
@@ -237,7 +239,8 @@ class Transforms:
                 for channel in code.range(first, (first + together).at_most(stop)):
                     taps = self._staged + (channel - staged_from) * (problem.taps * lanes)
                     self._transform_filter(taps, target + ((channel - start) * plan.block + lane))
-                    self.guard.add_taps(taps, lane)
+                    with code.when(is_measured):
+                        self.guard.add_taps(taps, lane)
         with code.when(chunk > plan.chunks - 2):
             self.guard.keep_weakest_weights(self._weakest_weights(block))
 
