@@ -233,7 +233,7 @@ def test_only_the_patches_that_fail_are_computed_again(backward):
     assert 0 < (after != before).mean() < 0.2
 
 
-@pytest.mark.parametrize("layer", ["3x3", "strided groups", "dilated"])
+@pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("operation", ["forward", "data"])
 def test_ordinary_data_needs_no_second_try(layer, operation):
     case = Trial(operation, LAYERS[layer], np.float32)

@@ -147,6 +147,14 @@ class WinogradPlan(PatchPlan):
         terms = min(self.problem.channels, _EVEN_CHANNELS) * self.problem.taps
         return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
 
+    def suits_corners(self, terms: int) -> bool:
+        """Whether random data passes the guard at a result that has only so many terms."""
+        down, across = self.down, self.across
+        tile = down.energy * across.energy * down.positions * across.positions * self.problem.terms
+        # The fewer the terms, the further their energy and that of their weights can fall short.
+        shortfall = 3 * (1 + 16 / terms) ** 2
+        return tile * shortfall <= self.most_tile_energy * terms**2
+
     def task(self) -> Task:
         return self._task(self.cost(self.images_per_patch), sum(self.regions))
 

@@ -1,5 +1,6 @@
 """Finds the cheapest plan for Winograd's convolution that is accurate enough."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -30,10 +31,15 @@ def choose(
     chunk = ceil_div(problem.channels, chunks * lanes) * lanes
     firsts = []
     target = problem, unit, itemsize, contiguous
+    axes_taps = (axis.fewest_taps(padded=True) for axis in (problem.height, problem.width))
+    fewest_terms = problem.channels * math.prod(
+        min(map(len, taps), default=1) for taps in axes_taps
+    )
     for down, across in product(tilings(problem.height), tilings(problem.width)):
         axes = spans(problem.height, down, 1), spans(problem.width, across, 1)
         plan = WinogradPlan(*target, *axes, down, across, chunk, RegisterTile(1, 1))
-        if plan.error <= _PLANNED_ERROR:
+        is_untiled = down.positions == across.positions == 1
+        if plan.error <= _PLANNED_ERROR and (is_untiled or plan.suits_corners(fewest_terms)):
             firsts.append(plan)
     firsts.sort(key=lambda plan: _rough_cost(plan, images))
     for start in range(0, len(firsts), _TILINGS_TRIED):
