@@ -26,7 +26,7 @@ def in_type(site: Site, value: Scalar | Matrix, value_type: ValueType) -> Scalar
         return site.cast(value, value_type)
     if site.context.computes or (own := OF_SCALAR[type(value)]) is value_type:
         return cast_scalar(value, value_type)
-    operands = as_cell(value, own).reshape(1), value_type.dtype
+    operands = as_cell(value, own, 1), value_type.dtype
     return site.apply(convert, operands, (None, value_type))
 
 

@@ -101,7 +101,7 @@ def rand_normal(
         raise DaphneError("bad-argument", f"`stddev` of randNormal is negative: {stddev}")
     value_type = floating(_common_type(mean, stddev))
     shape = num_rows, num_cols
-    moments = as_cell(mean, value_type), as_cell(abs(float(stddev)), value_type)
+    moments = as_cell(mean, value_type), as_cell(stddev or 0, value_type)
     return site.apply(random.normal, (*shape, *moments, _seed(seed)), (shape, value_type))
 
 

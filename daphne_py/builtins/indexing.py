@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from daphne_kernels.reference.reorganize import assign, extent, extract
+from daphne_kernels.geometry import Selection, extent
+from daphne_kernels.reference.reorganize import assign, extract
 from daphne_kernels.registry import Array
 from daphne_py.builtins.calling.kinds import to_numeric_matrix
 from daphne_py.builtins.literals import single_cell
@@ -14,8 +15,8 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
-from daphne_py.values.storage.base import Selection
 from daphne_py.values.storage.dense import Dense
+from daphne_py.values.taped import untaped
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
 
@@ -72,7 +73,8 @@ def _column(value: Value, what: str) -> Array:
     if matrix.cols != 1:
         message = f"{what} must be one column, not {describe(matrix)}"
         raise DaphneError("shape-mismatch", message, hint="t() turns a row into a column")
-    return matrix.storage.to_vector()
+    vector: Array = untaped(matrix).storage.to_vector()
+    return vector
 
 
 def _positions(matrix: Matrix, count: int, unit: str) -> Array:
@@ -184,6 +186,7 @@ def _fitted(site: Site, value: Matrix, matrix: Matrix) -> Matrix:
     converted = (site.on_host() if type(value.storage) is Dense else site).cast(value, matrix.type)
     if matrix.type.is_float:
         return converted
+    value = untaped(value)
     if sparse := value.csr():  # a zero fits every type
         _fitted(site, Matrix(sparse.csr.data[None], value.type), matrix)
     elif (converted.storage.to_vector() != value.storage.to_vector()).any():

@@ -144,10 +144,10 @@ class BinaryOperator:
         """Takes its operands over in a list, so that a temporary's buffer can hold the result."""
         common, result = self.types(cell_type(pair[0], self.what), cell_type(pair[1], self.what))
         if not (isinstance(pair[0], Matrix) or isinstance(pair[1], Matrix)):
-            left, right = as_cell(pair[0], common), as_cell(pair[1], common)
+            left, right = as_cell(pair[0], common, 1), as_cell(pair[1], common, 1)
             if result is STR:
                 require_room_for_text("the joined string", 1, left, right)
-            return site.apply(self.operation, (left.reshape(1), right.reshape(1)), (None, result))
+            return site.apply(self.operation, (left, right), (None, result))
         shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
         pair[0], pair[1] = as_operand(site, pair[0], common), as_operand(site, pair[1], common)
         if result is STR:
@@ -320,9 +320,7 @@ class UnaryOperator:
             return site.apply(
                 self.operation, (site.cast(value, result_type),), (value.shape, result_type)
             )
-        return site.apply(
-            self.operation, (as_cell(value, result_type).reshape(1),), (None, result_type)
-        )
+        return site.apply(self.operation, (as_cell(value, result_type, 1),), (None, result_type))
 
 
 UNARY = {

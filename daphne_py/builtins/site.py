@@ -7,10 +7,12 @@ from typing import Any, TextIO, TypeVar, overload
 from daphne_kernels.backend import Backend
 from daphne_kernels.reference.aggregate import smallest
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.elementwise import identity
 from daphne_kernels.reference.reorganize import item
 from daphne_kernels.registry import Operation, Savings
 from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.compute import SMALL_CELLS, compute
+from daphne_py.values.dims import dims_of
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Spec
@@ -164,9 +166,16 @@ class Site:
         # Cells on the host are cast there, unless the site's operation is about to move them.
         if type(storage) is Dense and not (backend and self.operation in backend.operations):
             if self.context.computes and 0 < storage.array.size < SMALL_CELLS:
-                return Matrix(convert.reference(storage.array, value_type.dtype), value_type)
+                cells = convert.reference(storage.array, value_type.dtype)
+                return Matrix(cells, value_type, matrix.shape)
             site = self.on_host()
         return site.apply(convert, (matrix, value_type.dtype), (matrix.shape, value_type))
+
+    def with_dims(self, matrix: Matrix, shape: Shape) -> Matrix:
+        """The same rows and columns, with the dims of `shape`."""
+        if matrix.dims == dims_of(shape):
+            return matrix
+        return self.apply(identity, (matrix,), (shape, matrix.type))
 
     def item(self, value: Any) -> Any:
         """For `to_scalar`: unless the executor computes now, it must be the one to read a cell."""

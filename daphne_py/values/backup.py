@@ -8,7 +8,8 @@ from copy import copy
 from typing import Any
 from weakref import WeakValueDictionary
 
-from daphne_kernels.reference.reorganize import assign, extent, extract
+from daphne_kernels.geometry import extent
+from daphne_kernels.reference.reorganize import assign, extract
 from daphne_kernels.registry import Array
 from daphne_py.values.matrix import Matrix, is_unshared
 from daphne_py.values.storage.dense import Dense

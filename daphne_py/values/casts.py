@@ -8,6 +8,7 @@ from daphne_kernels.reference.convert import convert
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.taped import Taped, source_of, taped, untaped
 from daphne_py.values.types import F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
 
@@ -22,6 +23,8 @@ def cast_scalar(value: Scalar, target: ValueType) -> Scalar:
     source = OF_SCALAR[type(value)]
     if source is target:
         return value
+    if target.is_float and (origin := source_of(value)):
+        return taped(cast_scalar(untaped(value), target), origin)
     if target is F64 and source is not STR:
         return float(value)
     if target is SI64 and source is not STR and -(2**63) <= float(value) < 2**63:
@@ -40,6 +43,8 @@ def to_scalar(value: Value, what: str) -> Scalar:
     """A scalar, or the one cell of a 1x1 matrix. `what` names the value in the error."""
     if isinstance(value, Matrix):
         if value.shape == (1, 1):
+            if type(value.storage) is Taped:
+                return taped(to_scalar(value.storage.matrix, what), value.storage.source)
             return value.type.scalar(value.storage.to_host()[0, 0])
     elif not isinstance(value, (MatrixList, Frame)):
         return value

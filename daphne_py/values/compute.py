@@ -11,7 +11,7 @@ from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Operation
 from daphne_py.values.backup import note_write
 from daphne_py.values.matrix import Matrix, is_unshared
-from daphne_py.values.storage.base import Caller, Spec, Storage, as_promised
+from daphne_py.values.storage.base import ANY_ROWS, Caller, Spec, Storage, as_promised
 from daphne_py.values.storage.dense import Dense, on_host
 from daphne_py.values.storage.placed import Placed, placed
 from daphne_py.values.storage.sparse import Csr
@@ -52,14 +52,15 @@ def compute(
         return tuple(_value(found[at], spec) for at, spec in enumerate(specs))
     shape, value_type = specs[0]
     if type(found) is np.ndarray and found.shape == shape and found.dtype is value_type.dtype:
-        return Matrix(found, value_type)
+        return Matrix(found, value_type, shape)
     return _value(found, specs[0])
 
 
 def _value(result: Any, spec: Spec) -> Any:
     if not isinstance(result, Storage):
         result = as_promised(result, spec)
-    return Matrix(result, spec[1]) if spec[0] else result
+    shape, value_type = spec
+    return Matrix(result, value_type, None if shape[0] == ANY_ROWS else shape) if shape else result
 
 
 def _spare(pair: list[Any], shape: tuple[int, int] | None, value_type: object) -> Storage | None:
@@ -106,4 +107,4 @@ def moved_to(backend: Backend, value: Any) -> Any:
     """A matrix of numbers as a backend that takes all of them holds it. Anything else as it is."""
     if type(value) is not Matrix or (storage := placed(value.storage, backend)) is value.storage:
         return value
-    return Matrix(storage, value.type)
+    return Matrix(storage, value.type, value.shape)

@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
+from daphne_py.values.dims import Dims, dims_of
 from daphne_py.values.storage.base import Shape, Storage, require_room
 from daphne_py.values.storage.dense import Dense, is_unshared
 from daphne_py.values.storage.sparse import Csr
@@ -27,16 +28,19 @@ class Matrix:
     storage: Storage
     shape: Shape
 
-    def __init__(self, cells: Array | Storage, value_type: ValueType) -> None:
+    def __init__(
+        self, cells: Array | Storage, value_type: ValueType, shape: Shape | None = None
+    ) -> None:
+        """`shape` is that of the cells, and is given for its dims."""
         self.type = value_type
         if type(cells) is ndarray:
             # `Dense(cells)` without the call, which would slow small matrices by a tenth.
             self.storage = dense = _allocate(Dense)
             dense.array, dense.twin = cells, None
-            self.shape = dense.shape = cells.shape
+            self.shape = dense.shape = shape or cells.shape
         else:
             self.storage = cells if isinstance(cells, Storage) else Dense(cells)
-            self.shape = cells.shape
+            self.shape = shape or cells.shape
 
     def with_cells(self, cells: Array) -> "Matrix":
         """Another of this shape and type, in half the constructor's time."""
@@ -53,6 +57,10 @@ class Matrix:
     @property
     def cols(self) -> int:
         return self.shape[1]
+
+    @property
+    def dims(self) -> Dims:
+        return dims_of(self.shape)
 
     @property
     def size(self) -> int:
@@ -82,11 +90,13 @@ class Matrix:
         return self.storage.merged() if type(self.storage) is Csr else None
 
     def copy(self) -> "Matrix":
-        return Matrix(self.storage.copy(), self.type)
+        return Matrix(self.storage.copy(), self.type, self.shape)
 
     def densified(self) -> "Matrix":
         """A writable dense copy if it is sparse, and else the matrix itself."""
-        return Matrix(self.storage.dense_copy(), self.type) if type(self.storage) is Csr else self
+        if type(self.storage) is not Csr:
+            return self
+        return Matrix(self.storage.dense_copy(), self.type, self.shape)
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.cols}"

@@ -1,9 +1,17 @@
-"""The sizes of a convolution or a pooling, validated once so that kernels can trust them."""
+"""The sizes of regions, convolutions and poolings, validated once so that kernels trust them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.registry import Array
+
+Selection: TypeAlias = slice | Array  # of rows or of columns
+
+
+def extent(selection: Selection) -> int:
+    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,6 @@ OPERATIONS: dict[str, "Operation"] = {}  # all that have been declared, by name
 class Operation:
     """A computation with its kernels, fastest first. The last one is the reference."""
 
-    # From the gradients of the results to those of the operands. None if there is no rule.
-    gradient: Callable[..., Any] | None = None
-
     def __init__(
         self,
         name: str,
@@ -104,6 +101,7 @@ class Operation:
         reference_name: str = "reference",
     ) -> None:
         self.name, self.reference, self.traits = name, reference, traits
+        self.gradient: Any = None  # its rule, as `gradient.py` describes, if it has one
         OPERATIONS.setdefault(name, self)
         faster = (Kernel(*entry) for entry in catalog.KERNELS.get(name, ()))
         self.kernels = (*faster, Kernel(reference_name, always(reference)))

@@ -17,6 +17,7 @@ from daphne_py.values.casts import (
 )
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.taped import HOLD_CONSTANT, TapedCell, source_of
 from daphne_py.values.types import STR, Scalar, ValueType
 from daphne_py.values.value import Value
 
@@ -82,9 +83,21 @@ def to_table(value: Value, what: str) -> Matrix | Frame:
     return value
 
 
-def as_cell(value: Scalar, value_type: ValueType) -> Array:
-    """A scalar as kernels take it: an array without dimensions, of the given type."""
-    return np.array(cast_scalar(value, value_type), value_type.dtype)
+def _to_setting(value: Value, what: str) -> float:
+    """A number that kernels take as it is, where the tape does not see it."""
+    if source_of(number := to_number(value, what)):
+        raise DaphneError("gradient", f"{what} has no gradient rule", hint=HOLD_CONSTANT)
+    return float(number)
+
+
+def as_cell(value: Scalar, value_type: ValueType, ndmin: int = 0) -> Array:
+    """A scalar as kernels take it: an array of the given type, by default without dimensions."""
+    cell = np.array(value := cast_scalar(value, value_type), value_type.dtype, ndmin=ndmin)
+    if source := source_of(value):
+        followed = cell.view(TapedCell)
+        followed.source = source
+        return followed
+    return cell
 
 
 Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
@@ -101,7 +114,7 @@ PLAIN_KINDS: dict[object, Kind] = {
     Scalar: Kind("scalar", to_scalar, True),
     ScriptFunction: FUNCTION,
     int: Kind("integer", to_integer),
-    float: Kind("number", lambda value, what: float(to_number(value, what)), True),
+    float: Kind("number", _to_setting, True),
     bool: Kind("bool", to_truth),
     str: Kind("str", to_text),
 }

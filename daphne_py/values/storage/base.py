@@ -7,13 +7,13 @@ import numpy as np
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Selection
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.types import ValueType
 
 Shape = tuple[int, int]
-Selection: TypeAlias = slice | Array  # of rows or of columns
 # What an operation promises of a result. A scalar has no shape.
 Spec: TypeAlias = tuple[Shape | None, ValueType]
 ANY_ROWS = -1  # in a spec, where only the kernel can count them

@@ -5,10 +5,11 @@ from sys import getrefcount
 from typing import Any, NamedTuple
 
 from daphne_kernels.backend import Backend
+from daphne_kernels.geometry import Selection
 from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.system import buffers
-from daphne_py.values.storage.base import Caller, Selection, Spec, Storage, require_room
+from daphne_py.values.storage.base import Caller, Spec, Storage, require_room
 from daphne_py.values.types import BY_DTYPE
 
 # Measured and not written down, because what a call adds to a count varies between Pythons.

@@ -7,12 +7,12 @@ import numpy as np
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
+from daphne_kernels.geometry import Selection
 from daphne_kernels.reference.reorganize import assign, extract
 from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.storage.base import (
     Caller,
-    Selection,
     Shape,
     Spec,
     Storage,

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference.reorganize import extent, extract
+from daphne_kernels.geometry import Selection, extent
+from daphne_kernels.reference.reorganize import extract
 from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError
-from daphne_py.values.storage.base import Caller, Selection, Shape, Spec, Storage, require_room
+from daphne_py.values.storage.base import Caller, Shape, Spec, Storage, require_room
 from daphne_py.values.storage.dense import Dense, on_host
 from daphne_py.values.storage.sparse_edits import Edits
 from daphne_py.values.types import BY_DTYPE, STR, ValueType

@@ -10,8 +10,8 @@ from daphne_kernels.distributed.engine import Engine
 from daphne_kernels.distributed.rowwise import by_rows
 from daphne_kernels.distributed.split import Split, flipped, frozen, is_by_rows, on_host
 from daphne_kernels.distributed.tasks import Remote
+from daphne_kernels.geometry import extent
 from daphne_kernels.reference import reorganize
-from daphne_kernels.reference.reorganize import extent
 from daphne_kernels.registry import Array
 
 Selection = slice | Array

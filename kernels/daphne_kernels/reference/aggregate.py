@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from daphne_kernels.gradient import (
+    Composed,
+    Pullbacks,
+    Term,
+    apply,
+    piecewise_constant,
+    rule_of,
+    unchanged,
+)
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.elementwise import equal, is_nan, select
+from daphne_kernels.reference.reorganize import bind_rows, reverse
 from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator, float_sums
 from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
@@ -143,3 +154,68 @@ running_maximum = _running("running_maximum", np.fmax)
 @operation
 def share_non_zero(cells: Array) -> float:
     return int(np.count_nonzero(cells)) / max(cells.size, 1)
+
+
+# Gradient rules. `y` is the result, and `d` its gradient.
+total.gradient = lambda y, x, axis: unchanged
+running_sum.gradient = lambda y, x: lambda d: apply(reverse, apply(running_sum, apply(reverse, d)))
+share_non_zero.gradient = piecewise_constant
+
+
+def _count(cells: Term, axis: int | None) -> int:
+    return cells.shape[0] * cells.shape[1] if axis is None else cells.shape[axis]
+
+
+@rule_of(mean)
+def _(result: Term, cells: Term, axis: int | None) -> Pullbacks:
+    count = _count(cells, axis)
+    return lambda d: d / count
+
+
+def _along_deviations(d: Term, cells: Term, axis: int | None) -> Term:
+    return d / _count(cells, axis) * (cells - apply(mean, cells, axis, shape=d.shape))
+
+
+def over_length(d: Term, length: Term) -> Term:
+    """`d / length`, but 0 where a length of 0 has no derivative."""
+    return apply(select, length, d / (length + apply(equal, length, 0)), 0)
+
+
+variance.gradient = lambda y, x, axis: lambda d: _along_deviations(d * 2, x, axis)
+standard_deviation.gradient = lambda y, x, axis: (
+    lambda d: _along_deviations(over_length(d, y), x, axis)
+)
+
+
+def _among_ties(result: Term, cells: Term, axis: int | None) -> Pullbacks:
+    def pullback(d: Term) -> Term:
+        ties = apply(equal, cells, result)
+        return apply(select, ties, d / ties.sum(axis), 0)
+
+    return pullback
+
+
+smallest.gradient = largest.gradient = _among_ties
+
+
+def _by_doubling(combine: Callable[[Term, Term], Term]) -> Composed:
+    """Each pass doubles the rows that a cell has seen. Unlike a quotient, it is right at zeros."""
+
+    def formula(cells: Term) -> Term:
+        rows, seen = cells.shape[0], 1
+        while seen < rows:
+            rest = combine(cells.region(slice(0, rows - seen)), cells.region(slice(seen, rows)))
+            cells = apply(bind_rows, cells.region(slice(0, seen)), rest, shape=cells.shape)
+            seen *= 2
+        return cells
+
+    return Composed(formula)
+
+
+running_product.gradient = _by_doubling(lambda a, b: a * b)
+running_minimum.gradient = _by_doubling(
+    lambda a, b: apply(select, (b < a) + apply(is_nan, a), b, a)
+)
+running_maximum.gradient = _by_doubling(
+    lambda a, b: apply(select, (b > a) + apply(is_nan, a), b, a)
+)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.gradient import Pullback, Pullbacks, Term, rule_of, unchanged
 from daphne_kernels.registry import Array, operation
 
 
@@ -13,9 +14,20 @@ def literal(shape: tuple[int, int], dtype: np.dtype[Any], *cells: object) -> Arr
     return np.array(cells, dtype).reshape(shape)
 
 
+@rule_of(literal)
+def _(result: Term, shape: tuple[int, int], dtype: object, *cells: object) -> Pullbacks:
+    def pullback_at(row: int, col: int) -> Pullback:
+        return lambda d: d.region(slice(row, row + 1), slice(col, col + 1))
+
+    return None, None, *(pullback_at(*divmod(at, shape[1])) for at in range(len(cells)))
+
+
 @operation
 def fill(value: Array, rows: int, cols: int) -> Array:
     return np.full((rows, cols), value, value.dtype)
+
+
+fill.gradient = lambda result, value, rows, cols: unchanged
 
 
 @operation

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.gradient import unchanged
 from daphne_kernels.registry import Array, Traits, operation_with
 
 _NUMBER = re.compile(
@@ -31,6 +32,9 @@ def convert(cells: Array, dtype: np.dtype[Any]) -> Array:
     if cells.dtype.kind == "f" and dtype.kind in "iu":
         return _saturate(cells, dtype)
     return cells.astype(dtype)
+
+
+convert.gradient = lambda result, cells, dtype: unchanged
 
 
 def _saturate(cells: Array, dtype: np.dtype[Any]) -> Array:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.gradient import Pullbacks, Term, apply, piecewise_constant, rule_of, unchanged
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.summation import lies_by_column
 from daphne_kernels.registry import Array, Operation, Traits, operation_with
@@ -250,3 +251,71 @@ sinh, cosh = _function("sinh", np.sinh), _function("cosh", np.cosh)
 tanh, atan = _function("tanh", np.tanh, _VECTOR), _function("atan", np.arctan)
 lower = Operation("lower", np.frompyfunc(str.lower, 1, 1), _UNFUSED)
 upper = Operation("upper", np.frompyfunc(str.upper, 1, 1), _UNFUSED)
+
+# Gradient rules. `y` is the result, and `d` its gradient.
+identity.gradient = lambda y, x: unchanged
+negative.gradient = lambda y, x: lambda d: -d
+add.gradient = lambda y, a, b: (unchanged, unchanged)
+subtract.gradient = lambda y, a, b: (unchanged, lambda d: -d)
+multiply.gradient = lambda y, a, b: (lambda d: d * b, lambda d: d * a)
+divide.gradient = lambda y, a, b: (lambda d: d / b, lambda d: -d * y / b)
+modulo.gradient = lambda y, a, b: (unchanged, lambda d: d * apply(round_half_away, (y - a) / b))
+logarithm.gradient = lambda y, a, b: (
+    lambda d: d / (a * apply(logarithm, b, math.e)),
+    lambda d: -d * y / (b * apply(logarithm, b, math.e)),
+)
+select.gradient = lambda y, condition, a, b: (
+    None,
+    lambda d: apply(select, condition, d, 0),
+    lambda d: apply(select, condition, 0, d),
+)
+absolute.gradient = lambda y, x: lambda d: d * apply(sign, x)
+sqrt.gradient = lambda y, x: lambda d: d / y * 0.5
+exp.gradient = lambda y, x: lambda d: d * y
+ln.gradient = lambda y, x: lambda d: d / x
+sin.gradient = lambda y, x: lambda d: d * apply(cos, x)
+cos.gradient = lambda y, x: lambda d: -d * apply(sin, x)
+tan.gradient = lambda y, x: lambda d: d * (1 + y * y)
+asin.gradient = lambda y, x: lambda d: d / apply(sqrt, (1 - x) * (1 + x))
+acos.gradient = lambda y, x: lambda d: -d / apply(sqrt, (1 - x) * (1 + x))
+atan.gradient = lambda y, x: lambda d: d / (1 + x * x)
+sinh.gradient = lambda y, x: lambda d: d * apply(cosh, x)
+cosh.gradient = lambda y, x: lambda d: d * apply(sinh, x)
+tanh.gradient = lambda y, x: lambda d: d * (1 - y * y)
+for _each in (
+    *(equal, not_equal, less, less_equal, greater, greater_equal),
+    *(logical_not, sign, is_nan, round_half_away, floor, ceil),
+):
+    _each.gradient = piecewise_constant
+
+
+def _share(d: Term, winner: Term, loser: Term) -> Term:
+    """Of a maximum's gradient: all, none, or half on a tie. NaN gets all."""
+    return apply(select, winner < loser, 0, d * (1 - apply(equal, winner, loser) * 0.5))
+
+
+maximum.gradient = lambda y, a, b: (lambda d: _share(d, a, b), lambda d: _share(d, b, a))
+minimum.gradient = lambda y, a, b: (lambda d: _share(d, b, a), lambda d: _share(d, a, b))
+
+
+@rule_of(power)
+def _(result: Term, base: Term, exponent: Term) -> Pullbacks:
+    def of_base(d: Term) -> Term:
+        if exponent.constant == 2:
+            return d * 2 * base
+        # x^0 is constant, also at x = 0, where x^-1 is infinite.
+        return d * exponent * base ** (exponent - apply(not_equal, exponent, 0))
+
+    def of_exponent(d: Term) -> Term:
+        """0^x is constant too, although the logarithm of 0 is infinite."""
+        return d * result * apply(logarithm, base + apply(equal, base, 0), math.e)
+
+    return of_base, of_exponent
+
+
+@rule_of(replace)
+def _(result: Term, cells: Term, pattern: Term, replacement: Term) -> Pullbacks:
+    def matches() -> Term:
+        return apply(equal, cells, pattern) + apply(is_nan, cells) * apply(is_nan, pattern)
+
+    return lambda d: apply(select, matches(), 0, d), None, lambda d: apply(select, matches(), d, 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.gradient import piecewise_constant
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import round_half_away
 from daphne_kernels.registry import Array, Traits, operation, operation_with
@@ -94,6 +95,9 @@ def bin_numbers(cells: Array, bins: int, low: Array, high: Array) -> Array:
     width = max(extent / bins, math.ulp(0))
     result: Array = np.ceil(offsets.astype(np.float64) / width).clip(1, bins) - 1
     return result
+
+
+bin_numbers.gradient = piecewise_constant
 
 
 @operation

@@ -3,6 +3,9 @@
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.gradient import Jointly, Pullbacks, Term, apply, rule_of
+from daphne_kernels.reference.aggregate import over_length
+from daphne_kernels.reference.reorganize import triangle
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.registry import Array, operation
 from daphne_kernels.system import memory
@@ -180,3 +183,35 @@ def norm(cells: Array) -> float:
     exponent = np.frexp(float(np.abs(cells).max()) if cells.size else 0)[1]
     scaled = np.ldexp(cells.astype(np.float64, copy=False), -exponent)
     return float(np.ldexp(float(np.linalg.norm(scaled)), exponent))
+
+
+# Gradient rules. `y` is the result, and `d` its gradient.
+matmul.gradient = lambda y, a, b: (lambda d: d @ b.T, lambda d: a.T @ d)
+inverse.gradient = lambda y, x: lambda d: -(y.T @ d @ y.T)
+norm.gradient = lambda y, x: lambda d: over_length(d, y) * x
+
+
+def _solved_transposed(system: Term, right_side: Term) -> Term:
+    return apply(solve, system.T, right_side, shape=right_side.shape)
+
+
+@rule_of(solve)
+def _(result: Term, system: Term, right_side: Term) -> Pullbacks:
+    def pullback(d: Term) -> tuple[Term | None, Term]:
+        of_right_side = _solved_transposed(system, d)
+        return -of_right_side @ result.T if system.is_wanted else None, of_right_side
+
+    return Jointly(pullback)
+
+
+@rule_of(cholesky)
+def _(lower: Term, cells: Term) -> Pullbacks:
+    """The gradient is symmetric, as the operand is."""
+
+    def pullback(d: Term) -> Term:
+        inner = lower.T @ d
+        below = apply(triangle, inner, False, False, True)
+        mirrored = (apply(triangle, inner, False, True, True) + below.T) * 0.5
+        return _solved_transposed(lower, _solved_transposed(lower, mirrored).T)
+
+    return pullback

@@ -2,6 +2,17 @@
 
 import numpy as np
 
+from daphne_kernels.geometry import Selection
+from daphne_kernels.gradient import (
+    Jointly,
+    Pullbacks,
+    Region,
+    Term,
+    apply,
+    piecewise_constant,
+    rule_of,
+    unchanged,
+)
 from daphne_kernels.reference.encode import recode
 from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
 from daphne_kernels.system.interruptible import interruptible
@@ -16,10 +27,6 @@ diagonal_matrix = Operation(
 )
 diagonal = Operation("diagonal", lambda cells: cells.diagonal().reshape(-1, 1).copy())
 item = Operation("item", lambda cells: cells[0, 0])
-
-
-def extent(selection: slice | Array) -> int:
-    return selection.stop - selection.start if isinstance(selection, slice) else len(selection)
 
 
 @operation
@@ -65,3 +72,95 @@ def sort_order(ascending: list[bool], *keys: Array) -> Array:
         order = step if order is None else order[step]
     assert order is not None
     return order.reshape(len(order), 1)
+
+
+@operation
+def sum_groups(cells: Array, groups: Array, count: int) -> Array:
+    """Row g of the result is the sum of the rows in group g. No group is empty."""
+    order = np.argsort(groups, kind="stable")
+    starts = np.searchsorted(groups[order], np.arange(count))
+    return np.add.reduceat(cells[order], starts, axis=0, dtype=np.float64)
+
+
+# Gradient rules. `y` is the result, and `d` its gradient.
+item.gradient = lambda y, x: unchanged
+transpose.gradient = lambda y, x: lambda d: d.T
+reverse.gradient = lambda y, x: lambda d: apply(reverse, d)
+diagonal.gradient = lambda y, x: lambda d: apply(diagonal_matrix, d, shape=(d.shape[0],) * 2)
+diagonal_matrix.gradient = lambda y, x: lambda d: apply(diagonal, d, shape=(d.shape[0], 1))
+sum_groups.gradient = lambda y, x, groups, count: lambda d: d.region(groups)
+
+
+@rule_of(reshape)
+def _(result: Term, cells: Term, new_shape: object) -> Pullbacks:
+    shape = cells.shape
+    return lambda d: d.reshaped(shape)
+
+
+@rule_of(bind_rows)
+def _(result: Term, top: Term, bottom: Term) -> Pullbacks:
+    cut, end = top.shape[0], result.shape[0]
+    return lambda d: d.region(slice(0, cut)), lambda d: d.region(slice(cut, end))
+
+
+@rule_of(bind_columns)
+def _(result: Term, left: Term, right: Term) -> Pullbacks:
+    cut, end = left.shape[1], result.shape[1]
+    return lambda d: d.region(None, slice(0, cut)), lambda d: d.region(None, slice(cut, end))
+
+
+@rule_of(triangle)
+def _(result: Term, cells: Term, upper: bool, with_diagonal: bool, keep_values: bool) -> Pullbacks:
+    if not keep_values:
+        return piecewise_constant(result, cells)
+    return lambda d: apply(triangle, d, upper, with_diagonal, True)
+
+
+@rule_of(extract)
+def _(result: Term, cells: Term, rows: Selection, cols: Selection) -> Pullbacks:
+    height, width = cells.shape
+
+    def pullback(d: Term) -> Region:
+        down, d = _without_repeats(d, rows, height)
+        if isinstance(cols, slice):
+            return Region(down, cols, d)
+        across, flipped = _without_repeats(d.T, cols, width)
+        return Region(down, across, flipped.T)
+
+    return pullback
+
+
+def _without_repeats(d: Term, rows: Selection, count: int) -> tuple[Selection, Term]:
+    """The rows that were read, each once, with the sum of its gradients."""
+    if isinstance(rows, slice):
+        return rows, d
+    distinct, groups = np.unique(d.on_host(rows) % max(count, 1), return_inverse=True)
+    if len(distinct) == len(rows):
+        return rows, d
+    return distinct, apply(sum_groups, d, groups, len(distinct), shape=(len(distinct), d.shape[1]))
+
+
+@rule_of(assign)
+def _(result: Term, cells: Term, rows: Selection, cols: Selection, values: Term) -> Pullbacks:
+    (height, width), wants_cells, wants_values = cells.shape, cells.is_wanted, values.is_wanted
+
+    def pullback(d: Term) -> tuple[Term | None, ...]:
+        of_values, zero = None, d.filled(0, (1, 1))
+        if wants_values:
+            of_values = d.region(rows, cols)
+            down, across = (slice(0, size) for size in of_values.shape)
+            if len(lost := _overwritten(d, rows, height)):
+                of_values = of_values.assigned(lost, across, zero)
+            if len(lost := _overwritten(d, cols, width)):
+                of_values = of_values.assigned(down, lost, zero)
+        return d.assigned(rows, cols, zero) if wants_cells else None, None, None, of_values
+
+    return Jointly(pullback)
+
+
+def _overwritten(d: Term, positions: Selection, count: int) -> Array:
+    """Where in `positions` stand those that come again later."""
+    if isinstance(positions, slice):
+        return np.empty(0, np.int64)
+    _, from_end = np.unique(d.on_host(positions)[::-1] % max(count, 1), return_index=True)
+    return np.delete(np.arange(len(positions)), len(positions) - 1 - from_end)

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from daphne_kernels.reference.reorganize import extent
+from daphne_kernels.geometry import extent
 from daphne_kernels.registry import Array
 from daphne_kernels.sparse.array import (
     Shape,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from daphne_kernels.geometry import extent
 from daphne_kernels.reference import reorganize
-from daphne_kernels.reference.reorganize import extent
 from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.sparse.array import (
     Shape,
