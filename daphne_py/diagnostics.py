@@ -175,12 +175,15 @@ def _abridged(calls: list[tuple[str, Span]]) -> list[str]:
     return [*described(calls[:half]), skipped, *described(calls[-half:])]
 
 
-def spelling_hint(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], most: int = 1) -> list[str]:
     import difflib
 
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    return f"did you mean `{by_lower_case[matches[0]]}`?" if matches else None
+    return [by_lower_case[m] for m in difflib.get_close_matches(name.lower(), by_lower_case, most)]
+
+
+def spelling_hint(name: str, known: Iterable[str]) -> str | None:
+    return f"did you mean `{matches[0]}`?" if (matches := nearest(name, known)) else None
 
 
 def counted(count: int, noun: str) -> str:

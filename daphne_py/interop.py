@@ -11,8 +11,9 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.compute import moved_to
+from daphne_py.values.containers import List, leaves, with_leaves
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList, is_unshared, require_room
+from daphne_py.values.matrix import Matrix, is_unshared, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, held
@@ -31,10 +32,10 @@ def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedVa
 def from_python(value: Any, what: str, backend: Backend | None = None) -> Value:
     """Borrows the value, which `what` names in an error."""
     converted = _converted(value, what, backend)
-    for each in converted.elements if isinstance(converted, MatrixList) else [converted]:
+    for each in leaves(converted):
         if type(each) is Matrix and type(each.storage) is Dense:
             each.storage.array.flags.writeable = False
-    return converted
+    return with_leaves(converted, leaves(converted))
 
 
 def adopt(holder: list[Any], slot: int, what: str, backend: Backend | None = None) -> None:
@@ -168,12 +169,12 @@ def _from_table(table: Any, what: str) -> Frame:
         raise _refuse(what, f"cannot be a frame: {error}") from error
 
 
-def _from_list(values: list[Any], what: str, backend: Backend | None) -> MatrixList:
+def _from_list(values: list[Any], what: str, backend: Backend | None) -> List:
     converted = [_converted(value, f"an element of {what}", backend) for value in values]
     matrices = tuple(each for each in converted if isinstance(each, Matrix))
     if len(matrices) < len(converted) or len({matrix.type for matrix in matrices}) > 1:
         raise _refuse(what, "is a list, which must hold arrays of one type")
-    return MatrixList(matrices, matrices[0].type)
+    return List(matrices)
 
 
 def copied(value: Value, backend: Backend | None = None) -> Any:
@@ -186,7 +187,7 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
         if backend and backend.takes_all and type(storage) is Dense and value.type is not STR:
             return backend.from_host(storage.array)
         return _exported(value.copy())
-    if isinstance(value, MatrixList):
+    if isinstance(value, List):
         return [copied(element, backend) for element in value.elements]
     if isinstance(value, Frame):
         from daphne_py.values.arrow import to_arrow

@@ -7,7 +7,7 @@ from daphne_kernels.registry import Operation
 from daphne_py.analysis import operations
 from daphne_py.analysis.sketches import Known, SketchContext, SomeScalar, is_sketch
 from daphne_py.analysis.widening import widening
-from daphne_py.builtins import indexing
+from daphne_py.builtins import indexing, members
 from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.site import Site
@@ -85,10 +85,14 @@ class Inference:
         self.spend(1)
         match node:
             case nodes.Name():
-                return variables.get(node.name)
+                return None if node in self.bindings.function_names else variables.get(node.name)
             case nodes.Literal() | nodes.ScriptArgument():
                 return self.bindings.constants.get(node)
         known = {operand: self.value(operand, variables) for operand in nodes.operands(node)}
+        if isinstance(node, nodes.Call) and node in self.bindings.callees:
+            holds_data = variables.get(node.name) is not None
+            if not (holds_data and node in self.bindings.overridable):
+                return None
         if isinstance(node, nodes.Index):
             self.watch_comparisons(node, known)
         result = self.attempt(node.span, lambda: self._apply(node, known))
@@ -133,6 +137,8 @@ class Inference:
                 return labelled_frame(parts[:count], parts[count:])
             case nodes.Index() | nodes.Filter():
                 return operations.read(self.site(node), values[0], *subscripts(node, known))
+            case nodes.Member() if isinstance(values[0], Matrix | Frame):
+                return members.read(values[0], 0)  # which fails, whatever the subscript
             case nodes.Call():
                 if builtin := self.bindings.builtins.get(node):
                     keywords = [keyword.name for keyword in node.keywords]

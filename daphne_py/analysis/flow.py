@@ -85,6 +85,8 @@ class Flow:
                 return self._while(node, variables)
             case nodes.For():
                 return self._for(node, variables)
+            case nodes.ForEach():
+                return self._for_each(node, variables)
             case nodes.Return():
                 return self._return(node, variables)
             case nodes.Function():
@@ -95,7 +97,9 @@ class Flow:
         return variables
 
     def _is_stop(self, node: nodes.Expression) -> bool:
-        return isinstance(node, nodes.Call) and self.bindings.builtins.get(node) is BUILTINS["stop"]
+        if not isinstance(node, nodes.Call) or node in self.bindings.callees:
+            return False
+        return self.bindings.builtins.get(node) is BUILTINS["stop"]
 
     @contextmanager
     def _chosen(self, by_constants: bool) -> Iterator[None]:
@@ -139,9 +143,11 @@ class Flow:
             variables[variable.name] = self._written(region, value, variables) if region else value
 
     def _written(
-        self, region: nodes.Index | nodes.Filter, value: Known, variables: Variables
+        self, region: nodes.Index | nodes.Filter | nodes.Member, value: Known, variables: Variables
     ) -> Known:
         known = {part: self.inference.value(part, variables) for part in nodes.operands(region)}
+        if isinstance(region, nodes.Member) or isinstance(region.target, nodes.Member):
+            return None
         target = known[region.target]
         self.inference.watch_comparisons(region, known)
         if not (region.rows or region.columns) and (value is None or isinstance(value, Matrix)):
@@ -206,6 +212,13 @@ class Flow:
 
         last: Variables | None = {name: counts[-1]} if counts and counts[_EXACT_PASSES:] else None
         return self._loop(node.body, variables, goes_on, last)
+
+    def _for_each(self, node: nodes.ForEach, variables: Variables) -> Variables | None:
+        def goes_on(passes: int | None, before: Variables) -> None:
+            before[node.variable.name] = None
+
+        self.inference.value(node.container, variables)
+        return self._loop(node.body, variables, goes_on)
 
     def _loop(
         self,

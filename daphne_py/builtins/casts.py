@@ -11,9 +11,11 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
 from daphne_py.values.casts import cast_scalar, to_scalar, wrong_type
 from daphne_py.values.conformance import conversion_cost
+from daphne_py.values.containers import Dict, List
 from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame, default_labels
-from daphne_py.values.matrix import Matrix, MatrixList, require_room
+from daphne_py.values.function import Function
+from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import BY_NAME, F64, OF_SCALAR, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
 
@@ -34,7 +36,11 @@ def cast(site: Site, value: Value, target: TypeSpec) -> Value:
     """`as.matrix<f64>(value)` and its shorter forms."""
     if target == _ANY_SCALAR and type(value) is Matrix and site.context.computes:
         return to_scalar(value, "what is cast to a scalar")
-    if isinstance(value, MatrixList) or target.data_type == "list":
+    if isinstance(value, List | Dict | Function) or target.data_type in (
+        "list",
+        "dict",
+        "function",
+    ):
         raise DaphneError("type-mismatch", f"cannot cast {describe(value)} to {target}")
     value_type = BY_NAME.get(target.value_type or "")
     if isinstance(value, Frame):

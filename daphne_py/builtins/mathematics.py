@@ -11,12 +11,13 @@ import numpy as np
 from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.calling.kinds import ScriptFunction, as_cell
+from daphne_py.builtins.calling.kinds import as_cell
 from daphne_py.builtins.literals import matrix_of
 from daphne_py.builtins.operators import BINARY, UNARY, UnaryOperator
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_scalar
+from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import OF_SCALAR, STR, Scalar, promote
 from daphne_py.values.value import Value
@@ -130,10 +131,10 @@ def replace(site: Site, arg: Matrix, pattern: Scalar, replacement: Scalar) -> Ma
 
 
 @builtin("map", pure=False)
-def map_cells(site: Site, arg: Matrix, udf: ScriptFunction) -> Matrix:
-    """The user function `udf` applied to each cell, row by row."""
+def map_cells(site: Site, arg: Matrix, udf: Function) -> Matrix:
+    """The function `udf` applied to each cell, row by row."""
     results = [
-        to_scalar(udf.call(arg.type.scalar(cell)), "the result of a mapped function")
+        to_scalar(udf.call([arg.type.scalar(cell)], 1)[0], "the result of a mapped function")
         for cell in arg.to_host().flat
     ]
     return matrix_of(site, results, arg.shape, if_empty=udf.result_type or arg.type)

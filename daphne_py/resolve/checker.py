@@ -49,6 +49,7 @@ class _Checker:
         self.imported: dict[Path, str] = {}  # by the script being checked, with their prefixes
 
     def module(self, statements: tuple[nodes.Statement, ...], scope: Scope) -> Module:
+        scope.statements = statements
         self.sequence(statements, scope)
         variables, comparisons = frozenset(scope.visible), frozenset(scope.comparisons)
         return Module(statements, scope.slots, variables, scope.functions, comparisons)
@@ -83,7 +84,7 @@ class _Checker:
                 return self.branches(node, scope)
             case nodes.While():
                 self.while_loop(node, scope)
-            case nodes.For():
+            case nodes.For() | nodes.ForEach():
                 self.for_loop(node, scope)
             case nodes.Return():
                 self.return_statement(node, scope)
@@ -103,7 +104,7 @@ class _Checker:
                 return True
         self.expressions.check(node.value, scope, wanted=None)
         called = isinstance(node.value, nodes.Call) and self.bindings.builtins.get(node.value)
-        return bool(called and called.name == "stop")
+        return bool(called and called.name == "stop" and node.value not in self.bindings.callees)
 
     def assignment(self, node: nodes.Assignment, scope: Scope) -> None:
         self.expressions.check(node.value, scope, wanted=len(node.targets))
@@ -121,7 +122,7 @@ class _Checker:
             scope.define(variable.name)
 
     def branches(self, node: nodes.If, scope: Scope) -> bool:
-        self.expressions.check(node.condition, scope)
+        self.expressions.check(node.condition, scope, is_data=True)
         then = self.body(node.then, scope)
         otherwise = self.body(node.otherwise, scope) if node.otherwise else set()
         reaching = [introduced for introduced in (then, otherwise) if introduced is not None]
@@ -137,13 +138,13 @@ class _Checker:
     def while_loop(self, node: nodes.While, scope: Scope) -> None:
         if node.body_first:
             self.loop_body(node.body, scope)
-        self.expressions.check(node.condition, scope)
+        self.expressions.check(node.condition, scope, is_data=True)
         if not node.body_first:
             self.loop_body(node.body, scope)
 
-    def for_loop(self, node: nodes.For, scope: Scope) -> None:
-        for bound in filter(None, (node.start, node.stop, node.step)):
-            self.expressions.check(bound, scope)
+    def for_loop(self, node: nodes.For | nodes.ForEach, scope: Scope) -> None:
+        for part in nodes.heading(node):
+            self.expressions.check(part, scope, is_data=True)
         with scope.block():
             scope.define(node.variable.name)
             scope.comparisons.discard(node.variable.name)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.registry import Operation
+from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.operators import BINARY
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.resolve.arguments import ArgumentText, argument_value, literal_value
+from daphne_py.resolve.holders import may_hold_function
 from daphne_py.resolve.imports import ImportPaths
 from daphne_py.resolve.lints import is_comparison, signed_power
 from daphne_py.resolve.overloads import fitting_overloads, require_results
@@ -22,6 +24,8 @@ from daphne_py.values.types import Scalar
 
 MAX_NESTING = 50_000
 MAX_ERRORS = 100
+# Those that are still to be checked, each with whether it must be something other than a function.
+Operands = list[tuple[nodes.Expression, bool]]
 
 
 class Externals(NamedTuple):
@@ -66,20 +70,21 @@ class ExpressionChecker:
             self.report(DaphneError("too-deep", message, node.span))
             raise AbortCheck
 
-    def check(self, node: nodes.Expression, scope: Scope, wanted: int | None = 1) -> None:
-        """`wanted` is how many results the context takes, or None if it ignores them."""
+    def check(
+        self, node: nodes.Expression, scope: Scope, wanted: int | None = 1, is_data: bool = False
+    ) -> None:
+        """`wanted` is how many results the context takes, or None if it ignores them.
+
+        Where no function could serve, `is_data` keeps an unset variable from naming one.
+        """
         self.descend(node)
         try:
-            operands = self._check_node(node, scope, wanted)
+            operands = self._check_node(node, scope, wanted, is_data)
         except DaphneError as error:
             self.report(error.at(node.span))
-            operands = [
-                operand
-                for operand in nodes.operands(node)
-                if not (isinstance(operand, nodes.Name) and operand.name in scope.functions)
-            ]
-        for operand in operands:
-            self.check(operand, scope)
+            operands = [(operand, False) for operand in nodes.operands(node)]
+        for operand, must_be_data in operands:
+            self.check(operand, scope, 1, must_be_data)
         self._lint(node, scope)
         self.depth -= 1
 
@@ -93,9 +98,8 @@ class ExpressionChecker:
                     bindings.comparisons.add(subscript)
 
     def _check_node(
-        self, node: nodes.Expression, scope: Scope, wanted: int | None
-    ) -> list[nodes.Expression]:
-        """Gives the operands that are still to be checked."""
+        self, node: nodes.Expression, scope: Scope, wanted: int | None, is_data: bool
+    ) -> Operands:
         if isinstance(node, nodes.Call):
             return self._check_call(node, scope, wanted)
         if wanted not in (1, None):
@@ -103,7 +107,12 @@ class ExpressionChecker:
         match node:
             case nodes.Name():
                 if node.name not in scope.visible:
-                    raise self.unknown_variable(node, scope)
+                    # `sum` after the block that set it is a mistake, and not the builtin.
+                    has_ended = node.name in scope.ended and node.name not in scope.functions
+                    if is_data or has_ended or not self._bind_function(node, scope):
+                        raise self.unknown_variable(node, scope)
+            case nodes.Conditional():
+                return [(node.condition, True), (node.then, False), (node.otherwise, False)]
             case nodes.Literal():
                 self.bindings.constants[node] = literal_value(node)
             case nodes.ScriptArgument():
@@ -115,10 +124,18 @@ class ExpressionChecker:
                     for element in node.elements:
                         if type(element) is nodes.Literal:
                             constants[element] = literal_value(element)
-                return [each for each in nodes.operands(node) if each not in constants]
+                return [(each, True) for each in nodes.operands(node) if each not in constants]
             case nodes.Binary(hint=nodes.Name() as hint):
                 self._check_hint(hint, node.operator, binary_operation(node.operator))
-        return nodes.operands(node)
+        return [(each, True) for each in nodes.operands(node)]
+
+    def _bind_function(self, node: nodes.Name, scope: Scope) -> bool:
+        """Whether a function has that name, which the node then stands for."""
+        if node.name in scope.functions:
+            self.bindings.function_names[node] = None
+        elif node.name in self.externals.builtins:
+            self.bindings.function_names[node] = self.externals.builtins[node.name]
+        return node in self.bindings.function_names
 
     def unknown_variable(self, node: nodes.Name, scope: Scope) -> DaphneError:
         name = node.name
@@ -140,9 +157,19 @@ class ExpressionChecker:
         value = given[name]
         return argument_value(name, value.text) if isinstance(value, ArgumentText) else value
 
-    def _check_call(
-        self, node: nodes.Call, scope: Scope, wanted: int | None
-    ) -> list[nodes.Expression]:
+    def _check_call(self, node: nodes.Call, scope: Scope, wanted: int | None) -> Operands:
+        bindings = self.bindings
+        if node.hint or not may_hold_function(node.name, scope, self.externals.builtins):
+            return self._check_named_call(node, scope, wanted)
+        bindings.callees[node] = nodes.Name(node.span, node.name)
+        try:
+            self._check_named_call(node, scope, wanted)
+            bindings.overridable.add(node)
+        except DaphneError:  # so only what the variable holds can be meant
+            bindings.builtins.pop(node, None)
+        return [(each, False) for each in node.arguments if each not in bindings.function_names]
+
+    def _check_named_call(self, node: nodes.Call, scope: Scope, wanted: int | None) -> Operands:
         keywords = [keyword.name for keyword in node.keywords]
         if node.name in scope.functions:
             if node.hint:
@@ -151,7 +178,7 @@ class ExpressionChecker:
             fitting = fitting_overloads(scope.functions[node.name], len(node.arguments), keywords)
             if all(function.result_count != wanted for function in fitting):
                 require_results(node.name, fitting[0].result_count, wanted)
-            return list(node.arguments)
+            return [(argument, False) for argument in node.arguments]
         builtin = self.externals.builtins.get(node.name)
         if builtin is None:
             hint = spelling_hint(node.name, [*scope.functions, *self.externals.builtins])
@@ -159,18 +186,37 @@ class ExpressionChecker:
                 hint = "a function must be defined above its first use"
             raise DaphneError("unknown-name", f"unknown function `{node.name}`", hint=hint)
         self.bindings.builtins[node] = builtin
-        operands = list(node.arguments)
+        operands = dict.fromkeys(node.arguments, False)
         for parameter, position in builtin.bound(len(operands), keywords):
-            if parameter.kind is FUNCTION and position is not None:
+            if position is None:
+                continue
+            argument = node.arguments[position]
+            if parameter.kind is not FUNCTION:
+                operands[argument] = parameter.kind.name != "any" or bool(builtin.operation)
+            elif isinstance(argument, nodes.Name):
+                del operands[argument]
                 try:
-                    _check_passed_function(operands.pop(position), scope)
+                    self._check_passed_function(argument, builtin, scope)
                 except DaphneError as error:
                     self.report(error.at(node.span))
         if builtin.result_count is not None:
             require_results(node.name, builtin.result_count, wanted)
         if node.hint:
             self._check_hint(node.hint, node.name, builtin.operation)
-        return operands
+        return list(operands.items())
+
+    def _check_passed_function(self, node: nodes.Name, builtin: Builtin, scope: Scope) -> None:
+        is_function = self._bind_function(node, scope)
+        if may_hold_function(node.name, scope, self.externals.builtins):
+            if is_function:
+                self.bindings.overridable.add(node)
+        elif not is_function:
+            hint = spelling_hint(node.name, [*scope.functions, *self.externals.builtins])
+            raise DaphneError("unknown-name", f"`{node.name}` is not a function", node.span, hint)
+        elif builtin is BUILTINS["map"] and node.name in scope.functions:
+            fitting = fitting_overloads(scope.functions[node.name], 1, [])
+            if all(function.result_count != 1 for function in fitting):
+                raise DaphneError("results", f"`{node.name}` must return one value here", node.span)
 
     def _check_hint(self, hint: nodes.Name, name: str, operation: Operation | None) -> None:
         if kernel := kernel_hint(hint):
@@ -181,12 +227,3 @@ class ExpressionChecker:
             except KernelError as error:
                 message = str(error).replace(operation.name, f"`{name}`", 1)
                 raise DaphneError(error.code, message, hint.span) from None
-
-
-def _check_passed_function(node: nodes.Expression, scope: Scope) -> None:
-    if not (isinstance(node, nodes.Name) and node.name in scope.functions):
-        hint = spelling_hint(node.name, scope.functions) if isinstance(node, nodes.Name) else None
-        raise DaphneError("unknown-name", "expected the name of a user function", node.span, hint)
-    fitting = fitting_overloads(scope.functions[node.name], 1, [])
-    if all(function.result_count != 1 for function in fitting):
-        raise DaphneError("results", f"`{node.name}` must return one value here", node.span)

@@ -5,12 +5,12 @@ backward, with the live variables as the bits of an integer. Each outermost stat
 own variables, which keeps those integers small in a long script.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 
-Loop = nodes.While | nodes.For
+Loop = nodes.While | nodes.For | nodes.ForEach
 _MOST_RELEASED = 64  # at one place, or a long `else if` chain would list n² variables
 
 
@@ -57,6 +57,8 @@ def _sharing(body: Sequence[nodes.Statement]) -> Iterable[str]:
     pending = list(body)
     while pending:
         node = pending.pop()
+        if isinstance(node, nodes.ForEach):
+            yield node.variable.name
         if not isinstance(node, nodes.Assignment):
             pending += nodes.substatements(node)
         elif not isinstance(node.value, nodes.Literal | nodes.Binary) and not (
@@ -72,6 +74,7 @@ class _Liveness:
         self, bindings: Bindings, visible: Container[str], sharing: Container[str]
     ) -> None:
         self.jumps, self.visible, self.sharing = bindings.jumps, visible, sharing
+        self.callees = bindings.callees
         self.bits: dict[str, int] = {}
         self.names: list[str] = []  # in the order of their bits
         self.releasable = 0
@@ -100,7 +103,7 @@ class _Liveness:
 
     def expression(self, node: nodes.Expression, live: int) -> int:
         if not self.found:
-            self.reads[node] = _reads(node)
+            self.reads[node] = _reads(node, self.callees)
         for read in self.reads[node]:
             if not live & (bit := self.bit(read.name)):
                 live |= bit
@@ -132,7 +135,7 @@ class _Liveness:
                     live = self.expression(value, live)
             case nodes.If():
                 return self.branches(node, live)
-            case nodes.While() | nodes.For():
+            case nodes.While() | nodes.For() | nodes.ForEach():
                 return self.loop(node, live)
         return live
 
@@ -160,24 +163,28 @@ class _Liveness:
         self.targets = outer
         self.release(node.body, fork & ~start, is_after=False)
         self.release(node, fork & ~after, is_after=True)
-        if isinstance(node, nodes.For):
+        if not isinstance(node, nodes.While):
             start &= ~self.bit(node.variable.name)
         if not self.found:
             self.inputs[node] = start
         if isinstance(node, nodes.While):
             return after | again | start
         live = after | start
-        for bound in filter(None, (node.step, node.stop, node.start)):
+        for bound in reversed(nodes.heading(node)):
             live = self.expression(bound, live)
         return live
 
 
-def _reads(expression: nodes.Expression) -> list[nodes.Name]:
+def _reads(
+    expression: nodes.Expression, callees: Mapping[nodes.Call, nodes.Name]
+) -> list[nodes.Name]:
     """The variables in an expression, starting with the one that is evaluated last."""
     reads, pending = [], [expression]
     while pending:
         if type(node := pending.pop()) is nodes.Name:
             reads.append(node)
         elif type(node) is not nodes.Literal:
+            if type(node) is nodes.Call and node in callees:
+                pending.append(callees[node])
             pending += nodes.operands(node)
     return reads

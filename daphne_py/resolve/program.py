@@ -57,7 +57,13 @@ class Bindings:
 
     def __init__(self) -> None:
         self.constants: dict[nodes.Literal | nodes.ScriptArgument, Scalar] = {}
-        self.builtins: dict[nodes.Call, Builtin] = {}  # any other call is to a user function
+        self.builtins: dict[nodes.Call, Builtin] = {}
+        # The names that stand for a function: a builtin, or None for a user function.
+        self.function_names: dict[nodes.Name, Builtin | None] = {}
+        # The variable that a call goes through. If a function has its name too, that is the one
+        # called unless the variable holds a function; `overridable` has such calls and names.
+        self.callees: dict[nodes.Call, nodes.Name] = {}
+        self.overridable: set[nodes.Call | nodes.Name] = set()
         self.jumps: dict[nodes.ExpressionStatement, Literal["break", "continue"]] = {}
         self.definitions: dict[nodes.Function, Definition] = {}
         self.imports: dict[nodes.Import, list[tuple[str, Module]]] = {}  # each with its prefix

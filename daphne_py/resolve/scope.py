@@ -1,9 +1,10 @@
 """Which variables and functions a point in a script can see."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from daphne_py.resolve.program import Functions, UserFunction
+from daphne_py.syntax import nodes
 
 
 class Scope:
@@ -25,6 +26,11 @@ class Scope:
         self.function = function
         self.read_only: list[str] = []
         self.comparisons: set[str] = set()  # the variables that are sure to hold one
+        self.statements: Sequence[nodes.Statement] = (
+            function.node.body.statements if function else ()
+        )
+        self.given_functions: set[str] = set()  # the variables that hold one from the start
+        self.function_holders: set[str] | None = None  # worked out when it is first asked
         self.loops = 0
         self.ended: set[str] = set()  # visible once, in a block that is over
         self._blocks: list[set[str]] = []

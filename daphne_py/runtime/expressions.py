@@ -7,9 +7,8 @@ from typing import Any
 
 from daphne_kernels.reference import reorganize
 from daphne_kernels.registry import Operation
-from daphne_py.builtins import BUILTINS, indexing
+from daphne_py.builtins import BUILTINS, indexing, members
 from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.calling.kinds import FUNCTION, ScriptFunction
 from daphne_py.builtins.casts import cast
 from daphne_py.builtins.frames import labelled_frame
 from daphne_py.builtins.literals import matrix_literal, single_cell
@@ -23,14 +22,16 @@ from daphne_py.resolve.overloads import require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
 from daphne_py.runtime.closures import Env, Evaluate
-from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
+from daphne_py.runtime.function_values import BuiltinValue, UserFunctionValue
+from daphne_py.runtime.functions import ModuleContext, Overloads
 from daphne_py.runtime.jit.hot import hot_map
 from daphne_py.runtime.jit.trees import Apply, Trees
 from daphne_py.runtime.machine import Machine
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import to_scalar
-from daphne_py.values.types import BY_NAME, OF_SCALAR
-from daphne_py.values.value import Value
+from daphne_py.values.function import Function
+from daphne_py.values.types import OF_SCALAR
+from daphne_py.values.value import Value, describe
 
 
 class Expressions:
@@ -57,6 +58,8 @@ class Expressions:
     def build(self, node: nodes.Expression, wanted: int | None = 1) -> Evaluate:
         """Where other than one result is `wanted`, a call may give None or a sequence of them."""
         match node:
+            case nodes.Name() if node in self.bindings.function_names:
+                return self._function(node)
             case nodes.Name():
                 read = moves.move if node in self.last_uses.moved else itemgetter
                 return read(self.slots[node.name])
@@ -64,6 +67,8 @@ class Expressions:
                 return _constant(self.bindings.constants[node])
             case nodes.Binary() if node.operator in BINARY:
                 return self._binary(node)
+            case nodes.Call() if node in self.bindings.callees:
+                return self._variable_call(node, wanted)
             case nodes.Call():
                 if builtin := self.bindings.builtins.get(node):
                     return self._builtin_call(node, builtin, wanted)
@@ -77,6 +82,9 @@ class Expressions:
                 return self._applied(node, site, lambda values: cast(site, values[0], node.target))
             case nodes.Index() | nodes.Filter():
                 return self._index(node)
+            case nodes.Member():
+                parts = [self.build(node.target), self.key(node)]
+                return _of_many(node.span, lambda values: members.read(*values), parts)
             case nodes.MatrixLiteral():
                 return self._matrix_literal(node)
             case nodes.FrameLiteral():
@@ -102,7 +110,8 @@ class Expressions:
         return itemgetter(self.slots[node.name]) if type(node) is nodes.Name else self.build(node)
 
     def _argument(self, node: nodes.Expression) -> Evaluate:
-        if isinstance(node, nodes.Name) and node in self.last_uses.backed_up:
+        is_variable = node not in self.bindings.function_names
+        if isinstance(node, nodes.Name) and is_variable and node in self.last_uses.backed_up:
             return moves.move_with_backup(self.slots[node.name])
         return self.build(node)
 
@@ -166,7 +175,10 @@ class Expressions:
                 arguments=[inner, nodes.Literal(value=1), nodes.Literal(value=1)],
                 keywords=[],
                 hint=None,
-            ) if self.bindings.builtins.get(node) is BUILTINS["fill"]:
+            ) if (
+                self.bindings.builtins.get(node) is BUILTINS["fill"]
+                and node not in self.bindings.callees
+            ):
                 wrap = partial(_filling, self.site(node.span, None))
             case _:
                 return self.build(node)
@@ -183,6 +195,9 @@ class Expressions:
     def subscripts(self, node: nodes.Index | nodes.Filter) -> tuple[Evaluate, Evaluate]:
         is_filter = isinstance(node, nodes.Filter)
         return self._subscript(node.rows, is_filter), self._subscript(node.columns, is_filter)
+
+    def key(self, node: nodes.Member) -> Evaluate:
+        return self._subscript(node.key, is_filter=False)
 
     def _subscript(self, subscript: nodes.Subscript, is_filter: bool) -> Evaluate:
         if isinstance(subscript, nodes.Range):
@@ -234,27 +249,24 @@ class Expressions:
         )
 
     def _builtin_call(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Evaluate:
+        call = self._builtin_step(node, builtin, wanted)
+        return _of_many(node.span, call, [self.build(argument) for argument in node.arguments])
+
+    def _builtin_step(self, node: nodes.Call, builtin: Builtin, wanted: int | None) -> Apply:
         count, keywords = len(node.arguments), [keyword.name for keyword in node.keywords]
-        passed = {at for each, at in builtin.bound(count, keywords) if each.kind is FUNCTION}
         site = self.site(node.span, builtin.operation, node.hint)
         call = self._step(node, site, builtin.caller(site, count, keywords))
-        arguments = [
-            self._passed_function(argument) if at in passed else self.build(argument)
-            for at, argument in enumerate(node.arguments)
-        ]
         if builtin is BUILTINS["map"] and self.machine.jit:
-            function = node.arguments[at := int(1 in passed)]
-            assert isinstance(function, nodes.Name)
-            call = hot_map(self.machine, call, 1 - at, lambda: self.functions[function.name])
+            call = hot_map(self.machine, call, builtin.bound(count, keywords)[0][1] or 0)
         if builtin.result_count is not None:
-            return _of_many(node.span, call, arguments)
+            return call
 
         def counting(values: list[Any]) -> Any:
             results = call(values)
             require_results(node.name, len(results), wanted)
             return results[0] if wanted == 1 else results
 
-        return _of_many(node.span, counting, arguments)
+        return counting
 
     def _overloads(self, name: str, span: Span) -> Overloads:
         # Looked up on each call, so that a function sees the latest definition of another.
@@ -262,19 +274,45 @@ class Expressions:
             raise DaphneError("unknown-name", f"`{name}` is no longer defined", span)
         return self.functions[name]
 
-    def _passed_function(self, node: nodes.Expression) -> Evaluate:
-        assert isinstance(node, nodes.Name)
-        call, span = self.machine.stack.call, node.span
+    def _function(self, node: nodes.Name) -> Evaluate:
+        builtin, name, span = self.bindings.function_names[node], node.name, node.span
+        fixed = builtin and BuiltinValue(builtin, self.machine.context, span)
+        slot = self.slots[name] if node in self.bindings.overridable else None
 
-        def passed(env: Env) -> ScriptFunction:
-            overloads = self._overloads(node.name, span)
-            declared = overloads.routines[0].function.node.result_types
-            return ScriptFunction(
-                lambda cell: call(overloads, [cell], (), 1, span, CALLBACK_WEIGHT)[0],
-                BY_NAME.get(declared[0].value_type or "") if declared else None,
-            )
+        def function(env: Env) -> Any:
+            if slot is not None and isinstance(env[slot], Function):
+                return env[slot]
+            stack = self.machine.stack
+            return fixed or UserFunctionValue(name, self._overloads(name, span), stack, span)
 
-        return passed
+        return function
+
+    def _variable_call(self, node: nodes.Call, wanted: int | None) -> Evaluate:
+        slot, name, span = self.slots[node.name], node.name, node.span
+        keywords = tuple(keyword.name for keyword in node.keywords)
+        builtin = self.bindings.builtins.get(node)
+        call_builtin = builtin and self._builtin_step(node, builtin, wanted)
+        arguments = [self.build(argument) for argument in node.arguments]
+        has_namesake, call = node in self.bindings.overridable, self.machine.stack.call
+
+        def variable_call(env: Env) -> Any:
+            callee = env[slot] if isinstance(env[slot], Function) else None
+            if not (callee or has_namesake):
+                message = f"`{name}` holds {describe(env[slot])}, which cannot be called like this"
+                raise DaphneError("type-mismatch", message, span)
+            values = [argument(env) for argument in arguments]
+            if callee:
+                results = callee.call_at(span, values, keywords, wanted)
+            elif call_builtin:
+                try:
+                    return call_builtin(values)
+                except FAILURES as failure:
+                    raise located(failure, span) from failure.__cause__
+            else:
+                results = call(self._overloads(name, span), values, keywords, wanted, span)
+            return results[0] if wanted == 1 else results
+
+        return variable_call
 
     def _user_call(self, node: nodes.Call, wanted: int | None) -> Evaluate:
         arguments = [self._argument(argument) for argument in node.arguments]

@@ -47,6 +47,20 @@ def while_loop(condition: Evaluate, body: Execute, body_first: bool, loop: Count
     return run
 
 
+def for_each(members: Evaluate, slot: int, body: Execute) -> Execute:
+    """The loop lets go of each member as it comes to it."""
+
+    def run(env: Env) -> Outcome:
+        pending = members(env)[::-1]
+        while pending:
+            env[slot] = pending.pop()
+            if (outcome := body(env)) is not None and outcome is not _CONTINUE:
+                return None if outcome is _BREAK else outcome
+        return None
+
+    return run
+
+
 def for_loop(
     counter: Callable[[Env], range],
     slot: int,

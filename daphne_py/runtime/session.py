@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from daphne_kernels.errors import KernelError
 from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.resolve.checker import check
@@ -23,6 +22,7 @@ from daphne_py.runtime.statements import Statements
 from daphne_py.syntax import nodes
 from daphne_py.syntax.collector import collector_paused
 from daphne_py.values.backup import Backup
+from daphne_py.values.function import Function
 from daphne_py.values.value import Value
 
 Result = TypeVar("Result")
@@ -38,8 +38,9 @@ class _Prepared(NamedTuple):
 
 @functools.lru_cache(maxsize=_SCRIPTS_KEPT)
 def _mentioned(statements: tuple[nodes.Statement, ...]) -> frozenset[str]:
-    """The names that a script's top level reads or sets."""
-    return frozenset(node.name for node in nodes.walk(statements) if isinstance(node, nodes.Name))
+    """The names that a script's top level reads, sets or calls."""
+    named = (node for node in nodes.walk(statements) if isinstance(node, nodes.Name | nodes.Call))
+    return frozenset(node.name for node in named)
 
 
 class Session:
@@ -92,7 +93,15 @@ class Session:
 
     def scope(self) -> Scope:
         """What a new script starts with. Checking one changes only this copy."""
-        return Scope(dict(self.slots), self.variables(), self.signatures())
+        return self._scope(dict(self.slots), self.variables())
+
+    def _scope(self, slots: dict[str, int], variables: list[str]) -> Scope:
+        scope = Scope(slots, variables, self.signatures())
+        scope.given_functions = set(self._holding_functions(variables))
+        return scope
+
+    def _holding_functions(self, variables: list[str]) -> tuple[str, ...]:
+        return tuple(name for name in variables if isinstance(self.env[self.slots[name]], Function))
 
     def run(self, statements: tuple[nodes.Statement, ...], externals: Externals) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
@@ -131,6 +140,7 @@ class Session:
             statements,
             repr(externals.arguments),
             compared,
+            self._holding_functions(variables),
             *variables,
             *self.functions.values(),
         )
@@ -164,7 +174,7 @@ class Session:
     def _check(
         self, statements: tuple[nodes.Statement, ...], variables: list[str], given: Externals
     ) -> tuple[Module, Bindings]:
-        scope = Scope(self.slots, variables, self.signatures())
+        scope = self._scope(self.slots, variables)
         scope.comparisons = self._comparisons.intersection(variables)
         try:
             return check(statements, scope, given)
@@ -189,8 +199,6 @@ class Session:
 
         def call() -> list[Any]:
             try:
-                if any(parameter.kind is FUNCTION for parameter in builtin.parameters):
-                    raise DaphneError("arguments", f"only a script can call `{builtin.name}`")
                 return result_list(builtin.caller(site, len(values), keywords)(values))
             except FAILURES as failure:
                 raise located(failure, span) from failure.__cause__

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from daphne_kernels.reference import elementwise
-from daphne_kernels.reference.reorganize import assign as assignment
-from daphne_py.builtins import indexing
+from daphne_py.builtins import members
 from daphne_py.builtins.casts import conform
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, located
@@ -18,6 +17,7 @@ from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.runtime.jit.hot import HotLoop
 from daphne_py.runtime.machine import Machine
+from daphne_py.runtime.stores import store_part
 from daphne_py.runtime.work import Regions
 from daphne_py.syntax import nodes
 from daphne_py.values.casts import loop_range, to_truth
@@ -96,6 +96,8 @@ class Statements:
                 return self._releasing(node, self._while(node))
             case nodes.For():
                 return self._releasing(node, self._for(node))
+            case nodes.ForEach():
+                return self._releasing(node, self._for_each(node))
             case nodes.Function():
                 return self._definition(node)
             case nodes.Import():
@@ -131,7 +133,9 @@ class Statements:
             variable, region = node.targets[0]
             if not region and moves.may_extend_text(variable, node.value):
                 return self._addition(self.slots[variable.name], node.value)
-            is_part = region and (region.rows or region.columns)
+            is_part = isinstance(region, nodes.Index | nodes.Filter) and (
+                region.rows or region.columns
+            )
             build = self.expressions.cell_value if is_part else self.expressions.build
             return self._store(node.targets[0], build(node.value))
         value = self.expressions.build(node.value, wanted=len(node.targets))
@@ -159,23 +163,7 @@ class Statements:
                 env[slot] = value(env)
 
             return assign
-        rows, columns = self.expressions.subscripts(target.region)
-        site = self.expressions.site(target.region.span, assignment)
-        write: Callable[[Site, Env, int, Any, Any, Any], None] = indexing.write
-        if watch := self.expressions.comparison_watch(target.region):
-
-            def write(site: Site, env: Env, slot: int, rows: Any, columns: Any, value: Any) -> None:
-                watch(env[slot], rows, columns)
-                indexing.write(site, env, slot, rows, columns, value)
-
-        def assign_region(env: Env) -> None:
-            result = value(env)
-            try:
-                write(site, env, slot, rows(env), columns(env), result)
-            except FAILURES as failure:
-                raise located(failure, site.span) from failure.__cause__
-
-        return assign_region
+        return store_part(self.expressions, slot, target.region, value)
 
     def _condition(self, node: nodes.Expression) -> Evaluate:
         value = self.expressions.build(node)
@@ -222,6 +210,18 @@ class Statements:
         slot, body = self.slots[node.variable.name], self._body(node.body, is_pass=True)
         loop, progress = self._countdown(node), self.machine.progress
         return loops.for_loop(self._timed(node, counts), slot, body, loop, progress, node.span)
+
+    def _for_each(self, node: nodes.ForEach) -> Execute:
+        container = self.expressions.build(node.container)
+
+        def visited(env: Env) -> list[Any]:
+            try:
+                return members.visited(container(env))
+            except DaphneError as error:
+                raise error.at(node.container.span) from error.__cause__
+
+        slot = self.slots[node.variable.name]
+        return loops.for_each(self._timed(node, visited), slot, self._body(node.body))
 
     def _return(self, node: nodes.Return) -> Execute:
         values = [self.expressions.build(value) for value in node.values]

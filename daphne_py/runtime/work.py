@@ -55,7 +55,7 @@ class Regions:
                 found = {"return"}
             elif isinstance(node, nodes.ExpressionStatement) and node in self.bindings.jumps:
                 found = {self.bindings.jumps[node]}
-            elif isinstance(node, nodes.For | nodes.While):
+            elif isinstance(node, nodes.For | nodes.ForEach | nodes.While):
                 found &= {"return"}
             self._exits[node] = frozenset(found)
         return self._exits[node]

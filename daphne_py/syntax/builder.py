@@ -12,17 +12,17 @@ def _through(first: Span, last: Span) -> Span:
 
 
 def _target(expression: Expression) -> nodes.Target:
-    match expression:
-        case nodes.Name():
-            return nodes.Target(expression, None)
-        case (
-            nodes.Index(target=nodes.Name() as variable)
-            | nodes.Filter(target=nodes.Name() as variable)
-        ):
+    if isinstance(expression, nodes.Name):
+        return nodes.Target(expression, None)
+    if isinstance(expression, nodes.Index | nodes.Filter | nodes.Member):
+        variable = expression.target
+        while isinstance(variable, nodes.Member):
+            variable = variable.target
+        if isinstance(variable, nodes.Name):
             return nodes.Target(variable, expression)
     raise DaphneError(
         "syntax",
-        "only a variable or a region such as `X[i, j]` can be assigned to",
+        "only a variable, or a part such as `X[i, j]` or `P[key]`, can be assigned to",
         expression.span,
     )
 
@@ -83,7 +83,10 @@ class Builder:
     def do_loop(self, keyword: Span, body: Statement, condition: Expression) -> nodes.While:
         return nodes.While(keyword, condition, body, body_first=True)
 
-    def for_loop(self, keyword: Span, variable: Span, *bounds_and_body: Any) -> nodes.For:
+    def for_loop(self, keyword: Span, variable: Span, *bounds_and_body: Any) -> Statement:
+        start, stop, *_, body = bounds_and_body
+        if stop is None:
+            return nodes.ForEach(keyword, self.name(variable), start, body)
         return nodes.For(keyword, self.name(variable), *bounds_and_body)
 
     def return_statement(self, keyword: Span, values: list[Expression] | None) -> nodes.Return:
@@ -101,15 +104,17 @@ class Builder:
     # Types
 
     def type(self, data_type: Span, value_type: Span | None) -> nodes.TypeSpec:
-        # `list` is no reserved word, so the grammar lets any name through.
-        if data_type.text not in ("matrix", "frame", "scalar", "list"):
+        # `list`, `dict` and `function` are no reserved words, so the grammar lets any name through.
+        if data_type.text not in ("matrix", "frame", "scalar", "list", "dict", "function"):
             raise DaphneError(
                 "syntax",
                 f"unknown type `{data_type.text}`",
                 data_type,
-                hint="types are matrix, frame, scalar and list, and the value types "
-                "f64, f32, si64, si32, si8, ui64, ui32, ui8, bool and str",
+                hint="types are matrix, frame, scalar, list, dict and function, "
+                "and the value types f64, f32, si64, si32, si8, ui64, ui32, ui8, bool and str",
             )
+        if value_type and data_type.text in ("dict", "function"):
+            raise DaphneError("syntax", f"a {data_type.text} has no value type", value_type)
         return nodes.TypeSpec(data_type.text, value_type.text if value_type else None)
 
     def bare_value_type(self, value_type: Span) -> nodes.TypeSpec:
@@ -235,5 +240,9 @@ class Builder:
         _, _, columns, _, closing = rest
         return nodes.Filter(_through(opening, closing), target, None, columns)
 
-    def single_subscript(self, target: Expression, opening: Span, _: object, closing: Span) -> None:
-        raise _needs_two_subscripts(target, _through(opening, closing))
+    def single_subscript(
+        self, target: Expression, opening: Span, key: nodes.Subscript, closing: Span
+    ) -> nodes.Member:
+        if key is None:
+            raise _needs_two_subscripts(target, _through(opening, closing))
+        return nodes.Member(_through(opening, closing), target, key)

@@ -130,6 +130,15 @@ class Filter:
     columns: Expression | None
 
 
+@node
+class Member:
+    """Indexing a list or a dict, `P[key]`."""
+
+    span: Span
+    target: Expression
+    key: Expression | Range
+
+
 Expression: TypeAlias = (
     Literal
     | ScriptArgument
@@ -143,6 +152,7 @@ Expression: TypeAlias = (
     | FrameLiteral
     | Index
     | Filter
+    | Member
 )
 Subscript: TypeAlias = Expression | Range | None
 
@@ -161,7 +171,7 @@ class ExpressionStatement:
 
 class Target(NamedTuple):
     variable: Name
-    region: Index | Filter | None
+    region: Index | Filter | Member | None  # whose target is the variable, or a member of it
 
 
 @node
@@ -197,6 +207,14 @@ class For:
     body: Statement
 
 
+@node
+class ForEach:
+    span: Span
+    variable: Name
+    container: Expression
+    body: Statement
+
+
 class Parameter(NamedTuple):
     variable: Name
     type: TypeSpec | None
@@ -226,7 +244,16 @@ class Import:
 
 
 Statement: TypeAlias = (
-    Block | ExpressionStatement | Assignment | If | While | For | Function | Return | Import
+    Block
+    | ExpressionStatement
+    | Assignment
+    | If
+    | While
+    | For
+    | ForEach
+    | Function
+    | Return
+    | Import
 )
 
 
@@ -247,7 +274,10 @@ def operands(expression: Expression) -> list[Expression]:
             return [*expression.elements, *filter(None, (expression.rows, expression.columns))]
         case FrameLiteral():
             return [*expression.labels, *expression.columns]
-    parts = expression.target, expression.rows, expression.columns
+        case Member():
+            parts: Sequence[Subscript] = expression.target, expression.key
+        case _:
+            parts = expression.target, expression.rows, expression.columns
     flat = (bound for part in parts for bound in (part if isinstance(part, Range) else [part]))
     return [part for part in flat if part is not None]
 
@@ -257,6 +287,13 @@ def positions(node: Index | Filter) -> list[Expression | None]:
     return [None if isinstance(each, Range) else each for each in (node.rows, node.columns)]
 
 
+def heading(loop: For | ForEach) -> list[Expression]:
+    """What a loop evaluates before its first pass."""
+    if isinstance(loop, ForEach):
+        return [loop.container]
+    return [*filter(None, (loop.start, loop.stop, loop.step))]
+
+
 def substatements(statement: Statement) -> list[Statement]:
     """The statements directly inside one that run as part of it."""
     match statement:
@@ -264,7 +301,7 @@ def substatements(statement: Statement) -> list[Statement]:
             return list(statement.statements)
         case If():
             return [statement.then, *filter(None, [statement.otherwise])]
-        case While() | For():
+        case While() | For() | ForEach():
             return [statement.body]
     return []
 
@@ -281,8 +318,8 @@ def children(node: Statement | Expression) -> list[Statement | Expression]:
             parts = [node.value, *(target.region or target.variable for target in node.targets)]
         case If() | While():
             parts = [node.condition]
-        case For():
-            parts = [node.variable, node.start, node.stop, node.step]
+        case For() | ForEach():
+            parts = [node.variable, *heading(node)]
         case Return():
             parts = node.values
         case Block() | Function() | Import():
@@ -309,6 +346,6 @@ def assigned(statements: Iterable[Statement]) -> frozenset[str]:
         pending += substatements(node := pending.pop())
         if isinstance(node, Assignment):
             names.update(target.variable.name for target in node.targets)
-        elif isinstance(node, For):
+        elif isinstance(node, For | ForEach):
             names.add(node.variable.name)
     return frozenset(names)

@@ -6,8 +6,7 @@ import numpy as np
 
 from daphne_kernels.reference.convert import convert
 from daphne_py.diagnostics import DaphneError
-from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.taped import Taped, source_of, taped, untaped
 from daphne_py.values.types import F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
 from daphne_py.values.value import Value, describe
@@ -46,8 +45,8 @@ def to_scalar(value: Value, what: str) -> Scalar:
             if type(value.storage) is Taped:
                 return taped(to_scalar(value.storage.matrix, what), value.storage.source)
             return value.type.scalar(value.storage.to_host()[0, 0])
-    elif not isinstance(value, (MatrixList, Frame)):
-        return value
+    elif type(value) in OF_SCALAR:
+        return value  # type: ignore[return-value]
     raise wrong_type(what, "a scalar or a 1x1 matrix", value)
 
 

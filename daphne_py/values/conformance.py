@@ -1,8 +1,9 @@
 """How well a value fits the type that a parameter or a result declares."""
 
 from daphne_py.syntax.nodes import TypeSpec
+from daphne_py.values.containers import List
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import BY_NAME, STR, ValueType
 from daphne_py.values.value import Value, data_type, value_type
 
@@ -15,7 +16,7 @@ def type_key(value: Value) -> object:
         return value.type, value.shape == (1, 1)
     if isinstance(value, Frame):
         return frozenset(column.type for column in value.columns)
-    return (value.type,) if isinstance(value, MatrixList) else type(value)
+    return (value.type, not value.length) if isinstance(value, List) else type(value)
 
 
 def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:
@@ -32,11 +33,12 @@ def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:
     target = BY_NAME[spec.value_type]
     if isinstance(value, Frame):
         return 0 if all(column.type is target for column in value.columns) else None
-    if target is value_type(value):
+    source = value_type(value)
+    if target is source or (isinstance(value, List) and not (source or value.length)):
         return cost
-    if STR in (target, value_type(value)) or wanted not in ("scalar", "matrix"):
+    if source is None or STR in (target, source) or wanted not in ("scalar", "matrix"):
         return None
-    return cost + _cast_cost(value_type(value), target)
+    return cost + _cast_cost(source, target)
 
 
 def _cast_cost(source: ValueType, target: ValueType) -> int:

@@ -1,6 +1,5 @@
-"""Matrices and lists of them."""
+"""Matrices."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, final
 
 from numpy import ndarray
@@ -16,7 +15,7 @@ from daphne_py.values.types import ValueType
 if TYPE_CHECKING:
     from daphne_kernels.sparse.array import Sparse
 
-__all__ = ["Matrix", "MatrixList", "Shape", "is_unshared", "require_room"]
+__all__ = ["Matrix", "Shape", "is_unshared", "require_room"]
 _allocate = object.__new__
 
 
@@ -100,31 +99,3 @@ class Matrix:
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.cols}"
-
-
-class MatrixList:
-    """An immutable list of matrices of one value type, which it remembers even when empty.
-
-    It is the start of a Python list, whose rest belongs to lists that were made by appending.
-    """
-
-    __slots__ = ("_shared", "length", "type")
-
-    def __init__(self, elements: Iterable[Matrix], value_type: ValueType) -> None:
-        self._shared = list(elements)
-        self.length = len(self._shared)
-        self.type = value_type
-
-    @property
-    def elements(self) -> list[Matrix]:
-        return self._shared[: self.length]
-
-    def element(self, position: int) -> Matrix:
-        return self._shared[position]
-
-    def appended(self, element: Matrix) -> "MatrixList":
-        longer = MatrixList((), self.type)
-        longer._shared = self._shared if len(self._shared) == self.length else self.elements
-        longer._shared.append(element)
-        longer.length = self.length + 1
-        return longer

@@ -17,8 +17,10 @@ from daphne_kernels.system import memory
 from daphne_py import interop
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.site import Site
+from daphne_py.values.containers import Dict, List, leaves
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.function import Function
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import OF_SCALAR, STR
 
 CALLS = int(os.environ.get("DAPHPY_TEST_CALLS", "100"))
@@ -86,12 +88,18 @@ def matrix_list(rng):
     return f"createList({matrix(rng)})"
 
 
+def mixed_dict(rng):
+    return f'dict("a", {matrix(rng)}, "1.5", createList({number(rng)}))'
+
+
 FITTING = {
     **dict.fromkeys(["number", "size", "integer", "bool", "scalar"], number),
     "matrix": matrix,
     "frame": frame,
     "str": text,
     "list": matrix_list,
+    "dict": mixed_dict,
+    "list or dict": lambda rng: rng.choice([matrix_list, mixed_dict])(rng),
     "function": lambda rng: rng.choice(["same", "text", "twice"]),
 }
 TAME = {number: lambda rng: "1", matrix: lambda rng: "[1.0]"}
@@ -102,6 +110,10 @@ def arguments(builtin, rng):
     tame = rng.random() < 0.5
     odd_one = rng.choice(builtin.parameters or [None])
     for parameter in builtin.parameters:
+        comes_before_variadic = (
+            builtin.signature.variadic
+            and parameter.python.kind is not parameter.python.KEYWORD_ONLY
+        )
         make = FITTING.get(parameter.kind.name, anything)
         if tame and parameter is not odd_one:
             make = TAME.get(make, make)
@@ -109,17 +121,18 @@ def arguments(builtin, rng):
             make = anything
         if parameter.python.kind is parameter.python.VAR_POSITIONAL:
             yield from (make(rng) for _ in range(rng.choice([0, 1, 2, 3, 3, 3, 5])))
-        elif parameter.name in builtin.signature.required:
+        elif parameter.name in builtin.signature.required or comes_before_variadic:
             yield make(rng)
         elif rng.random() < 0.6:
             yield f"{parameter.name}={make(rng)}"
 
 
 def assert_well_formed(value):
-    if isinstance(value, MatrixList):
-        for element in value.elements:
-            assert element.type is value.type
-            assert_well_formed(element)
+    if isinstance(value, List | Dict):
+        for leaf in leaves(value):
+            assert_well_formed(leaf)
+    elif isinstance(value, Function):
+        assert value.name
     elif isinstance(value, Matrix) and value.is_sparse:
         stored = value.csr().stored
         stored.check_format()

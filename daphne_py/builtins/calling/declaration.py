@@ -49,6 +49,7 @@ class Builtin:
         *,
         doc: str | None = None,
         pure: bool = True,
+        gives_members: bool = False,
         renamed: Mapping[str, str] | None = None,
         aliases: Mapping[str, str] | None = None,
         short_forms: Mapping[int, tuple[str, ...]] | None = None,
@@ -58,6 +59,7 @@ class Builtin:
         self.operation = operation
         self.doc = doc or function.__doc__ or ""
         self.pure = pure  # false if it does or reads anything beyond its arguments and results
+        self.gives_members = gives_members  # of a list or a dict, so perhaps a function
         self._renamed = renamed or {}
         self._aliases = aliases or {}
         self._short_forms = short_forms or {}
@@ -77,6 +79,8 @@ class Builtin:
         if result is None:
             return 0
         origin: object = typing.get_origin(result)
+        if origin is list:
+            return None
         return len(typing.get_args(result)) if origin is tuple else 1
 
     @functools.cached_property
@@ -143,8 +147,8 @@ def _placing(function: Callable[..., Any], backend: Backend) -> Callable[..., An
 
     def run(*arguments: Any, **keywords: Any) -> Any:
         result = function(*arguments, **keywords)
-        if type(result) is tuple:
-            return tuple(moved_to(backend, each) for each in result)
+        if type(result) in (tuple, list):
+            return type(result)(moved_to(backend, each) for each in result)
         return moved_to(backend, result)
 
     return run

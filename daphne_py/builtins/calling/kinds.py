@@ -15,8 +15,10 @@ from daphne_py.values.casts import (
     to_truth,
     wrong_type,
 )
+from daphne_py.values.containers import Dict, List
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.function import Function
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.taped import HOLD_CONSTANT, TapedCell, source_of
 from daphne_py.values.types import STR, Scalar, ValueType
 from daphne_py.values.value import Value
@@ -27,13 +29,6 @@ class Kind(NamedTuple):
     # Takes the argument and how to name it in an error; gives what the builtin receives.
     accept: Callable[[Any, str], Any]
     is_scalar: bool = False  # a 1x1 matrix gives its cell, which may flow into the result
-
-
-class ScriptFunction(NamedTuple):
-    """A user function of one argument and one result, passed by name."""
-
-    call: Callable[[Value], Value]
-    result_type: ValueType | None  # where it is declared
 
 
 def to_matrix(value: Value, what: str) -> Matrix:
@@ -65,10 +60,13 @@ def to_text(value: Value, what: str) -> str:
     return text
 
 
-def _to_list(value: Value, what: str) -> MatrixList:
-    if not isinstance(value, MatrixList):
-        raise wrong_type(what, "a list", value)
-    return value
+def _only(wanted: Any, name: str) -> Kind:
+    def accept(value: Value, what: str) -> Value:
+        if not isinstance(value, wanted):
+            raise wrong_type(what, "a " + name.replace(" or ", " or a "), value)
+        return value
+
+    return Kind(name, accept)
 
 
 def to_frame(value: Value, what: str) -> Frame:
@@ -104,15 +102,17 @@ Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
 Number: TypeAlias = Annotated[Scalar, Kind("number", to_number, True)]
 Count: TypeAlias = Annotated[int, Kind("size", to_count)]
 
-FUNCTION = Kind("function", lambda value, what: value)
+FUNCTION = _only(Function, "function")
 PLAIN_KINDS: dict[object, Kind] = {
     Value: Kind("any", lambda value, what: value),
     Matrix: Kind("matrix", to_matrix),
     Frame: Kind("frame", to_frame),
     Matrix | Frame: Kind("matrix or frame", to_table),
-    MatrixList: Kind("list", _to_list),
+    List: _only(List, "list"),
+    Dict: _only(Dict, "dict"),
+    List | Dict: _only(List | Dict, "list or dict"),
     Scalar: Kind("scalar", to_scalar, True),
-    ScriptFunction: FUNCTION,
+    Function: FUNCTION,
     int: Kind("integer", to_integer),
     float: Kind("number", _to_setting, True),
     bool: Kind("bool", to_truth),

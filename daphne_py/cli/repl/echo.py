@@ -5,20 +5,23 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import chain
 
+from daphne_py.values.containers import Dict, List
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, MatrixList
+from daphne_py.values.function import Function
+from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import scalar_text, type_text
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.types import Scalar
-from daphne_py.values.value import Value, value_type
+from daphne_py.values.value import Value, data_type, value_type
 
 DEFAULT_WIDTH = 100
 _GAP = "..."
 _MOST_ROWS, _MOST_ELEMENTS = 20, 6
+_MOST_LEVELS = 3
 _MOST_CHARACTERS, _MOST_CELL_CHARACTERS = 2000, 30
 
 
-def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
+def echo(value: Value, width: int = DEFAULT_WIDTH, level: int = 0) -> str:
     if isinstance(value, Matrix):
         shown = value
         if type(value.storage) is Placed:
@@ -26,13 +29,34 @@ def echo(value: Value, width: int = DEFAULT_WIDTH) -> str:
         return "\n".join([type_text(value), *_rows(shown, width)])
     if isinstance(value, Frame):
         return "\n".join([f"Frame({value})", *_rows(value, width)])
-    if isinstance(value, MatrixList):
+    if isinstance(value, List) and value.type:
         elements = [
-            _GAP if at is None else f"[{at}] {echo(value.element(at), width)}"
+            _GAP if at is None else f"[{at}] {echo(value.member(at), width)}"
             for at in _shown(value.length, _MOST_ELEMENTS)
         ]
         return "\n".join([type_text(value), *elements])
+    if isinstance(value, List | Dict):
+        return "\n".join([type_text(value), *_members(value, width - 2, level + 1)])
+    if isinstance(value, Function):
+        return type_text(value)
     return _quoted(value, _MOST_CHARACTERS) if isinstance(value, str) else scalar_text(value)
+
+
+def _members(container: List | Dict, width: int, level: int) -> list[str]:
+    """A line for each, since a model's dict is too large to show with its cells."""
+    if level > _MOST_LEVELS:
+        return []
+    keys = list(container.entries) if isinstance(container, Dict) else None
+    lines = []
+    for at in _shown(container.length, _MOST_ROWS):
+        if at is None:
+            lines.append(_GAP)
+            continue
+        member = container.member(keys[at] if keys else at)  # type: ignore[arg-type]
+        is_large = isinstance(member, Matrix | Frame) or (type(member) is List and member.type)
+        shown = type_text(member) if is_large else echo(member, width, level)
+        lines += f"[{_cell(keys[at]) if keys else at}] {shown}".split("\n")
+    return [f"  {line}" for line in lines]
 
 
 def summary(value: Value) -> tuple[str, str]:
@@ -41,8 +65,11 @@ def summary(value: Value) -> tuple[str, str]:
         return f"matrix<{value.type}>", str(value)
     if isinstance(value, Frame):
         return "frame", str(value)
-    if isinstance(value, MatrixList):
-        return f"list<{value.type}>", f"length {value.length}"
+    if isinstance(value, List | Dict):
+        cells = value_type(value)
+        return data_type(value) + (f"<{cells}>" if cells else ""), f"length {value.length}"
+    if isinstance(value, Function):
+        return "function", value.name
     return str(value_type(value)), _cell(value)
 
 

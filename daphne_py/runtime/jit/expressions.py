@@ -54,15 +54,23 @@ class Expressions:
 
     def results(self, node: nodes.Expression, names: Variables) -> list[Number]:
         if isinstance(node, nodes.Call) and node not in self.module.bindings.builtins:
+            self._require_named_call(node, names)
             arguments = [self.value(argument, names) for argument in node.arguments]
             return self.call_user(node, self.module, arguments)
         return [self.number(node, names)]
+
+    def _require_named_call(self, node: nodes.Call, names: Variables) -> None:
+        """A variable of the function's name must be known to hold no function."""
+        if callee := self.module.bindings.callees.get(node):
+            if node not in self.module.bindings.overridable:
+                raise unsupported(node, f"the variable `{node.name}` is called")
+            self._variable(callee, names)
 
     def value(self, node: nodes.Expression, names: Variables) -> NativeValue:
         if isinstance(node, nodes.Binary | nodes.Call) and kernel_hint(node.hint):
             raise unsupported(node, "a kernel is hinted at")
         match node:
-            case nodes.Name():
+            case nodes.Name() if node not in self.module.bindings.function_names:
                 return self._variable(node, names)
             case nodes.Literal() | nodes.ScriptArgument():
                 value = self.module.bindings.constants[node]
@@ -85,6 +93,7 @@ class Expressions:
                 return cells.read(self.asm, matrix, *self.subscripts(node, matrix, names))
             case nodes.Call():
                 if builtin := self.module.bindings.builtins.get(node):
+                    self._require_named_call(node, names)
                     return self._builtin(node, builtin, names)
                 if len(results := self.results(node, names)) == 1:
                     return results[0]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from daphne_py.diagnostics import FAILURES, located
 from daphne_py.resolve.last_uses import loop_inputs
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
+from daphne_py.runtime.function_values import UserFunctionValue
 from daphne_py.runtime.functions import CALLBACK_WEIGHT, ModuleContext, Overloads
 from daphne_py.runtime.jit import budget
 from daphne_py.runtime.jit.budget import Variants
@@ -226,9 +227,7 @@ def _has_fixed_bounds(loop: nodes.For, changing: frozenset[str]) -> bool:
     return True
 
 
-def hot_map(
-    machine: Machine, plain: Apply, position: int, function: Callable[[], Overloads]
-) -> Apply:
+def hot_map(machine: Machine, plain: Apply, position: int) -> Apply:
     """`map`, whose matrix is at `position`. `plain` evaluates it, also to raise any error."""
     variants: Variants[NativeMap] = Variants("map", machine)
     stack, done = machine.stack, 0
@@ -251,7 +250,10 @@ def hot_map(
         nonlocal done
         offset = done - stack.meter.work
         try:
-            return native_result(values[position], function()) or plain(values)
+            function = values[1 - position]
+            if type(function) is not UserFunctionValue:
+                return plain(values)
+            return native_result(values[position], function.overloads) or plain(values)
         finally:
             done = offset + stack.meter.work
 

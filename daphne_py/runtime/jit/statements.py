@@ -70,6 +70,8 @@ class Statements(ABC):
                 self.while_loop(node, names, successor, tests_first=not node.body_first)
             case nodes.For():
                 self._for(node, names, successor)
+            case nodes.ForEach():
+                raise unsupported(node, "a loop goes over a list or a dict")
             case _:
                 raise unsupported(node, "something is defined")
 
@@ -96,6 +98,8 @@ class Statements(ABC):
             if region is None:
                 self.assign(variable.name, value, names)
                 continue
+            if isinstance(region, nodes.Member) or region.target is not variable:
+                raise unsupported(node, "a member of a list or a dict is assigned")
             if len(results) > 1:
                 raise unsupported(node, "one of several results goes into a cell")
             matrix = self.expressions.value(variable, names)
@@ -117,7 +121,7 @@ class Statements(ABC):
             return
         self.begin(node)
         called = isinstance(node.value, nodes.Call) and self.bindings.builtins.get(node.value)
-        if called is BUILTINS["stop"]:
+        if called is BUILTINS["stop"] and node.value not in self.bindings.callees:
             self.asm.emit("jump", self.asm.fault_label)
         else:
             self.expressions.results(node.value, names)

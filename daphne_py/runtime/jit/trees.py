@@ -43,6 +43,8 @@ class Trees:
         match node:
             case nodes.Binary() | nodes.Call() if kernel_hint(node.hint):
                 return NO_TRAITS
+            case nodes.Call() if node in self.bindings.callees:
+                return NO_TRAITS
             case nodes.Binary() | nodes.Unary() | nodes.Conditional():
                 return operator_of(node)[0].traits
             case nodes.Cast() if node.target.data_type in (None, "matrix"):
@@ -58,6 +60,7 @@ class Trees:
         if node not in self._acts:
             builtin = self.bindings.builtins.get(node) if isinstance(node, nodes.Call) else None
             acts = isinstance(node, nodes.Call) and not (builtin and builtin.pure)
+            acts = acts or node in self.bindings.callees
             for operand in nodes.operands(node):
                 acts = acts or self._may_act(operand)
             self._acts[node] = acts

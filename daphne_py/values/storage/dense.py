@@ -17,6 +17,11 @@ _PROBE = [object()]
 _ALONE = getrefcount(_PROBE[0])
 
 
+def is_only_holder(holder: Sequence[Any], slot: int) -> bool:
+    """Whether nothing but `holder[slot]` refers to that object."""
+    return getrefcount(holder[slot]) == _ALONE
+
+
 def is_unshared(holder: Sequence[Any], slot: int) -> bool:
     """Whether nothing but `holder[slot]` can see that matrix's cells, so they may be written."""
     return getrefcount(holder[slot]) == _ALONE and holder[slot].storage.is_writable()

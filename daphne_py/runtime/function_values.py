@@ -1,0 +1,58 @@
+"""User functions and builtins, once a script has named them as values."""
+
+from collections.abc import Callable
+from typing import Any
+
+from daphne_py.builtins.calling.declaration import Builtin
+from daphne_py.builtins.site import Context, Site
+from daphne_py.diagnostics import FAILURES, Span, located
+from daphne_py.resolve.overloads import require_results
+from daphne_py.runtime.closures import result_list
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, CallStack, Overloads
+from daphne_py.values.function import Function
+from daphne_py.values.types import BY_NAME
+
+
+class UserFunctionValue(Function):
+    """All the overloads of a name. `span` is where it was named."""
+
+    def __init__(self, name: str, overloads: Overloads, stack: CallStack, span: Span) -> None:
+        self.name = name
+        self.overloads = overloads
+        self._run = stack.call
+        self._span = span
+        declared = overloads.routines[0].function.node.result_types
+        self.result_type = BY_NAME.get(declared[0].value_type or "") if declared else None
+
+    def call(self, arguments: list[Any], wanted: int | None) -> list[Any]:
+        return self._run(self.overloads, [*arguments], (), wanted, self._span, CALLBACK_WEIGHT)
+
+    def call_at(
+        self, span: Span | None, arguments: list[Any], keywords: tuple[str, ...], wanted: int | None
+    ) -> list[Any]:
+        return self._run(self.overloads, arguments, keywords, wanted, span)
+
+
+class BuiltinValue(Function):
+    """`span` is where it was named, which is the place that warnings and the profile give."""
+
+    def __init__(self, builtin: Builtin, context: Context, span: Span) -> None:
+        self.name = builtin.name
+        self.builtin = builtin
+        self._site = Site(context, span, builtin.operation)
+        self._callers: dict[tuple[object, ...], Callable[[list[Any]], Any]] = {}
+
+    def call(self, arguments: list[Any], wanted: int | None) -> list[Any]:
+        return self.call_at(None, [*arguments], (), wanted)
+
+    def call_at(
+        self, span: Span | None, arguments: list[Any], keywords: tuple[str, ...], wanted: int | None
+    ) -> list[Any]:
+        try:
+            if (form := (len(arguments), keywords)) not in self._callers:
+                self._callers[form] = self.builtin.caller(self._site, *form)
+            results = result_list(self._callers[form](arguments))
+            require_results(self.name, len(results), wanted)
+        except FAILURES as failure:
+            raise located(failure, span or self._site.span) from failure.__cause__
+        return results
