@@ -11,17 +11,15 @@ from daphne_py.builtins import (
     linear_algebra,
     lists,
     mathematics,
-    neural,
     plotting,
     preprocessing,
     relational,
     reorganization,
     shape,
     system,
-    training,
-    weights,
 )
 from daphne_py.builtins.calling.declaration import BUILTINS
+from daphne_py.builtins.networks import features, images, training, weights
 
 # In the order of the reference page.
 FAMILIES = (
@@ -31,7 +29,8 @@ FAMILIES = (
     aggregation,
     reorganization,
     linear_algebra,
-    neural,
+    images,
+    features,
     training,
     weights,
     preprocessing,

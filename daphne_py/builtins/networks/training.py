@@ -10,7 +10,7 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.linear_algebra import in_floats
-from daphne_py.builtins.neural import channel_vectors, require_filter, require_images
+from daphne_py.builtins.networks.images import channel_vectors, require_filter, require_images
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.matrix import Matrix

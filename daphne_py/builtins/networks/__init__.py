@@ -1,0 +1,1 @@
+"""The builtins of neural networks, one module for each family."""
