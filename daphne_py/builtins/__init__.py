@@ -19,6 +19,7 @@ from daphne_py.builtins import (
     system,
 )
 from daphne_py.builtins.calling.declaration import BUILTINS
+from daphne_py.builtins.gradients import functions as gradients
 from daphne_py.builtins.networks import features, images, training, weights
 
 # In the order of the reference page.
@@ -31,6 +32,7 @@ FAMILIES = (
     linear_algebra,
     images,
     features,
+    gradients,
     training,
     weights,
     preprocessing,

@@ -12,6 +12,7 @@ from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import as_cell
+from daphne_py.builtins.indexing import read
 from daphne_py.builtins.literals import matrix_of
 from daphne_py.builtins.operators import BINARY, UNARY, UnaryOperator
 from daphne_py.builtins.site import Site
@@ -19,6 +20,7 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.taped import source_of
 from daphne_py.values.types import OF_SCALAR, STR, Scalar, promote
 from daphne_py.values.value import Value
 
@@ -133,8 +135,11 @@ def replace(site: Site, arg: Matrix, pattern: Scalar, replacement: Scalar) -> Ma
 @builtin("map", pure=False)
 def map_cells(site: Site, arg: Matrix, udf: Function) -> Matrix:
     """The function `udf` applied to each cell, row by row."""
-    results = [
-        to_scalar(udf.call([arg.type.scalar(cell)], 1)[0], "the result of a mapped function")
-        for cell in arg.to_host().flat
-    ]
+    if source_of(arg):  # the tape must see each cell being read
+        regions = (read(site, arg, row, col) for row in range(arg.rows) for col in range(arg.cols))
+        cells = (to_scalar(each, "a cell") for each in regions)
+    else:
+        cells = (arg.type.scalar(each) for each in arg.to_host().flat)
+    what = "the result of a mapped function"
+    results = [to_scalar(udf.call([cell], 1)[0], what) for cell in cells]
     return matrix_of(site, results, arg.shape, if_empty=udf.result_type or arg.type)

@@ -18,6 +18,7 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats.atomic import replacing
 from daphne_py.formats.library_warnings import caught_warnings
 from daphne_py.values.matrix import Matrix
+from daphne_py.values.taped import untaped
 from daphne_py.values.types import F64, UI8
 
 # A `$` in a title is a dollar sign.
@@ -107,7 +108,8 @@ def _drawable(text: str) -> str:
 
 
 def _floats(matrix: Matrix) -> Array:
-    return matrix.on_host(F64).to_host()
+    cells: Array = untaped(matrix).on_host(F64).to_host()
+    return cells
 
 
 def _image(batch: Matrix, row: int, shape: tuple[int, int, int]) -> Array:
@@ -117,7 +119,7 @@ def _image(batch: Matrix, row: int, shape: tuple[int, int, int]) -> Array:
     if row >= batch.rows:
         message = f"row {row} is outside a matrix of {counted(batch.rows, 'row')}"
         raise DaphneError("out-of-bounds", message)
-    cells = _floats(Matrix(batch.to_host()[row : row + 1], batch.type))
+    cells = _floats(Matrix(untaped(batch).to_host()[row : row + 1], batch.type))
     return cells.reshape(shape if cells.size else (0, 0, 0))
 
 

@@ -9,6 +9,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values import printing
 from daphne_py.values.casts import wrong_type
+from daphne_py.values.taped import as_constant
 from daphne_py.values.types import BOOL, OF_SCALAR
 from daphne_py.values.value import Value
 
@@ -32,7 +33,7 @@ def print_value(site: Site, arg: Value, newline: Flag = True, err: Flag = False)
     `newline` matters for scalars only.
     """
     write = site.context.write_aside if err else site.context.write
-    for line in printing.lines(arg, newline):
+    for line in printing.lines(arg if site.context.computes else as_constant(arg), newline):
         write(line)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from daphne_kernels.errors import Refusal
 from daphne_kernels.registry import Array
+from daphne_py.values.containers import leaves, with_leaves
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage.base import Storage
 from daphne_py.values.types import F32, F64, OF_SCALAR
@@ -75,3 +76,9 @@ def untaped(value: Any) -> Any:
     if kind is TapedCell:
         return value.view(np.ndarray)
     return OF_SCALAR[kind].scalar(float(value)) if kind is TapedF64 or kind is TapedF32 else value
+
+
+def as_constant(value: Any) -> Any:
+    """`untaped`, also for the members of lists and dicts."""
+    members = leaves(value)
+    return with_leaves(value, map(untaped, members)) if any(map(source_of, members)) else value

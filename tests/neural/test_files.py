@@ -268,7 +268,7 @@ def test_refused_pictures(monkeypatch):
 def test_the_format_libraries_load_on_first_use():
     code = "import sys, daphne_py; daphne_py.run('x = 1;'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "daphne_py.builtins.weights" in loaded
+    assert "daphne_py.builtins.networks.weights" in loaded
     assert not {"PIL", "safetensors"} & set(loaded)
 
 

@@ -1,0 +1,95 @@
+"""The one table of gradient checks. Every rule must be reached by a case.
+
+A case is the body of a function, and the dims of its f64 arguments, which are drawn from 0.2 to
+0.9. A body without `return` is one expression. Its result may have any shape.
+"""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    body: str
+    dims: dict
+
+
+def case(body, **dims):
+    return Case(body if "return " in body else f"return {body};", dims)
+
+
+SCALAR = None  # in place of dims
+M = (3, 4)
+
+# The operations that give floats and have no rule. `grad` names them in an error.
+WITHOUT_RULE = {
+    *("eigen", "lu", "qr", "svd"),
+    *("sequence", "uniform", "normal", "sample"),
+    *("contingency_table", "one_hot", "recode"),
+    "fuse",  # which never runs under `grad`
+}
+# The operations whose results are integers, bools or strings.
+DISCRETE = {
+    *("position_of_smallest", "position_of_largest", "sort_order", "is_symmetric", "quantize"),
+    *("logical_and", "logical_or", "logical_xor", "lower", "upper"),
+}
+
+# Operators, scalars and casts
+CASES = [
+    *(case(f"A {op} B", A=M, B=M) for op in "+-*/^"),
+    *(case(f"A {op} r {op} c {op} s", A=M, r=(1, 4), c=(3, 1), s=SCALAR) for op in "+-*/^"),
+    *(case(f"sum(c {op} A) * sum(s {op} A, 0)", A=M, c=(3, 1), s=(1, 1)) for op in "+-*/"),
+    case("outerMul(c, r) + outerAdd(c, r) + sum(outerSub(c, r))", r=(1, 4), c=(3, 1)),
+    case("(A * 7) % B + log(A, B + 1) + (+A) * (-B)", A=M, B=M),
+    case("(A - 1) ^ 2 + (A - 1) ^ 3 + 2 ^ A + A ^ 0 + A ^ 0.5", A=M),
+    case("min(A, B) * max(A, 0.5) * max(s, B)", A=M, B=M, s=SCALAR),
+    case("A > 0.5 ? A * A : s * s", A=M, s=SCALAR),
+    *(
+        case(f"{f}(A) * {f}(s)", A=M, s=SCALAR)
+        for f in "sqrt exp ln sin cos tan asin acos atan sinh cosh tanh".split()  # noqa: SIM905
+    ),
+    case("map(A, sin)", A=M),
+    case("abs(A - 0.5) * A", A=M),
+    case("A * (sign(A) + round(9 * A) + floor(9 * A) + ceil(9 * A) + isNan(A) + (!A))", A=M),
+    case("A * ((A == B) + (A != B) + (A < B) + (A <= B) + (A > B) + (A >= B))", A=M, B=M),
+    case("A * (bin(A, 3, 0.0, 1.0) + sparsity(A) + as.si64(9 * A))", A=M),
+    case("replace(A > 0.5 ? A : nan, nan, s) ^ 2", A=M, s=SCALAR),
+    case("a * b / (a + 2) - b ^ a + as.f64(a) * castLike(b, a)", a=SCALAR, b=SCALAR),
+    case("[a, 2, b * a, as.scalar(c)](2, 2) @ fill(a, 2, 3)", a=SCALAR, b=SCALAR, c=(1, 1)),
+    case("as.matrix(a) * as.scalar(A[1, 2]) * [A[0, 0]]", a=SCALAR, A=M),
+]
+
+# Aggregates
+CASES += [
+    *(
+        case(f"{f}(A) * {f}(A, 0) @ {f}(A, 1)", A=M)
+        for f in ("sum", "mean", "var", "stddev", "aggMin", "aggMax")
+    ),
+    *(case(f"{f}(A) ^ 2", A=(5, 2)) for f in ("cumSum", "cumProd", "cumMin", "cumMax")),
+    case("Z = A * A; Z[1, 0] = 0; return cumProd(Z) + cumProd(Z * A);", A=(4, 1)),
+]
+
+# Moving cells
+CASES += [
+    case("t(reshape(A, 2, 6)) @ reverse(reshape(A, 2, 6))", A=M),
+    case("rbind(cbind(A, c), cbind(r, [1.0])) ^ 2", A=M, r=(1, 4), c=(3, 1)),
+    case(
+        "diagMatrix(diagVector(S)) @ lowerTri(S, true, true) @ upperTri(S, false, true)", S=(3, 3)
+    ),
+    case("S * lowerTri(S, true, false)", S=(3, 3)),
+    case("A[1:, 1:3] * A[0, :2] * A[-1, -1]", A=M),
+    case("A[[2, 0, 2, -1], ] ^ 2 @ t(A[, [3, 3, 0, -4]]) @ A[[0, 0, 1], [1, 1]]", A=M),
+    case("A[[[1, 0, 1], ]] * order(A, 1, true, false)[0, ]", A=M),
+    case(
+        "A[0, 1] = s; A[1:, 2:] = A[:2, :2] * s; A[, 0] = c; return A ^ 2;", A=M, c=(3, 1), s=SCALAR
+    ),
+    case("A[[2, 0, -1], [1, 1]] = B; A[[1, 1], ] = s; return A ^ 2;", A=M, B=(3, 2), s=SCALAR),
+    case("Y = fill(1.0, 4, 1); for (i in 1:3) Y[i, 0] = Y[i - 1, 0] * A[0, i]; return Y;", A=M),
+]
+
+# Linear algebra
+CASES += [
+    case("A @ B", A=M, B=(4, 2)),
+    case("syrk(A) @ gemv(A, c) * norm(A)", A=M, c=(3, 1)),
+    case("solve(S + diagMatrix([2.0, 2, 2]), A)", S=(3, 3), A=M),
+    case("inverse(S + diagMatrix([2.0, 2, 2]))", S=(3, 3)),
+    case("cholesky(A @ t(A) + diagMatrix([1.0, 1, 1]))", A=M),
+]
