@@ -20,7 +20,7 @@ from daphne_py.builtins import (
 )
 from daphne_py.builtins.calling.declaration import BUILTINS
 from daphne_py.builtins.gradients import functions as gradients
-from daphne_py.builtins.networks import features, images, training, weights
+from daphne_py.builtins.networks import activations, features, images, losses, training, weights
 
 # In the order of the reference page.
 FAMILIES = (
@@ -32,6 +32,8 @@ FAMILIES = (
     linear_algebra,
     images,
     features,
+    activations,
+    losses,
     gradients,
     training,
     weights,

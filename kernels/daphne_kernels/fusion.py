@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import power
-from daphne_kernels.reference.layers import relu
+from daphne_kernels.reference.features.activations import relu
 from daphne_kernels.reference.summation import accumulator
 from daphne_kernels.registry import Array, Operation
 

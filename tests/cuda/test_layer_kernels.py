@@ -10,6 +10,7 @@ from cuda.kernel_cases import check, each_layout, needs_kernels, poison
 from daphne_kernels.cuda import launch
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import gradients, layers
+from daphne_kernels.reference.features.probabilities import softmax
 
 pytestmark = needs_kernels
 sizes = st.integers(1, 4)
@@ -79,7 +80,7 @@ def test_batch_norm_keeps_the_variance_of_cells_far_from_zero():
 @pytest.mark.parametrize("shape", [(0, 6), (2, 0)])
 def test_empty_matrices(shape):
     check(layers.batch_norm2d, np.ones(shape), *np.ones((4, 3)), 1e-5)
-    check(layers.softmax, np.ones(shape))
+    check(softmax, np.ones(shape))
 
 
 @each_type
@@ -87,11 +88,11 @@ def test_empty_matrices(shape):
 def test_softmax(dtype, shape):
     scores = 4 * np.random.default_rng(0).standard_normal(shape, dtype)
     for shift in (0, 5000, -5000):
-        check(layers.softmax, scores + shift)
+        check(softmax, scores + shift)
     if len(scores) > 1:
         scores[0, 0], scores[1, -1], scores[2, 1], scores[3, 0] = np.nan, np.nan, np.inf, -np.inf
         scores[4] = -np.inf
-        check(layers.softmax, scores)
+        check(softmax, scores)
 
 
 @each_layout
@@ -101,4 +102,4 @@ def test_any_layout_and_more_blocks_than_a_grid_holds(layout, monkeypatch):
     images = rng.standard_normal((3, 3 * 400), np.float32) + 3
     check_pooling(images, rng, 3, axis, axis, layout=layout)
     check_batch_norm(images, rng, 3, layout=layout)
-    check(layers.softmax, images, layout=layout)
+    check(softmax, images, layout=layout)

@@ -30,6 +30,7 @@ WITHOUT_RULE = {
 DISCRETE = {
     *("position_of_smallest", "position_of_largest", "sort_order", "is_symmetric", "quantize"),
     *("logical_and", "logical_or", "logical_xor", "lower", "upper"),
+    "whole_numbers",
 }
 
 # Operators, scalars and casts
@@ -92,4 +93,14 @@ CASES += [
     case("solve(S + diagMatrix([2.0, 2, 2]), A)", S=(3, 3), A=M),
     case("inverse(S + diagMatrix([2.0, 2, 2]))", S=(3, 3)),
     case("cholesky(A @ t(A) + diagMatrix([1.0, 1, 1]))", A=M),
+]
+
+# Layers on features, activations and losses
+TOKENS = (2, 3, 4)
+CASES += [
+    case("relu(A - 0.5) + relu_backward(A - 0.4, B * B)", A=M, B=M),
+    case("affine(A, W, b) * affine(A, W, t(b))", A=M, W=(4, 2), b=(1, 2)),
+    case("linear(A, W, b) * linear(A, W)", A=M, W=(2, 4), b=(2, 1)),
+    case("softmax(A) * softmax(A, over=0) + log_softmax(A)", A=M),
+    case("cross_entropy(A, [3, 0, 3]) * cross_entropy(A, [2.0, 0, 1, 1], over=0)", A=M),
 ]

@@ -12,6 +12,7 @@ from conv_cases import TOLERANCE, capped, dtypes, each_type, each_unit, guarded,
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import aggregate, gradients, layers
+from daphne_kernels.reference.features import activations
 from daphne_kernels.simd import units
 from daphne_kernels.simd.channels import kernel as channels
 from daphne_kernels.simd.pooling import kernel as pooling
@@ -20,7 +21,7 @@ from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice, what_ran
 
-SAME_BITS = [layers.relu, layers.bias_add, layers.batch_norm2d, gradients.relu_backward]
+SAME_BITS = [activations.relu, layers.bias_add, layers.batch_norm2d, activations.relu_backward]
 PER_CHANNEL = [*SAME_BITS, gradients.batch_norm2d_train, gradients.batch_norm2d_backward]
 POOLS = [
     *(layers.max_pool2d, layers.avg_pool2d),

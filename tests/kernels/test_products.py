@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import daphne_py as dp
 from conv_cases import TOLERANCE, dtypes
-from daphne_kernels.reference.layers import affine
+from daphne_kernels.reference.features.linear import affine
 from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.system import blas, threads
 from daphne_kernels.threaded import products

@@ -6,6 +6,7 @@ that result's shape.
 
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, gradients
+from daphne_kernels.reference.features import activations
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
@@ -114,7 +115,7 @@ _pooling_gradient(
 _pooling_gradient(gradients.avg_pool2d_backward, "The gradient of `avg_pool2d`.")
 
 
-@builtin("relu_backward", gradients.relu_backward)
+@builtin("relu_backward", activations.relu_backward)
 def relu_backward(site: Site, input: Numbers, dout: Numbers) -> Matrix:
     """`dout` where `input` is above 0, and 0 elsewhere."""
     _require_same_shape("dout", dout, input)

@@ -6,6 +6,7 @@ import numpy as np
 
 from daphne_kernels.cuda.launch import BLOCK, DeviceArray, Launcher, axis_fields, struct
 from daphne_kernels.geometry import Axis
+from daphne_kernels.reference.features.lines import Lines
 from daphne_kernels.rounding import ceil_div
 
 # Enough blocks to fill a large GPU, and few enough shares of a sum for one thread to add.
@@ -92,9 +93,13 @@ def batch_norm2d_backward(gpu: Launcher, *given: DeviceArray) -> tuple[DeviceArr
     return gpu.filled("normalize_backward", dtype, images.shape, *arguments), of_gamma, of_beta
 
 
-def softmax(gpu: Launcher, scores: DeviceArray) -> DeviceArray:
+def softmax(gpu: Launcher, scores: DeviceArray, lines: Lines | None = None) -> DeviceArray:
     if not scores.size:
         return scores
+    if lines:
+        by_line = gpu.cupy.ascontiguousarray(lines.view(scores).swapaxes(1, 2))
+        found = softmax(gpu, by_line.reshape(-1, lines.length))
+        return found.reshape(by_line.shape).swapaxes(1, 2).reshape(scores.shape)
     rows, columns = scores.shape
     lanes = min(BLOCK, 1 << (columns // 8).bit_length())  # four to eight cells for each thread
     result = gpu.cupy.empty(scores.shape, scores.dtype)

@@ -10,6 +10,7 @@ from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.cuda.naive import Naive
 from daphne_kernels.reference import convolution, gradients
 from daphne_kernels.reference import layers as reference
+from daphne_kernels.reference.features import probabilities
 from daphne_kernels.registry import Answer, Cannot, Kernel, Operation, Run, always
 
 _CONVOLUTIONS = {
@@ -21,7 +22,7 @@ _LAYERS: dict[Operation, Run] = {
     reference.max_pool2d: partial(layers.pool, "max_pool"),
     reference.avg_pool2d: partial(layers.pool, "avg_pool"),
     reference.batch_norm2d: layers.batch_norm2d,
-    reference.softmax: layers.softmax,
+    probabilities.softmax: layers.softmax,
     gradients.max_pool2d_backward: layers.max_pool2d_backward,
     gradients.avg_pool2d_backward: layers.avg_pool2d_backward,
     gradients.batch_norm2d_train: layers.batch_norm2d_train,

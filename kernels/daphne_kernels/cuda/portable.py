@@ -18,6 +18,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import aggregate, elementwise, layers, linear_algebra, reorganize
 from daphne_kernels.reference.construct import fill
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.features import linear, lines, probabilities
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator
@@ -25,6 +26,7 @@ from daphne_kernels.registry import OPERATIONS, Array, Operation
 
 # CuPy's integer product has a row of blocks for every 128 rows, and a grid only 65,535 of those.
 _MOST_INTEGER_ROWS = 1 << 22
+_MAKING_ARRAYS = probabilities.cross_entropy, probabilities.cross_entropy_backward
 
 
 def operations(cupy: Any) -> dict[Operation, Operation]:
@@ -35,6 +37,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(reorganize.diagonal, reorganize.diagonal_matrix, reorganize.triangle),
         *(aggregate.share_non_zero, linear_algebra.is_symmetric, linear_algebra.norm),
         *(layers.bias_add, layers.batch_norm2d),
+        *(lines.line_sums, probabilities.log_softmax, probabilities.whole_numbers),
     ]
     bound = functools.partial
 
@@ -65,7 +68,9 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         linear_algebra.matmul: bound(_matmul, cupy),
         linear_algebra.solve: bound(_solve, cupy),
         linear_algebra.inverse: lambda cells: _solve(cupy, cells, cupy.eye(len(cells))),
-        layers.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
+        linear.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
+        linear.linear: bound(linear.linear.reference, product=bound(_matmul, cupy)),
+        **{each: bound(each.reference, xp=cupy) for each in _MAKING_ARRAYS},
     }
     kernels = {each: _reference(each) for each in alike} | own
     found = {each: each.elsewhere(run, "cupy") for each, run in kernels.items()}

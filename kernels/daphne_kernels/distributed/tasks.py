@@ -17,6 +17,7 @@ from daphne_kernels.reference import (  # noqa: F401 (a worker finds their opera
     linear_algebra,
     reorganize,
 )
+from daphne_kernels.reference.features import activations, linear, probabilities  # noqa: F401
 from daphne_kernels.registry import OPERATIONS, Array, Operation
 from daphne_kernels.system import buffers, threads
 

@@ -12,11 +12,6 @@ from daphne_kernels.reference.layers import batch_norm2d, by_channel, max_pool2d
 from daphne_kernels.registry import Array, Traits, operation_with
 
 
-@operation_with(Traits(cellwise=True))
-def relu_backward(cells: Array, gradient: Array) -> Array:
-    return np.where(cells > 0, gradient, gradient.dtype.type(0))
-
-
 @operation_with(Traits(rowwise=2))
 def max_pool2d_backward(
     images: Array, gradient: Array, channels: int, height: Axis, width: Axis

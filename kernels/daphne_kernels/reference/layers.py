@@ -3,8 +3,6 @@
 import numpy as np
 
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference.aggregate import largest, total
-from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.registry import Array, Traits, operation_with
 
 
@@ -28,29 +26,6 @@ def batch_norm2d(
     result *= scale[:, None]
     result += beta[:, None]
     return result.reshape(images.shape)
-
-
-@operation_with(Traits(cellwise=True, fusable=True))
-def relu(cells: Array) -> Array:
-    result: Array = np.maximum(cells, cells.dtype.type(0))
-    return result
-
-
-@operation_with(Traits(rowwise=1, vectors=slice(2, 3)))
-def affine(inputs: Array, weights: Array, bias: Array) -> Array:
-    result: Array = matmul(inputs, weights)
-    result += bias
-    return result
-
-
-@operation_with(Traits(rowwise=1))
-def softmax(scores: Array) -> Array:
-    if not scores.size:
-        return scores
-    result: Array = scores - largest(scores, 1)
-    np.exp(result, out=result)
-    result /= total(result, 1).astype(result.dtype)
-    return result
 
 
 @operation_with(Traits(rowwise=1))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels.reference import layers, linear_algebra
+from daphne_kernels.reference import linear_algebra
+from daphne_kernels.reference.features import linear as layers
 from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.sparse.array import Sparse, require_entries
 from daphne_kernels.system import memory
@@ -59,15 +60,22 @@ def _by_dense(left: Sparse, right: Array) -> Array:
     return result
 
 
-def affine(inputs: Any, weights: Any, bias: Array) -> Array | Cannot:
+def affine(inputs: Any, weights: Any, bias: Array | None) -> Array | Cannot:
     product = matmul(inputs, weights)
     if isinstance(product, Cannot):
         return product
     if isinstance(product, Sparse):
         memory.require(product.size * 8, f"a product of {product.size} cells")
         product = product.dense()
-    product += bias
+    if bias is not None:
+        product += bias
     return product
+
+
+def linear(inputs: Any, weights: Any, bias: Array | None, tokens: int) -> Array | Cannot:
+    if tokens != 1:
+        return Cannot("a sparse product takes one token to a row")
+    return affine(inputs, weights.T, bias)
 
 
 def is_symmetric(cells: Sparse) -> bool:
@@ -78,5 +86,6 @@ def is_symmetric(cells: Sparse) -> bool:
 RUNS: dict[Operation, Callable[..., Any]] = {
     linear_algebra.matmul: matmul,
     layers.affine: affine,
+    layers.linear: linear,
     linear_algebra.is_symmetric: is_symmetric,
 }
