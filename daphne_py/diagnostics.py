@@ -8,6 +8,8 @@ from daphne_kernels.errors import KernelError, Refusal
 
 _EXCERPT_WIDTH = 120
 _CALLS_SHOWN = 10
+_LONGEST_COMPARED = 200
+_LIKENESS_OF_A_SLIP = 0.8  # one wrong letter in five
 
 
 class Source:
@@ -175,15 +177,27 @@ def _abridged(calls: list[tuple[str, Span]]) -> list[str]:
     return [*described(calls[:half]), skipped, *described(calls[-half:])]
 
 
-def nearest(name: str, known: Iterable[str], most: int = 1) -> list[str]:
+def nearest(name: str, known: Iterable[str], most: int) -> list[str]:
+    """Those that are at all like it, the nearest first. Case does not count."""
     import difflib
 
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    return [by_lower_case[m] for m in difflib.get_close_matches(name.lower(), by_lower_case, most)]
+    typed = name[:_LONGEST_COMPARED].lower()
+    return [by_lower_case[each] for each in difflib.get_close_matches(typed, by_lower_case, most)]
 
 
 def spelling_hint(name: str, known: Iterable[str]) -> str | None:
-    return f"did you mean `{matches[0]}`?" if (matches := nearest(name, known)) else None
+    """Only for what looks like a slip of the fingers: `cor` is no way to mistype `cos`."""
+    import difflib
+
+    typed = name[:_LONGEST_COMPARED].lower()
+    for match in nearest(name, known, 5):
+        is_swapped_or_doubled = set(match.lower()) == set(typed)
+        is_cut_short = len(typed) > 2 and match.lower().startswith(typed)
+        likeness = difflib.SequenceMatcher(None, match.lower(), typed).ratio()
+        if is_swapped_or_doubled or is_cut_short or likeness >= _LIKENESS_OF_A_SLIP:
+            return f"did you mean `{match}`?"
+    return None
 
 
 def counted(count: int, noun: str) -> str:

@@ -49,7 +49,7 @@ class PythonFunction(Builtin):
         self._latest = latest  # so that user functions see a later registration of the name
         try:
             declared = inspect.signature(function)
-        except ValueError:  # many functions written in C do not tell
+        except (TypeError, ValueError):  # many functions written in C do not tell
             declared = _ANY_ARGUMENTS
         self.result_count = None
         self.parameters = tuple(
@@ -78,13 +78,14 @@ class PythonFunction(Builtin):
                 site.context.before_python()
             if backend:
                 backend.epoch += 1
-            function = self._latest[self.name].function
+            function = self._latest.get(self.name, self).function
             return _blamed(f"`{self.name}`", function, *given[:unnamed], **named)
 
         def call(values: list[Any]) -> list[Any]:
             results = _listed(run(values))
             for position in range(len(results)):
-                interop.adopt(results, position, f"the result of `{self.name}`", backend)
+                what = f"the result of `{self.name}`"
+                interop.adopt(results, position, what, backend, site.context.import_function)
             return results
 
         return call

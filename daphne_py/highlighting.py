@@ -12,7 +12,7 @@ KEYWORDS = (
 )
 CONSTANTS = ("true", "false", "nan", "nanf", "inf", "inff")
 TYPES = (
-    *("matrix", "frame", "scalar", "list"),
+    *("matrix", "frame", "scalar", "list", "dict", "function"),
     *("f64", "f32", "si64", "si32", "si8", "ui64", "ui32", "ui8", "bool", "str"),
 )
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -2,7 +2,9 @@
 
 import math
 import sys
-from typing import Any
+from collections.abc import Callable, Mapping
+from itertools import repeat
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,14 +13,18 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.compute import moved_to
-from daphne_py.values.containers import List, leaves, with_leaves
+from daphne_py.values.containers import Dict, List, leaves, rebuilt, with_leaves
 from daphne_py.values.frame import Frame
+from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix, is_unshared, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, held
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
 from daphne_py.values.value import Value
+
+MAX_NESTING = 100
+Import: TypeAlias = Callable[[Callable[..., Any]], Function]
 
 
 class UnsupportedValue(DaphneError, TypeError):
@@ -29,17 +35,74 @@ def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedVa
     return UnsupportedValue("unsupported-value", f"{what} {complaint}", hint=hint)
 
 
-def from_python(value: Any, what: str, backend: Backend | None = None) -> Value:
-    """Borrows the value, which `what` names in an error."""
-    converted = _converted(value, what, backend)
-    for each in leaves(converted):
-        if type(each) is Matrix and type(each.storage) is Dense:
-            each.storage.array.flags.writeable = False
-    return with_leaves(converted, leaves(converted))
+def from_python(
+    value: Any, what: str, backend: Backend | None = None, functions: Import | None = None
+) -> Value:
+    """Borrows the value, which `what` names in an error. `functions` converts callables."""
+
+    def borrowed(leaf: Any, what: str) -> Value:
+        converted = _converted(leaf, what, backend)
+        if type(converted) is Matrix and type(converted.storage) is Dense:
+            converted.storage.array.flags.writeable = False
+        return converted
+
+    return _nested(value, what, borrowed, functions, {})
 
 
-def adopt(holder: list[Any], slot: int, what: str, backend: Backend | None = None) -> None:
+def _is_container(value: Any) -> bool:
+    """SciPy's DOK matrices are dicts too."""
+    return isinstance(value, list | tuple | Mapping) and not hasattr(value, "tocsr")
+
+
+def _nested(
+    value: Any,
+    what: str,
+    convert: Callable[[Any, str], Value],
+    functions: Import | None,
+    done: dict[int, tuple[Any, Value]],
+    path: tuple[int | str, ...] = (),
+) -> Value:
+    """`done` has the containers converted so far, since one may be a member many times over."""
+    if not _is_container(value):
+        if functions and callable(value) and not hasattr(value, "__dask_graph__"):
+            return functions(value)
+        return convert(value, _at(path, what))
+    if len(path) >= MAX_NESTING:
+        raise _refuse(what, f"is nested more than {MAX_NESTING} deep, or holds itself")
+
+    def member(key: int | str, each: Any) -> Value:
+        return _nested(each, what, convert, functions, done, (*path, key))
+
+    if id(value) not in done and isinstance(value, Mapping):
+        if others := [key for key in value if not isinstance(key, str)]:
+            raise _refuse(_at(path, what), f"has a key of type {_type_name(others[0])}, not str")
+        entries = {str.__str__(key): member(key, each) for key, each in value.items()}
+        done[id(value)] = value, Dict(entries)
+    elif id(value) not in done:
+        done[id(value)] = value, List([member(at, each) for at, each in enumerate(value)])
+    return done[id(value)][1]
+
+
+def _at(path: tuple[int | str, ...], what: str) -> str:
+    return f"the member {''.join(f'[{key!r}]' for key in path)} of {what}" if path else what
+
+
+def adopt(
+    holder: list[Any],
+    slot: int,
+    what: str,
+    backend: Backend | None = None,
+    functions: Import | None = None,
+) -> None:
     """Makes a Python value in `holder` the script's own, copying it if Python can still see it."""
+
+    def own(leaf: Any, what: str) -> Any:
+        adopt(cell := [leaf], 0, what, backend)
+        return cell[0]
+
+    if _is_container(holder[slot]) or (functions and callable(holder[slot])):
+        holder[slot] = _nested(holder[slot], what, own, functions, {})
+        return
     holder[slot] = _converted(holder[slot], what, backend)
     if type(holder[slot]) is Matrix and type(holder[slot].storage) is not Dense:
         holder[slot] = holder[slot].copy()
@@ -68,13 +131,8 @@ def _converted(value: Any, what: str, backend: Backend | None) -> Value:
         return _from_table(value, what)
     if hasattr(value, "__dlpack__") or hasattr(value, "__dask_graph__"):
         return _from_tensor(value, what, backend)
-    if isinstance(value, list) and value and all(hasattr(each, "__dlpack__") for each in value):
-        return _from_list(value, what, backend)
-    hint = (
-        "numpy.array() makes a matrix of it"
-        if hasattr(value, "__len__") and not isinstance(value, dict | set | bytes)
-        else None
-    )
+    is_sized = hasattr(value, "__len__") and not isinstance(value, set | bytes)
+    hint = "numpy.array() makes a matrix of it" if is_sized else None
     raise _refuse(what, f"has the unsupported type {_type_name(value)}", hint)
 
 
@@ -169,14 +227,6 @@ def _from_table(table: Any, what: str) -> Frame:
         raise _refuse(what, f"cannot be a frame: {error}") from error
 
 
-def _from_list(values: list[Any], what: str, backend: Backend | None) -> List:
-    converted = [_converted(value, f"an element of {what}", backend) for value in values]
-    matrices = tuple(each for each in converted if isinstance(each, Matrix))
-    if len(matrices) < len(converted) or len({matrix.type for matrix in matrices}) > 1:
-        raise _refuse(what, "is a list, which must hold arrays of one type")
-    return List(matrices)
-
-
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
     if isinstance(value, Matrix):
@@ -187,8 +237,10 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
         if backend and backend.takes_all and type(storage) is Dense and value.type is not STR:
             return backend.from_host(storage.array)
         return _exported(value.copy())
-    if isinstance(value, List):
-        return [copied(element, backend) for element in value.elements]
+    if isinstance(value, List | Dict):
+        return rebuilt(value, [copied(leaf, backend) for leaf in leaves(value)], _plain)
+    if isinstance(value, Function):
+        return value.for_python()
     if isinstance(value, Frame):
         from daphne_py.values.arrow import to_arrow
 
@@ -197,6 +249,12 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _plain(container: List | Dict, members: list[Any]) -> Any:
+    if isinstance(container, Dict):
+        return dict(zip(container.entries, members, strict=True))
+    return members
 
 
 def _to_scipy(storage: Csr) -> Any:
@@ -224,6 +282,10 @@ def _fits_dense(matrix: Matrix) -> bool:
 
 def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
     """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
+    if isinstance(holder[slot], List | Dict):
+        held = leaves(holder[slot])
+        structure, holder[slot] = with_leaves(holder[slot], repeat(0)), None
+        return rebuilt(structure, [taken(held, at, backend) for at in range(len(held))], _plain)
     alone = (
         type(holder[slot]) is Matrix and not holder[slot].is_sparse and is_unshared(holder, slot)
     )

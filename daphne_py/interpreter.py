@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -14,7 +15,8 @@ from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Context
-from daphne_py.diagnostics import DaphneError, Source, spelling_hint
+from daphne_py.callables import PythonValue, ScriptCallable
+from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.extensions import PythonFunction, python_kernel
 from daphne_py.resolve.arguments import ArgumentText
 from daphne_py.resolve.expressions import Externals, binary_operation
@@ -30,6 +32,7 @@ from daphne_py.runtime.session import Session
 from daphne_py.syntax import nodes
 from daphne_py.syntax.parser import is_name, parse, parse_expression
 from daphne_py.values.casts import to_scalar
+from daphne_py.values.function import Function
 from daphne_py.values.types import Scalar
 from daphne_py.values.value import Value
 
@@ -83,6 +86,9 @@ class Interpreter(MutableMapping[str, Any]):
         self._builtins = ChainMap({}, BUILTINS)
         self._operations = context.operations
         self._hintable = ChainMap(self._operations, with_kernels_of(backend) if backend else {})
+        itself = weakref.proxy(self)  # a cycle would keep its matrices until the collector runs
+        context.import_function = lambda function: itself._import_function(function)
+        context.export_function = lambda function: itself._export_function(function)
         self._import_paths = _folder_lists(import_paths or {})
 
     # A mapping would compare and hash by its variables.
@@ -108,21 +114,16 @@ class Interpreter(MutableMapping[str, Any]):
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
         """Call a user function or a builtin. Several results come as a tuple."""
-        what = f"an argument of `{function}`"
+        return self._call(self._session.function(function, self._builtins), args, keywords)
+
+    def _call(self, function: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        what = f"an argument of `{function.name}`"
         self._expire_copies()
-        given = *args, *keywords.values()
-        values = [interop.from_python(value, what, self._backend) for value in given]
-        session = self._session
+        values = [self._borrowed(value, what) for value in (*args, *keywords.values())]
         try:
-            if function in session.functions:
-                results = session.call(function, values, tuple(keywords))
-            elif function in self._builtins:
-                results = session.call_builtin(self._builtins[function], values, tuple(keywords))
-            else:
-                hint = spelling_hint(function, [*session.functions, *self._builtins])
-                raise DaphneError("unknown-name", f"unknown function `{function}`", hint=hint)
+            results = self._session.call(function, values, tuple(keywords))
         finally:
-            session.loans.settle_views()  # all that a call can leave behind
+            self._session.loans.settle_views()  # all that a call can leave behind
         values.clear()  # a result that is also one of the callee's variables is not shared
         return interop.packed(results, self._backend)
 
@@ -191,6 +192,20 @@ class Interpreter(MutableMapping[str, Any]):
             raise DaphneError("option", "this interpreter was made without `profile=True`")
         return self._profiler.report()
 
+    def _borrowed(self, value: Any, what: str) -> Value:
+        return interop.from_python(value, what, self._backend, self._import_function)
+
+    def _import_function(self, function: Callable[..., Any]) -> Function:
+        session = self._session
+        if type(function) is ScriptCallable and function.context is session.machine.context:
+            return function.function
+        if not session.calls_python:
+            session.expect_python()
+        return PythonValue(function, session.machine.context)
+
+    def _export_function(self, function: Function) -> ScriptCallable:
+        return ScriptCallable(function, self._session.machine.context, self._call)
+
     def _expire_copies(self) -> None:
         """The caller may have written what it lent since a backend last copied it."""
         if self._backend:
@@ -220,7 +235,7 @@ class Interpreter(MutableMapping[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._session.slots:
             _require_name(name)
-        self._session.assign(name, interop.from_python(value, f"`{name}`", self._backend))
+        self._session.assign(name, self._borrowed(value, f"`{name}`"))
 
     def __delitem__(self, name: str) -> None:
         self._session.env[self._slot(name)] = None

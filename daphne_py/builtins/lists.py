@@ -1,7 +1,8 @@
 """Lists and dicts
 
 A list holds any values, at positions from 0, and a dict holds them by strings. These builtins leave
-their arguments as they are. [Indexing](language.md#lists-and-dicts) reads and assigns members.
+their arguments as they are. [Indexing](language.md#lists-and-dicts) reads and assigns members, and
+[`merge`](#merge) joins two dicts.
 """
 
 from daphne_kernels.system import memory
@@ -96,12 +97,6 @@ def get(site: Site, dict: Dict, key: str, default: Value) -> Value:
     """The value of `key`, or `default` if the dict lacks it."""
     value: Value = dict.entries.get(key, default)
     return value
-
-
-@builtin("merge")
-def merge(site: Site, dict: Dict, *more: Dict) -> Dict:
-    """The entries of all the dicts. Where several have a key, the last one gives its value."""
-    return Dict(entry for each in (dict, *more) for entry in each.entries.items())
 
 
 @builtin("getElementInList", gives_members=True)

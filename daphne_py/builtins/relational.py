@@ -15,6 +15,7 @@ from daphne_py.builtins.row_keys import MISSING, Matches, rows_of
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
+from daphne_py.values.containers import Dict
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import SIZE, Scalar
@@ -153,8 +154,15 @@ def intersect(site: Site, lhs: Frame, rhs: Frame) -> Frame:
 
 
 @builtin("merge")
-def merge(site: Site, lhs: Frame, rhs: Frame) -> Frame:
-    """The distinct rows that are in either frame."""
+def merge(site: Site, lhs: Frame | Dict, rhs: Frame | Dict) -> Frame | Dict:
+    """The distinct rows that are in either frame.
+
+    Of two dicts, the entries of both. Where both have a key, `rhs` gives its value.
+    """
+    if isinstance(lhs, Dict) and isinstance(rhs, Dict):
+        return Dict({**lhs.entries, **rhs.entries})
+    if isinstance(lhs, Dict) or isinstance(rhs, Dict):
+        raise DaphneError("type-mismatch", "merge takes two frames or two dicts, not one of each")
     return _set_operation(lhs, rhs, np.logical_or)
 
 

@@ -14,6 +14,7 @@ from daphne_py.diagnostics import DaphneError, Span, warning
 from daphne_py.values.compute import SMALL_CELLS, compute
 from daphne_py.values.dims import dims_of
 from daphne_py.values.frame import Frame
+from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Spec
 from daphne_py.values.storage.dense import Dense
@@ -78,6 +79,9 @@ class Context:
         self.views: dict[str, Frame] = {}  # what SQL queries can see
         # Called before a script calls Python code, which may write the arrays that it has lent.
         self.before_python: Callable[[], None] | None = None
+        # The interpreter's ways to turn a callable into a function value, and the reverse.
+        self.import_function: Callable[[Callable[..., Any]], Function] | None = None
+        self.export_function: Callable[[Function], Callable[..., Any]] | None = None
         self._warnings: set[str] = set()
 
     def run_with(self, executor: Executor, work: Callable[..., Result], *arguments: Any) -> Result:

@@ -13,6 +13,7 @@ from daphne_py.builtins.calling.kinds import FUNCTION
 from daphne_py.builtins.operators import BINARY
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.resolve.arguments import ArgumentText, argument_value, literal_value
+from daphne_py.resolve.habits import CONSTANTS, habit_hint
 from daphne_py.resolve.holders import may_hold_function
 from daphne_py.resolve.imports import ImportPaths
 from daphne_py.resolve.lints import is_comparison, signed_power
@@ -144,7 +145,10 @@ class ExpressionChecker:
         elif name in scope.functions:
             hint = f"`{name}` is a function; call it as `{name}(...)`"
         else:
-            hint = spelling_hint(name, [*scope.visible, "true", "false"]) or ""
+            hint = spelling_hint(name, [*scope.visible, "true", "false", "nan", "inf"]) or ""
+            # `size` or `range` is more likely a variable that was never set.
+            if not hint and ("." in name or name in CONSTANTS):
+                hint = habit_hint(name) or ""
             if not hint and scope.function:
                 hint = "a function sees only its parameters and its own variables"
         return DaphneError("unknown-name", f"unknown variable `{name}`", node.span, hint or None)
@@ -181,13 +185,16 @@ class ExpressionChecker:
             return [(argument, False) for argument in node.arguments]
         builtin = self.externals.builtins.get(node.name)
         if builtin is None:
-            hint = spelling_hint(node.name, [*scope.functions, *self.externals.builtins])
-            if f"def {node.name}(" in node.span.source.text[node.span.end :]:
-                hint = "a function must be defined above its first use"
-            raise DaphneError("unknown-name", f"unknown function `{node.name}`", hint=hint)
+            raise self._unknown_function(node, scope)
+        try:
+            bound = builtin.bound(len(node.arguments), keywords)
+        except DaphneError as error:
+            if len(node.arguments) == 1 and builtin is BUILTINS.get(node.name):  # as in `max(X)`
+                error.hint = habit_hint(node.name) or error.hint
+            raise
         self.bindings.builtins[node] = builtin
         operands = dict.fromkeys(node.arguments, False)
-        for parameter, position in builtin.bound(len(operands), keywords):
+        for parameter, position in bound:
             if position is None:
                 continue
             argument = node.arguments[position]
@@ -204,6 +211,20 @@ class ExpressionChecker:
         if node.hint:
             self._check_hint(node.hint, node.name, builtin.operation)
         return list(operands.items())
+
+    def _unknown_function(self, node: nodes.Call, scope: Scope) -> DaphneError:
+        name, hint = node.name, habit_hint(node.name)
+        prefix, _, last = name.rpartition(".")
+        if f"def {name}(" in node.span.source.text[node.span.end :]:
+            hint = "a function must be defined above its first use"
+        elif name in scope.visible:
+            hint = f"`{name}` is a variable; index it with brackets, as in `{name}[i, j]`"
+        elif prefix and any(each.startswith(f"{prefix}.") for each in scope.functions):
+            hint = spelling_hint(name, scope.functions)
+        elif prefix and last in self.externals.builtins and not hint:
+            hint = f"`{last}` is a builtin; call it as `{last}(...)`"
+        hint = hint or spelling_hint(name, [*scope.functions, *self.externals.builtins])
+        return DaphneError("unknown-name", f"unknown function `{name}`", hint=hint)
 
     def _check_passed_function(self, node: nodes.Name, builtin: Builtin, scope: Scope) -> None:
         is_function = self._bind_function(node, scope)

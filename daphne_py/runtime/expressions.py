@@ -282,8 +282,7 @@ class Expressions:
         def function(env: Env) -> Any:
             if slot is not None and isinstance(env[slot], Function):
                 return env[slot]
-            stack = self.machine.stack
-            return fixed or UserFunctionValue(name, self._overloads(name, span), stack, span)
+            return fixed or UserFunctionValue(name, self._overloads(name, span), self.machine, span)
 
         return function
 

@@ -5,21 +5,31 @@ from typing import Any
 
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.site import Context, Site
-from daphne_py.diagnostics import FAILURES, Span, located
+from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
 from daphne_py.resolve.overloads import require_results
 from daphne_py.runtime.closures import result_list
-from daphne_py.runtime.functions import CALLBACK_WEIGHT, CallStack, Overloads
+from daphne_py.runtime.functions import CALLBACK_WEIGHT, Overloads
+from daphne_py.runtime.machine import Machine
 from daphne_py.values.function import Function
 from daphne_py.values.types import BY_NAME
 
 
-class UserFunctionValue(Function):
+class _InInterpreter(Function):
+    _context: Context
+
+    def for_python(self) -> Callable[..., Any]:
+        assert self._context.export_function
+        return self._context.export_function(self)
+
+
+class UserFunctionValue(_InInterpreter):
     """All the overloads of a name. `span` is where it was named."""
 
-    def __init__(self, name: str, overloads: Overloads, stack: CallStack, span: Span) -> None:
+    def __init__(self, name: str, overloads: Overloads, machine: Machine, span: Span) -> None:
         self.name = name
         self.overloads = overloads
-        self._run = stack.call
+        self._context = machine.context
+        self._run = machine.stack.call
         self._span = span
         declared = overloads.routines[0].function.node.result_types
         self.result_type = BY_NAME.get(declared[0].value_type or "") if declared else None
@@ -33,13 +43,16 @@ class UserFunctionValue(Function):
         return self._run(self.overloads, arguments, keywords, wanted, span)
 
 
-class BuiltinValue(Function):
+class BuiltinValue(_InInterpreter):
     """`span` is where it was named, which is the place that warnings and the profile give."""
 
-    def __init__(self, builtin: Builtin, context: Context, span: Span) -> None:
+    def __init__(self, builtin: Builtin, context: Context, span: Span | None) -> None:
         self.name = builtin.name
         self.builtin = builtin
-        self._site = Site(context, span, builtin.operation)
+        self._context = context
+        self._span = span
+        place = span or Span(Source(f"{self.name}(...)", "<call>"), 0, len(self.name))
+        self._site = Site(context, place, builtin.operation)
         self._callers: dict[tuple[object, ...], Callable[[list[Any]], Any]] = {}
 
     def call(self, arguments: list[Any], wanted: int | None) -> list[Any]:
@@ -54,5 +67,7 @@ class BuiltinValue(Function):
             results = result_list(self._callers[form](arguments))
             require_results(self.name, len(results), wanted)
         except FAILURES as failure:
+            if isinstance(failure, DaphneError) and not (span or self._span):
+                raise  # the builtin that called it gives its own place
             raise located(failure, span or self._site.span) from failure.__cause__
         return results

@@ -1,19 +1,20 @@
 """The variables and functions that outlive a run, and the way from parsed text to its effects."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from daphne_kernels.errors import KernelError
 from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.site import Site
-from daphne_py.diagnostics import FAILURES, DaphneError, Source, Span, located
+from daphne_py.diagnostics import DaphneError, Source, Span, spelling_hint
 from daphne_py.resolve.checker import check
 from daphne_py.resolve.expressions import Externals
+from daphne_py.resolve.habits import habit_hint
 from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.program import Bindings, Functions, Module
 from daphne_py.resolve.scope import Scope
-from daphne_py.runtime.closures import Env, result_list
+from daphne_py.runtime.closures import Env
+from daphne_py.runtime.function_values import BuiltinValue, UserFunctionValue
 from daphne_py.runtime.functions import Overloads
 from daphne_py.runtime.loans import Loans
 from daphne_py.runtime.machine import Machine
@@ -54,11 +55,11 @@ class Session:
         self.loans = Loans(self.env, self.slots, machine.context.views)
         self._comparisons: set[str] = set()
         self.is_ending = False  # nothing will read the variables after the next run
-        self._calls_python = False
+        self.calls_python = False
 
     def expect_python(self) -> None:
         """From now on, scripts may call Python code, which can read any variable in mid-run."""
-        self._calls_python = True
+        self.calls_python = True
         self.prepared.clear()
 
     def variables(self) -> list[str]:
@@ -160,7 +161,7 @@ class Session:
             self.machine.context.warn(finding)
         block_variables = names - module.variables - set(variables)
         kept = frozenset() if self.is_ending else names - block_variables
-        last_uses = LastUses(statements, bindings, kept, names if self._calls_python else kept)
+        last_uses = LastUses(statements, bindings, kept, names if self.calls_python else kept)
         builder = Statements(self.machine, bindings, self.slots, self.functions, last_uses)
         block_slots = [slots[name] for name in block_variables if name in slots]
         assigned = nodes.assigned(statements)
@@ -186,25 +187,21 @@ class Session:
         check(statements, self.scope(), given)
         raise AssertionError("a name that the script lacks decided its check")
 
-    def call(self, name: str, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
-        stack, overloads = self.machine.stack, self.functions[name]
+    def function(self, name: str, builtins: Mapping[str, Builtin]) -> Function:
+        """What `name(...)` calls."""
+        if name in self.slots and isinstance(held := self.env[self.slots[name]], Function):
+            return held
+        span = Span(Source(f"{name}(...)", "<call>"), 0, len(name))
+        if name in self.functions:
+            return UserFunctionValue(name, self.functions[name], self.machine, span)
+        if name in builtins:
+            return BuiltinValue(builtins[name], self.machine.context, span)
+        hint = habit_hint(name) or spelling_hint(name, [*self.functions, *builtins])
+        raise DaphneError("unknown-name", f"unknown function `{name}`", hint=hint)
+
+    def call(self, function: Function, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         with script_settings(self.threads):
-            return self._started(lambda: stack.call(overloads, values, keywords, None, None))
-
-    def call_builtin(
-        self, builtin: Builtin, values: list[Any], keywords: tuple[str, ...]
-    ) -> list[Any]:
-        span = Span(Source(f"{builtin.name}(...)", "<call>"), 0, len(builtin.name))
-        site = Site(self.machine.context, span, builtin.operation)
-
-        def call() -> list[Any]:
-            try:
-                return result_list(builtin.caller(site, len(values), keywords)(values))
-            except FAILURES as failure:
-                raise located(failure, span) from failure.__cause__
-
-        with script_settings(self.threads):
-            return self._started(call)
+            return self._started(lambda: function.call_at(None, values, keywords, None))
 
     def _started(self, work: Callable[[], Result]) -> Result:
         deferred = self.machine.deferred

@@ -1,6 +1,7 @@
 """Functions as values."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from daphne_py.diagnostics import Span
@@ -25,3 +26,7 @@ class Function(ABC):
         self, span: Span | None, arguments: list[Any], keywords: tuple[str, ...], wanted: int | None
     ) -> list[Any]:
         """The results, for a call in a script or from Python. It takes the list over."""
+
+    @abstractmethod
+    def for_python(self) -> Callable[..., Any]:
+        """What Python gets in its place."""

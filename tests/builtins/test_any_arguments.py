@@ -4,7 +4,9 @@ The calls follow the declarations, so a new builtin is covered as soon as it is 
 `DAPHPY_TEST_CALLS=5000` tries that many calls of each.
 """
 
+import contextlib
 import io
+import itertools
 import os
 import random
 import signal
@@ -99,6 +101,7 @@ FITTING = {
     "str": text,
     "list": matrix_list,
     "dict": mixed_dict,
+    "frame or dict": lambda rng: rng.choice([frame, frame, frame, mixed_dict])(rng),
     "list or dict": lambda rng: rng.choice([matrix_list, mixed_dict])(rng),
     "function": lambda rng: rng.choice(["same", "text", "twice"]),
 }
@@ -203,3 +206,44 @@ def test_result_or_daphne_error(name):
         except BaseException as error:
             error.add_note(f"in {call}")
             raise
+
+
+OTHER_VALUES = 'P = dict("a", [1.0]); L = createList([1.0], 2); def f(x) { return x; } g = f;'
+PLAIN = {"matrix": "[1.0]", "frame": '{"a": [1]}', "str": '"a"', "list": "L", "dict": "P"}
+PLAIN |= {"function": "g", "list or dict": "L", "matrix or frame": "[1.0]"}
+FORMS = [
+    *("? + 1", '"a" + ?', "? == ?", "[1.0] * ?", "? @ [1.0]", "[1.0] @ ?", "-?", "!?", "2 ^ ?"),
+    *("? && 1", "[?]", "[?, 1]", "[1](?, 1)", '{"a": ?}', "{?: [1]}", '{["a"], [?]}', "?[0, 0]"),
+    *("M[?, ]", "M[?:, ]", "M[[?, ]]", "F[, ?]", "F[?, ]", "F[[?, ]]", "L[?]", "L[?:]", "P[?]"),
+    *("M[0, 0] = ?", "M[, ] = ?", "M[?, 0] = 1", "?[0, 0] = 1", "?[, ] = M", "P[?] = 1"),
+    *("as.f64(?)", "as.matrix(?)", "as.scalar(?)", "as.frame(?)", "as.dict(?)", "as.function(?)"),
+    *("if (?) print(1)", "for (i in 1:?) print(1)", 's = "a"; s = s + ?', "typed(?)"),
+]
+
+
+@pytest.mark.usefixtures("strict_surroundings")
+def test_a_dict_a_list_or_a_function_as_each_argument():
+    interpreter = dp.Interpreter(stdout=io.StringIO(), stderr=io.StringIO())
+    interpreter.run(OTHER_VALUES)
+    for name, builtin in BUILTINS.items():
+        named = [
+            each for each in builtin.parameters if each.python.kind is not each.python.KEYWORD_ONLY
+        ]
+        usual = [PLAIN.get(each.kind.name, "1") for each in named]
+        for odd, (at, parameter) in itertools.product("PLg", enumerate(builtin.parameters)):
+            given = [*usual[:at], odd, *usual[at + 1 :]]
+            if parameter not in named:
+                given = [*usual, f"{parameter.name}={odd}"]
+            with contextlib.suppress(dp.DaphneError):
+                for result in interpreter.eval(f"{name}({', '.join(given)})"):
+                    assert_well_formed(result)
+
+
+@pytest.mark.parametrize("odd", "PLg")
+def test_a_dict_a_list_or_a_function_is_no_operand(odd):
+    interpreter = dp.Interpreter()
+    interpreter.run(OTHER_VALUES + 'M = [1.0]; F = {"a": M}; def typed(x: f64) { return x; }')
+    for form in (*(each.replace("?", odd) for each in FORMS), f"{odd} ? 1 : 2", f"M ? {odd} : 2"):
+        with pytest.raises(dp.DaphneError) as caught:
+            interpreter.run(f"x = {form};" if form[0] == "{" else f"{form};")
+        assert (form, caught.value.code, caught.value.line) == (form, "type-mismatch", 1)

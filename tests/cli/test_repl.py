@@ -74,6 +74,11 @@ def test_a_script_prints_what_run_prints_wherever_its_lines_break(pipe, broken_a
         ("[1, -20, 300, 4](2, 2)", "DenseMatrix(2x2, int64_t)\n  1  -20\n300    4\n"),
         ('["猫", "a"]', 'DenseMatrix(2x1, std::string)\n"猫"\n "a"\n'),
         ("fill(0, 0, 3)", "DenseMatrix(0x3, int64_t)\n"),
+        (
+            'dict("W", [7], "L", createList("a", sum))',
+            'Dict(2)\n  ["W"] DenseMatrix(1x1, int64_t)\n'
+            '  ["L"] List(2)\n    [0] "a"\n    [1] Function(sum)\n',
+        ),
         ("createList([7])", "List(1, DenseMatrix, int64_t)\n[0] DenseMatrix(1x1, int64_t)\n7\n"),
         ('F = {"n": [1], "s": ["a"]}\nF', 'Frame(1x2)\n   n    s\nsi64  str\n   1  "a"\n'),
         ('F = {"5\\" \\\\\\n": [1]}\nF', 'Frame(1x1)\n5" \\\\n\n  si64\n     1\n'),
@@ -199,6 +204,8 @@ def test_a_pipe_gets_each_answer_at_once_and_no_prompt_library():
         ("1 + wei", ["weights", "weigh"]),
         ("fill(1, numR", ["numRows="]),
         ("weigh(1, fa", ["factor=", "false"]),
+        ('P["l', ["layer"]),
+        ('1 + P["layer"]["', ["W", "b"]),
         ("as.f3", ["as.f32"]),
         (":re", ["reset"]),
         ("conv2d::im", ["im2col"]),
@@ -213,6 +220,7 @@ def test_completion(text, offered, tmp_path, monkeypatch):
     Path("script.daph").touch()
     shell = Shell(dp.Interpreter)
     shell.interpreter.run("weights = [1]; def weigh(x, factor) {}")
+    shell.interpreter["P"] = {"layer": {"W": 1, "b": 2}, "rate": 3}
     found = ShellCompleter(shell).get_completions(Document(text), CompleteEvent())
     assert [completion.text for completion in found] == offered
 

@@ -104,9 +104,9 @@ def test_arrays_that_need_a_copy(it, array):
 @pytest.mark.parametrize(
     ("value", "named"),
     [
-        ({}, "dict"),
+        ({1}, "set"),
         (None, "NoneType"),
-        ([1, 2], "list"),
+        ([1, None], "NoneType"),
         (1j, "complex"),
         (2**64, "64 bits"),
         (np.zeros(2, np.complex128), "complex128"),

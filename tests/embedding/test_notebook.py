@@ -46,12 +46,12 @@ def test_cells_share_an_interpreter_until_it_is_reset(shell, capsys):
         ("%%daph\nx = 1;\ny = x / 0;", "--> <daph cell 1>:3:7"),
         ("%%daph -i absent\n1", "no Python variable `absent`"),
         ("%%daph -o Z\n1", "no DaphneDSL variable `Z`"),
-        ("%%daph -i table\n1", "unsupported type dict"),
+        ("%%daph -i table\n1", "unsupported type set"),
         ("%%daph --wrong\n1", "--wrong"),
     ],
 )
 def test_an_error_fails_the_cell_without_a_traceback(shell, capsys, cell, report):
-    shell.user_ns["table"] = {}
+    shell.user_ns["table"] = set()
     assert isinstance(shell.run_cell(cell).error_in_exec.__cause__, dp.DaphneError)
     shown = "".join(capsys.readouterr())
     assert report in shown

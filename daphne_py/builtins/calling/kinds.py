@@ -61,7 +61,7 @@ def to_text(value: Value, what: str) -> str:
 
 
 def _only(wanted: Any, name: str) -> Kind:
-    def accept(value: Value, what: str) -> Value:
+    def accept(value: Value, what: str) -> Any:
         if not isinstance(value, wanted):
             raise wrong_type(what, "a " + name.replace(" or ", " or a "), value)
         return value
@@ -110,6 +110,7 @@ PLAIN_KINDS: dict[object, Kind] = {
     Matrix | Frame: Kind("matrix or frame", to_table),
     List: _only(List, "list"),
     Dict: _only(Dict, "dict"),
+    Frame | Dict: _only(Frame | Dict, "frame or dict"),
     List | Dict: _only(List | Dict, "list or dict"),
     Scalar: Kind("scalar", to_scalar, True),
     Function: FUNCTION,

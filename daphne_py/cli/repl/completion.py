@@ -17,6 +17,7 @@ from daphne_py.cli.repl.shell import Shell
 from daphne_py.highlighting import CONSTANTS, KEYWORDS, TYPES
 from daphne_py.interpreter import Interpreter
 from daphne_py.resolve.imports import STDLIB
+from daphne_py.values.containers import Dict
 
 
 @dataclass
@@ -79,10 +80,23 @@ class ShellCompleter(Completer):
             if opener != '"':
                 return ()
             start = text.rpartition('"')[2]
+            if (keys := self._keys(text.rpartition('"')[0])) is not None:
+                return _matching(start, keys)
             shipped = _matching(start, _shipped()) if tokens[-1:] == ["import"] else ()
             return chain(_paths(start, complete_event), shipped)
         word = document.get_word_before_cursor(pattern=re.compile(r"^[\w.]*"))
         return _matching(word, self._names(tokens[:-1] if word else tokens))
+
+    def _keys(self, before_quote: str) -> dict[str, str] | None:
+        """Those of the dict that is being indexed, as in `P["layer"]["`."""
+        interpreter = self._shell.interpreter
+        indexed = re.search(r'(?<![\w.])([\w.]+)((?:\["[^"]*"\])*)\[\s*$', before_quote)
+        value = interpreter.peek(indexed[1]) if indexed and indexed[1] in interpreter else None
+        for key in re.findall(r'"([^"]*)"', indexed[2]) if indexed else ():
+            value = value.entries.get(key) if isinstance(value, Dict) else None
+        if not isinstance(value, Dict):
+            return None
+        return {key: " ".join(summary(member)) for key, member in value.entries.items()}
 
     def _names(self, tokens: list[str]) -> dict[str, str]:
         """Each with a note on what it is. Those most likely meant come first."""

@@ -12,6 +12,7 @@ from daphne_py.cli.repl.echo import summary, table
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.interpreter import Interpreter
 from daphne_py.resolve.checker import under_prefix
+from daphne_py.resolve.habits import habit_hint
 from daphne_py.resolve.program import Functions, UserFunction
 
 COMMANDS = {
@@ -57,7 +58,7 @@ def description(interpreter: Interpreter, name: str) -> str:
         takes, does = COMMANDS[command]
         return _documented(f":{command} {takes}".rstrip(), does)
     if not parts:
-        hint = spelling_hint(name, [*interpreter, *functions, *builtins])
+        hint = habit_hint(name) or spelling_hint(name, [*interpreter, *functions, *builtins])
         raise DaphneError("unknown-name", f"there is no function or variable `{name}`", hint=hint)
     return "\n".join(parts)
 
