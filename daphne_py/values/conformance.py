@@ -16,7 +16,7 @@ def type_key(value: Value) -> object:
         return value.type, value.shape == (1, 1)
     if isinstance(value, Frame):
         return frozenset(column.type for column in value.columns)
-    return (value.type, not value.length) if isinstance(value, List) else type(value)
+    return (List, value.type, not value.length) if isinstance(value, List) else type(value)
 
 
 def conversion_cost(value: Value, spec: TypeSpec | None) -> int | None:

@@ -185,3 +185,12 @@ def test_a_negative_power_on_the_workers_is_reported(twins, gathered, lowest, wa
     assert not gathered
     assert twins.stderr.getvalue().count("warning[integer-power]") == warnings
     twins.require_same("R")
+
+
+def test_split_matrices_in_dicts_and_lists(twins):
+    it, buffer = twins.spread, np.ones((90, 5))
+    it["P"] = {"L": [buffer]}
+    it.run('Q = P; Q["L"] = append(Q["L"], P["L"][0] * 2); R = Q; R["L"][1][0:10, ] = 0;')
+    buffer[:] = 7
+    sums = [[float(each.sum()) for each in it[name]["L"]] for name in "QR"]
+    assert sums == [[450, 900], [450, 800]]
