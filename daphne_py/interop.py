@@ -20,6 +20,7 @@ from daphne_py.values.matrix import Matrix, is_unshared, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, held
+from daphne_py.values.taped import bypass, source_of
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
 from daphne_py.values.value import Value
 
@@ -229,6 +230,8 @@ def _from_table(table: Any, what: str) -> Frame:
 
 def copied(value: Value, backend: Backend | None = None) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
+    if source_of(value):
+        raise bypass()
     if isinstance(value, Matrix):
         storage = value.storage
         if type(storage) is Csr:

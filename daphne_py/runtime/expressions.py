@@ -297,7 +297,7 @@ class Expressions:
         def variable_call(env: Env) -> Any:
             callee = env[slot] if isinstance(env[slot], Function) else None
             if not (callee or has_namesake):
-                message = f"`{name}` holds {describe(env[slot])}, which cannot be called like this"
+                message = f"`{name}` holds {describe(env[slot])}, which is not a function"
                 raise DaphneError("type-mismatch", message, span)
             values = [argument(env) for argument in arguments]
             if callee:

@@ -83,8 +83,9 @@ class List:
 
     def extended(self, elements: list[Any]) -> "List":
         members = (self if len(self._members.items) == self.length else self.copy())._members
-        longer = List((), self._type)
-        longer._members, longer.length = members, self.length + len(elements)
+        longer = object.__new__(List)  # the constructor would take as long as all the rest
+        longer._members, longer._type = members, self._type
+        longer.length = self.length + len(elements)
         members.items += elements
         for position, element in enumerate(elements, self.length):
             longer._note(position, element)
@@ -156,7 +157,9 @@ class Dict:
 
 def _is_matrix_of(value: Any, value_type: ValueType | None) -> bool:
     """Sizes and ui64 are the same cells, and print alike."""
-    return type(value) is Matrix and value_type is not None and value.type.dtype == value_type.dtype
+    if type(value) is not Matrix or value_type is None:
+        return False
+    return value.type is value_type or value.type.dtype == value_type.dtype
 
 
 def borrows(value: Any) -> bool:

@@ -184,3 +184,10 @@ def test_hot_loops_agree_with_the_evaluator():
     """
     out = dp.run(script)
     assert [out[name] for name in ("plain", "through", "n", "last")] == [300000, 40000, 9000, 3000]
+
+
+@pytest.mark.parametrize("argument", [2.0, np.ones(1)])
+def test_python_cannot_take_a_member_that_grad_follows(it, argument):
+    it.run('def loss(x, f) { return f(dict("a", x)); }')
+    with pytest.raises(dp.DaphneError, match="no gradient rule"):
+        it.call("grad", it.eval("loss"), argument, lambda P: 2 * P["a"])
