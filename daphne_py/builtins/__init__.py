@@ -21,6 +21,7 @@ from daphne_py.builtins import (
 from daphne_py.builtins.calling.declaration import BUILTINS
 from daphne_py.builtins.gradients import functions as gradients
 from daphne_py.builtins.networks import activations, features, images, losses, training, weights
+from daphne_py.builtins.tensors import arranging, parts
 
 # In the order of the reference page.
 FAMILIES = (
@@ -29,6 +30,8 @@ FAMILIES = (
     mathematics,
     aggregation,
     reorganization,
+    arranging,
+    parts,
     linear_algebra,
     images,
     features,

@@ -11,6 +11,7 @@ from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Number, Numbers, as_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.dims import checked_shape
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import (
     BOOL,
@@ -45,13 +46,12 @@ def _seed(seed: int) -> int:
 
 
 @builtin("fill", construct.fill)
-def fill(site: Site, value: Scalar, num_rows: Count, num_cols: Count) -> Matrix:
-    """A matrix with `value` in every cell."""
+def fill(site: Site, value: Scalar, num_rows: Count, num_cols: Count, *more: Count) -> Matrix:
+    """A matrix with `value` in every cell. Further sizes give it more [dims](dims.md)."""
     value_type = OF_SCALAR[type(value)]
     cell = as_cell(value, value_type)
-    return site.apply(
-        construct.fill, (cell, num_rows, num_cols), ((num_rows, num_cols), value_type)
-    )
+    shape = checked_shape((num_rows, num_cols, *more)) if more else (num_rows, num_cols)
+    return site.apply(construct.fill, (cell, *shape), (shape, value_type))
 
 
 @builtin("rand", random.uniform)

@@ -13,6 +13,7 @@ from daphne_py.builtins.literals import single_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
+from daphne_py.values.dims import with_rows
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
 from daphne_py.values.storage.dense import Dense
@@ -130,7 +131,17 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
     matrix = _indexable(target)
     height, width = matrix.shape
     down, across = select(rows, height, "row"), select(columns, width, "column")
+    # One position in a vector is a cell, however it is written.
+    is_cell = len(matrix.dims) == 1 == extent(down) and not isinstance(rows, Bounds | Bits)
+    if columns is None and not is_cell:
+        return whole_rows(site, matrix, down)
     return region(site, matrix, down, across)
+
+
+def whole_rows(site: Site, matrix: Matrix, down: Selection) -> Matrix:
+    """They keep their dims."""
+    shape = with_rows(matrix.shape, extent(down))
+    return site.apply(extract, (matrix, down, slice(0, matrix.cols)), (shape, matrix.type))
 
 
 def region(site: Site, matrix: Matrix, down: Selection, across: Selection) -> Matrix:

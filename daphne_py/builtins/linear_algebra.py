@@ -8,6 +8,7 @@ scaled to like sizes, its condition number is above about 5e14, or 2e6 in f32. F
 first limit falls with the root of their number.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -16,7 +17,10 @@ from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Numbers, to_numeric_matrix
 from daphne_py.builtins.reorganization import require_square, transpose
 from daphne_py.builtins.site import Site
+from daphne_py.builtins.tensors.broadcasting import broadcast_dims
+from daphne_py.builtins.tensors.layout import expanded, in_shape, reshaped
 from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.dims import checked_shape, dims_text
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import BOOL, F32, F64, Scalar, floating, promote, widened
 from daphne_py.values.value import Value
@@ -58,11 +62,43 @@ def multiply(site: Site, left: Value, right: Value) -> Matrix:
     left = to_numeric_matrix(left, "the left side of `@`")
     right = to_numeric_matrix(right, "the right side of `@`")
     require_product(left, right)
+    left, right = _factors(site, left, right)
+    return site.apply(kernels.matmul, (left, right), ((left.rows, right.cols), left.type))
+
+
+def _factors(site: Site, left: Matrix, right: Matrix) -> tuple[Matrix, Matrix]:
     common = promote(left.type, right.type)
     if common.is_integer:
         common = widened(common)
-    operands = site.cast(left, common), site.cast(right, common)
-    return site.apply(kernels.matmul, operands, ((left.rows, right.cols), common))
+    return site.cast(left, common), site.cast(right, common)
+
+
+@builtin("matmul", kernels.batched_matmul)
+def matmul(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
+    """Products over the last two [dims](dims.md). The dims before them broadcast, as in NumPy.
+
+    A vector serves as a row on the left and as a column on the right, and that dim is dropped.
+    """
+    both = f"cannot multiply dims {dims_text(lhs.dims)} by {dims_text(rhs.dims)}"
+    if not (lhs.dims and rhs.dims):
+        raise DaphneError("shape-mismatch", f"{both}: each side needs a dim")
+    *left_batch, rows, inner = lhs.dims if len(lhs.dims) > 1 else (1, *lhs.dims)
+    *right_batch, other, cols = rhs.dims if len(rhs.dims) > 1 else (*rhs.dims, 1)
+    if inner != other:
+        message = f"{both}: {counted(inner, 'column')} against {counted(other, 'row')}"
+        raise DaphneError("shape-mismatch", message)
+    batch = broadcast_dims(f"{both}, with batches of", tuple(left_batch), tuple(right_batch))
+    dims = *batch, *lhs.dims[-2:-1], *(rhs.dims[-1:] if len(rhs.dims) > 1 else ())
+    checked_shape(dims)
+    count, (lhs, rhs) = math.prod(batch), _factors(site, lhs, rhs)
+    if math.prod(right_batch) == 1:
+        lhs, rhs = in_shape(site, lhs, (count * rows, inner)), in_shape(site, rhs, (inner, cols))
+        return reshaped(site, multiply(site, lhs, rhs), dims)
+    left = in_shape(site, expanded(site, lhs, (*batch, rows, inner)), (count, rows * inner))
+    right = in_shape(site, expanded(site, rhs, (*batch, inner, cols)), (count, inner * cols))
+    operands = left, right, kernels.Factor(rows, inner), kernels.Factor(inner, cols)
+    products = site.apply(kernels.batched_matmul, operands, ((count, rows * cols), left.type))
+    return reshaped(site, products, dims)
 
 
 @builtin("syrk", kernels.matmul)
@@ -104,7 +140,7 @@ def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
 def inverse(site: Site, arg: Numbers) -> Matrix:
     """The inverse of a square matrix. A singular one is an error."""
     require_square("inverse", arg)
-    return in_floats(site, [arg], arg.shape)
+    return in_floats(site, [arg], (arg.rows, arg.cols))
 
 
 @builtin("norm", kernels.norm)
@@ -121,14 +157,14 @@ def eigen(site: Site, arg: Numbers) -> tuple[Matrix, Matrix]:
     Each vector is a column of length 1 whose largest entry is positive.
     """
     require_square("eigen", arg)
-    return in_floats(site, [arg], (arg.rows, 1), arg.shape)
+    return in_floats(site, [arg], (arg.rows, 1), (arg.rows, arg.cols))
 
 
 @builtin("cholesky", kernels.cholesky)
 def cholesky(site: Site, arg: Numbers) -> Matrix:
     """The lower triangular L with `L @ t(L) == arg`, for a symmetric positive definite matrix."""
     require_square("cholesky", arg)
-    return in_floats(site, [arg], arg.shape)
+    return in_floats(site, [arg], (arg.rows, arg.cols))
 
 
 @builtin("lu", kernels.lu)

@@ -13,13 +13,21 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import as_cell
 from daphne_py.builtins.indexing import read
-from daphne_py.builtins.literals import matrix_of
-from daphne_py.builtins.operators import BINARY, UNARY, UnaryOperator
+from daphne_py.builtins.literals import matrix_of, single_cell
+from daphne_py.builtins.operators import (
+    BINARY,
+    UNARY,
+    UnaryOperator,
+    cell_type,
+    choose,
+    choose_cells,
+)
 from daphne_py.builtins.site import Site
+from daphne_py.builtins.tensors.broadcasting import broadcast_dims
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.function import Function
-from daphne_py.values.matrix import Matrix
+from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.taped import source_of
 from daphne_py.values.types import OF_SCALAR, STR, Scalar, promote
 from daphne_py.values.value import Value
@@ -119,6 +127,23 @@ for _name, _symbol in {
     "Ge": ">=",
 }.items():
     _outer("outer" + _name, _symbol)
+
+
+@builtin("where", kernels.select)
+def where(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
+    """`condition ? then : otherwise` cell by cell, where rows and columns broadcast too."""
+    for each in (condition, then, otherwise):
+        cell_type(each, "an argument of where")
+    if not isinstance(condition, Matrix):
+        if not (isinstance(then, Matrix) or isinstance(otherwise, Matrix)):
+            return choose(site, condition, then, otherwise)
+        condition = single_cell(site, condition)
+    return choose_cells(site, "where", _common_shape, condition, then, otherwise)
+
+
+def _common_shape(*matrices: Matrix) -> Shape:
+    rows, cols = broadcast_dims("`where` cannot combine", *(each.shape for each in matrices))
+    return rows, cols
 
 
 @builtin("replace", kernels.replace)

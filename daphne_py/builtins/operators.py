@@ -14,9 +14,11 @@ from daphne_py.builtins import scalar_arithmetic as scalars
 from daphne_py.builtins.calling.kinds import as_cell
 from daphne_py.builtins.casts import in_type
 from daphne_py.builtins.site import Site
+from daphne_py.builtins.tensors.broadcasting import apply_broadcast, tensor_shape, with_most_dims
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_truth, wrong_type
 from daphne_py.values.compute import SMALL_CELLS
+from daphne_py.values.dims import Shaped
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.text import require_room_for_text
@@ -123,6 +125,8 @@ class BinaryOperator:
         if type(other) is Matrix and other.type is matrix.type and other.shape == matrix.shape:
             if type(other.storage) is not Dense:
                 return None
+            if type(other.shape) is Shaped and other.shape.dims != matrix.dims:
+                return None
             cells = other.storage.array
         elif type(other) is matrix.type.scalar or (type(other) is int and matrix.type is F64):
             cells = np.asarray(other, matrix.type.dtype)
@@ -148,10 +152,16 @@ class BinaryOperator:
             if result is STR:
                 require_room_for_text("the joined string", 1, left, right)
             return site.apply(self.operation, (left, right), (None, result))
-        shape = (pair[0].rows, pair[1].cols) if outer else self._broadcast(*pair)
+        shape, tensor = (pair[0].rows, pair[1].cols) if outer else None, None
+        if not outer and type(pair[0]) is type(pair[1]) and _knows_dims(*pair):
+            tensor = tensor_shape(self.name, pair)
+            shape = tensor or with_most_dims(self._broadcast(*pair), pair)
+        shape = shape or self._broadcast(*pair)
         pair[0], pair[1] = as_operand(site, pair[0], common), as_operand(site, pair[1], common)
         if result is STR:
             _require_room_for_strings(site, shape, *pair)
+        if tensor:
+            return apply_broadcast(site, self.operation, pair, tensor, result)
         return site.apply(self.operation, pair, (shape, result))
 
     def _broadcast(self, left: Value, right: Value) -> Shape:
@@ -163,7 +173,9 @@ class BinaryOperator:
         if _stretches(right, left):
             return left.shape
         hint = None
-        if 1 in (left.rows, right.rows) and 1 in (left.cols, right.cols):
+        if max(len(left.dims), len(right.dims)) > 2:
+            hint = "only equally many dims broadcast as in NumPy; unsqueeze() adds dims of size 1"
+        elif 1 in (left.rows, right.rows) and 1 in (left.cols, right.cols):
             hint = "for every pair of a column and a row, use outerAdd, outerMul and their kin"
         elif left.shape == right.shape[::-1]:
             hint = "transposing one side with t() would fit"
@@ -207,6 +219,10 @@ def _on_sizes(function: ScalarFunction) -> ScalarFunction:
         return Size(function(left, right))
 
     return on_sizes
+
+
+def _knows_dims(left: Matrix, right: Matrix) -> bool:
+    return type(left.shape) is Shaped or type(right.shape) is Shaped
 
 
 def _stretches(small: Matrix, full: Matrix) -> bool:
@@ -337,7 +353,7 @@ UNARY = {
 def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
     """`condition ? then : otherwise`."""
     if isinstance(condition, Matrix):
-        return _choose_cells(site, condition, then, otherwise)
+        return choose_cells(site, "?:", _same_shape, condition, then, otherwise)
     chosen: Any = then if to_truth(condition, "the condition") else otherwise
     types = [
         each.type if isinstance(each, Matrix) else OF_SCALAR.get(type(each))
@@ -349,11 +365,9 @@ def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value
     return in_type(site, chosen, common)
 
 
-def _choose_cells(site: Site, condition: Matrix, *branches: Value) -> Matrix:
-    if condition.type is STR:
-        raise wrong_type("the condition", "a number or a matrix of numbers", condition)
+def _same_shape(condition: Matrix, *branches: Matrix) -> Shape:
     for branch in branches:
-        if isinstance(branch, Matrix) and branch.shape != condition.shape:
+        if branch.shape != condition.shape:
             raise DaphneError(
                 "shape-mismatch",
                 f"the condition is a {condition} matrix, but a branch is {describe(branch)}",
@@ -361,6 +375,20 @@ def _choose_cells(site: Site, condition: Matrix, *branches: Value) -> Matrix:
                 if condition.size == 1
                 else None,
             )
-    common = promote(*(cell_type(branch, "a branch of `?:`") for branch in branches))
-    operands = [as_operand(site, branch, common) for branch in branches]
-    return site.apply(kernels.select, (condition, *operands), (condition.shape, common))
+    return condition.shape
+
+
+def choose_cells(
+    site: Site, name: str, fit: Callable[..., Shape], condition: Matrix, *branches: Value
+) -> Matrix:
+    """`fit` takes the matrices and gives the result's shape, unless their dims broadcast."""
+    if condition.type is STR:
+        raise wrong_type("the condition", "a number or a matrix of numbers", condition)
+    matrices = [each for each in (condition, *branches) if isinstance(each, Matrix)]
+    tensor = tensor_shape(name, matrices)
+    shape = tensor or with_most_dims(fit(*matrices), matrices)
+    common = promote(*(cell_type(branch, f"a branch of `{name}`") for branch in branches))
+    operands = [condition, *(as_operand(site, branch, common) for branch in branches)]
+    if tensor:
+        return apply_broadcast(site, kernels.select, operands, tensor, common)
+    return site.apply(kernels.select, operands, (shape, common))

@@ -3,13 +3,14 @@
 from daphne_kernels.reference import reorganize as kernels
 from daphne_py.builtins import indexing
 from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.calling.kinds import Count, Number, Numbers
+from daphne_py.builtins.calling.kinds import Number, Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
+from daphne_py.values.dims import Shaped, with_rows
 from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, Shape, require_room
+from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.types import SI64, SIZE, promote
 from daphne_py.values.value import data_type
@@ -18,21 +19,6 @@ from daphne_py.values.value import data_type
 def require_square(function: str, matrix: Matrix) -> None:
     if matrix.rows != matrix.cols:
         raise DaphneError("shape-mismatch", f"{function} takes a square matrix, not a {matrix} one")
-
-
-@builtin("reshape", kernels.reshape)
-def reshape(site: Site, arg: Matrix, num_rows: Count, num_cols: Count) -> Matrix:
-    """The same cells, row by row, in another shape."""
-    shape = num_rows, num_cols
-    if num_rows * num_cols != arg.size:
-        raise DaphneError(
-            "shape-mismatch",
-            f"cannot reshape a {arg} matrix ({counted(arg.size, 'cell')}) "
-            f"to {num_rows}x{num_cols} ({counted(num_rows * num_cols, 'cell')})",
-        )
-    if not arg.size:
-        require_room(shape, arg.type)
-    return site.apply(kernels.reshape, (arg, shape), (shape, arg.type))
 
 
 @builtin("t", kernels.transpose)
@@ -62,7 +48,7 @@ def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
         raise _unequal("rbind", "columns", lhs, rhs)
     rows = lhs.rows + rhs.rows
     if not (isinstance(lhs, Frame) and isinstance(rhs, Frame)):
-        return _bound(site, (rows, lhs.cols), lhs, rhs)
+        return _bound(site, _stacked(lhs.shape, rhs.shape), lhs, rhs)
     for upper, lower in zip(lhs.labels, rhs.labels, strict=True):
         if upper != lower:
             raise DaphneError("label", f"rbind cannot put column `{upper}` on top of `{lower}`")
@@ -74,6 +60,13 @@ def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
         parts = exactly_as(top, common), exactly_as(bottom, common)
         columns.append(_bound(site.on_host(), (rows, 1), *parts))
     return Frame(lhs.labels, columns, rows)
+
+
+def _stacked(top: Shape, bottom: Shape) -> Shape:
+    """It has the dims that either knows, unless they disagree."""
+    rows = top[0] + bottom[0]
+    known = [shape for each in (top, bottom) if type(shape := with_rows(each, rows)) is Shaped]
+    return known[0] if known and known[0].dims == known[-1].dims else (rows, top[1])
 
 
 def _unequal(function: str, what: str, lhs: Matrix | Frame, rhs: Matrix | Frame) -> DaphneError:
@@ -119,6 +112,7 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
         if not 0 <= column < arg.cols:
             message = f"cannot order by column {column}: there are {counted(arg.cols, 'column')}"
             raise DaphneError("index", message)
+    shape = arg.shape
     ascending = [bool(key) for key in keys[count:-1]]
     if isinstance(arg, Frame):
         site, sort_keys = site.on_host(), [arg.columns[j] for j in columns]
@@ -134,7 +128,7 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
     rows = positions.storage.to_vector()
     if isinstance(arg, Frame):
         return Frame(arg.labels, [indexing.region(site, e, rows, slice(0, 1)) for e in arg.columns])
-    return indexing.region(site, arg, rows, slice(0, arg.cols))
+    return site.with_dims(indexing.region(site, arg, rows, slice(0, arg.cols)), shape)
 
 
 @builtin("diagVector", kernels.diagonal)

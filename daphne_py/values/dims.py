@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from daphne_py.diagnostics import DaphneError
 from daphne_py.values.storage.base import Shape
 
 Dims: TypeAlias = tuple[int, ...]
+MOST_DIMS = 32
 
 
 class Shaped(tuple[int, int]):
@@ -29,3 +31,27 @@ def shape_of(dims: Sequence[int]) -> Shape:
 
 def dims_of(shape: Shape) -> Dims:
     return shape.dims if type(shape) is Shaped else shape
+
+
+def checked_shape(dims: Sequence[int]) -> Shape:
+    """`shape_of`, for dims that a script, a file or Python asks for."""
+    if len(dims) > MOST_DIMS:
+        message = f"a matrix can have at most {MOST_DIMS} dims, not {len(dims)}"
+        raise DaphneError("too-large", message)
+    # Even without cells, every product of sizes must be addressable.
+    if math.prod(size or 1 for size in dims) >= 2**63:
+        raise DaphneError("too-large", f"the size of a {dims_text(dims)} matrix overflows 64 bits")
+    return shape_of(dims)
+
+
+def with_rows(shape: Shape, rows: int) -> Shape:
+    """For another number of the same rows."""
+    if type(shape) is Shaped and shape.dims:
+        return shape_of((rows, *shape.dims[1:]))
+    return rows, shape[1]
+
+
+def dims_text(dims: Sequence[int]) -> str:
+    """As messages give them: 2x3x4, but (5) for a vector and () without dims."""
+    text = "x".join(map(str, dims))
+    return text if len(dims) > 1 else f"({text})"

@@ -6,7 +6,7 @@ from numpy import ndarray
 
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.registry import Array
-from daphne_py.values.dims import Dims, dims_of
+from daphne_py.values.dims import Dims, dims_of, dims_text
 from daphne_py.values.storage.base import Shape, Storage, require_room
 from daphne_py.values.storage.dense import Dense, is_unshared
 from daphne_py.values.storage.sparse import Csr
@@ -98,4 +98,5 @@ class Matrix:
         return Matrix(self.storage.dense_copy(), self.type, self.shape)
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.cols}"
+        """A vector is named as the column that it is to every operator."""
+        return dims_text(self.dims if len(self.dims) > 2 else self.shape)

@@ -24,7 +24,7 @@ def scalar_text(value: Scalar) -> str:
 def type_text(value: Value) -> str:
     """What `typeOf` gives, and the first line that `print` writes for anything but a scalar."""
     if isinstance(value, Matrix):
-        return f"DenseMatrix({value}, {value.type.printed})"
+        return f"DenseMatrix({value.rows}x{value.cols}, {value.type.printed})"
     if isinstance(value, List) and value.type:
         return f"List({value.length}, DenseMatrix, {value.type.printed})"
     if isinstance(value, List | Dict):

@@ -39,6 +39,7 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "total": [("generated", "simd.fused.lone:total")],
     "mean": [("generated", "simd.fused.lone:mean")],
     "matmul": [("blocks", "threaded.products:matmul")],
+    "batched_matmul": [("blocks", "threaded.products:batched_matmul")],
     "affine": [("blocks", "threaded.products:affine")],
     "exp": [("generated", "simd.fused.lone:exp")],
     "ln": [("generated", "simd.fused.lone:ln")],

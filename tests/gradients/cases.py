@@ -86,6 +86,25 @@ CASES += [
     case("Y = fill(1.0, 4, 1); for (i in 1:3) Y[i, 0] = Y[i - 1, 0] * A[0, i]; return Y;", A=M),
 ]
 
+# Dims
+T = (2, 3, 4)
+CASES += [
+    case("permute(A, 0, 2, 1) ^ 2 * reshape(permute(A, 1, 0, 2), 2, 4, -1)", A=T),
+    case("permute(A, 1, 2, 0) * expand(c, 3, 4, 2) * tile(c, 3, 1, 2)", A=T, c=(4, 1)),
+    case("A * r / c + m ^ A", A=T, r=(1, 1, 4), c=(2, 3, 1), m=(1, 3, 1)),
+    case("(r * c) ^ m", r=(1, 1, 4), c=(2, 3, 1), m=(2, 1, 4)),
+    case("where(c > 0.5, r, A) * (m > 0.5 ? c : r)", A=T, r=(1, 1, 4), c=(2, 3, 1), m=(1, 3, 1)),
+    case("cat(1, A, B, slice(A, 1, -1, 0, -1)) ^ 2 * cat(0, s, s)", A=T, B=(2, 1, 4), s=(1, 1, 1)),
+    case("take(A, -1, reshape([3, -1, 0, 1], 2, 2)) ^ 2 * sum(take(A, 1, 2))", A=T),
+    case('pad(pad(A, [0, 2], 1, [0, -1], value=s), 1, 2, 3, "reflect") ^ 2', A=T, s=SCALAR),
+    case("tril(A, 1) * triu(A) + sum(squeeze(unsqueeze(flatten(A, 1), 0)) ^ 2)", A=T),
+    *(case(f"{f}(A, over=[0, 2]) * {f}(A, over=1)", A=T) for f in ("sum", "var", "aggMax", "prod")),
+    case("Z = A * A; Z[1, 0] = 0; return prod(Z, 0) * prod(A) + prod(A[0:0, ]);", A=M),
+    case("cumSum(A, over=1) * cumProd(A, over=-1)", A=T),
+    case("matmul(A, B) ^ 2", A=(2, 1, 2, 3), B=(2, 3, 2)),
+    case("matmul(matmul(A, W), flatten(v)) ^ 2", A=T, W=(4, 2), v=(2, 1)),
+]
+
 # Linear algebra
 CASES += [
     case("A @ B", A=M, B=(4, 2)),

@@ -16,10 +16,11 @@ from daphne_py.values.casts import (
     wrong_type,
 )
 from daphne_py.values.containers import Dict, List
+from daphne_py.values.dims import MOST_DIMS
 from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.taped import HOLD_CONSTANT, TapedCell, source_of
+from daphne_py.values.taped import HOLD_CONSTANT, TapedCell, source_of, untaped
 from daphne_py.values.types import STR, Scalar, ValueType
 from daphne_py.values.value import Value
 
@@ -51,6 +52,19 @@ def to_count(value: Value, what: str) -> int:
     if count >= 2**63:
         raise DaphneError("too-large", f"{what} is {count:g}, which overflows a size")
     return count
+
+
+def to_integers(value: Value, what: str) -> tuple[int, ...]:
+    """Sizes or axes: one, or a column or row of them."""
+    if not isinstance(value, Matrix):
+        return (to_integer(value, what),)
+    if value.size and 1 not in to_numeric_matrix(value, what).shape:
+        raise wrong_type(what, "an integer or a column of them", value)
+    if value.size > MOST_DIMS:
+        message = f"{what} has {value.size} numbers, but a matrix has at most {MOST_DIMS} dims"
+        raise DaphneError("too-large", message)
+    cells = untaped(value).to_host().flat
+    return tuple(to_integer(value.type.scalar(cell), what) for cell in cells)
 
 
 def to_text(value: Value, what: str) -> str:
@@ -100,6 +114,7 @@ def as_cell(value: Scalar, value_type: ValueType, ndmin: int = 0) -> Array:
 
 Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
 Number: TypeAlias = Annotated[Scalar, Kind("number", to_number, True)]
+Integers: TypeAlias = Annotated[tuple[int, ...], Kind("integers", to_integers)]
 Count: TypeAlias = Annotated[int, Kind("size", to_count)]
 
 FUNCTION = _only(Function, "function")

@@ -42,7 +42,9 @@ def _kind_of(value: Any) -> "Kind":
         return None if value_type is STR else (value_type, None)
     storage, (rows, cols) = value.storage, value.shape
     if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
-        return None if value.type is STR else (value.type, (rows == 1, cols == 1))
+        # Native code knows no dims, so it must not make a cell of what would pass them on.
+        is_column = cols == 1 and (type(value.shape) is tuple or len(value.dims) == 1 != rows)
+        return None if value.type is STR else (value.type, (rows == 1, is_column))
     return (value.type, (False, False)) if type(storage) is Csr and storage.may_go_dense() else None
 
 

@@ -216,4 +216,4 @@ class NativeMap(Native):
         require_room(matrix.shape, self.result_type)
         result = buffers.empty(matrix.shape, self.result_type.dtype)
         failed = self._execute(self._new_state(), depth, [*_described(source), result.ctypes.data])
-        return None if failed else Matrix(result, self.result_type)
+        return None if failed else Matrix(result, self.result_type, matrix.shape)

@@ -15,7 +15,14 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import aggregate, elementwise, layers, linear_algebra, reorganize
+from daphne_kernels.reference import (
+    aggregate,
+    elementwise,
+    layers,
+    linear_algebra,
+    reorganize,
+    tensors,
+)
 from daphne_kernels.reference.construct import fill
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.features import linear, lines, probabilities
@@ -36,6 +43,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(reorganize.extract, reorganize.reverse, reorganize.bind_rows, reorganize.bind_columns),
         *(reorganize.diagonal, reorganize.diagonal_matrix, reorganize.triangle),
         *(aggregate.share_non_zero, linear_algebra.is_symmetric, linear_algebra.norm),
+        *(tensors.permute, tensors.expand),
         *(layers.bias_add, layers.batch_norm2d),
         *(lines.line_sums, probabilities.log_softmax, probabilities.whole_numbers),
     ]
@@ -66,6 +74,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         reorganize.assign: bound(_assign, cupy),
         reorganize.sort_order: _sort_order,
         linear_algebra.matmul: bound(_matmul, cupy),
+        linear_algebra.batched_matmul: bound(_batched_matmul, cupy),
         linear_algebra.solve: bound(_solve, cupy),
         linear_algebra.inverse: lambda cells: _solve(cupy, cells, cupy.eye(len(cells))),
         linear.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
@@ -214,6 +223,16 @@ def _matmul(cupy: Any, left: Any, right: Any) -> Any:
         # As symmetric as on the CPU, whatever order cuBLAS adds in.
         return np.where(cupy.tri(len(product), dtype=bool), product, product.T)
     return product
+
+
+def _batched_matmul(cupy: Any, left: Any, right: Any, first: Any, second: Any) -> Any:
+    lefts, rights = first.stack(left), second.stack(right)
+    shape = len(left), lefts.shape[1] * rights.shape[2]
+    if not (left.size and right.size):
+        return cupy.zeros(shape, left.dtype)
+    if left.dtype.kind == "b":
+        return (lefts.astype(np.float32) @ rights.astype(np.float32) != 0).reshape(shape)
+    return (lefts @ rights).reshape(shape)
 
 
 def _solve(cupy: Any, system: Array, right_side: Array) -> Any:

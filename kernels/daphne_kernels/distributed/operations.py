@@ -82,6 +82,24 @@ STRATEGIES: dict[Operation, Strategy] = {
     linear_algebra.matmul: Strategy(reductions.product, _has_split),
     convert: Strategy(lambda engine, kernel, cells, dtype: cells.astype(dtype), _has_split),
     reorganize.transpose: Strategy(lambda engine, kernel, cells: cells.T, _has_split),
+    reorganize.reshape: Strategy(
+        regions.reshape,
+        lambda engine, cells, shape: (
+            _has_split(engine, cells) and regions.can_reshape(cells, shape)
+        ),
+    ),
+    **dict.fromkeys(
+        (
+            aggregate.running_sum,
+            aggregate.running_product,
+            aggregate.running_minimum,
+            aggregate.running_maximum,
+        ),
+        Strategy(
+            reductions.running,
+            lambda engine, cells: _has_split(engine, cells) and cells.is_transposed,
+        ),
+    ),
     reorganize.extract: Strategy(regions.extract, _has_split),
     reorganize.assign: Strategy(regions.assign, _has_split),
     reorganize.bind_rows: Strategy(regions.bind, _has_split),

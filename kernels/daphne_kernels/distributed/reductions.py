@@ -97,3 +97,13 @@ def product(engine: Engine, kernel: Remote, left: Any, right: Any) -> Any:
     rows, cols = len(left), right.shape[1]
     engine.require_way_home((rows, cols), rows * cols * left.dtype.itemsize)
     return engine.reduce(blockwise(engine, _inner_product, [kernel, left.T, right], [1, 2]), added)
+
+
+def _along_rows(kernel: Remote, cells: Array) -> Any:
+    return kernel(cells.T).T.astype(cells.dtype, copy=False)
+
+
+def running(engine: Engine, kernel: Remote, cells: Split) -> Split:
+    """For a transpose, each of whose columns is in one block."""
+    blocks = blockwise(engine, _along_rows, [kernel, cells.T], [1], len(cells), cells.dtype)
+    return Split(engine, engine.put_off(blocks)).T

@@ -1,5 +1,6 @@
 """Reading, writing and binding parts of a split matrix. A small part that is read comes home."""
 
+import math
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -62,6 +63,27 @@ def extract(engine: Engine, kernel: Remote, cells: Split, rows: Selection, cols:
     if part.nbytes < engine.threshold and cuts != source.cuts:
         return engine.gather(part)
     return Split(engine, engine.put_off(part))
+
+
+def _rows_per_cut(cells: Split, shape: tuple[int, int]) -> int:
+    """After this many rows, a row of the new shape ends too."""
+    return shape[1] // math.gcd(cells.shape[1], shape[1])
+
+
+def can_reshape(cells: Any, shape: tuple[int, int]) -> bool:
+    return is_by_rows(cells) and _rows_per_cut(cells, shape) < max(len(cells), 2)
+
+
+def reshape(engine: Engine, kernel: Remote, cells: Split, shape: tuple[int, int]) -> Split:
+    source, cols, step = cells.blocks, shape[1], _rows_per_cut(cells, shape)
+    bounds = list(pairwise(dict.fromkeys(cut // step * step for cut in source.cuts)))
+    cuts = 0, *(stop * source.cols // cols for _, stop in bounds)
+
+    def recipe(number: int) -> Call:
+        return Call(kernel, (rows_of(source, *bounds[number]), (-1, cols)))
+
+    blocks = Blocks(kernel.name, cuts, cols, cells.dtype, recipe, [source])
+    return Split(engine, engine.put_off(blocks))
 
 
 def _assigned(cells: Array, rows: Selection, cols: Selection, values: Array) -> Array:

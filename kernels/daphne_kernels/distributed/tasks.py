@@ -16,6 +16,7 @@ from daphne_kernels.reference import (  # noqa: F401 (a worker finds their opera
     layers,
     linear_algebra,
     reorganize,
+    tensors,
 )
 from daphne_kernels.reference.features import activations, linear, probabilities  # noqa: F401
 from daphne_kernels.registry import OPERATIONS, Array, Operation

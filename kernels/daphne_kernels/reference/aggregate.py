@@ -53,6 +53,12 @@ def total(cells: Array, axis: int | None) -> Array:
     return _sums(cells, axis, accumulator(cells.dtype))
 
 
+@operation_with(_REDUCTION)
+def product(cells: Array, axis: int | None) -> Array:
+    result: Array = cells.prod(axis, accumulator(cells.dtype), keepdims=True)
+    return result
+
+
 def quotient_of_sums(sums: Callable[[float], Any], count: int) -> Any:
     """The mean of floats whose sum may overflow. `sums` adds up the cells times its argument."""
     result = sums(1) / np.float64(count)
@@ -196,6 +202,23 @@ def _among_ties(result: Term, cells: Term, axis: int | None) -> Pullbacks:
 
 
 smallest.gradient = largest.gradient = _among_ties
+
+
+def _product_by_halves(cells: Term, axis: int | None) -> Term:
+    """Unlike the product over a cell, its derivative is right at zeros."""
+    if axis is None:
+        cells = cells.reshaped((_count(cells, None), 1))
+    cells = cells.T if axis else cells
+    if not cells.shape[0]:
+        return cells.sum(0) + 1
+    while half := (rows := cells.shape[0]) // 2:
+        pairs = cells.region(slice(0, half)) * cells.region(slice(half, 2 * half))
+        odd = cells.region(slice(2 * half, rows))
+        cells = apply(bind_rows, pairs, odd, shape=(rows - half, cells.shape[1]))
+    return cells
+
+
+product.gradient = Composed(_product_by_halves)
 
 
 def _by_doubling(combine: Callable[[Term, Term], Term]) -> Composed:

@@ -1,5 +1,7 @@
 """Products, solvers and decompositions, through BLAS and LAPACK."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from daphne_kernels.errors import KernelError
@@ -7,7 +9,7 @@ from daphne_kernels.gradient import Jointly, Pullbacks, Term, apply, rule_of
 from daphne_kernels.reference.aggregate import over_length
 from daphne_kernels.reference.reorganize import triangle
 from daphne_kernels.reference.solver import solution
-from daphne_kernels.registry import Array, operation
+from daphne_kernels.registry import Array, Traits, operation, operation_with
 from daphne_kernels.system import memory
 from daphne_kernels.system.interruptible import interruptible
 
@@ -35,6 +37,33 @@ def matmul(left: Array, right: Array) -> Array:
         left = right.T
     result: Array = left @ right
     return result
+
+
+class Factor(NamedTuple):
+    """How each row of an operand holds a matrix, and whether the product takes its transpose."""
+
+    rows: int
+    cols: int
+    is_transposed: bool = False
+
+    def flipped(self) -> "Factor":
+        return self._replace(is_transposed=not self.is_transposed)
+
+    def stack(self, cells: Array) -> Array:
+        stack = cells.reshape((len(cells), self.rows, self.cols))
+        return stack.transpose((0, 2, 1)) if self.is_transposed else stack
+
+
+@operation_with(Traits(rowwise=2))
+@interruptible(lambda left, right, first, second: left.size * max(second.rows, second.cols))
+def batched_matmul(left: Array, right: Array, first: Factor, second: Factor) -> Array:
+    """One product for each row."""
+    lefts, rights = first.stack(left), second.stack(right)
+    if len(left) and would_drift(lefts[0], rights[0]):
+        result = np.stack([in_short_sums(*pair) for pair in zip(lefts, rights, strict=True)])
+    else:
+        result = lefts @ rights
+    return result.reshape((len(left), lefts.shape[1] * rights.shape[2]))
 
 
 def would_drift(left: Array, right: Array) -> bool:
@@ -189,6 +218,24 @@ def norm(cells: Array) -> float:
 matmul.gradient = lambda y, a, b: (lambda d: d @ b.T, lambda d: a.T @ d)
 inverse.gradient = lambda y, x: lambda d: -(y.T @ d @ y.T)
 norm.gradient = lambda y, x: lambda d: over_length(d, y) * x
+
+
+@rule_of(batched_matmul)
+def _(result: Term, left: Term, right: Term, first: Factor, second: Factor) -> Pullbacks:
+    outer = Factor(first[first.is_transposed], second[not second.is_transposed])
+    left_shape, right_shape = left.shape, right.shape
+
+    def of_left(d: Term) -> Term:
+        if first.is_transposed:
+            return apply(batched_matmul, right, d, second, outer.flipped(), shape=left_shape)
+        return apply(batched_matmul, d, right, outer, second.flipped(), shape=left_shape)
+
+    def of_right(d: Term) -> Term:
+        if second.is_transposed:
+            return apply(batched_matmul, d, left, outer.flipped(), first, shape=right_shape)
+        return apply(batched_matmul, left, d, first.flipped(), outer, shape=right_shape)
+
+    return of_left, of_right
 
 
 def _solved_transposed(system: Term, right_side: Term) -> Term:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from daphne_kernels.geometry import extent
-from daphne_kernels.reference import reorganize
+from daphne_kernels.reference import reorganize, tensors
 from daphne_kernels.registry import Array, Cannot, Operation
 from daphne_kernels.sparse.array import (
     Shape,
@@ -144,6 +144,15 @@ def reshape(cells: Sparse, shape: Shape) -> Sparse | Cannot:
     return from_places(shape, places_of(cells.shape, rows, cols), values, cells.signs)
 
 
+def permute(cells: Sparse, dims: tuple[int, ...], order: tuple[int, ...]) -> Sparse | Cannot:
+    if not cells.signs.is_uniform:
+        return _MIXED_ZEROS
+    rows, cols, values = cells.entries()
+    at = np.unravel_index(cols, dims)
+    moved = np.ravel_multi_index([at[axis] for axis in order], [dims[axis] for axis in order])
+    return from_places(cells.shape, places_of(cells.shape, rows, moved), values, cells.signs)
+
+
 def reverse(cells: Sparse) -> Sparse:
     return extract_by_rows(cells, np.arange(cells.shape[0])[::-1], slice(0, cells.shape[1]))
 
@@ -156,5 +165,6 @@ RUNS: dict[Operation, Callable[..., Any]] = {
     reorganize.triangle: triangle,
     reorganize.diagonal: diagonal,
     reorganize.reshape: reshape,
+    tensors.permute: permute,
     reorganize.reverse: reverse,
 }

@@ -8,7 +8,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from daphne_kernels.reference import linear_algebra
-from daphne_kernels.reference.linear_algebra import _are_transposes, would_drift
+from daphne_kernels.reference.linear_algebra import Factor, _are_transposes, would_drift
 from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.system import blas, buffers, memory, threads
 
@@ -28,6 +28,42 @@ def matmul(left: Array, right: Array) -> Answer:
 
 def affine(inputs: Array, weights: Array, bias: Array) -> Answer:
     return _answer(_product_plus_bias, inputs, weights)
+
+
+def batched_matmul(left: Array, right: Array, first: Factor, second: Factor) -> Answer:
+    if left.dtype not in FLOATS or right.dtype != left.dtype:
+        return Cannot("it takes two f32 or two f64 matrices")
+    if left.size * max(second.rows, second.cols) < _FEWEST_PRODUCTS:
+        return Slower("there are too few multiplications", _products)
+    if not blas.has_own_pool():
+        return Slower("this BLAS has no threads of its own to rest", _products)
+    return _products
+
+
+def _products(left: Array, right: Array, first: Factor, second: Factor) -> Array:
+    lefts, rights = first.stack(left), second.stack(right)
+    shape = len(left), lefts.shape[1] * rights.shape[2]
+    result = buffers.empty(shape, left.dtype)
+    if not result.size:
+        return result
+    results = result.reshape(len(left), lefts.shape[1], rights.shape[2])
+    work = _work(lefts[0], rights[0])
+    team = max(_team(work * len(left)), 1)
+    if would_drift(lefts[0], rights[0]) or (len(left) < 4 * team and _team(work) == team > 1):
+        for at in range(len(left)):  # too few to share out, and each keeps the threads busy
+            results[at] = _product(lefts[at], rights[at])
+        return result
+    blocks = _blocks(len(left), team)
+    blas.limits.add(1)
+    try:
+        threads.for_each(
+            lambda some: np.matmul(lefts[some], rights[some], out=results[some]),
+            blocks,
+            len(blocks),
+        )
+    finally:
+        blas.limits.remove(1)
+    return result
 
 
 def _answer(run: Run, left: Array, right: Array) -> Answer:
