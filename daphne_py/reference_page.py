@@ -22,8 +22,11 @@ def reference_page() -> str:
         parts.append(f"## {inspect.getdoc(family)}\n")
         for builtin in BUILTINS.values():
             if builtin.function.__module__ == family.__name__:
-                parts.append(f"### {builtin.name}\n\n`{builtin.signature.text}`\n")
-                parts.append(inspect.cleandoc(builtin.doc) + "\n")
+                parts.append(f"### {builtin.name}\n")
+                parts += [
+                    f"`{form.signature.text}`\n\n{inspect.cleandoc(form.doc)}\n"
+                    for form in builtin.forms
+                ]
     return "\n".join(parts)
 
 

@@ -20,7 +20,17 @@ from daphne_py.builtins import (
 )
 from daphne_py.builtins.calling.declaration import BUILTINS
 from daphne_py.builtins.gradients import functions as gradients
-from daphne_py.builtins.networks import activations, features, images, losses, training, weights
+from daphne_py.builtins.networks import (
+    activations,
+    batch_norm,
+    convolution,
+    features,
+    losses,
+    pooling,
+    resizing,
+    training,
+    weights,
+)
 from daphne_py.builtins.tensors import arranging, parts
 
 # In the order of the reference page.
@@ -33,7 +43,10 @@ FAMILIES = (
     arranging,
     parts,
     linear_algebra,
-    images,
+    convolution,
+    pooling,
+    resizing,
+    batch_norm,
     features,
     activations,
     losses,

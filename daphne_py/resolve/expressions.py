@@ -187,6 +187,7 @@ class ExpressionChecker:
         if builtin is None:
             raise self._unknown_function(node, scope)
         try:
+            builtin = builtin.form(len(node.arguments), keywords)
             bound = builtin.bound(len(node.arguments), keywords)
         except DaphneError as error:
             if len(node.arguments) == 1 and builtin is BUILTINS.get(node.name):  # as in `max(X)`

@@ -51,8 +51,7 @@ class BuiltinValue(_InInterpreter):
         self.builtin = builtin
         self._context = context
         self._span = span
-        place = span or Span(Source(f"{self.name}(...)", "<call>"), 0, len(self.name))
-        self._site = Site(context, place, builtin.operation)
+        self._place = span or Span(Source(f"{self.name}(...)", "<call>"), 0, len(self.name))
         self._callers: dict[tuple[object, ...], Callable[[list[Any]], Any]] = {}
 
     def call(self, arguments: list[Any], wanted: int | None) -> list[Any]:
@@ -62,12 +61,14 @@ class BuiltinValue(_InInterpreter):
         self, span: Span | None, arguments: list[Any], keywords: tuple[str, ...], wanted: int | None
     ) -> list[Any]:
         try:
-            if (form := (len(arguments), keywords)) not in self._callers:
-                self._callers[form] = self.builtin.caller(self._site, *form)
-            results = result_list(self._callers[form](arguments))
+            if (given := (len(arguments), keywords)) not in self._callers:
+                form = self.builtin.form(*given)
+                site = Site(self._context, self._place, form.operation)
+                self._callers[given] = form.caller(site, *given)
+            results = result_list(self._callers[given](arguments))
             require_results(self.name, len(results), wanted)
         except FAILURES as failure:
             if isinstance(failure, DaphneError) and not (span or self._span):
                 raise  # the builtin that called it gives its own place
-            raise located(failure, span or self._site.span) from failure.__cause__
+            raise located(failure, span or self._place) from failure.__cause__
         return results

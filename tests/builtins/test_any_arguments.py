@@ -191,7 +191,9 @@ def strict_surroundings(tmp_path, monkeypatch):
 def test_result_or_daphne_error(name):
     rng = random.Random(name)
     for _ in range(CALLS):
-        call = f"{name}({', '.join(arguments(BUILTINS[name], rng))})"
+        forms = BUILTINS[name].forms
+        form = rng.choice(forms) if len(forms) > 1 else forms[0]
+        call = f"{name}({', '.join(arguments(form, rng))})"
         interpreter = dp.Interpreter(stdout=ShortOutput(), stderr=ShortOutput())
         if any(each.kind.name == "function" for each in BUILTINS[name].parameters):
             interpreter.run(FUNCTIONS)

@@ -9,7 +9,7 @@ from conv_cases import dtypes, each_type
 from cuda.kernel_cases import check, each_layout, needs_kernels, poison
 from daphne_kernels.cuda import launch
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference import gradients, layers
+from daphne_kernels.reference import per_channel, pooling
 from daphne_kernels.reference.features.probabilities import softmax
 
 pytestmark = needs_kernels
@@ -20,25 +20,29 @@ generators = st.integers(0, 999).map(np.random.default_rng)
 @st.composite
 def axes(draw):
     size, padding = draw(st.integers(1, 12)), draw(st.integers(0, 3))
-    return Axis("axis", size, draw(st.integers(1, size + 2 * padding)), draw(sizes), padding)
+    dilation = draw(st.sampled_from([1, 1, 2, 3]))
+    window = draw(st.integers(1, (size + 2 * padding - 1) // dilation + 1))
+    return Axis("axis", size, window, draw(sizes), padding, dilation)
 
 
 def check_pooling(images, rng, channels, height, width, **options):
     gradient = rng.standard_normal((len(images), channels * height.out * width.out), images.dtype)
     windows = channels, height, width
-    check(layers.max_pool2d, images, *windows, **options)
-    check(layers.avg_pool2d, images, *windows, linear=True, **options)
-    check(gradients.max_pool2d_backward, images, gradient, *windows, **options)
-    check(gradients.avg_pool2d_backward, gradient, *windows, linear=True, **options)
+    check(pooling.max_pool2d, images, *windows, **options)
+    check(pooling.avg_pool2d, images, *windows, linear=True, **options)
+    check(pooling.max_pool2d_backward, images, gradient, *windows, **options)
+    values = rng.standard_normal(images.shape, images.dtype)
+    check(pooling.max_pool2d_select, images, values, *windows, **options)
+    check(pooling.avg_pool2d_backward, gradient, *windows, linear=True, **options)
 
 
 def check_batch_norm(images, rng, channels, **options):
     gamma, beta, mean = rng.standard_normal((3, channels), images.dtype)
     spread = rng.random(channels, images.dtype) + 0.5
     gradient = rng.standard_normal(images.shape, images.dtype) + 1
-    check(layers.batch_norm2d, images, gamma, beta, mean, spread, 1e-5, **options)
-    check(gradients.batch_norm2d_train, images, gamma, beta, mean, spread, 1e-5, 0.1, **options)
-    check(gradients.batch_norm2d_backward, images, gradient, mean, spread, gamma, **options)
+    check(per_channel.batch_norm2d, images, gamma, beta, mean, spread, 1e-5, **options)
+    check(per_channel.batch_norm2d_train, images, gamma, beta, mean, spread, 1e-5, 0.1, **options)
+    check(per_channel.batch_norm2d_backward, images, gradient, mean, spread, gamma, **options)
 
 
 @given(generators, dtypes, st.integers(0, 3), sizes, axes(), axes(), st.booleans())
@@ -74,12 +78,12 @@ def test_batch_norm(rng, dtype, count, channels, area, poisoned):
 def test_batch_norm_keeps_the_variance_of_cells_far_from_zero():
     images = np.tile(np.float32([9999, 10001]), (3, 700))
     ones = np.ones(2, np.float32)
-    check(gradients.batch_norm2d_train, images, ones, ones, ones, ones, 1e-5, 0.5)
+    check(per_channel.batch_norm2d_train, images, ones, ones, ones, ones, 1e-5, 0.5)
 
 
 @pytest.mark.parametrize("shape", [(0, 6), (2, 0)])
 def test_empty_matrices(shape):
-    check(layers.batch_norm2d, np.ones(shape), *np.ones((4, 3)), 1e-5)
+    check(per_channel.batch_norm2d, np.ones(shape), *np.ones((4, 3)), 1e-5)
     check(softmax, np.ones(shape))
 
 

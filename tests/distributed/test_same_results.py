@@ -158,6 +158,30 @@ def test_the_layers_and_their_gradients(client, make_twins, gathered, value_type
         twins.require_same(name)
 
 
+def test_the_short_forms_and_grad_gather_no_images(client, make_twins, gathered):
+    twins = make_twins(client, threshold=2048, **{"block-size": 16384})
+    twins.run("""
+        def network(P, X) {
+            Y = batch_norm2d(conv2d(X, P["W"], pad=[0, 1, 2, 1]), P["g"], P["b"]);
+            Y = upsample2d(max_pool2d(biasAdd(Y, P["g"]), 3, 2, ceilMode=true), 2.5, "bilinear");
+            Y = conv2d_transpose(Y, P["W"], pad=[0, 1, 1, 1]);
+            Y = avg_pool2d(Y, 2, 1, 1, countIncludePad=false);
+            return adaptive_avg_pool2d(Y, 4) * adaptive_max_pool2d(Y, 4);
+        }
+        def loss(P, X) { return sum(network(P, X) ^ 2); }
+        def gradients(P, X) { G = grad(loss, P, X); return G["W"], G["g"], G["b"]; }
+        X = reshape(randNormal(23, 2 * 36, seed=1), 23, 2, 6, 6);
+        W = reshape(randNormal(3, 18, seed=2), 3, 2, 3, 3);
+        P = dict("W", W, "g", [1.0, 2, 3], "b", [0.5, 0, 1]);
+        Y = network(P, X);
+        dW, dGamma, dBeta = gradients(P, X);
+    """)
+    assert twins.is_split("Y")
+    assert not gathered
+    for name in ("Y", "dW", "dGamma", "dBeta"):
+        twins.require_same(name)
+
+
 def test_a_mean_whose_sum_overflows(twins):
     twins.run("X = fill(1.0, 90, 5) * t([1e308, -1.5e308, 1e-300, inf, 2]); R = mean(X, 1);")
     assert twins.is_split("X")

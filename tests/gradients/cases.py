@@ -114,6 +114,33 @@ CASES += [
     case("cholesky(A @ t(A) + diagMatrix([1.0, 1, 1]))", A=M),
 ]
 
+# Layers on images
+IMAGES, CHANNELS = (2, 2, 4, 3), (2, 1)
+_CONVOLVED, _POOLED = "1, 1, 1, 0, 2, 2, 4, 3, 3, 2, 2, 2", "2, 2, 4, 3, 2, 2, 2, 1, 0, 0"
+_BY_CHANNEL = {"X": IMAGES, "g": CHANNELS, "b": (1, 2), "m": (1, 2), "v": CHANNELS}
+_TRAINED = "Y, m2, v2, mu, r = batch_norm2d_train(X, g, b, m, v, 0.01, 0.3, unbiased=true);"
+CASES += [
+    case("conv2d(X, W, b, [2, 1], [0, 1, 2, 0])", X=IMAGES, W=(3, 2, 2, 2), b=(1, 3)),
+    case("conv2d_transpose(X, W, b, 2, groups=2)", X=IMAGES, W=(2, 1, 2, 3), b=CHANNELS),
+    case(f"conv2d_backward_filter(X, D, {_CONVOLVED})", X=IMAGES, D=(2, 3, 5, 2)),
+    case("max_pool2d(X, 2, 1) * avg_pool2d(X, 2, 1)", X=IMAGES),
+    case(
+        f"max_pool2d_backward(X, D, {_POOLED}) * avg_pool2d_backward(X, D, {_POOLED})",
+        X=IMAGES,
+        D=(2, 8),
+    ),
+    case("biasAdd(batch_norm2d(X, g, b, m, v, 0.01), b)", **_BY_CHANNEL),
+    case(f"{_TRAINED} return Y * sum(m2 * v2) + sum(mu * r);", **_BY_CHANNEL),
+    case(f"{_TRAINED} return cbind(cbind(m2, v2), cbind(mu, r));", **_BY_CHANNEL),
+    case("batch_norm2d(X, g, b)", X=IMAGES, g=(1, 2), b=CHANNELS),
+    case("batch_norm2d(castLike([1, 4, 2, 8, 5, 7, 3, 0](2, 4), g), g, b)", g=(1, 2), b=CHANNELS),
+    case(
+        "A, B, C = batch_norm2d_backward(m, v, X, X * X, g); return A * sum(B * C * t(b));",
+        **_BY_CHANNEL,
+    ),
+    case('upsample2d(X, 1.5) * upsample2d(X, 1.5, "bilinear")', X=IMAGES),
+]
+
 # Layers on features, activations and losses
 TOKENS = (2, 3, 4)
 CASES += [

@@ -11,21 +11,26 @@ import daphne_py as dp
 from conv_cases import TOLERANCE, capped, dtypes, each_type, each_unit, guarded, needs_guards
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference import aggregate, gradients, layers
+from daphne_kernels.reference import aggregate, per_channel, pooling
 from daphne_kernels.reference.features import activations
 from daphne_kernels.simd import units
 from daphne_kernels.simd.channels import kernel as channels
-from daphne_kernels.simd.pooling import kernel as pooling
+from daphne_kernels.simd.pooling import kernel as generated_pooling
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 from kernel_choice import first_choice, what_ran
 
-SAME_BITS = [activations.relu, layers.bias_add, layers.batch_norm2d, activations.relu_backward]
-PER_CHANNEL = [*SAME_BITS, gradients.batch_norm2d_train, gradients.batch_norm2d_backward]
+SAME_BITS = [
+    activations.relu,
+    per_channel.bias_add,
+    per_channel.batch_norm2d,
+    activations.relu_backward,
+]
+PER_CHANNEL = [*SAME_BITS, per_channel.batch_norm2d_train, per_channel.batch_norm2d_backward]
 POOLS = [
-    *(layers.max_pool2d, layers.avg_pool2d),
-    *(gradients.max_pool2d_backward, gradients.avg_pool2d_backward),
+    *(pooling.max_pool2d, pooling.avg_pool2d),
+    *(pooling.max_pool2d_backward, pooling.avg_pool2d_backward),
 ]
 
 
@@ -108,9 +113,9 @@ def check(operation, arguments):
 @contextlib.contextmanager
 def tasks_of(cells):
     with pytest.MonkeyPatch.context() as patch:
-        for module in (channels, pooling):
+        for module in (channels, generated_pooling):
             patch.setattr(module, "TASK_CELLS", cells)
-        patch.setattr(pooling, "_prepare", pooling._prepare.__wrapped__)
+        patch.setattr(generated_pooling, "_prepare", generated_pooling._prepare.__wrapped__)
         yield patch
 
 
@@ -222,7 +227,7 @@ def test_no_images(operation):
     check(operation, operands(operation, np.float32, 0, 5, *[(28, 2, 2)] * 2))
 
 
-@each([layers.avg_pool2d, gradients.batch_norm2d_train])
+@each([pooling.avg_pool2d, per_channel.batch_norm2d_train])
 def test_long_sums_far_from_zero_are_accurate(operation):
     def offset(rng, shape):
         return 20 + normal(rng, shape)
@@ -249,7 +254,7 @@ def test_compiles_for_every_unit_on_any_host(unit, itemsize, monkeypatch):
         sources[kernel.plan] = kernel.source()
 
     monkeypatch.setattr(GeneratedKernel, "launch", launch)
-    monkeypatch.setattr(pooling, "_prepare", pooling._prepare.__wrapped__)
+    monkeypatch.setattr(generated_pooling, "_prepare", generated_pooling._prepare.__wrapped__)
     monkeypatch.setattr(units, "host", lambda: unit)
     for operation in PER_CHANNEL + POOLS:
         for axis in [(3, 3, 30), (40, 3, 2, 1)]:

@@ -1,5 +1,6 @@
 """`@builtin`: one Python function gives a builtin's name, parameters, results and help."""
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.kinds import PLAIN_KINDS, Kind
-from daphne_py.builtins.calling.signature import Signature
+from daphne_py.builtins.calling.signature import Signature, unfitting
 from daphne_py.builtins.site import Site
+from daphne_py.diagnostics import DaphneError
 from daphne_py.values.compute import moved_to
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,6 +36,8 @@ class Parameter(NamedTuple):
             return f"{self.name}: {self.kind.name}"
         if default is None:
             return f"[{self.name}: {self.kind.name}]"
+        if type(default) is tuple:  # of integers, for which one stands
+            (default,) = default
         shown = f'"{default}"' if isinstance(default, str) else str(default).lower()
         return f"{self.name}: {self.kind.name} = {shown}"
 
@@ -63,6 +67,17 @@ class Builtin:
         self._renamed = renamed or {}
         self._aliases = aliases or {}
         self._short_forms = short_forms or {}
+        self.forms = [self]  # with those that are declared under its name later
+
+    def form(self, count: int, keywords: Sequence[str]) -> "Builtin":
+        """The first of its forms that takes such arguments."""
+        if len(self.forms) == 1:
+            return self
+        for each in self.forms:
+            with contextlib.suppress(DaphneError):
+                each.signature.bind(count, keywords)
+                return each
+        raise unfitting([each.signature for each in self.forms], count, keywords)
 
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -171,10 +186,15 @@ def _kind(parameter: inspect.Parameter) -> Kind:
 def builtin(
     name: str, operation: Operation | None = None, **options: Any
 ) -> Callable[[Function], Function]:
-    """Declare the decorated function. Its `Site` runs the kernels of `operation`."""
+    """Declare the decorated function. Its `Site` runs the kernels of `operation`.
+
+    A second declaration of a name adds a form, which calls get if they do not fit the first.
+    """
 
     def declare(function: Function) -> Function:
-        BUILTINS[name] = Builtin(name, function, operation, **options)
+        form = Builtin(name, function, operation, **options)
+        if (first := BUILTINS.setdefault(name, form)) is not form:
+            first.forms.append(form)
         return function
 
     return declare

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from daphne_py.diagnostics import DaphneError, counted, spelling_hint
+from daphne_py.diagnostics import DaphneError, spelling_hint
 
 
 class Signature(NamedTuple):
@@ -42,17 +42,38 @@ class Signature(NamedTuple):
             )
         return [*map(given.get, self.names), *range(self.positional, unnamed)]
 
-    def _wrong_count(self, count: int) -> DaphneError:
+    @property
+    def counts(self) -> str:
+        """How many arguments it takes without their names."""
         least = len(self.required)
         if self.variadic:
-            expected = f"at least {counted(least, 'argument')}"
-        elif least < self.positional:
-            expected = f"{least} to {counted(self.positional, 'argument')}"
-        else:
-            expected = counted(least, "argument")
-        return self._error(f"takes {expected}, not {count}")
+            return f"at least {least}"
+        return f"{least} to {self.positional}" if least < self.positional else str(least)
+
+    def _wrong_count(self, count: int) -> DaphneError:
+        noun = "argument" if self.counts.split()[-1] == "1" else "arguments"
+        return self._error(f"takes {self.counts} {noun}, not {count}")
 
     def _error(self, complaint: str, hint: str | None = None) -> DaphneError:
         return DaphneError(
             "arguments", f"`{self.function}` {complaint}", hint=hint or f"it is {self.text}"
         )
+
+
+def unfitting(forms: Sequence[Signature], count: int, keywords: Sequence[str]) -> DaphneError:
+    """The error for a call that fits none of a builtin's forms."""
+    if not keywords:
+        counts = " or ".join(form.counts for form in forms)
+        message = f"`{forms[0].function}` takes {counts} arguments, not {count}"
+        return DaphneError("arguments", message, hint="it is " + " or ".join(f.text for f in forms))
+    unnamed = count - len(keywords)
+
+    def misfits(form: Signature) -> int:
+        missing = form.required - {*form.names[: min(unnamed, form.positional)], *keywords}
+        return len(missing) + max(0, unnamed - form.positional) + len({*keywords} - {*form.names})
+
+    try:
+        min(forms, key=misfits).bind(count, keywords)
+    except DaphneError as error:
+        return error
+    raise AssertionError("a form takes these arguments")

@@ -1,20 +1,15 @@
-"""Neural networks
+"""What the layers on images share: checks of sizes, and options with a value for each axis."""
 
-A batch of images is an N x (C·H·W) matrix: one image to a row, channel by channel, each channel
-row by row. A vector with a value for each channel may be a row or a column. The result is f32 if
-every matrix argument is, and otherwise f64.
-"""
+import math
+from collections.abc import Sequence
 
-from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.reference import convolution, layers
-from daphne_kernels.registry import Operation
-from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.calling.kinds import Count, Numbers
-from daphne_py.builtins.linear_algebra import in_floats
+from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.reference.resampling import Table, resample
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.dims import Dims, checked_shape, dims_text
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.types import Size
+from daphne_py.values.types import floating
 
 
 def require_images(
@@ -57,6 +52,12 @@ def channel_vectors(images: Matrix, **vectors: Matrix) -> list[Matrix]:
     if 1 not in first.shape or not first.size:
         message = f"`{name}` must be a row or a column of per-channel values, not a {first} matrix"
         raise DaphneError("shape-mismatch", message)
+    if len(images.dims) > 2 and first.size not in (images.dims[1], images.cols):
+        raise DaphneError(
+            "shape-mismatch",
+            f"`{name}` has {counted(first.size, 'value')}, but `input` is {images}, with "
+            f"{counted(images.dims[1], 'channel')}",
+        )
     if images.cols % first.size:
         raise DaphneError(
             "shape-mismatch",
@@ -68,165 +69,61 @@ def channel_vectors(images: Matrix, **vectors: Matrix) -> list[Matrix]:
     return list(vectors.values())
 
 
-def _meant_channels(
-    site: Site,
-    images: Matrix,
-    filters: Matrix,
-    written: int,
-    height: Axis,
-    width: Axis,
-    groups: int,
-) -> int:
-    """DAPHNE's own example long passed the number of filters as `numChannels`."""
-    implied, rest = divmod(images.cols, height.size * width.size)
-    filter_agrees = filters.cols * groups == implied * height.window * width.window
-    if written != filters.rows or written == implied or rest or not implied or not filter_agrees:
-        return written
-    site.warn(
-        "num-channels",
-        f"`numChannels` is {written}, the number of filters; the input and the filter both have "
-        f"{counted(implied, 'channel')}, so {implied} is used",
-        hint=f"pass {implied}",
-    )
-    return implied
-
-
-@builtin("conv2d", convolution.conv2d)
-def conv2d(
-    site: Site,
-    input: Numbers,
-    filter: Numbers,
-    num_images: Count,
-    num_channels: Count,
-    img_height: Count,
-    img_width: Count,
-    filter_h: Count,
-    filter_w: Count,
-    stride_h: int,
-    stride_w: int,
-    padding_h: int,
-    padding_w: int,
-    bias: Numbers | None = None,
-    *,
-    groups: int = 1,
-    dilation_h: int = 1,
-    dilation_w: int = 1,
-) -> tuple[Matrix, Size, Size]:
-    """Convolution with zero padding. Results: the N x (F·P·Q) matrix, its height P and width Q.
-
-    `filter` is F x (C/groups·filterH·filterW) and is not flipped; `bias` has F values. P is
-    (imgHeight + 2·paddingH - dilationH·(filterH - 1) - 1) / strideH + 1, rounded down, and Q
-    likewise. `groups` and the dilations are given by name.
-    """
-    height = Axis("height", img_height, filter_h, stride_h, padding_h, dilation_h)
-    width = Axis("width", img_width, filter_w, stride_w, padding_w, dilation_w)
-    channels = _meant_channels(site, input, filter, num_channels, height, width, groups)
-    require_images("input", input, num_images, channels, img_height, img_width)
-    geometry = ConvGeometry(channels, filter.rows, height, width, groups)
-    require_filter(filter, geometry)
-    if bias is not None:
-        require_vector("bias", bias, filter.rows, "filter")
-    result = in_floats(site, (input, filter, bias, geometry), (input.rows, geometry.output_cells))
-    return result, Size(height.out), Size(width.out)
-
-
-@builtin("conv2d_transpose", convolution.conv2d_backward_data)
-def conv2d_transpose(
-    site: Site,
-    input: Numbers,
-    filter: Numbers,
-    num_images: Count,
-    num_channels: Count,
-    img_height: Count,
-    img_width: Count,
-    filter_h: Count,
-    filter_w: Count,
-    stride_h: int,
-    stride_w: int,
-    padding_h: int,
-    padding_w: int,
-    bias: Numbers | None = None,
-    *,
-    groups: int = 1,
-    dilation_h: int = 1,
-    dilation_w: int = 1,
-) -> tuple[Matrix, Size, Size]:
-    """Deconvolution. Results: the N x (F·P·Q) matrix, its height P and width Q.
-
-    `filter` is C x (F/groups·filterH·filterW), and `bias` has F values. P is
-    (imgHeight - 1)·strideH - 2·paddingH + dilationH·(filterH - 1) + 1, and Q likewise.
-    """
-    height = Axis.giving("height", img_height, filter_h, stride_h, padding_h, dilation_h)
-    width = Axis.giving("width", img_width, filter_w, stride_w, padding_w, dilation_w)
-    require_images("input", input, num_images, num_channels, img_height, img_width)
-    per_group, rest = divmod(filter.cols, filter_h * filter_w)
-    if filter.rows != num_channels or rest or not per_group:
+def require_dims(name: str, matrix: Matrix, layout: str) -> Dims:
+    """Its dims, if there is one for each name in a layout such as "N, C, H, W"."""
+    names = layout.split(", ")
+    if len(matrix.dims) != len(names):
         raise DaphneError(
             "shape-mismatch",
-            f"`filter` is a {filter} matrix, but must have {counted(num_channels, 'row')}, one for "
-            f"each channel, and a multiple of {filter_h}x{filter_w} columns",
+            f"`{name}` must have the {len(names)} dims {layout}, but is {dims_text(matrix.dims)}",
+            hint=f"give it those with `reshape({name}, {layout})`",
         )
-    if groups > 0 and num_channels % groups:
-        message = f"{counted(num_channels, 'channel')} do not divide into {groups} groups"
-        raise DaphneError("shape-mismatch", message)
-    # It is the data gradient of the convolution that goes the other way.
-    geometry = ConvGeometry(per_group * groups, num_channels, height, width, groups)
-    if bias is not None:
-        require_vector("bias", bias, geometry.channels, "output channel")
-    result = in_floats(site, (input, filter, bias, geometry), (input.rows, geometry.input_cells))
-    return result, Size(height.size), Size(width.size)
+    for size, what in zip(matrix.dims[1:], names[1:], strict=True):
+        if not size:
+            raise DaphneError("shape-mismatch", f"`{name}` is {matrix}, so its {what} is 0")
+    return matrix.dims
 
 
-def _pooling(operation: Operation, doc: str) -> None:
-    @builtin(operation.name, operation, doc=doc)
-    def pool(
-        site: Site,
-        input: Numbers,
-        num_images: Count,
-        num_channels: Count,
-        img_height: Count,
-        img_width: Count,
-        pool_h: Count,
-        pool_w: Count,
-        stride_h: int,
-        stride_w: int,
-        padding_h: int,
-        padding_w: int,
-    ) -> tuple[Matrix, Size, Size]:
-        height = Axis("height", img_height, pool_h, stride_h, padding_h)
-        width = Axis("width", img_width, pool_w, stride_w, padding_w)
-        require_images("input", input, num_images, num_channels, img_height, img_width)
-        shape = num_images, num_channels * height.out * width.out
-        result = in_floats(site, (input, num_channels, height, width), shape)
-        return result, Size(height.out), Size(width.out)
+def image_dims(images: Matrix, axes: int) -> Dims:
+    """For a layer along one axis or two."""
+    return require_dims("input", images, "N, C, H, W" if axes == 2 else "N, C, L")
 
 
-_pooling(
-    layers.max_pool2d,
-    """The maximum of each window. Results: the N x (C·P·Q) matrix, its height P and width Q.
-
-    Padding never wins, so a window that holds nothing else gives -inf.
-    """,
-)
-_pooling(layers.avg_pool2d, "As `max_pool2d`, with the mean of each window. Padding counts as 0.")
+def axis_names(axes: int) -> tuple[str, ...]:
+    return ("height", "width") if axes == 2 else ("length",)
 
 
-@builtin("batch_norm2d", layers.batch_norm2d)
-def batch_norm2d(
-    site: Site,
-    input: Numbers,
-    gamma: Numbers,
-    beta: Numbers,
-    ema_mean: Numbers,
-    ema_var: Numbers,
-    eps: float,
-) -> Matrix:
-    """`gamma * (input - emaMean) / sqrt(emaVar + eps) + beta`, channel by channel."""
-    vectors = channel_vectors(input, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var)
-    return in_floats(site, (input, *vectors, eps), input.shape)
+def per_axis(name: str, values: tuple[int, ...], axes: int, least: int = 1) -> tuple[int, ...]:
+    if len(values) not in (1, axes):
+        wanted = "one number" if axes == 1 else "one number or `[height, width]`"
+        raise DaphneError("bad-argument", f"`{name}` must be {wanted}, not {len(values)} numbers")
+    if min(values) < least:
+        raise DaphneError("bad-argument", f"`{name}` must be at least {least}, not {min(values)}")
+    return values * (axes // len(values))
 
 
-@builtin("biasAdd", layers.bias_add)
-def bias_add(site: Site, input: Numbers, bias: Numbers) -> Matrix:
-    """Adds each value of `bias` to every cell of its channel."""
-    return in_floats(site, (input, *channel_vectors(input, bias=bias)), input.shape)
+def resampled(site: Site, images: Matrix, tables: Sequence[Table | None]) -> Matrix:
+    """With a table, or None, for each dim after the channels."""
+    steps = [(axis, table) for axis, table in enumerate(tables, 2) if table]
+    # What shrinks comes first. The last axis is the slow one, so it gets the smaller array.
+    steps.sort(key=lambda step: (1, -step[0]) if step[1].out > step[1].size else (0, step[0]))
+    for axis, table in steps:
+        dims, value_type = images.dims, floating(images.type)
+        shape = checked_shape((*dims[:axis], table.out, *dims[axis + 1 :]))
+        operands = site.cast(images, value_type), table, math.prod(dims[axis + 1 :])
+        images = site.apply(resample, operands, (shape, value_type))
+    return images
+
+
+def reframed(site: Site, images: Matrix, starts: Sequence[int], sizes: Sequence[int]) -> Matrix:
+    """So many cells of each axis from these on, with zeros for those outside the images."""
+    tables = [
+        None if (start, size) == (0, old) else Table.shifting(old, size, start)
+        for old, start, size in zip(images.dims[2:], starts, sizes, strict=True)
+    ]
+    return resampled(site, images, tables)
+
+
+def require_batch(input: Matrix) -> None:
+    if not input.size:
+        raise DaphneError("shape-mismatch", f"a {input} batch has no mean and variance")

@@ -5,15 +5,21 @@ that result's shape.
 """
 
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.reference import convolution, gradients
+from daphne_kernels.reference import convolution, per_channel, pooling
 from daphne_kernels.reference.features import activations
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Numbers
 from daphne_py.builtins.linear_algebra import in_floats
-from daphne_py.builtins.networks.images import channel_vectors, require_filter, require_images
+from daphne_py.builtins.networks.images import (
+    channel_vectors,
+    require_batch,
+    require_filter,
+    require_images,
+)
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.values.dims import shape_of
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import F32, F64
 
@@ -64,10 +70,10 @@ def _convolution_gradient(operation: Operation, doc: str) -> None:
         require_images("output", output, input_batch_size, geometry.filters, height.out, width.out)
         if of_filter:
             require_images("input", given, input_batch_size, geometry.channels, input_h, input_w)
-            shape = geometry.filters, geometry.filter_cells
+            shape = shape_of((geometry.filters, filter_num_channels, filter_h, filter_w))
             return in_floats(site, (given, output, geometry), shape)
         require_filter(given, geometry)
-        shape = input_batch_size, geometry.input_cells
+        shape = shape_of((input_batch_size, geometry.channels, input_h, input_w))
         return in_floats(site, (output, given, None, geometry), shape)
 
 
@@ -101,18 +107,19 @@ def _pooling_gradient(operation: Operation, doc: str) -> None:
         width = Axis("width", img_w, pool_w, stride_w, pad_w)
         require_images("input", input, batch_size, num_channels, img_h, img_w)
         require_images("dOut", d_out, batch_size, num_channels, height.out, width.out)
-        if operation is gradients.max_pool2d_backward:
-            return in_floats(site, (input, d_out, num_channels, height, width), input.shape)
+        shape = shape_of((batch_size, num_channels, img_h, img_w))
+        if operation is pooling.max_pool2d_backward:
+            return in_floats(site, (input, d_out, num_channels, height, width), shape)
         # The mean's gradient needs no cell of `input`, but its type counts all the same.
         d_out = d_out if input.type is F32 else site.cast(d_out, F64)
-        return in_floats(site, (d_out, num_channels, height, width), input.shape)
+        return in_floats(site, (d_out, num_channels, height, width), shape)
 
 
 _pooling_gradient(
-    gradients.max_pool2d_backward,
+    pooling.max_pool2d_backward,
     "The gradient of `max_pool2d`. Each window's goes to its first largest cell.",
 )
-_pooling_gradient(gradients.avg_pool2d_backward, "The gradient of `avg_pool2d`.")
+_pooling_gradient(pooling.avg_pool2d_backward, "The gradient of `avg_pool2d`.")
 
 
 @builtin("relu_backward", activations.relu_backward)
@@ -122,33 +129,7 @@ def relu_backward(site: Site, input: Numbers, dout: Numbers) -> Matrix:
     return in_floats(site, (input, dout), input.shape)
 
 
-def _require_batch(input: Matrix) -> None:
-    if not input.size:
-        raise DaphneError("shape-mismatch", f"a {input} batch has no mean and variance")
-
-
-@builtin("batch_norm2d_train", gradients.batch_norm2d_train)
-def batch_norm2d_train(
-    site: Site,
-    input: Numbers,
-    gamma: Numbers,
-    beta: Numbers,
-    ema_mean: Numbers,
-    ema_var: Numbers,
-    eps: float,
-    momentum: float,
-) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix]:
-    """`batch_norm2d` with the batch's own moments. Results: output, emaMean, emaVar, mean, invVar.
-
-    The new `emaMean` and `emaVar` are (1 - momentum)·old + momentum·batch. Variances divide by
-    N·H·W, and `invVar` is 1 / sqrt(variance + eps). All four are C x 1.
-    """
-    vectors = channel_vectors(input, gamma=gamma, beta=beta, emaMean=ema_mean, emaVar=ema_var)
-    _require_batch(input)
-    return in_floats(site, (input, *vectors, eps, momentum), input.shape, *[(gamma.size, 1)] * 4)
-
-
-@builtin("batch_norm2d_backward", gradients.batch_norm2d_backward)
+@builtin("batch_norm2d_backward", per_channel.batch_norm2d_backward)
 def batch_norm2d_backward(
     site: Site,
     mean: Numbers,
@@ -156,7 +137,7 @@ def batch_norm2d_backward(
     input: Numbers,
     dout: Numbers,
     gamma: Numbers,
-    eps: float,
+    eps: float = 1e-5,
 ) -> tuple[Matrix, Matrix, Matrix]:
     """The gradients of `batch_norm2d_train` for its input, gamma (C x 1) and beta (C x 1).
 
@@ -164,5 +145,5 @@ def batch_norm2d_backward(
     """
     _require_same_shape("dout", dout, input)
     vectors = channel_vectors(input, mean=mean, invVar=inv_var, gamma=gamma)
-    _require_batch(input)
+    require_batch(input)
     return in_floats(site, (input, dout, *vectors), input.shape, (gamma.size, 1), (gamma.size, 1))

@@ -32,7 +32,8 @@ def signatures(interpreter: Interpreter, name: str) -> list[Signature]:
     """Of what a call of this name means: a user function hides a builtin."""
     if overloads := interpreter.user_functions().get(name):
         return [function.signature for function in overloads]
-    return [builtin.signature] if (builtin := interpreter.builtins().get(name)) else []
+    builtin = interpreter.builtins().get(name)
+    return [form.signature for form in builtin.forms] if builtin else []
 
 
 def overview(interpreter: Interpreter, width: int) -> str:
@@ -51,7 +52,7 @@ def description(interpreter: Interpreter, name: str) -> str:
     if name in functions:
         parts += [_documented(f"def {f.signature.text}", _comment(f)) for f in functions[name]]
     elif builtin := builtins.get(name):
-        parts.append(_documented(builtin.signature.text, inspect.cleandoc(builtin.doc)))
+        parts += [_documented(f.signature.text, inspect.cleandoc(f.doc)) for f in builtin.forms]
     if members := {each: functions[each] for each in functions if under_prefix(each, name)}:
         parts.append(_imported_file(name, members))
     if not parts and (command := name.removeprefix(":")) in COMMANDS:

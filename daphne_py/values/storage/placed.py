@@ -83,7 +83,7 @@ class Placed(ArrayStorage):
             return None
         for shape, value_type in specs:
             if shape:
-                _require_room_in(backend, shape, value_type)
+                require_room_in(backend, shape, value_type)
         arrays = [_moved(each, backend) for each in parts]
         if (vectors := operation.traits.vectors) and not backend.takes_all:
             arrays[vectors] = on_host(parts[vectors], backend)  # each task needs them whole
@@ -128,7 +128,7 @@ def _moved(part: Any, backend: Backend) -> Any:
     return part
 
 
-def _require_room_in(backend: Backend, shape: Shape, value_type: ValueType) -> None:
+def require_room_in(backend: Backend, shape: Shape, value_type: ValueType) -> None:
     rows, cols = shape
     size = rows * cols * value_type.dtype.itemsize
     if not 0 < size < 2**63:

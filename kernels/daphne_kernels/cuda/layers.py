@@ -32,6 +32,13 @@ def max_pool2d_backward(
     return gpu.filled("max_pool_backward", images.dtype, images.shape, gradient, winners, *sizes)
 
 
+def max_pool2d_select(
+    gpu: Launcher, images: DeviceArray, values: DeviceArray, channels: int, *axes: Axis
+) -> DeviceArray:
+    shape = images.shape[0], channels * axes[0].out * axes[1].out
+    return gpu.filled("max_pool_select", images.dtype, shape, images, values, *_axes(*axes))
+
+
 def avg_pool2d_backward(
     gpu: Launcher, gradient: DeviceArray, channels: int, height: Axis, width: Axis
 ) -> DeviceArray:

@@ -8,8 +8,7 @@ from daphne_kernels.cuda.direct import Direct
 from daphne_kernels.cuda.im2col import Im2col
 from daphne_kernels.cuda.launch import Launcher
 from daphne_kernels.cuda.naive import Naive
-from daphne_kernels.reference import convolution, gradients
-from daphne_kernels.reference import layers as reference
+from daphne_kernels.reference import convolution, per_channel, pooling
 from daphne_kernels.reference.features import probabilities
 from daphne_kernels.registry import Answer, Cannot, Kernel, Operation, Run, always
 
@@ -19,14 +18,15 @@ _CONVOLUTIONS = {
     convolution.conv2d_backward_filter: "backward_filter",
 }
 _LAYERS: dict[Operation, Run] = {
-    reference.max_pool2d: partial(layers.pool, "max_pool"),
-    reference.avg_pool2d: partial(layers.pool, "avg_pool"),
-    reference.batch_norm2d: layers.batch_norm2d,
+    pooling.max_pool2d: partial(layers.pool, "max_pool"),
+    pooling.avg_pool2d: partial(layers.pool, "avg_pool"),
+    per_channel.batch_norm2d: layers.batch_norm2d,
     probabilities.softmax: layers.softmax,
-    gradients.max_pool2d_backward: layers.max_pool2d_backward,
-    gradients.avg_pool2d_backward: layers.avg_pool2d_backward,
-    gradients.batch_norm2d_train: layers.batch_norm2d_train,
-    gradients.batch_norm2d_backward: layers.batch_norm2d_backward,
+    pooling.max_pool2d_backward: layers.max_pool2d_backward,
+    pooling.max_pool2d_select: layers.max_pool2d_select,
+    pooling.avg_pool2d_backward: layers.avg_pool2d_backward,
+    per_channel.batch_norm2d_train: layers.batch_norm2d_train,
+    per_channel.batch_norm2d_backward: layers.batch_norm2d_backward,
 }
 
 

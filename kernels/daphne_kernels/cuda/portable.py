@@ -18,9 +18,10 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import (
     aggregate,
     elementwise,
-    layers,
     linear_algebra,
+    per_channel,
     reorganize,
+    resampling,
     tensors,
 )
 from daphne_kernels.reference.construct import fill
@@ -44,7 +45,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(reorganize.diagonal, reorganize.diagonal_matrix, reorganize.triangle),
         *(aggregate.share_non_zero, linear_algebra.is_symmetric, linear_algebra.norm),
         *(tensors.permute, tensors.expand),
-        *(layers.bias_add, layers.batch_norm2d),
+        *(per_channel.bias_add, per_channel.batch_norm2d),
         *(lines.line_sums, probabilities.log_softmax, probabilities.whole_numbers),
     ]
     bound = functools.partial
@@ -72,6 +73,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         aggregate.running_minimum: bound(_running_extreme, np.fmin),
         aggregate.running_maximum: bound(_running_extreme, np.fmax),
         reorganize.assign: bound(_assign, cupy),
+        resampling.resample: bound(resampling.resample.reference, moved=bound(_uploaded, cupy)),
         reorganize.sort_order: _sort_order,
         linear_algebra.matmul: bound(_matmul, cupy),
         linear_algebra.batched_matmul: bound(_batched_matmul, cupy),
@@ -90,6 +92,12 @@ def _reference(operation: Operation) -> Any:
     """The kernel without `interruptible`: CuPy's device, stream and settings are per thread."""
     # NumPy's own wrappers must stay: they are what hands an array on to CuPy.
     return inspect.unwrap(operation.reference, stop=lambda run: not inspect.isfunction(run))
+
+
+def _uploaded(cupy: Any, values: Array) -> Any:
+    array = cupy.empty(values.shape, values.dtype)
+    array.set(values)
+    return array
 
 
 def _divide(left: Array, right: Array, out: Array | None = None) -> Any:

@@ -9,8 +9,7 @@ from daphne_kernels.distributed.reductions import added
 from daphne_kernels.distributed.rowwise import blockwise, by_rows
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.distributed.tasks import Remote
-from daphne_kernels.reference import layers
-from daphne_kernels.reference.layers import by_channel
+from daphne_kernels.reference.per_channel import batch_norm2d, by_channel, moment_results
 from daphne_kernels.registry import Array
 
 
@@ -46,19 +45,13 @@ def _channel_moments(images: Array, channels: int) -> Moments:
 
 
 def batch_norm_train(engine: Engine, kernel: Remote, images: Split, *others: Any) -> Any:
-    gamma, beta, running_mean, running_variance, eps, momentum = others
+    gamma, beta, _, _, eps, _ = others
     partials = blockwise(engine, _channel_moments, [images, gamma.size], [0])
     count, total, squares = engine.reduce(partials, pooled)
     mean, variance = (total / count).astype(images.dtype), squares / count
     operands = images, gamma, beta, mean, variance.astype(images.dtype), eps
-    vectors = (
-        (1 - momentum) * running_mean + momentum * mean,
-        (1 - momentum) * running_variance + momentum * variance,
-        mean,
-        1 / np.sqrt(variance + eps),
-    )
-    output = by_rows(engine, Remote(layers.batch_norm2d.name), operands, [0])
-    return output, *(each[:, None] for each in vectors)
+    output = by_rows(engine, Remote(batch_norm2d.name), operands, [0])
+    return output, *moment_results(mean[:, None], variance[:, None], *others[2:])
 
 
 def _parameter_gradients(kernel: Remote, *operands: Array) -> Array:

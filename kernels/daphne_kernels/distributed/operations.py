@@ -12,8 +12,8 @@ from daphne_kernels.reference import (
     aggregate,
     construct,
     convolution,
-    gradients,
     linear_algebra,
+    per_channel,
     random,
     reorganize,
 )
@@ -74,8 +74,8 @@ def _strategy_from(traits: Traits) -> Strategy | None:
 
 STRATEGIES: dict[Operation, Strategy] = {
     **{each: strategy for each in OPERATIONS.values() if (strategy := _strategy_from(each.traits))},
-    gradients.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
-    gradients.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
+    per_channel.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
+    per_channel.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
     convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),
     aggregate.share_non_zero: Strategy(reductions.share_non_zero, _has_split),
     linear_algebra.norm: Strategy(reductions.norm, _has_split),

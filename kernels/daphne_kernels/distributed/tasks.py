@@ -12,10 +12,11 @@ from daphne_kernels.reference import (  # noqa: F401 (a worker finds their opera
     convert,
     convolution,
     elementwise,
-    gradients,
-    layers,
     linear_algebra,
+    per_channel,
+    pooling,
     reorganize,
+    resampling,
     tensors,
 )
 from daphne_kernels.reference.features import activations, linear, probabilities  # noqa: F401

@@ -10,6 +10,8 @@ from itertools import product
 import numpy as np
 
 from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.gradient import Pullbacks, Term, apply, rule_of
+from daphne_kernels.reference.per_channel import summed_by_channel
 from daphne_kernels.registry import Array, Operation, Traits
 
 
@@ -87,3 +89,44 @@ conv2d_backward_data = Operation("conv2d_backward_data", _backward_data, _BY_IMA
 conv2d_backward_filter = Operation(
     "conv2d_backward_filter", _backward_filter, reference_name="naive"
 )
+
+
+# Gradient rules. Each of the three is linear in both operands, and has the others for gradients.
+def _outputs(images: Term, filters: Term, geometry: ConvGeometry) -> Term:
+    shape = images.shape[0], geometry.output_cells
+    return apply(conv2d, images, filters, None, geometry, shape=shape)
+
+
+def _images(outputs: Term, filters: Term, geometry: ConvGeometry) -> Term:
+    shape = outputs.shape[0], geometry.input_cells
+    return apply(conv2d_backward_data, outputs, filters, None, geometry, shape=shape)
+
+
+def _filters(images: Term, outputs: Term, geometry: ConvGeometry) -> Term:
+    shape = geometry.filters, geometry.filter_cells
+    return apply(conv2d_backward_filter, images, outputs, geometry, shape=shape)
+
+
+@rule_of(conv2d)
+def _(y: Term, images: Term, filters: Term, bias: Term | None, geometry: ConvGeometry) -> Pullbacks:
+    return (
+        lambda d: _images(d, filters, geometry),
+        lambda d: _filters(images, d, geometry),
+        bias and summed_by_channel(bias.shape),
+    )
+
+
+@rule_of(conv2d_backward_data)
+def _(
+    y: Term, outputs: Term, filters: Term, bias: Term | None, geometry: ConvGeometry
+) -> Pullbacks:
+    return (
+        lambda d: _outputs(d, filters, geometry),
+        lambda d: _filters(d, outputs, geometry),
+        bias and summed_by_channel(bias.shape),
+    )
+
+
+@rule_of(conv2d_backward_filter)
+def _(y: Term, images: Term, outputs: Term, geometry: ConvGeometry) -> Pullbacks:
+    return lambda d: _images(outputs, d, geometry), lambda d: _outputs(images, d, geometry)

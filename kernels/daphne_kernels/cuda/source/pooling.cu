@@ -4,38 +4,48 @@ struct Span {
     Index first, end;
 };
 
+__device__ inline Index reach(const Axis& axis) { return (axis.window - 1) * axis.dilation + 1; }
+
 // The part of an output's window that is off the padding.
 __device__ inline Span cells_under(const Axis& axis, Index output) {
     const Index start = axis.cell(output, 0);
-    return {larger<Index>(start, 0), smaller(start + axis.window, axis.size)};
+    return {start >= 0 ? start : axis.dilation - 1 - (-start - 1) % axis.dilation,
+            smaller(start + reach(axis), axis.size)};
 }
 
-// The outputs whose windows hold a cell.
+// The outputs whose windows reach over a cell.
 __device__ inline Span outputs_over(const Axis& axis, Index cell) {
     const Index padded = cell + axis.padding;
-    return {padded < axis.window ? 0 : (padded - axis.window) / axis.stride + 1,
+    return {padded < reach(axis) ? 0 : (padded - reach(axis)) / axis.stride + 1,
             smaller(padded / axis.stride + 1, axis.out)};
 }
 
-template <class Visit>
-__device__ void each_cell(Index plane, Index height, Index width, Span rows, Span columns,
-                          Visit visit) {
-    for (Index y = rows.first; y < rows.end; y++) {
-        for (Index x = columns.first; x < columns.end; x++) visit((plane * height + y) * width + x);
-    }
+// Whether a cell that an output's window reaches over lies between two of its taps.
+__device__ inline bool skips(const Axis& axis, Index output, Index cell) {
+    return axis.dilation != 1 && (cell - axis.cell(output, 0)) % axis.dilation != 0;
 }
 
 template <class Visit>
 __device__ void each_input(Index output, const Axis& h, const Axis& w, Visit visit) {
     const Place out(output, h.out, w.out);
     const Span rows = cells_under(h, out.row), columns = cells_under(w, out.column);
-    each_cell(out.plane, h.size, w.size, rows, columns, visit);
+    for (Index y = rows.first; y < rows.end; y += h.dilation) {
+        for (Index x = columns.first; x < columns.end; x += w.dilation) {
+            visit((out.plane * h.size + y) * w.size + x);
+        }
+    }
 }
 
 template <class Visit>
 __device__ void each_output(Index input, const Axis& h, const Axis& w, Visit visit) {
     const Place in(input, h.size, w.size);
-    each_cell(in.plane, h.out, w.out, outputs_over(h, in.row), outputs_over(w, in.column), visit);
+    const Span rows = outputs_over(h, in.row), columns = outputs_over(w, in.column);
+    for (Index y = rows.first; y < rows.end; y++) {
+        if (skips(h, y, in.row)) continue;
+        for (Index x = columns.first; x < columns.end; x++) {
+            if (!skips(w, x, in.column)) visit((in.plane * h.out + y) * w.out + x);
+        }
+    }
 }
 
 template <class T> struct Winner {
@@ -66,6 +76,15 @@ __global__ void max_pool_winners(Index first_block, Index cells, Index* winners,
                                  Axis h, Axis w) {
     const Index at = thread_number(first_block);
     if (at < cells) winners[at] = winner(images, at, h, w).at;
+}
+
+template <class T>
+__global__ void max_pool_select(Index first_block, Index cells, T* result, const T* images,
+                                const T* values, Axis h, Axis w) {
+    const Index at = thread_number(first_block);
+    if (at >= cells) return;
+    const Index found = winner(images, at, h, w).at;
+    result[at] = found < 0 ? T(0) : values[found];
 }
 
 template <class T>

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from daphne_kernels.errors import KernelError
+from daphne_kernels.reference.per_channel import moment_results
 from daphne_kernels.registry import Answer, Array, Run
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
@@ -67,10 +68,7 @@ def batch_norm2d_train(
     variance = batch.sums("squared_deviation", 1, mean[:, 0]) / count
     return (
         _normalized(batch.images[0], gamma, beta, mean[:, 0], variance[:, 0], eps),
-        (1 - momentum) * running_mean[:, None] + momentum * mean,
-        (1 - momentum) * running_variance[:, None] + momentum * variance,
-        mean,
-        1 / np.sqrt(variance + eps),
+        *moment_results(mean, variance, running_mean, running_variance, eps, momentum),
     )
 
 

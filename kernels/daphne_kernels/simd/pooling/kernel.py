@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
-from daphne_kernels.registry import Answer, Array, Slower
+from daphne_kernels.registry import Answer, Array, Cannot, Slower
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked
@@ -23,6 +23,8 @@ _MOST_WINDOWS_PER_CELL = 64
 
 def _answer(of_maximum: bool, backward: bool, *operands: Any) -> Answer:
     channels, height, width = operands[-3:]
+    if height.dilation != 1 or width.dilation != 1:
+        return Cannot("it takes no dilation")
     cells = len(operands[0]) * channels * height.size * width.size
     run = functools.partial(_run, of_maximum, backward)
     found = by_size(run, operands, cells, height, width)
@@ -75,9 +77,8 @@ def _prepare(
     of_maximum: bool, backward: bool, unit: VectorUnit, itemsize: int, channels: int, *axes: Axis
 ) -> _Prepared:
     height, width = axes
-    for axis in axes:
-        if axis.dilation != 1 or channels < 1:
-            raise KernelError("bad-argument", f"{channels} channels cannot be pooled along {axis}")
+    if channels < 1:
+        raise KernelError("bad-argument", f"{channels} channels cannot be pooled")
     area = np.array([float(height.window * width.window)], f"f{itemsize}")
     channels, height, width = _simplest(channels, height, width)
     plan = choose(of_maximum, backward, height, width, unit, itemsize)
