@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,14 @@ class PythonFunction(Builtin):
     """A builtin whose parameters are a Python function's, and which gives a list of results."""
 
     def __init__(
-        self, name: str, function: Callable[..., Any], latest: Mapping[str, Builtin]
+        self,
+        name: str,
+        function: Callable[..., Any],
+        latest: Mapping[str, Builtin],
+        gradient: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name, function, pure=False)
+        self.gradient = gradient
         self._latest = latest  # so that user functions see a later registration of the name
         try:
             declared = inspect.signature(function)
@@ -69,26 +75,46 @@ class PythonFunction(Builtin):
 
     def caller(self, site: Site, count: int, keywords: Sequence[str]) -> Callable[[list[Any]], Any]:
         self.bound(count, keywords)
-        unnamed, backend = count - len(keywords), site.context.backend
+        context, backend = site.context, site.context.backend
 
-        def run(values: list[Any]) -> Any:
-            given = [interop.taken(values, position, backend) for position in range(count)]
+        def run(what: str, function: Run, values: list[Any]) -> Any:
+            given = [interop.taken(values, position, backend) for position in range(len(values))]
+            unnamed = len(given) - len(keywords)
             named = dict(zip(keywords, given[unnamed:], strict=True))
-            if site.context.before_python:
-                site.context.before_python()
+            if context.before_python:
+                context.before_python()
             if backend:
                 backend.epoch += 1
-            function = self._latest.get(self.name, self).function
-            return _blamed(f"`{self.name}`", function, *given[:unnamed], **named)
+            return _blamed(what, function, *given[:unnamed], **named)
 
-        def call(values: list[Any]) -> list[Any]:
-            results = _listed(run(values))
-            for position in range(len(results)):
-                what = f"the result of `{self.name}`"
-                interop.adopt(results, position, what, backend, site.context.import_function)
+        def results_of(what: str, function: Run, values: list[Any]) -> list[Any]:
+            results = _listed(run(what, function, values))
+            for at in range(len(results)):
+                interop.adopt(
+                    results, at, f"the result of {what}", backend, context.import_function
+                )
             return results
 
+        def call(values: list[Any]) -> list[Any]:
+            latest, what = self._latest.get(self.name, self), f"`{self.name}`"
+            if context.computes:
+                return results_of(what, latest.function, values)
+            from daphne_py.builtins.gradients.foreign import call_foreign
+
+            rule = getattr(latest, "gradient", None)
+            backward = rule and partial(results_of, f"the gradient rule of {what}", _filled(rule))
+            return call_foreign(site, partial(results_of, what, latest.function), backward, values)
+
         return call
+
+
+def _filled(rule: Run) -> Run:
+    """Scripts have no None, so an empty string stands for a gradient that is not given."""
+
+    def run(*args: Any, **keywords: Any) -> tuple[Any, ...]:
+        return tuple("" if each is None else each for each in _listed(rule(*args, **keywords)))
+
+    return run
 
 
 def _listed(result: Any) -> list[Any]:

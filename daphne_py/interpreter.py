@@ -127,12 +127,17 @@ class Interpreter(MutableMapping[str, Any]):
         values.clear()  # a result that is also one of the callee's variables is not shared
         return interop.packed(results, self._backend)
 
-    def register(self, name: str, function: Callable[..., Any]) -> None:
-        """Let scripts call a Python function. It returns None, a value or a tuple of values."""
+    def register(
+        self, name: str, function: Callable[..., Any], gradient: Callable[..., Any] | None = None
+    ) -> None:
+        """Let scripts call a Python function. It returns None, a value or a tuple of values.
+
+        `gradient` takes a gradient for each result and then the arguments, and gives theirs.
+        """
         _require_name(name)
         self._session.functions.pop(name, None)
         self._session.expect_python()
-        self._builtins[name] = PythonFunction(name, function, self._builtins)
+        self._builtins[name] = PythonFunction(name, function, self._builtins, gradient)
 
     def register_kernel(
         self,

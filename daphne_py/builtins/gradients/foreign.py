@@ -11,7 +11,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
-from daphne_py.values.matrix import Matrix
+from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.taped import as_constant, source_of
 from daphne_py.values.types import OF_SCALAR, STR
 from daphne_py.values.value import describe
@@ -19,22 +19,23 @@ from daphne_py.values.value import describe
 Call: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
-def call_foreign(site: Site, tape: Tape, call: Call, rule: Call | None, values: list[Any]) -> Any:
+def call_foreign(site: Site, call: Call, rule: Call | None, values: list[Any]) -> list[Any]:
     """The results of `call`. `rule` takes their gradients and the arguments, and gives theirs."""
-    arguments = List(values)
+    tape, arguments = site.context.executor, List(values)
+    assert isinstance(tape, Tape)
     members = leaves(arguments)
     sources = {at: source for at, each in enumerate(members) if (source := source_of(each))}
     results = List(site.context.run_with(tape.inner, call, as_constant(arguments).elements))
     if not (sources and tape.depth):
         return results.elements
     entry = Entry(site, None, sources, None)
-    followed = with_leaves(results, (_followed(entry, each) for each in leaves(results)))
+    followed: List = with_leaves(results, (_followed(entry, each) for each in leaves(results)))
 
     def pullback(incoming: Any) -> list[Term | None]:
         assert rule is not None
         terms = iter(incoming if len(entry.outlines) > 1 else [incoming])
         given = (_gradient_of(site, each, terms) for each in leaves(results))
-        found = call_foreign(site, tape, rule, None, with_leaves(results, given).elements + values)
+        found = call_foreign(site, rule, None, with_leaves(results, given).elements + values)
         if len(found) > len(values):
             raise _misfit(site, counted(len(found), "gradient"), counted(len(values), "argument"))
         found += [""] * (len(values) - len(found))
@@ -44,17 +45,20 @@ def call_foreign(site: Site, tape: Tape, call: Call, rule: Call | None, values: 
     return followed.elements
 
 
-def _is_numeric(value: Any) -> bool:
-    return (value.type if type(value) is Matrix else OF_SCALAR.get(type(value), STR)) is not STR
+def _outline(value: Any) -> Shape | None:
+    """None unless it is a number or a matrix of them."""
+    if type(value) is Matrix:
+        return None if value.type is STR else value.shape
+    return None if OF_SCALAR.get(type(value), STR) is STR else (1, 1)
 
 
 def _followed(entry: Entry, result: Any) -> Any:
-    return entry.follow(result) if _is_numeric(result) else result
+    return entry.follow(result) if _outline(result) else result
 
 
 def _gradient_of(site: Site, result: Any, terms: Any) -> Any:
     """As the rule takes it: like the result, and zero if nothing depends on that."""
-    if not _is_numeric(result):
+    if not _outline(result):
         return result
     own, term = term_of(site, result), next(terms)
     matrix = term.matrix() if term else fill(site, own.type.scalar(0), *own.shape)
@@ -71,9 +75,8 @@ def _fitted(site: Site, argument: Any, gradient: Any) -> list[Term | None]:
         pairs = [(each, gradient.entries.get(key, "")) for key, each in argument.entries.items()]
     elif type(argument) is List and type(gradient) is List and argument.length == gradient.length:
         pairs = list(zip(argument.elements, gradient.elements, strict=True))
-    elif _is_numeric(argument) and _is_numeric(gradient):
-        if (term := term_of(site, gradient)).shape == term_of(site, argument).shape:
-            return [term]
+    elif _outline(argument) and _outline(argument) == _outline(gradient):
+        return [term_of(site, gradient)]
     if not pairs:
         raise _misfit(site, "nothing" if gradient == "" else describe(gradient), describe(argument))
     return [each for pair in pairs for each in _fitted(site, *pair)]
