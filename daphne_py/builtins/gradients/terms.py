@@ -53,6 +53,8 @@ class ValueTerm(Term):
             elif is_cellwise and type(each) in (int, float):
                 each = np.array(each, common.dtype)
             given.append(each)
+        if operation.traits.reduction and given[1] is None:  # kernels may give a bare number
+            return term_of(site, site.apply(operation, given, (None, common)))
         found = site.apply(operation, given, *[(shape, common) for shape in shapes])
         if len(shapes) == 1:
             return ValueTerm(site, found, shapes[0], common)
