@@ -1,4 +1,4 @@
-"""Seeded random programs, written in DaphneDSL and in Python at once, against PyTorch's autograd."""
+"""Seeded random programs, written in DaphneDSL and in Python at once, against PyTorch."""
 
 import random
 
@@ -133,3 +133,22 @@ def test_random_programs(seed):
     for name, expected in (("first", first), ("second", second)):
         for found, tensor in zip(it[name].values(), expected, strict=True):
             np.testing.assert_allclose(found, tensor.detach(), 1e-7, 1e-8, err_msg=text)
+
+
+def test_adamw_with_clipping():
+    start, *gradients = np.random.default_rng(0).normal(size=(6, 2, 3, 4))
+    weights = [torch.tensor(each, requires_grad=True) for each in start]
+    peer = torch.optim.AdamW(weights, lr=0.1, weight_decay=0.3)
+    it = dp.Interpreter()
+    it["P"] = dict(zip("ab", start, strict=True))
+    it.run("""import "nn/optimizers/adamw.daph"; import "nn/optimizers/clipping.daph";
+        M, V = adamw.init(P);""")
+    for step, gradient in enumerate(gradients, 1):
+        it["G"], it["step"] = dict(zip("ab", gradient, strict=True)), step
+        it.run("P, M, V = adamw.update(P, clipping.byNorm(G, 4.5), M, V, step, 0.1, decay=0.3);")
+        for weight, each in zip(weights, gradient, strict=True):
+            weight.grad = torch.tensor(each)
+        torch.nn.utils.clip_grad_norm_(weights, 4.5)
+        peer.step()
+    for found, weight in zip(it["P"].values(), weights, strict=True):
+        np.testing.assert_allclose(found, weight.detach(), 1e-12)
