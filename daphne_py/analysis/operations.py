@@ -17,7 +17,7 @@ from daphne_py.analysis.sketches import (
 )
 from daphne_py.builtins import BUILTINS, indexing
 from daphne_py.builtins.calling.declaration import Builtin, Parameter
-from daphne_py.builtins.calling.kinds import PLAIN_KINDS
+from daphne_py.builtins.calling.kinds import CELL_NUMBER, NUMBER_OR_MATRIX, PLAIN_KINDS
 from daphne_py.builtins.literals import literal_shape, matrix_literal
 from daphne_py.builtins.operators import choose
 from daphne_py.builtins.site import Site
@@ -31,7 +31,7 @@ _MOST_POSITIONS = 10**7
 # A failure of these kinds comes from outlines alone, so a stand-in cannot have caused it.
 OUTLINE_ERRORS = ("shape-mismatch", "type-mismatch")
 # Parameters that give cells their values, and never a result its size.
-_CELL_KINDS = (PLAIN_KINDS[Value], PLAIN_KINDS[Scalar])
+_CELL_KINDS = (PLAIN_KINDS[Value], PLAIN_KINDS[Scalar], NUMBER_OR_MATRIX, CELL_NUMBER)
 # Not pure, but they check sizes first, and touch no file in a dry run.
 _HARMLESS = [BUILTINS[name] for name in ("readImage", "readTkdnn", "plot", "imshow", "stop")]
 

@@ -22,10 +22,12 @@ from daphne_py.builtins.calling.declaration import BUILTINS
 from daphne_py.builtins.gradients import functions as gradients
 from daphne_py.builtins.networks import (
     activations,
+    attention,
     batch_norm,
     convolution,
     features,
     losses,
+    normalization,
     pooling,
     resizing,
     training,
@@ -48,6 +50,8 @@ FAMILIES = (
     resizing,
     batch_norm,
     features,
+    normalization,
+    attention,
     activations,
     losses,
     gradients,

@@ -44,6 +44,13 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "exp": [("generated", "simd.fused.lone:exp")],
     "ln": [("generated", "simd.fused.lone:ln")],
     "tanh": [("generated", "simd.fused.lone:tanh")],
+    **{
+        name: [("generated", f"simd.fused.lone:{name}")]
+        for name in (
+            *("sigmoid", "silu", "silu_slope", "erf", "gelu", "gelu_slope"),
+            *("gelu_tanh", "gelu_tanh_slope", "hardsigmoid", "hardswish", "leaky_relu", "clip"),
+        )
+    },
     "bind_rows": [("append", "appending:rows")],
     "bind_columns": [("append", "appending:columns")],
 }

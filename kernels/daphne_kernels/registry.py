@@ -78,6 +78,7 @@ class Traits(NamedTuple):
     view: bool = False  # its result usually shares the operand's cells
     fusable: bool = False  # generated code gives the very bits of the reference
     vector_math: bool = False  # fusable only on many cells, where generated code runs it alone too
+    traceable: bool = False  # the reference is only ufuncs that are steps of generated code too
     has_domain: bool = False  # it is an error for some values
     divides: bool = False  # on integers, it is an error where the second operand is zero
     takes_out: bool = False  # the reference can write its result into a spare operand

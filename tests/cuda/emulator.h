@@ -22,7 +22,7 @@ template <class T> T __ldca(const T* cell) { return *cell; }
 #define MATH(name)                                                                    \
     template <class... T> float name(float x, T... y) { return __builtin_##name##f(x, y...); } \
     template <class... T> double name(double x, T... y) { return __builtin_##name(x, y...); }
-MATH(exp) MATH(log) MATH(tanh) MATH(sqrt) MATH(fmod)
+MATH(exp) MATH(log) MATH(tanh) MATH(erf) MATH(erfc) MATH(sqrt) MATH(fmod)
 MATH(fabs) MATH(copysign) MATH(trunc) MATH(floor) MATH(ceil)
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 

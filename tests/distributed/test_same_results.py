@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from neural.layer_cases import NETWORK
+
 # X has four blocks. The others have the same rows, cut in other places.
 OPERANDS = """
 X = rand(61, 7, -1.0, 1.0, 1, 1);
@@ -218,3 +220,12 @@ def test_split_matrices_in_dicts_and_lists(twins):
     buffer[:] = 7
     sums = [[float(each.sum()) for each in it[name]["L"]] for name in "QR"]
     assert sums == [[450, 900], [450, 800]]
+
+
+def test_the_layers_on_features_and_their_gradients(client, make_twins, gathered):
+    twins = make_twins(client, threshold=4096, **{"block-size": 8192})
+    twins.run("X = rand(24, 48, -1.0, 1.0, 1, 1); Y = as.si64(abs(X[, 0:4]) * 6);")
+    assert twins.is_split("X")
+    twins.run(NETWORK)
+    assert not gathered
+    twins.require_same("R")

@@ -24,6 +24,7 @@ WITHOUT_RULE = {
     *("eigen", "lu", "qr", "svd"),
     *("sequence", "uniform", "normal", "sample"),
     *("contingency_table", "one_hot", "recode"),
+    "additive_mask",  # which a mask that `grad` follows does not go through
     "fuse",  # which never runs under `grad`
 }
 # The operations whose results are integers, bools or strings.
@@ -149,4 +150,19 @@ CASES += [
     case("linear(A, W, b) * linear(A, W)", A=M, W=(2, 4), b=(2, 1)),
     case("softmax(A) * softmax(A, over=0) + log_softmax(A)", A=M),
     case("cross_entropy(A, [3, 0, 3]) * cross_entropy(A, [2.0, 0, 1, 1], over=0)", A=M),
+    case("linear(X, W, b) * softmax(X, over=1) + log_softmax(X)", X=TOKENS, W=(4, 4), b=(1, 4)),
+    case("cross_entropy(X, [2, 0, 1, 1, 0, 0, 2, 1](2, 4))", X=TOKENS),
+    case("layer_norm(X, g, b) + rms_norm(X, t(g))", X=TOKENS, g=(4, 1), b=(1, 4)),
+    case("group_norm(X, 2, g, b) + layer_norm(X)", X=(2, 4, 3), g=(4, 1), b=(1, 4)),
+    case("embedding([2, 0, 2, 2](2, 2), A) + dropout(X, 0.3, 7)", A=M, X=(2, 2, 4)),
+    case("attention(Q, K, V, 2, true, B)", Q=(2, 2, 4), K=TOKENS, V=(2, 3, 2), B=(2, 1, 3)),
+    case(
+        "Z = 4 * A - 2; return sigmoid(Z) * silu(Z) + erf(Z) * softplus(Z) * silu(s);",
+        A=M,
+        s=SCALAR,
+    ),
+    case('gelu(4 * A - 2) * gelu(2 - 4 * A, approximate="tanh")', A=M),
+    case("hardsigmoid(14 * A - 7) + hardswish(14 * A - 7) / 9", A=M),
+    case("leaky_relu(A - 0.5, s) + elu(A - 0.5, s) + clip(A, s / 2, s)", A=M, s=SCALAR),
+    case("mse_loss(A, B) * binary_cross_entropy_with_logits(4 * A - 2, B)", A=M, B=M),
 ]

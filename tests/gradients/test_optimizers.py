@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from neural.support import importing
 
 import daphne_py as dp
+from neural.support import importing
 
 UPDATES = {
     "sgd": ("", "W = sgd.update(W, dW, 0.1);"),

@@ -45,6 +45,10 @@ def to_numeric_matrix(value: Value, what: str) -> Matrix:
     return matrix
 
 
+def _to_cells(value: Value, what: str) -> Value:
+    return to_numeric_matrix(value, what) if isinstance(value, Matrix) else to_number(value, what)
+
+
 def to_count(value: Value, what: str) -> int:
     count = to_integer(value, what)
     if count < 0:
@@ -112,9 +116,15 @@ def as_cell(value: Scalar, value_type: ValueType, ndmin: int = 0) -> Array:
     return cell
 
 
+# No size depends on the values of these, so `daphpy check` need not know them.
+NUMBER_OR_MATRIX = Kind("number or matrix", _to_cells)
+CELL_NUMBER = Kind("numeric scalar", to_number, True)
+
 Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
 Number: TypeAlias = Annotated[Scalar, Kind("number", to_number, True)]
 Integers: TypeAlias = Annotated[tuple[int, ...], Kind("integers", to_integers)]
+NumberOrNumbers: TypeAlias = Annotated[Matrix | Scalar, NUMBER_OR_MATRIX]
+CellNumber: TypeAlias = Annotated[Scalar, CELL_NUMBER]
 Count: TypeAlias = Annotated[int, Kind("size", to_count)]
 
 FUNCTION = _only(Function, "function")

@@ -1,9 +1,10 @@
-"""Single operations that run as a formula of one step, where CuPy's kernel would do worse.
+"""Single operations that run as a formula, where CuPy's kernel would do worse.
 
 CuPy flushes f32 subnormals, so a statement would change its result once it is fused. And it gives
 the column aggregates of a tall matrix to only a block or two.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,8 @@ from daphne_kernels.cuda.launch import DeviceArray, Launcher
 from daphne_kernels.fusion import Fault, Formula, Step, as_step
 from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import identity, power
-from daphne_kernels.registry import Answer, Cannot, Kernel, Operation
+from daphne_kernels.registry import Answer, Cannot, Kernel, Operation, always
+from daphne_kernels.tracing import formula_of
 
 # An operation and its operands, as a formula and the formula's. None leaves it to CuPy.
 _Translation = tuple[Formula, tuple[DeviceArray, ...]] | None
@@ -22,6 +24,8 @@ _Translation = tuple[Formula, tuple[DeviceArray, ...]] | None
 
 def with_own_kernel(gpu: Launcher, shared: Operation, by_cupy: Operation) -> Operation:
     """With our kernel ahead of CuPy's, if the operation is one that formulas have."""
+    if shared.traits.traceable:
+        return by_cupy.with_kernel(Kernel("cuda", always(functools.partial(_traced, gpu, shared))))
     if not (shared.traits.fusable or shared is power) or shared is identity:
         return by_cupy
     translate: Callable[..., _Translation] = _aggregate if shared.traits.reduction else _cellwise
@@ -39,6 +43,13 @@ def _run(gpu: Launcher, formula: Formula, arrays: tuple[DeviceArray, ...]) -> De
         return fused.run(gpu, formula, *arrays)
     except Fault:
         return Cannot("a cell is an error, which CuPy's kernel names", hard_data=True)
+
+
+def _traced(gpu: Launcher, operation: Operation, *operands: Any) -> DeviceArray:
+    formula, arrays = formula_of(operation.reference, operands)
+    if 0 in formula.shape:
+        return gpu.cupy.empty(formula.shape, formula.accumulator)
+    return fused.run(gpu, formula, *arrays)
 
 
 def _aggregate(operation: Operation, cells: DeviceArray, axis: int | None) -> _Translation:

@@ -26,7 +26,14 @@ from daphne_kernels.reference import (
 )
 from daphne_kernels.reference.construct import fill
 from daphne_kernels.reference.convert import convert
-from daphne_kernels.reference.features import linear, lines, probabilities
+from daphne_kernels.reference.features import (
+    attention,
+    embedding,
+    linear,
+    lines,
+    normalization,
+    probabilities,
+)
 from daphne_kernels.reference.solver import solution
 from daphne_kernels.reference.spread import spread
 from daphne_kernels.reference.summation import accumulator
@@ -34,7 +41,12 @@ from daphne_kernels.registry import OPERATIONS, Array, Operation
 
 # CuPy's integer product has a row of blocks for every 128 rows, and a grid only 65,535 of those.
 _MOST_INTEGER_ROWS = 1 << 22
-_MAKING_ARRAYS = probabilities.cross_entropy, probabilities.cross_entropy_backward
+_MAKING_ARRAYS = (
+    probabilities.cross_entropy,
+    probabilities.cross_entropy_backward,
+    embedding.embedding_backward,
+    attention.attention_weights,
+)
 
 
 def operations(cupy: Any) -> dict[Operation, Operation]:
@@ -47,6 +59,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(tensors.permute, tensors.expand),
         *(per_channel.bias_add, per_channel.batch_norm2d),
         *(lines.line_sums, probabilities.log_softmax, probabilities.whole_numbers),
+        *(normalization.normalize, normalization.normalize_backward, embedding.embedding),
+        attention.additive_mask,
     ]
     bound = functools.partial
 
@@ -81,6 +95,9 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         linear_algebra.inverse: lambda cells: _solve(cupy, cells, cupy.eye(len(cells))),
         linear.affine: lambda inputs, weights, bias: _matmul(cupy, inputs, weights) + bias,
         linear.linear: bound(linear.linear.reference, product=bound(_matmul, cupy)),
+        attention.attention: bound(
+            attention.attention.reference, xp=cupy, product=bound(_batched_matmul, cupy)
+        ),
         **{each: bound(each.reference, xp=cupy) for each in _MAKING_ARRAYS},
     }
     kernels = {each: _reference(each) for each in alike} | own

@@ -1,4 +1,4 @@
-"""The layers whose result depends on the whole batch. All others work image by image."""
+"""The layers that need more than their traits say. All others work image by image."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,12 @@ from daphne_kernels.registry import Array
 
 def filter_gradient(engine: Engine, kernel: Remote, *operands: Any) -> Any:
     return engine.reduce(blockwise(engine, kernel, operands, [0, 1]), added)
+
+
+def attention(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+    """A mask with a row for each sample is cut as the samples are."""
+    mask = operands[3]
+    return by_rows(engine, kernel, operands, range(3 if mask is None or len(mask) == 1 else 4))
 
 
 class Moments(NamedTuple):

@@ -18,6 +18,7 @@ from daphne_kernels.reference import (
     reorganize,
 )
 from daphne_kernels.reference.convert import convert
+from daphne_kernels.reference.features import attention, embedding
 from daphne_kernels.registry import OPERATIONS, Array, Kernel, Operation, Slower, Traits
 
 # Once computed, a matrix this many times below the threshold is not worth a round trip.
@@ -77,6 +78,8 @@ STRATEGIES: dict[Operation, Strategy] = {
     per_channel.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
     per_channel.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
     convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),
+    attention.attention: _on_batches(3, networks.attention),
+    embedding.embedding_backward: _on_batches(2, networks.filter_gradient),
     aggregate.share_non_zero: Strategy(reductions.share_non_zero, _has_split),
     linear_algebra.norm: Strategy(reductions.norm, _has_split),
     linear_algebra.matmul: Strategy(reductions.product, _has_split),

@@ -19,7 +19,14 @@ from daphne_kernels.reference import (  # noqa: F401 (a worker finds their opera
     resampling,
     tensors,
 )
-from daphne_kernels.reference.features import activations, linear, probabilities  # noqa: F401
+from daphne_kernels.reference.features import (  # noqa: F401
+    activations,
+    attention,
+    embedding,
+    linear,
+    normalization,
+    probabilities,
+)
 from daphne_kernels.registry import OPERATIONS, Array, Operation
 from daphne_kernels.system import buffers, threads
 

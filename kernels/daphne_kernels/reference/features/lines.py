@@ -68,4 +68,12 @@ def summed_across(cells: Term, lines: Lines) -> Term:
     return cells if lines.inner == 1 else cells.reshaped((lines.length, lines.inner)).sum(1)
 
 
+def repeated_across(vector: Term, lines: Lines) -> Term:
+    """A row in which every line is that vector."""
+    line = vector.reshaped((lines.length, 1)) * vector.filled(1, (1, lines.inner))
+    width = lines.length * lines.inner
+    repeated = vector.filled(1, (lines.outer, 1)) * line.reshaped((1, width))
+    return repeated.reshaped((1, lines.outer * width))
+
+
 line_sums.gradient = lambda y, x, lines: lambda d: summed_along(d, lines)

@@ -50,7 +50,7 @@ _RELATIONS = {
     "greater_equal": ">=",
 }
 _DOMAINS = {"sqrt": (0, math.inf), "ln": (0, math.inf), "asin": (-1, 1), "acos": (-1, 1)}
-_FUNCTIONS = ("exp", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", *_DOMAINS)
+_FUNCTIONS = ("exp", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "erf", "erfc", *_DOMAINS)
 
 
 def lower(target: Target, name: str, operands: list[Term], result: np.dtype[Any]) -> Term:

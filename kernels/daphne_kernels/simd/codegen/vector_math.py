@@ -1,6 +1,10 @@
-"""exp, log and tanh on vectors of f64, within about 2 ulp, with no call to a library."""
+"""Functions on vectors of f64, with no call to a library.
+
+exp, log and tanh are within about 2 ulp. erf and erfc have only the digits that are wanted.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +17,25 @@ _MANTISSA_BITS, _BIAS = 52, 1023
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
 _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS  # adding it leaves a rounded integer in the low bits
+_PIVOT = 4  # (z - 4) / (z + 4) maps the z from 0 up to the range from -1 to 1
+
+
+def _scaled_erfc(degree: int) -> list[float]:
+    """The coefficients of (z + 4) exp(z^2) erfc(z), which is smooth in that mapped variable."""
+    from numpy.polynomial import chebyshev
+    from scipy.special import erfcx
+
+    def scaled(mapped: Any) -> Any:
+        z = _PIVOT * (1 + mapped) / (1 - mapped)
+        return (z + _PIVOT) * erfcx(z)
+
+    return list(map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, degree))))
 
 
 class VectorMath:
-    def __init__(self, target: LlvmTarget) -> None:
+    def __init__(self, target: LlvmTarget, wanted: np.dtype[Any] = FLOAT64) -> None:
         self.to = target
+        self.is_double = wanted == FLOAT64
 
     def _term(self, value: Term | float, like: Term) -> Term:
         return value if isinstance(value, Term) else self.to.constant(value, like.dtype)
@@ -76,6 +94,33 @@ class VectorMath:
         scale = self._power_of_two(k)
         growth = self._plus_product(self._do(scale, "-", 1), scale, p)  # exp(2|x|) - 1
         return self.to.function("copysign", self._do(growth, "/", self._do(growth, "+", 2)), x)
+
+    def _erfc_of_size(self, x: Term) -> Term:
+        size = self.to.function("fabs", x)
+        z = self._where(size, ">", 28, 28, size)  # where the result is 0 already
+        inverse = self._do(self._term(1, z), "/", self._do(z, "+", _PIVOT))
+        mapped = self._do(self._do(z, "-", _PIVOT), "*", inverse)
+        scaled = self._polynomial(mapped, _scaled_erfc(22 if self.is_double else 11))
+        decay = self.exp(self._do(self._do(z, "*", -1), "*", z))
+        return self._do(self._do(scaled, "*", inverse), "*", decay)
+
+    def erfc(self, x: Term) -> Term:
+        tail = self._erfc_of_size(x)
+        return self._where(x, "<", 0, self._do(self._term(2, x), "-", tail), tail)
+
+    def erf(self, x: Term) -> Term:
+        """Near zero by its series, since 1 - erfc loses the digits there."""
+        terms = range(12 if self.is_double else 7)
+        series = [
+            2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in terms
+        ]
+        square = self._do(x, "*", x)
+        far = self.to.function(
+            "copysign", self._do(self._term(1, x), "-", self._erfc_of_size(x)), x
+        )
+        return self._where(
+            square, "<", 0.25, self._do(x, "*", self._polynomial(square, series)), far
+        )
 
     def log(self, x: Term) -> Term:
         """x = 2^k (1 + f) with 1 + f near 1, and log(1 + f) = 2 atanh(f / (2 + f))."""

@@ -53,9 +53,9 @@ class _Generator(LlvmTarget):
     def function(self, name: str, *arguments: Term) -> Term:
         if name == "fmod":
             return self.apply("%", *arguments)
-        if name in ("exp", "log", "tanh"):
+        if name in ("exp", "log", "tanh", "erf", "erfc"):
             (value,) = arguments
-            wide = getattr(VectorMath(self), name)(self.cast(value, FLOAT64))
+            wide = getattr(VectorMath(self, value.dtype), name)(self.cast(value, FLOAT64))
             return self.cast(wide, value.dtype)
         return super().function(name, *arguments)
 

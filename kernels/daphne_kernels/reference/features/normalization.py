@@ -1,0 +1,108 @@
+"""Layer, RMS and group normalization, which differ only in their `Norm`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daphne_kernels.gradient import Composed, Pullbacks, Term, apply, rule_of
+from daphne_kernels.reference.features.lines import (
+    Lines,
+    repeated_across,
+    summed_across,
+    summed_along,
+    sums,
+)
+from daphne_kernels.registry import Array, Traits, operation_with
+
+
+@dataclass(frozen=True, slots=True)
+class Norm:
+    groups: Lines  # each line is normalized by its own moments
+    features: Lines  # gamma and beta have a value for each cell of such a line
+    eps: float
+    is_centered: bool = True
+
+
+def _means(view: Array) -> Array:
+    result: Array = sums(view) / view.shape[1]
+    return result
+
+
+def _mean_squares(view: Array) -> Array:
+    """Squares in f32 are quicker on the host, which can afford to look for an overflow."""
+    if isinstance(view, np.ndarray) and not np.isinf(found := _means(np.square(view))).any():
+        return found
+    return _means(np.square(view, dtype=np.float64))
+
+
+def _normalized(cells: Array, norm: Norm) -> tuple[Array, Array]:
+    """By groups, with the factor that each was scaled by."""
+    view, dtype = norm.groups.view(cells), cells.dtype
+    if norm.is_centered:
+        mean = _means(view)
+        rounded = mean.astype(dtype)
+        view = view - rounded
+        if dtype != mean.dtype:
+            view -= (mean - rounded).astype(dtype)  # which counts where the mean is large
+    factors = (1 / np.sqrt(_mean_squares(view) + norm.eps)).astype(dtype)
+    return np.multiply(view, factors, out=view if norm.is_centered else None), factors
+
+
+@operation_with(Traits(rowwise=1, vectors=slice(1, 3)))
+def normalize(cells: Array, gamma: Array | None, beta: Array | None, norm: Norm) -> Array:
+    if not cells.size:
+        return cells
+    result = norm.features.view(_normalized(cells, norm)[0].reshape(cells.shape))
+    if gamma is not None:
+        result *= gamma[:, None]
+    if beta is not None:
+        result += beta[:, None]
+    return result.reshape(cells.shape)
+
+
+@operation_with(Traits(rowwise=2, vectors=slice(2, 3)))
+def normalize_backward(cells: Array, gradient: Array, gamma: Array | None, norm: Norm) -> Array:
+    """The gradient of the cells."""
+    if not cells.size:
+        return cells
+    if gamma is not None:
+        gradient = (norm.features.view(gradient) * gamma[:, None]).reshape(cells.shape)
+    incoming = norm.groups.view(gradient)
+    result, factors = _normalized(cells, norm)
+    result *= -_means(incoming * result).astype(cells.dtype)
+    result += incoming
+    if norm.is_centered:
+        result -= _means(incoming).astype(cells.dtype)
+    result *= factors
+    return result.reshape(cells.shape)
+
+
+@rule_of(normalize)
+def _(result: Term, cells: Term, gamma: Term | None, beta: Term | None, norm: Norm) -> Pullbacks:
+    def for_vector(d: Term, vector: Term | None) -> Term:
+        assert vector is not None
+        return summed_across(d, norm.features).reshaped(vector.shape)
+
+    return (
+        lambda d: apply(normalize_backward, cells, d, gamma, norm, shape=d.shape),
+        lambda d: for_vector(d * apply(normalize, cells, None, None, norm), gamma),
+        lambda d: for_vector(d, beta),
+    )
+
+
+def _backward_in_operations(cells: Term, gradient: Term, gamma: Term | None, norm: Norm) -> Term:
+    def mean(term: Term) -> Term:
+        return summed_along(term, norm.groups) / norm.groups.length
+
+    def centered(term: Term) -> Term:
+        return term - mean(term) if norm.is_centered else term
+
+    if gamma is not None:
+        gradient = gradient * repeated_across(gamma, norm.features)
+    cells = centered(cells)
+    factors = (mean(cells * cells) + norm.eps) ** -0.5
+    normalized = cells * factors
+    return (centered(gradient) - normalized * mean(gradient * normalized)) * factors
+
+
+normalize_backward.gradient = Composed(_backward_in_operations)
