@@ -231,7 +231,7 @@ def test_completion(text, offered, tmp_path, monkeypatch):
         ("fill(", ["value: scalar"]),
         ('fill(f(1, ",("), X[1, ', ["numRows: size"]),
         ("fill(numCols=", ["numCols: size"]),
-        ("conv2d::im2col(X, ", ["filter: matrix"]),
+        ("conv2d::im2col(X, ", ["filter: matrix"] * 2),
         ("fill(1, 2, 3)", []),
     ],
 )

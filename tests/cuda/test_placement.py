@@ -75,6 +75,20 @@ def test_network_layers_stay_on_the_device(it):
     assert it["dX"].shape == (2, 32)
 
 
+def test_the_short_forms_and_their_gradients_stay_on_the_device(it):
+    it.run("""
+        def loss(W, X, v) {
+            Y = batch_norm2d(conv2d_transpose(conv2d(X, W, v), W, v, 2), v, v);
+            Y = upsample2d(max_pool2d(Y, 2, dilation=2, ceilMode=true), 2.5, "bilinear");
+            Y = avg_pool2d(Y, 2, 1, 1, countIncludePad=false);
+            return sum(adaptive_avg_pool2d(Y, 4) * adaptive_max_pool2d(Y, 4));
+        }
+        X = reshape(fill(0.5, 2, 50), 2, 2, 5, 5);
+        G = grad(loss, reshape(fill(0.25, 2, 18), 2, 2, 3, 3), X, fill(1.0, 2, 1));""")
+    assert [each for each in transfers(it) if each[2] == "host"] == []
+    assert it["G"].shape == (2, 18)
+
+
 def test_what_has_no_kernel_crosses_and_comes_back(it):
     it.run("""X = fill(2.0, 2, 2) + diagMatrix(fill(1.0, 2, 1));
         L = cholesky(X);

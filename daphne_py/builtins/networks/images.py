@@ -99,6 +99,8 @@ def per_axis(name: str, values: tuple[int, ...], axes: int, least: int = 1) -> t
         raise DaphneError("bad-argument", f"`{name}` must be {wanted}, not {len(values)} numbers")
     if min(values) < least:
         raise DaphneError("bad-argument", f"`{name}` must be at least {least}, not {min(values)}")
+    if max(values) >= 2**63:
+        raise DaphneError("too-large", f"`{name}` is {max(values):g}, which overflows a size")
     return values * (axes // len(values))
 
 

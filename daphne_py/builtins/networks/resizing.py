@@ -5,7 +5,7 @@ A `size` is that of the result: one number or `[height, width]`.
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
@@ -125,39 +125,34 @@ def upsample2d(
         raise DaphneError("arguments", "`upsample2d` takes either `scale` or `size`")
     _require_result(site, input, outs)
     axes = zip(sizes, outs, scale or (None, None), strict=True)
+    input = site.cast(input, floating(input.type))
     tables = [_interpolation(*axis, mode, align_corners) for axis in axes]
-    return resampled(site, site.cast(input, floating(input.type)), tables)
-
-
-def _adaptive_windows(size: int, out: int) -> tuple[Array, Array]:
-    """Where each starts, and its length."""
-    starts = np.arange(out) * size // out
-    return starts, -(-np.arange(1, out + 1) * size // out) - starts
+    return resampled(site, input, tables)
 
 
 @functools.lru_cache(_KEPT_TABLES)
-def _window_means(size: int, out: int) -> Table:
-    starts, lengths = _adaptive_windows(size, out)
-    targets = np.repeat(np.arange(out), lengths)
-    sources = starts[targets] + np.arange(len(targets)) - np.searchsorted(targets, targets)
-    return Table.of(size, out, targets, sources, 1 / lengths[targets])
-
-
-@functools.lru_cache(_KEPT_TABLES)
-def _windows_in_line(size: int, out: int) -> Table:
+def _windows_in_line(size: int, out: int, keeps_means: bool) -> Table:
     """Side by side and equally long: a shorter one repeats its last cell."""
-    starts, lengths = _adaptive_windows(size, out)
-    cells = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-    return _nearest(size, cells.ravel())
+    targets = np.arange(out)[:, None]
+    starts = targets * size // out
+    lengths = -(-(targets + 1) * size // out) - starts
+    longest = lengths.max()
+    offsets = np.minimum(np.arange(longest), lengths - 1)
+    weights = None
+    if keeps_means and lengths.min() < longest:
+        repeats = np.where(offsets == lengths - 1, longest - lengths + 1, 1)
+        weights = (longest / (lengths * repeats)).ravel()
+    tap = Tap(slice(0, offsets.size), (starts + offsets).ravel(), weights)
+    return Table(size, offsets.size, (tap,))
 
 
-def _adaptive(
-    site: Site, operation: Operation, input: Matrix, size: Integers, table: Any
-) -> Matrix:
-    """An axis that the windows do not divide goes through `table`, after which they do."""
+def _adaptive(site: Site, operation: Operation, input: Matrix, size: Integers) -> Matrix:
     sizes, outs = image_dims(input, 2)[2:], per_axis("size", size, 2)
     _require_result(site, input, outs)
-    tables = [table(old, out) if old % out else None for old, out in zip(sizes, outs, strict=True)]
+    tables = [
+        _windows_in_line(old, out, operation is pooling.avg_pool2d) if old % out else None
+        for old, out in zip(sizes, outs, strict=True)
+    ]
     even = resampled(site, input, tables)
     windows = [
         Window(name, old, old // out, old // out, 0, 0, 1)
@@ -172,10 +167,10 @@ def adaptive_avg_pool2d(site: Site, input: Numbers, size: Integers) -> Matrix:
 
     Window i of P goes from row floor(i·H / P) to before row ceil((i + 1)·H / P).
     """
-    return _adaptive(site, pooling.avg_pool2d, input, size, _window_means)
+    return _adaptive(site, pooling.avg_pool2d, input, size)
 
 
 @builtin("adaptive_max_pool2d", pooling.max_pool2d)
 def adaptive_max_pool2d(site: Site, input: Numbers, size: Integers) -> Matrix:
     """As `adaptive_avg_pool2d`, with the maximum of each window."""
-    return _adaptive(site, pooling.max_pool2d, input, size, _windows_in_line)
+    return _adaptive(site, pooling.max_pool2d, input, size)

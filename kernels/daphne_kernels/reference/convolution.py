@@ -112,7 +112,7 @@ def _(y: Term, images: Term, filters: Term, bias: Term | None, geometry: ConvGeo
     return (
         lambda d: _images(d, filters, geometry),
         lambda d: _filters(images, d, geometry),
-        bias and summed_by_channel(bias.shape),
+        summed_by_channel(bias.shape) if bias else None,
     )
 
 
@@ -123,7 +123,7 @@ def _(
     return (
         lambda d: _outputs(d, filters, geometry),
         lambda d: _filters(d, outputs, geometry),
-        bias and summed_by_channel(bias.shape),
+        summed_by_channel(bias.shape) if bias else None,
     )
 
 

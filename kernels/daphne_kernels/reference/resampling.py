@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,10 +88,11 @@ def resample(
     is_covered = bool(table.taps) and extent(table.taps[0].targets) == table.out
     allocate = np.empty_like if is_covered else np.zeros_like
     result = allocate(lines.reshape(-1)[:1], shape=(len(lines), table.out, inner))
-    taps = [
+    taps: list[tuple[Any, ...]] = [
         (targets, sources, weights if weights is None else weights.astype(images.dtype)[:, None])
         for targets, sources, weights in table.taps
     ]
+    # With many taps each is short, so more lines go at once.
     step = max(1, _CELLS_AT_A_TIME * max(1, len(taps) // 8) // (table.out * inner))
     if moved:
         taps = [tuple(moved(e) if type(e) is np.ndarray else e for e in tap) for tap in taps]
