@@ -1,4 +1,4 @@
-"""The layers on features on the GPU, on sparse operands and in generated code."""
+"""The layers on features on the GPU, on sparse operands, in generated code and in a dry run."""
 
 import math
 
@@ -50,6 +50,16 @@ def test_generated_erf_keeps_the_digits_of_each_cell(dtype, tolerance):
     cells = np.array([sizes, -sizes], dtype)
     expected = np.vectorize(math.erf)(cells.astype(np.float64))
     np.testing.assert_allclose(activations.erf(cells, hint="generated"), expected, tolerance)
+
+
+def test_check_follows_the_dims_through_every_layer():
+    script = """X = reshape(randNormal(2400, 4800), 2400, 4, 1200); Y = rand(2400, 4, 0, 5, 0.9, 2);
+        H = dropout(gelu(layer_norm(X)) + embedding(Y, randNormal(6, 1200)));
+        H = clip(group_norm(attention(H, H, H, 3, mask=randNormal(4, 4)), 2), sigmoid(sum(H)));
+        print(cross_entropy(linear(H, randNormal(6, 1200)), Y));"""
+    assert [(each.code, each.line) for each in dp.Interpreter().check(script)] == [
+        ("shape-mismatch", 4)
+    ]
 
 
 @pytest.mark.parametrize("dims", ["0, 3, 4", "2, 0, 4", "2, 3, 0"])

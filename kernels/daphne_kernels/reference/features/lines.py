@@ -1,6 +1,7 @@
 """The lines of a tensor along one of its dims, as they lie in the rows of its matrix."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,24 +27,18 @@ def _suits_aggregates(view: Array) -> bool:
     return isinstance(view, np.ndarray) and view.shape[2] == 1 and view.size > 0
 
 
-def peaks(view: Array) -> Array:
+def peaks(view: Array) -> Any:
     """The largest cell of each line. NaN may be skipped."""
-    result: Array
     if _suits_aggregates(view):
-        result = largest(view[:, :, 0], 1)[:, :, None]
-    else:
-        result = view.max(1, keepdims=True)
-    return result
+        return largest(view[:, :, 0], 1)[:, :, None]
+    return view.max(1, keepdims=True)
 
 
-def sums(view: Array) -> Array:
+def sums(view: Array) -> Any:
     """The sum of each line, in f64."""
-    result: Array
     if _suits_aggregates(view):
-        result = total(view[:, :, 0], 1)[:, :, None]
-    else:
-        result = view.sum(1, np.float64, keepdims=True)
-    return result
+        return total(view[:, :, 0], 1)[:, :, None]
+    return view.sum(1, np.float64, keepdims=True)
 
 
 @operation_with(Traits(rowwise=1))

@@ -59,7 +59,8 @@ def _labelled(labels: Array, lines: Lines, xp: Any) -> tuple[Array, ...]:
 def cross_entropy(scores: Array, labels: Array, lines: Lines, xp: Any = np) -> Array:
     """The mean loss of each row, as a column. There is an int64 label for each line."""
     if not scores.size:
-        return np.ones_like(scores, shape=(len(scores), 1)) * scores.dtype.type(np.nan)
+        undefined: Array = xp.full((len(scores), 1), np.nan, scores.dtype)
+        return undefined
     view = lines.view(scores)
     shifted = view - peaks(view)
     labelled = shifted[_labelled(labels, lines, xp)]
