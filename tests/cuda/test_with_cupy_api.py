@@ -48,7 +48,8 @@ def signature_of(function):
 
 def test_every_call_that_scripts_cause_fits_cupy():
     scripts = [f"R = {each};" for each in EXACT + CLOSE] + [f"{each} R = A;" for each in WRITES]
-    networks = [case for case in all_cases() if emulator.AVAILABLE and "neural" in case.id]
+    files = ("neural", "features") if emulator.AVAILABLE else ()
+    networks = [case for case in all_cases() if case.id.startswith(files)]
     with fake_cupy.installed():
         for script in scripts:
             for dtype in DTYPES:

@@ -18,6 +18,7 @@ from cuda.test_same_results import DTYPES
 from daphne_kernels.cuda import backend, compiler, fused_generator, launch, probe, tiling
 from daphne_kernels.fusion import Formula, Step
 from daphne_kernels.registry import OPERATIONS
+from daphne_kernels.tracing import formula_of
 from random_programs import fusion_script, outcome
 
 cupy = pytest.importorskip("cupy")
@@ -230,6 +231,17 @@ def test_every_fused_operation_and_aggregate_compiles(dtype, arch):
             formula.steps, (False, False, True), formula.aggregate, formula.accumulator
         )
         compiled(code.source, "fused", fused_generator.OPTIONS, arch)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float32), np.dtype(np.float64)])
+def test_every_traced_activation_compiles(dtype):
+    for each in (each for each in OPERATIONS.values() if each.traits.traceable):
+        _, *scalars = inspect.signature(each.reference).parameters
+        given = np.ones((2, 2), dtype), *(dtype.type(1) for _ in scalars)
+        formula, operands = formula_of(each.reference, given)
+        are_scalars = tuple(not operand.ndim for operand in operands)
+        code = fused_generator.generate(formula.steps, are_scalars, None, dtype)
+        compiled(code.source, "fused", fused_generator.OPTIONS, "90")
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(np.float32), np.dtype(np.float64)])
