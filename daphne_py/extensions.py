@@ -78,7 +78,9 @@ class PythonFunction(Builtin):
         context, backend = site.context, site.context.backend
 
         def run(what: str, function: Run, values: list[Any]) -> Any:
-            given = [interop.taken(values, position, backend) for position in range(len(values))]
+            given = [
+                interop.taken(values, at, backend, context.shaped) for at in range(len(values))
+            ]
             unnamed = len(given) - len(keywords)
             named = dict(zip(keywords, given[unnamed:], strict=True))
             if context.before_python:
@@ -91,7 +93,12 @@ class PythonFunction(Builtin):
             results = _listed(run(what, function, values))
             for at in range(len(results)):
                 interop.adopt(
-                    results, at, f"the result of {what}", backend, context.import_function
+                    results,
+                    at,
+                    f"the result of {what}",
+                    backend,
+                    context.import_function,
+                    context.shaped,
                 )
             return results
 

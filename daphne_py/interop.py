@@ -1,6 +1,5 @@
 """Python values into scripts and back. Inputs are borrowed, and results are the caller's."""
 
-import math
 import sys
 from collections.abc import Callable, Mapping
 from itertools import repeat
@@ -12,19 +11,22 @@ from daphne_kernels.backend import Backend
 from daphne_kernels.errors import KernelError
 from daphne_kernels.registry import Array
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.casts import to_scalar
 from daphne_py.values.compute import moved_to
 from daphne_py.values.containers import Dict, List, leaves, rebuilt, with_leaves
+from daphne_py.values.dims import MOST_DIMS, shape_of
 from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
-from daphne_py.values.matrix import Matrix, is_unshared, require_room
+from daphne_py.values.matrix import Matrix, Shape, is_unshared, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.storage.placed import Placed
 from daphne_py.values.storage.sparse import MODEST_CELLS, Csr, held
 from daphne_py.values.taped import bypass, source_of
-from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, Scalar, ValueType
+from daphne_py.values.types import BY_DTYPE, OF_SCALAR, STR, UI64, ValueType
 from daphne_py.values.value import Value
 
 MAX_NESTING = 100
+_HALF_FLOATS = "float16", "bfloat16"  # they become f32, which loses nothing
 Import: TypeAlias = Callable[[Callable[..., Any]], Function]
 
 
@@ -37,12 +39,16 @@ def _refuse(what: str, complaint: str, hint: str | None = None) -> UnsupportedVa
 
 
 def from_python(
-    value: Any, what: str, backend: Backend | None = None, functions: Import | None = None
+    value: Any,
+    what: str,
+    backend: Backend | None = None,
+    functions: Import | None = None,
+    shaped: bool = False,
 ) -> Value:
     """Borrows the value, which `what` names in an error. `functions` converts callables."""
 
     def borrowed(leaf: Any, what: str) -> Value:
-        converted = _converted(leaf, what, backend)
+        converted = _converted(leaf, what, backend, shaped)
         if type(converted) is Matrix and type(converted.storage) is Dense:
             converted.storage.array.flags.writeable = False
         return converted
@@ -94,28 +100,37 @@ def adopt(
     what: str,
     backend: Backend | None = None,
     functions: Import | None = None,
+    shaped: bool = False,
 ) -> None:
     """Makes a Python value in `holder` the script's own, copying it if Python can still see it."""
 
     def own(leaf: Any, what: str) -> Any:
-        adopt(cell := [leaf], 0, what, backend)
+        adopt(cell := [leaf], 0, what, backend, shaped=shaped)
         return cell[0]
 
     if _is_container(holder[slot]) or (functions and callable(holder[slot])):
         holder[slot] = _nested(holder[slot], what, own, functions, {})
         return
-    holder[slot] = _converted(holder[slot], what, backend)
+    holder[slot] = _converted(holder[slot], what, backend, shaped)
     if type(holder[slot]) is Matrix and type(holder[slot].storage) is not Dense:
         holder[slot] = holder[slot].copy()
     elif type(holder[slot]) not in OF_SCALAR:
-        holder[slot] = _converted(taken(holder, slot), what, backend)
+        holder[slot] = _converted(taken(holder, slot, shaped=True), what, backend, shaped)
 
 
-def _converted(value: Any, what: str, backend: Backend | None) -> Value:
+def _converted(value: Any, what: str, backend: Backend | None, shaped: bool) -> Value:
+    """An array without dims is a scalar, unless it is to come back as it was."""
+    if isinstance(value, np.generic):
+        return to_scalar(_from_array(np.asarray(value), what), what)
+    converted = _of_kind(value, what, backend)
+    if type(converted) is Matrix and not (shaped or converted.dims):
+        return to_scalar(converted, what)
+    return converted
+
+
+def _of_kind(value: Any, what: str, backend: Backend | None) -> Value:
     if isinstance(value, np.ndarray):
         return _from_array(value, what)
-    if isinstance(value, np.generic):
-        return _from_array(np.asarray(value), what)
     if isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -142,10 +157,16 @@ def _type_name(value: object) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
-def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Scalar | Matrix:
+def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Matrix:
     try:
+        if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+            tensor = tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+        elif str(getattr(tensor, "dtype", "")) in _HALF_FLOATS and hasattr(tensor, "astype"):
+            tensor = tensor.astype(np.float32)
         if backend and (array := backend.borrow(tensor)) is not None:
-            return _in_two_dimensions(array, what, backend)
+            if not backend.holds(array):
+                return _from_array(array, what)
+            return _in_two_dimensions(array, _shape_of(tensor, what), what, backend)
         if hasattr(tensor, "__dask_graph__"):
             raise _refuse(what, "is a Dask collection", "a Dask array needs dask=client")
         return _from_array(np.from_dlpack(tensor), what)
@@ -164,10 +185,10 @@ def _from_scipy(matrix: Any, what: str, backend: Backend | None) -> Matrix:
     from daphne_kernels.sparse.construct import borrow
 
     value_type = _value_type(matrix.dtype, what)
-    if matrix.ndim > 2:
-        raise _refuse(what, f"has {matrix.ndim} dimensions", "a sparse matrix has 1 or 2")
+    shape = _shape_of(matrix, what)
     try:
-        result = Matrix(held(borrow(matrix), value_type, for_scipy=True), value_type)
+        entries = borrow(matrix.reshape(shape) if matrix.ndim > 2 else matrix)
+        result = Matrix(held(entries, value_type, for_scipy=True), value_type, shape)
         return result.densified() if backend and backend.takes_all else result
     except KernelError as error:
         raise DaphneError(error.code, f"{what}: {error}") from None
@@ -175,16 +196,18 @@ def _from_scipy(matrix: Any, what: str, backend: Backend | None) -> Matrix:
         raise _refuse(what, f"is a damaged {_type_name(matrix)}: {error}") from error
 
 
-def _from_array(array: Array, what: str) -> Scalar | Matrix:
+def _from_array(array: Array, what: str) -> Matrix:
     if type(array) is not np.ndarray:
         if hasattr(array, "mask"):
             raise _refuse(what, f"has the unsupported type {_type_name(array)}", "use its filled()")
         array = np.asarray(array)
     if array.dtype.kind in "UT":
         array = array.astype(object)
+    elif array.itemsize == 2 and array.dtype.name in _HALF_FLOATS:
+        array = array.astype(np.float32)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    return _in_two_dimensions(array, what)
+    return _in_two_dimensions(array, _shape_of(array, what), what)
 
 
 def _value_type(dtype: np.dtype[Any], what: str) -> ValueType:
@@ -195,21 +218,22 @@ def _value_type(dtype: np.dtype[Any], what: str) -> ValueType:
     return value_type
 
 
-def _in_two_dimensions(array: Array, what: str, backend: Backend | None = None) -> Scalar | Matrix:
+def _shape_of(array: Array, what: str) -> Shape:
+    if array.ndim > MOST_DIMS:
+        raise _refuse(what, f"has {array.ndim} dimensions, but a matrix has at most {MOST_DIMS}")
+    return shape_of([int(size) for size in array.shape])
+
+
+def _in_two_dimensions(
+    array: Array, shape: Shape, what: str, backend: Backend | None = None
+) -> Matrix:
     value_type = _value_type(array.dtype, what)
     if value_type is STR and (others := set(map(type, array.flat)) - {str, np.str_}):
         raise _refuse(what, f"has the unsupported type object, holding {others.pop().__name__}")
-    if array.ndim == 0:
-        return value_type.scalar(array.item())
-    if array.ndim not in (1, 2, 4):
-        hint = "a matrix has 1 or 2, and a batch of images has 4"
-        raise _refuse(what, f"has {array.ndim} dimensions", hint)
-    cells = (
-        array.view() if array.ndim == 2 else array.reshape(len(array), math.prod(array.shape[1:]))
-    )
-    if backend and backend.holds(cells):
-        return Matrix(Placed(cells, backend, borrowed=True), value_type)
-    return Matrix(cells, value_type)
+    cells = array.view() if array.ndim == 2 else array.reshape((shape[0], shape[1]))
+    if backend:
+        return Matrix(Placed(cells, backend, borrowed=True), value_type, shape)
+    return Matrix(cells, value_type, shape)
 
 
 def _from_table(table: Any, what: str) -> Frame:
@@ -228,7 +252,7 @@ def _from_table(table: Any, what: str) -> Frame:
         raise _refuse(what, f"cannot be a frame: {error}") from error
 
 
-def copied(value: Value, backend: Backend | None = None) -> Any:
+def copied(value: Value, backend: Backend | None = None, shaped: bool = False) -> Any:
     """The value for Python, sharing nothing with the script's. Numbers come in `backend`."""
     if source_of(value):
         raise bypass()
@@ -236,12 +260,14 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
         storage = value.storage
         if type(storage) is Csr:
             is_dense = not storage.for_scipy and _fits_dense(value)
-            return storage.dense_copy() if is_dense else _to_scipy(storage)
-        if backend and backend.takes_all and type(storage) is Dense and value.type is not STR:
-            return backend.from_host(storage.array)
-        return _exported(value.copy())
+            cells = storage.dense_copy() if is_dense else _to_scipy(storage)
+        elif backend and backend.takes_all and type(storage) is Dense and value.type is not STR:
+            cells = backend.from_host(storage.array)
+        else:
+            cells = _exported(value.copy())
+        return _with_dims(cells, value) if shaped else cells
     if isinstance(value, List | Dict):
-        return rebuilt(value, [copied(leaf, backend) for leaf in leaves(value)], _plain)
+        return rebuilt(value, [copied(leaf, backend, shaped) for leaf in leaves(value)], _plain)
     if isinstance(value, Function):
         return value.for_python()
     if isinstance(value, Frame):
@@ -252,6 +278,10 @@ def copied(value: Value, backend: Backend | None = None) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _with_dims(cells: Any, matrix: Matrix) -> Any:
+    return cells if len(matrix.dims) == 2 else cells.reshape(matrix.dims)
 
 
 def _plain(container: List | Dict, members: list[Any]) -> Any:
@@ -283,19 +313,23 @@ def _fits_dense(matrix: Matrix) -> bool:
     return True
 
 
-def taken(holder: list[Any], slot: int, backend: Backend | None = None) -> Any:
+def taken(
+    holder: list[Any], slot: int, backend: Backend | None = None, shaped: bool = False
+) -> Any:
     """Takes a value out of `holder`. A matrix is copied only if its cells are shared."""
     if isinstance(holder[slot], List | Dict):
         held = leaves(holder[slot])
         structure, holder[slot] = with_leaves(holder[slot], repeat(0)), None
-        return rebuilt(structure, [taken(held, at, backend) for at in range(len(held))], _plain)
+        members = [taken(held, at, backend, shaped) for at in range(len(held))]
+        return rebuilt(structure, members, _plain)
     alone = (
         type(holder[slot]) is Matrix and not holder[slot].is_sparse and is_unshared(holder, slot)
     )
     value, holder[slot] = holder[slot], None
     if not alone:
-        return copied(value, backend)
-    return _exported(moved_to(backend, value) if backend else value)
+        return copied(value, backend, shaped)
+    cells = _exported(moved_to(backend, value) if backend else value)
+    return _with_dims(cells, value) if shaped else cells
 
 
 def _exported(matrix: Matrix) -> Any:
@@ -307,7 +341,7 @@ def _exported(matrix: Matrix) -> Any:
         raise DaphneError(error.code, str(error)) from None
 
 
-def packed(results: list[Any], backend: Backend | None) -> Any:
+def packed(results: list[Any], backend: Backend | None, shaped: bool) -> Any:
     """Results as Python returns them: None, one value or a tuple."""
-    values = [taken(results, slot, backend) for slot in range(len(results))]
+    values = [taken(results, slot, backend, shaped) for slot in range(len(results))]
     return tuple(values) if len(values) > 1 else values[0] if values else None

@@ -72,10 +72,12 @@ class Interpreter(MutableMapping[str, Any]):
         progress: bool = False,
         jit: bool = True,
         dask: Any = None,
+        shaped: bool = False,
     ) -> None:
         self._backend = backend = backend_of(device, dask)
         require_threads(threads)
         context = Context(stdout, stderr, backend)
+        self._shaped = context.shaped = shaped
         self._profiler = Profiler(backend.synchronize if backend else None) if profile else None
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
@@ -110,7 +112,7 @@ class Interpreter(MutableMapping[str, Any]):
         """The value of one expression; a tuple if it is a call with several results."""
         statements = _parsed_expression(_text(expression))
         results = self._session.run(statements, self._externals(args))
-        return interop.packed(results, self._backend)
+        return interop.packed(results, self._backend, self._shaped)
 
     def call(self, function: str, /, *args: Any, **keywords: Any) -> Any:
         """Call a user function or a builtin. Several results come as a tuple."""
@@ -125,7 +127,7 @@ class Interpreter(MutableMapping[str, Any]):
         finally:
             self._session.loans.settle_views()  # all that a call can leave behind
         values.clear()  # a result that is also one of the callee's variables is not shared
-        return interop.packed(results, self._backend)
+        return interop.packed(results, self._backend, self._shaped)
 
     def register(
         self, name: str, function: Callable[..., Any], gradient: Callable[..., Any] | None = None
@@ -198,7 +200,7 @@ class Interpreter(MutableMapping[str, Any]):
         return self._profiler.report()
 
     def _borrowed(self, value: Any, what: str) -> Value:
-        return interop.from_python(value, what, self._backend, self._import_function)
+        return interop.from_python(value, what, self._backend, self._import_function, self._shaped)
 
     def _import_function(self, function: Callable[..., Any]) -> Function:
         session = self._session
@@ -235,7 +237,7 @@ class Interpreter(MutableMapping[str, Any]):
         )
 
     def __getitem__(self, name: str) -> Any:
-        return interop.copied(self._session.env[self._slot(name)], self._backend)
+        return interop.copied(self._session.env[self._slot(name)], self._backend, self._shaped)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name not in self._session.slots:
@@ -258,7 +260,7 @@ class Interpreter(MutableMapping[str, Any]):
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""
         self._session.release(name)
-        return interop.taken(self._session.env, self._slot(name), self._backend)
+        return interop.taken(self._session.env, self._slot(name), self._backend, self._shaped)
 
 
 def _text(source: object) -> str:

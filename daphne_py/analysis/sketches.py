@@ -55,6 +55,8 @@ def either(first: Known, second: Known) -> Known:
         return first
     if outline(first) is None or outline(first) != outline(second):
         return None
+    if isinstance(first, Matrix) and isinstance(second, Matrix) and first.dims != second.dims:
+        return None
     # Printed forms, since 0.0 equals -0.0 and NaN equals nothing.
     same_scalar = type(first) in OF_SCALAR and repr(first) == repr(second)
     return first if same_scalar or is_sketch(first) or type(first) is SomeScalar else blurred(first)

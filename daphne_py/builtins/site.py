@@ -67,6 +67,7 @@ class Context:
     ) -> None:
         self._stdout, self._stderr = stdout, stderr
         self.backend = backend  # holds the numeric matrices, unless NumPy does
+        self.shaped = False  # whether Python gets arrays with their dims
         self.executor = Executor()
         self.computes = True  # the executor's, at hand for the fast paths
         # Told the name of each operation and of the kernel that computes it.

@@ -4,7 +4,7 @@
 """
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from daphne_kernels.registry import Array
@@ -12,13 +12,19 @@ from daphne_kernels.system import memory
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, to_numeric_matrix, to_text
 from daphne_py.builtins.files import file_warner
+from daphne_py.builtins.literals import single_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats.problems import naming, quoted
+from daphne_py.values.compute import moved_to
+from daphne_py.values.containers import Dict, List, leaves
+from daphne_py.values.dims import checked_shape, shape_of
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage.base import Outline
-from daphne_py.values.types import F32
+from daphne_py.values.types import F32, OF_SCALAR, STR
 from daphne_py.values.value import Value
+
+_MOST_TENSORS = 1_000_000  # about what the 100 MB of the format's header can describe
 
 
 def _path(filename: str) -> Path:
@@ -42,34 +48,68 @@ def _require_positive(function: str, **sizes: int) -> None:
 
 @builtin("readTensor", pure=False)
 def read_tensor(site: Site, filename: str, name: str) -> Matrix:
-    """One tensor of a safetensors file, as its first dimension x all the rest.
+    """One tensor of a safetensors file, with its [dims](dims.md).
 
-    A vector becomes a column. F16 and BF16 become f32, and 16-bit integers become 32-bit ones.
+    F16 and BF16 become f32, and 16-bit integers become 32-bit ones.
     """
     from daphne_py.formats.models import tensors
 
     with naming("read", filename):
-        return tensors.read(_existing(filename), name)
+        return tensors.read(_existing(filename), name)[name]
+
+
+@builtin("readTensors", pure=False)
+def read_tensors(site: Site, filename: str) -> Dict:
+    """All tensors of a safetensors file, as a dict in the file's order."""
+    from daphne_py.formats.models import tensors
+
+    with naming("read", filename):
+        found = tensors.read(_existing(filename))
+    if backend := site.backend:
+        found = {name: moved_to(backend, matrix) for name, matrix in found.items()}
+    return Dict(found)
 
 
 @builtin("writeTensors", pure=False)
-def write_tensors(site: Site, filename: str, *pairs: Value) -> None:
-    """Writes a safetensors file: `writeTensors(filename, name, matrix, name, matrix, ...)`.
+def write_tensors(site: Site, filename: str, *tensors: Value) -> None:
+    """Writes a safetensors file, from one dict or from pairs of a name and a matrix.
 
-    A write that fails leaves the old file as it was.
+    Members of nested dicts and lists get names such as `blocks.0.weight`. A number becomes a
+    tensor without dims. A write that fails leaves the old file as it was.
     """
-    from daphne_py.formats.models import tensors
+    from daphne_py.formats.models.tensors import write
 
-    if not pairs or len(pairs) % 2:
-        raise DaphneError("arguments", "writeTensors needs pairs of a name and a matrix")
+    if len(tensors) == 1 and isinstance(tensors[0], Dict):
+        pending = list(tensors[0].entries.items())
+    elif tensors and not len(tensors) % 2:
+        what = "argument {} of writeTensors, a tensor's name,"
+        names = [to_text(tensors[at], what.format(at + 2)) for at in range(0, len(tensors), 2)]
+        pending = list(zip(names, tensors[1::2], strict=True))
+    else:
+        raise DaphneError("arguments", "writeTensors needs a dict, or pairs of a name and a matrix")
     matrices: dict[str, Matrix] = {}
-    for at in range(0, len(pairs), 2):
-        name = to_text(pairs[at], f"argument {at + 2} of writeTensors, a tensor's name,")
+    for name, value in _flattened(pending):
         if name in matrices:
             raise DaphneError("bad-argument", f"two tensors have the name {quoted(name)}")
-        matrices[name] = to_numeric_matrix(pairs[at + 1], f"the tensor {quoted(name)}")
+        if OF_SCALAR.get(type(value), STR) is not STR:
+            value = site.with_dims(single_cell(site, value), shape_of(()))
+        matrices[name] = to_numeric_matrix(value, f"the tensor {quoted(name)}")
     with naming("write", filename):
-        tensors.write(_path(filename), matrices)
+        write(_path(filename), matrices)
+
+
+def _flattened(named: list[tuple[str, Value]]) -> Iterator[tuple[str, Value]]:
+    """What the containers among them hold, with dotted names."""
+    if len(leaves(List(value for _, value in named))) > _MOST_TENSORS:
+        raise DaphneError("too-large", f"a file can hold at most {_MOST_TENSORS} tensors")
+    pending = named[::-1]
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, Dict | List):
+            members = value.entries.items() if type(value) is Dict else enumerate(value.elements)
+            pending += reversed([(f"{name}.{key}", member) for key, member in members])
+        else:
+            yield name, value
 
 
 @builtin("readTkdnn", pure=False)
@@ -104,17 +144,19 @@ def read_tkdnn(
 
 @builtin("readImage", pure=False)
 def read_image(site: Site, filename: str, height: Count, width: Count) -> Matrix:
-    """A picture as 1 x (3·height·width) in f32: red, green and blue, each from 0 to 1.
+    """A picture with dims 1, 3, height, width in f32: red, green and blue, each from 0 to 1.
 
     It is turned upright, scaled to cover the size and cropped around its centre. Grey fills all
     three channels, and transparent parts are white.
     """
     _require_positive("readImage", height=height, width=width)
+    shape = checked_shape((1, 3, height, width))
     if site.context.executor.is_dry_run:
-        return Matrix(Outline((1, 3 * height * width)), F32)
+        return Matrix(Outline(shape), F32)
     from daphne_py.formats.models import pictures
 
     memory.require(40 * height * width, f"a {height}x{width} picture")  # with Pillow's copies
     warn = file_warner(site, filename)
     with naming("read", filename):
-        return Matrix(pictures.read(_existing(filename), height, width, warn).reshape(1, -1), F32)
+        cells = pictures.read(_existing(filename), height, width, warn)
+    return Matrix(cells.reshape(shape), F32, shape)

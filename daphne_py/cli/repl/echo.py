@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from daphne_py.values.containers import Dict, List
+from daphne_py.values.dims import dims_text
 from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
@@ -26,7 +27,7 @@ def echo(value: Value, width: int = DEFAULT_WIDTH, level: int = 0) -> str:
         shown = value
         if type(value.storage) is Placed:
             shown = Matrix(value.storage.corners(_MOST_ROWS, width), value.type)
-        return "\n".join([type_text(value), *_rows(shown, width)])
+        return "\n".join([_heading(value), *_rows(shown, width)])
     if isinstance(value, Frame):
         return "\n".join([f"Frame({value})", *_rows(value, width)])
     if isinstance(value, List) and value.type:
@@ -42,6 +43,12 @@ def echo(value: Value, width: int = DEFAULT_WIDTH, level: int = 0) -> str:
     return _quoted(value, _MOST_CHARACTERS) if isinstance(value, str) else scalar_text(value)
 
 
+def _heading(value: Value) -> str:
+    if isinstance(value, Matrix) and len(value.dims) != 2:
+        return f"{type_text(value)} with dims {dims_text(value.dims)}"
+    return type_text(value)
+
+
 def _members(container: List | Dict, width: int, level: int) -> list[str]:
     """A line for each, since a model's dict is too large to show with its cells."""
     if level > _MOST_LEVELS:
@@ -54,7 +61,7 @@ def _members(container: List | Dict, width: int, level: int) -> list[str]:
             continue
         member = container.member(keys[at] if keys else at)  # type: ignore[arg-type]
         is_large = isinstance(member, Matrix | Frame) or (type(member) is List and member.type)
-        shown = type_text(member) if is_large else echo(member, width, level)
+        shown = _heading(member) if is_large else echo(member, width, level)
         lines += f"[{_cell(keys[at]) if keys else at}] {shown}".split("\n")
     return [f"  {line}" for line in lines]
 
@@ -62,7 +69,7 @@ def _members(container: List | Dict, width: int, level: int) -> list[str]:
 def summary(value: Value) -> tuple[str, str]:
     """The type as a script writes it, and the size or a scalar's value."""
     if isinstance(value, Matrix):
-        return f"matrix<{value.type}>", str(value)
+        return f"matrix<{value.type}>", dims_text(value.dims)
     if isinstance(value, Frame):
         return "frame", str(value)
     if isinstance(value, List | Dict):

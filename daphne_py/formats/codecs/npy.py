@@ -6,12 +6,14 @@ from typing import BinaryIO
 
 import numpy as np
 
+from daphne_kernels.reference.convert import from_bfloat16
 from daphne_kernels.registry import Array
 from daphne_kernels.system import memory
 from daphne_py.formats import tables
 from daphne_py.formats.library_warnings import caught_warnings
 from daphne_py.formats.meta import Meta
 from daphne_py.formats.problems import malformed, unfit
+from daphne_py.values.dims import checked_shape
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import BOOL, BY_DTYPE, F32, SI32, STR, UI32
@@ -29,23 +31,26 @@ def read(path: Path, meta: Meta | None) -> Matrix | Frame:
             raise malformed("it holds pickled Python objects, which are never loaded") from None
         raise malformed(f"it is damaged, or not a .npy file: {error}") from None
     if names := stored.dtype.names:
-        return Frame(names, (_matrix(stored[name]) for name in names))
+        columns = (_matrix(stored[name]) for name in names)
+        return Frame(names, (Matrix(each.to_host(), each.type) for each in columns))
     return _matrix(stored)
 
 
 def _matrix(stored: Array) -> Matrix:
-    if stored.ndim > 2:
-        raise malformed(f"it has {stored.ndim} dimensions", "reshape it to two before saving")
-    stored = stored if stored.ndim == 2 else stored.reshape(-1, 1)
+    shape = checked_shape(stored.shape)
+    if stored.dtype == "V2":  # how NumPy saves the bfloat16 of other libraries
+        require_room(shape, F32)
+        stored = from_bfloat16(stored.view("<u2"))
     dtype = stored.dtype.newbyteorder("=")
     value_type = STR if dtype.kind == "U" else BY_DTYPE.get(dtype) or _WIDER.get(dtype.str[1:])
     if value_type is None:
         raise unfit(f"DaphneDSL has no value type for {dtype}")
-    require_room(stored.shape, value_type)
+    require_room(shape, value_type)
     if value_type is BOOL:  # a damaged file may hold bytes other than 0 and 1
         stored = stored.view(np.uint8)
     try:
-        return Matrix(np.array(stored, value_type.dtype, order="C"), value_type)
+        cells = np.array(stored, value_type.dtype, order="C")
+        return Matrix(cells.reshape(shape), value_type, shape)
     except (ValueError, SystemError):
         raise malformed("its strings are damaged") from None
 
@@ -59,4 +64,4 @@ def write(table: Matrix | Frame, file: BinaryIO) -> None:
         longest = max(map(len, cells.flat), default=0) or 1
         memory.require(4 * longest * cells.size, "padding its strings to one length")
         cells = cells.astype(f"U{longest}")
-    np.save(file, cells, allow_pickle=False)
+    np.save(file, cells.reshape(matrix.dims), allow_pickle=False)

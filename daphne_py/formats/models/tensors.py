@@ -1,7 +1,6 @@
 """Named tensors in a safetensors file."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,11 +8,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from daphne_kernels.registry import Array
+from daphne_kernels.reference.convert import from_bfloat16
 from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError, counted, spelling_hint
 from daphne_py.formats import atomic
 from daphne_py.formats.problems import malformed, quoted, unfit
+from daphne_py.values.dims import checked_shape
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, UI64
 
@@ -36,26 +36,37 @@ _TYPES = {
 _NAMES_SHOWN = 8
 
 
-def read(path: Path, name: str) -> Matrix:
+def read(path: Path, name: str | None = None) -> dict[str, Matrix]:
+    """The tensor of that name, or all of them in the file's order."""
     path.open("rb").close()  # the library reports every failure to open as a missing file
     try:
-        with safetensors.safe_open(path, "np") as file:
-            if name not in (names := file.keys()):
-                raise _unknown(name, names)
-            described = file.get_slice(name)
-            stored, dimensions = described.get_dtype(), described.get_shape()
-            if (value_type := _TYPES.get(stored)) is None:
-                raise unfit(f"{quoted(name)} holds {stored} values, which no matrix can")
-            shape = math.prod(dimensions[:1]), math.prod(dimensions[1:])
-            require_room(shape, value_type)
-            cells = _bfloat16(path, name) if stored == "BF16" else file.get_tensor(name)
-            cells = cells.reshape(shape)
+        with safetensors.safe_open(path, "np") as checked, path.open("rb") as file:
+            # The library sorts the names, and cannot give bfloat16 to NumPy.
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            data_start = file.tell()
+            header.pop("__metadata__", None)
+            if name is not None and name not in header:
+                raise _unknown(name, sorted(header))
+
+            def tensor(name: str) -> Matrix:
+                stored, (start, end) = header[name]["dtype"], header[name]["data_offsets"]
+                if (value_type := _TYPES.get(stored)) is None:
+                    raise unfit(f"{quoted(name)} holds {stored} values, which no matrix can")
+                require_room(shape := checked_shape(header[name]["shape"]), value_type)
+                if stored == "BF16":
+                    file.seek(data_start + start)
+                    cells = from_bfloat16(np.fromfile(file, "<u2", (end - start) // 2))
+                else:
+                    cells = checked.get_tensor(name)
+                cells = cells.reshape(shape)
+                if value_type is BOOL:
+                    cells = cells.view(np.uint8)  # the file may hold bytes other than 0 and 1
+                return Matrix(cells.astype(value_type.dtype, copy=False), value_type, shape)
+
+            return {each: tensor(each) for each in (header if name is None else [name])}
     except (safetensors.SafetensorError, ValueError) as error:
         problem = f"it is damaged, or not a safetensors file ({error})"
         raise malformed(problem, _what_else(path)) from None
-    if value_type is BOOL:
-        cells = cells.view(np.uint8)  # the file may hold bytes other than 0 and 1
-    return Matrix(cells.astype(value_type.dtype, copy=False), value_type)
 
 
 def _what_else(path: Path) -> str | None:
@@ -75,22 +86,15 @@ def _unknown(name: str, names: Sequence[str]) -> DaphneError:
     return DaphneError("bad-argument", f"it has no tensor {quoted(name)}", hint=hint.rstrip(": "))
 
 
-def _bfloat16(path: Path, name: str) -> Array:
-    """NumPy lacks the type, so the library cannot give it. It is the upper half of an f32."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start, end = header[name]["data_offsets"]
-        halves = np.fromfile(file, "<u2", (end - start) // 2, offset=start)
-    widened: Array = np.left_shift(halves, 16, dtype=np.uint32)
-    return widened.view(np.float32)
-
-
 def write(path: Path, matrices: Mapping[str, Matrix]) -> None:
     if "__metadata__" in matrices:
         raise unfit("the format reserves the name `__metadata__`")
     memory.require(3 * sum(matrix.to_host().nbytes for matrix in matrices.values()), "the file")
     # The library copies an array's memory as it lies, whatever its strides.
-    arrays = {name: np.ascontiguousarray(matrix.to_host()) for name, matrix in matrices.items()}
+    arrays = {
+        name: np.ascontiguousarray(matrix.to_host()).reshape(matrix.dims)
+        for name, matrix in matrices.items()
+    }
     try:
         content = safetensors.numpy.save(arrays)
     except safetensors.SafetensorError as error:

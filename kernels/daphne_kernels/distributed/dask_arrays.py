@@ -28,8 +28,8 @@ def borrowed(engine: Engine, array: Any) -> Any:
         with cluster.reachable():
             whole = cluster.client.compute(array)
         return np.asarray(cluster.gather([whole])[0])
-    if array.ndim not in (1, 2, 4) or array.dtype.kind not in "biuf":
-        raise BufferError("a large one must hold numbers, in 1, 2 or 4 dimensions")
+    if array.dtype.kind not in "biuf":
+        raise BufferError("a large one must hold numbers")
     array = array.astype(array.dtype.newbyteorder("="))
     cols = math.prod(array.shape[1:])
     cuts = tuple(dict.fromkeys([0, *accumulate(array.chunks[0])]))

@@ -64,3 +64,8 @@ def _parse(text: str, dtype: np.dtype[Any]) -> float | int:
     if not least - 1 < number < most + 1:
         raise KernelError("domain", f'"{shown}" is not from {least} to {most}')
     return int(number)
+
+
+def from_bfloat16(bits: Array) -> Array:
+    """NumPy lacks the type. It is the upper half of an f32."""
+    return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
