@@ -166,7 +166,10 @@ def _from_tensor(tensor: Any, what: str, backend: Backend | None) -> Matrix:
         if backend and (array := backend.borrow(tensor)) is not None:
             if not backend.holds(array):
                 return _from_array(array, what)
-            return _in_two_dimensions(array, _shape_of(tensor, what), what, backend)
+            if array.dtype == np.float16:  # DLPack alone does not tell the type beforehand
+                array = array.astype(np.dtype(np.float32))
+            shape = _shape_of(tensor if hasattr(tensor, "__dask_graph__") else array, what)
+            return _in_two_dimensions(array, shape, what, backend)
         if hasattr(tensor, "__dask_graph__"):
             raise _refuse(what, "is a Dask collection", "a Dask array needs dask=client")
         return _from_array(np.from_dlpack(tensor), what)

@@ -60,7 +60,12 @@ def matrix(rng):
     literal = f"[{', '.join(rng.choices(pool, k=rows * cols))}]({rows}, {cols})"
     if pool is SMALL:
         literal = f"as.{rng.choice(TYPES)}({literal})"
-    return rng.choice([literal, literal, literal, f"t({literal})"])
+    dims = rng.choice([f"{rows}, 1, {cols}", f"1, {rows}, {cols}, 1", "-1"])
+    return rng.choice([literal, literal, literal, f"t({literal})", f"reshape({literal}, {dims})"])
+
+
+def integers(rng):
+    return f"[{number(rng)}, {number(rng)}]" if rng.random() < 0.2 else number(rng)
 
 
 def frame(rng):
@@ -96,6 +101,7 @@ def mixed_dict(rng):
 
 FITTING = {
     **dict.fromkeys(["number", "size", "integer", "bool", "scalar"], number),
+    "integers": integers,
     "matrix": matrix,
     "frame": frame,
     "str": text,
@@ -105,7 +111,7 @@ FITTING = {
     "list or dict": lambda rng: rng.choice([matrix_list, mixed_dict])(rng),
     "function": lambda rng: rng.choice(["same", "text", "twice"]),
 }
-TAME = {number: lambda rng: "1", matrix: lambda rng: "[1.0]"}
+TAME = {number: lambda rng: "1", integers: lambda rng: "1", matrix: lambda rng: "[1.0]"}
 
 
 def arguments(builtin, rng):
@@ -177,7 +183,7 @@ def strict_surroundings(tmp_path, monkeypatch):
 
     original = Site.apply
     monkeypatch.setattr(Site, "apply", promised)
-    monkeypatch.setattr(interop, "packed", lambda results, backend: results)
+    monkeypatch.setattr(interop, "packed", lambda results, *options: results)
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     monkeypatch.chdir(tmp_path)
     previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the call hangs"))

@@ -330,7 +330,10 @@ def test_an_interrupt_in_a_long_kernel_returns_to_the_prompt(terminal, kernel, e
 @posix_only
 def test_completion_signature_colour_and_history(terminal, tmp_path):
     terminal.type("resha\t", "daph> reshape")
-    terminal.type("([5], ", "\nreshape(arg: matrix, numRows: size, numCols: size)")
+    terminal.type(
+        "([5], ",
+        "\nreshape(arg: matrix, numRows: integers, [numCols: integers], more: integers...)",
+    )
     assert terminal.screen.buffer[1][len("daph> ")].fg == "blue"
     terminal.type("1, 1)\r", "\n5\ndaph>")
     assert terminal.leave(":quit\r") == 0

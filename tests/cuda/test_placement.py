@@ -254,8 +254,9 @@ def test_python_functions_get_device_arrays_and_kernels_get_numpy(it, cupy):
 def test_device_inputs_of_other_shapes_and_types(it, cupy):
     it.update(batch=cupy.ones((2, 3, 4, 5)), column=cupy.ones(3), one=cupy.ones(()))
     assert (it["batch"].shape, it["column"].shape, it["one"]) == ((2, 60), (3, 1), 1)
-    with pytest.raises(dp.DaphneError, match="unsupported type float16"):
-        it["X"] = cupy.ones(2, np.float16)
+    assert it.call("abs", cupy.ones(2, np.float16)).dtype == np.float32
+    with pytest.raises(dp.DaphneError, match="unsupported type int16"):
+        it["X"] = cupy.ones(2, np.int16)
     with pytest.raises(dp.DaphneError, match="cannot be shared") as caught:
         dp.Interpreter("cpu")["X"] = cupy.ones(2)
     assert 'device="cuda"' in caught.value.hint

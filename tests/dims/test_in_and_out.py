@@ -35,11 +35,6 @@ def test_by_default_python_gets_two_dims_and_scalars():
     assert found["d"].ravel().tolist() == [2, 3, 4]
 
 
-def test_too_many_dims_are_refused():
-    with pytest.raises(dp.DaphneError, match="at most 32"):
-        dp.Interpreter()["X"] = np.zeros((1,) * 33)
-
-
 @pytest.mark.parametrize("dims", ALL_DIMS)
 def test_npy_files_keep_dims(tmp_path, dims):
     X, args = cells(dims), {"a": tmp_path / "a.npy", "b": tmp_path / "b.npy"}

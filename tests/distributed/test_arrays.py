@@ -76,7 +76,6 @@ def test_blocks_of_another_shape_than_claimed_are_refused(twins):
     [
         (da.ones((60, 12), dtype=complex), "must hold numbers"),
         (da.ones((60, 12), dtype=np.int16), "unsupported type int16"),
-        (da.ones((6, 10, 12)), "1, 2 or 4 dimensions"),
         (da.arange(900)[da.arange(900) > 3], "compute_chunk_sizes"),
         (da.ma.masked_less(da.ones((60, 12)), 0), "not NumPy arrays"),
         (da.ones((60, 12)).map_blocks(lambda b: 1 // 0, meta=CELLS), "ZeroDivisionError"),

@@ -176,7 +176,7 @@ def test_npy_of_others():
     assert exact(read(Matrix, "x.npy")) == exact(matrix([1, 2], np.int32))
     for cells, cause in [
         ([{}], "pickled"),
-        (np.ones((1, 1, 1)), "3 dimensions"),
+        (np.ones((1,) * 33), "at most 32 dims"),
         ([1j], "complex"),
     ]:
         np.save("x.npy", cells)

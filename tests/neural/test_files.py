@@ -93,7 +93,7 @@ def test_tensors_of_other_programs(stored, shape, content, expected):
         (("F32", [2], b"1234"), "damaged"),
         (("F32", [2**40, 2**40], b""), "damaged"),
         (("F32", [0, 2**63], b""), "overflows"),
-        (("U8", [1] * 99, b"1"), "damaged"),
+        (("U8", [1] * 99, b"1"), "at most 32 dims"),
     ],
 )
 def test_tensors_that_make_no_matrix(tensor, complaint):
@@ -121,7 +121,7 @@ def test_a_tensor_does_not_depend_on_its_file():
         ([], "pairs of a name and a matrix"),
         (["a", np.eye(1), "b"], "pairs of a name and a matrix"),
         ([np.eye(1), "a"], "must be a string"),
-        (["a", 1.0], "must be a matrix"),
+        (["a", "b"], "must be a matrix"),
         (["a", np.array([["text"]], object)], "a matrix of numbers"),
         (["a", np.eye(1), "a", np.eye(1)], "two tensors have the name `a`"),
         (["__metadata__", np.eye(1)], "reserves"),
