@@ -8,8 +8,7 @@ from conv_cases import Case, shape
 from daphne_kernels import catalog
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference import convolution
-from daphne_kernels.registry import Assisted, Cannot, Kernel, Operation, Slower
-from daphne_py.builtins import BUILTINS
+from daphne_kernels.registry import OPERATIONS, Assisted, Cannot, Kernel, Operation, Slower
 from kernel_choice import what_ran
 
 
@@ -19,12 +18,9 @@ def answering(**answers):
 
 
 def test_every_entry_of_the_table_loads_and_belongs_to_an_operation():
-    operations = {
-        each.operation.name: each.operation for each in BUILTINS.values() if each.operation
-    }
     for name, entries in catalog.KERNELS.items():
         assert all(callable(Kernel(*entry).answer) for entry in entries)
-        assert name in operations or name in ("matmul", "fuse")  # which are no builtins
+        assert name in OPERATIONS
 
 
 def test_a_hinted_bind_takes_the_transpose_of_an_earlier_one():
