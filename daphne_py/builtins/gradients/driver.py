@@ -64,10 +64,10 @@ def differentiable_members(argument: Value) -> list[Any]:
     if isinstance(argument, List | Dict):
         for each in members:
             if not _number_type(each):
-                hint = "pass it to the function as a further argument"
-                raise wrong_type(f"each member of {what}", "a number or a matrix", each, hint)
+                advice = "pass it to the function as a further argument"
+                raise wrong_type(f"each member of {what}", "a number or a matrix", each, advice)
     elif not ((found := _number_type(argument)) and found.is_float):
-        hint = found and "write 2.0 for 2, or cast it with as.f64()"
+        hint = "write 2.0 for 2, or cast it with as.f64()" if found else None
         raise wrong_type(what, "a float, a matrix of floats, a list or a dict", argument, hint)
     return members
 

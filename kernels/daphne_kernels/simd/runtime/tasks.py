@@ -48,21 +48,32 @@ def run(
     An array is passed as its address. Each `grain` tasks in a row go to one thread, unless that
     would leave another idle.
     """
-    team = max(1, min(threads.count(), tasks, int(work // _WORK_PER_THREAD)))
+    team = min(threads.count(), useful_threads(tasks, work))
     memory.require(team * scratch_bytes, "a kernel's working space")
     counter = ctypes.c_int64(first)
-    quota = max(1, int(WORK_PER_CALL * tasks // work))
-    control = (first + tasks, quota, 1 if team == 1 else 2 * team, grain)
-    numbers = [item if isinstance(item, int) else _address(item) for item in arguments]
+    control = (first + tasks, quota(tasks, work), shares(team), grain)
+    numbers = [item if isinstance(item, int) else address(item) for item in arguments]
 
     def step(keep_alive: object = arguments) -> int:
-        _space, scratch = _scratch.at_least(scratch_bytes)
-        return function(ctypes.addressof(counter), *control, scratch, *numbers)
+        _space, own = scratch.at_least(scratch_bytes)
+        return function(ctypes.addressof(counter), *control, own, *numbers)
 
     threads.share(step, team)
 
 
-def _address(array: Any) -> int:
+def useful_threads(tasks: int, work: float) -> int:
+    return max(1, min(tasks, int(work // _WORK_PER_THREAD)))
+
+
+def quota(tasks: int, work: float) -> int:
+    return max(1, int(WORK_PER_CALL * tasks // work))
+
+
+def shares(team: int) -> int:
+    return 1 if team == 1 else 2 * team
+
+
+def address(array: Any) -> int:
     if array.flags.carray and array.size:  # a third of the time that NumPy's own way takes
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
     return int(array.ctypes.data)
@@ -85,4 +96,4 @@ class _Scratch(threading.local):
         return aligned
 
 
-_scratch = _Scratch()
+scratch = _Scratch()

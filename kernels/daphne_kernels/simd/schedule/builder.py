@@ -1,0 +1,104 @@
+"""`Schedule`, on which a scheduler lists the launches that compute an operation.
+
+A scheduler takes a schedule and the operation's operands, with a `Buffer` for each array. It gives
+the result's buffer, or declines before it has listed anything. It sees no cells.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.schedule.places import Buffer, Home, row_major
+from daphne_kernels.simd.schedule.program import Program
+from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
+
+_INT64 = np.dtype(np.int64)
+
+
+class Schedule:
+    def __init__(self, is_forced: bool = False) -> None:
+        self.is_forced = is_forced  # by a hint, so that a scheduler must not answer `Slower`
+        self.label: object = None  # noted on each step, for a profile
+        # A kernel sets it where the operation would raise an error. The run then raises `Fault`.
+        self.fault = self.flag()
+        self._givens: list[Buffer] = []
+        self._derivations: dict[Hashable, Derivation] = {}
+        self._steps: list[Launch | HostCall] = []
+
+    def given(self, like: Array | Buffer, is_kept: bool = False) -> Buffer:
+        """The next operand of the program, laid out like this one."""
+        buffer = Buffer(Home("given", is_kept=is_kept), like.shape, like.dtype, like.strides)
+        self._givens.append(buffer)
+        return buffer
+
+    def constant(self, array: Array) -> Buffer:
+        own = np.array(array, order="C")
+        return Buffer(Home("constant", array=own), own.shape, own.dtype, own.strides)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        """It lives from the first launch that is given a part of it to the last."""
+        home = Home("temporary", math.prod(shape) * dtype.itemsize)
+        return Buffer(home, shape, dtype, row_major(shape, dtype))
+
+    def flag(self) -> Buffer:
+        """An int64 that is 0 when a run starts."""
+        return Buffer(Home("flag"), (1,), _INT64, (8,))
+
+    def launch(
+        self,
+        kernel: GeneratedKernel[Any],
+        arguments: Sequence[Buffer | Array | int],
+        count: int,
+        work: float = 0,
+        only_if: Buffer | None = None,
+    ) -> None:
+        """As `kernel.launch`, after all earlier steps. An array among them is a constant."""
+        given = (self.constant(e) if isinstance(e, np.ndarray) else e for e in arguments)
+        work = max(work or count * kernel.task.work, 1)
+        self._steps.append(Launch(kernel, tuple(given), count, work, only_if, self.label))
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        *results: tuple[tuple[int, ...], np.dtype[Any]],
+    ) -> list[Buffer]:
+        """Python computes results of these shapes and types, and writes no argument."""
+        found = [Buffer(Home("computed"), *each, row_major(*each)) for each in results]
+        self._steps.append(HostCall(function, tuple(arguments), tuple(found), self.label))
+        return found
+
+    def contiguous(self, buffer: Buffer) -> Buffer:
+        if buffer.is_contiguous:
+            return buffer
+        return self.derived("contiguous", [buffer], _copied)
+
+    def derived(
+        self, key: Hashable, sources: Sequence[Buffer], build: Callable[..., Buffer]
+    ) -> Buffer:
+        """`build(schedule, *sources)`, such as packed weights. `key` stands for all else it reads.
+
+        If the sources are kept, so is the result, with the first of them. Otherwise every run
+        computes it.
+        """
+        if not all(each.home.is_kept for each in sources):
+            return build(self, *sources)
+        key = key, *((each.home.key, each[1:]) for each in sources)
+        if (own := (key, *(each.home for each in sources))) not in self._derivations:
+            inner = Schedule()
+            made = build(inner, *map(inner.given, sources))
+            result = made._replace(home=Home("derived", is_kept=True, key=key), offset=0)
+            self._derivations[own] = Derivation(key, tuple(sources), inner.program(made), result)
+        return self._derivations[own].result
+
+    def program(self, *results: Buffer) -> Program:
+        derivations = list(self._derivations.values())
+        return Program(self._givens, derivations, self._steps, results, self.fault)
+
+
+def _copied(schedule: Schedule, buffer: Buffer) -> Buffer:
+    return schedule.call(np.ascontiguousarray, [buffer], (buffer.shape, buffer.dtype))[0]

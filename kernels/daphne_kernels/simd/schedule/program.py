@@ -1,0 +1,146 @@
+"""A finished schedule, which runs on any arrays of the layouts that it was made for."""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from daphne_kernels.fusion import Fault
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.runtime.tasks import address
+from daphne_kernels.simd.schedule import arena
+from daphne_kernels.simd.schedule.places import Buffer, Home
+from daphne_kernels.simd.schedule.sequence import LaunchSequence
+from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
+from daphne_kernels.system import buffers, memory
+from daphne_kernels.system.machine import LINE_BYTES
+
+# What has been derived from one matrix: by its key, the arrays it came from, and the result.
+# Holding those arrays makes them shared, so a write to one of them goes to a copy.
+Keeper: TypeAlias = dict[Hashable, tuple[list[Array], Array]]
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Program:
+    """It holds no memory between runs, and several threads may run it at once."""
+
+    def __init__(
+        self,
+        givens: Sequence[Buffer],
+        derivations: Sequence[Derivation],
+        steps: Sequence[Launch | HostCall],
+        results: Sequence[Buffer],
+        fault: Buffer | None,
+    ) -> None:
+        self.derivations, self.results = derivations, results
+        lifetimes: dict[Home, tuple[int, int]] = {}
+        for at, step in enumerate(steps):
+            for each in step.buffers:
+                lifetimes[each.home] = lifetimes.get(each.home, (at,))[0], at
+        sources = (source for each in derivations for source in (*each.sources, each.result))
+        homes = [each.home for each in (*givens, *sources, *results)] + list(lifetimes)
+        self.numbers = {home: at for at, home in enumerate(dict.fromkeys(homes))}
+        # What Python sees gets an array of its own, since Python may keep a view of it.
+        seen = {b.home for step in steps if type(step) is HostCall for b in step.buffers}
+        seen |= {each.home for each in results}
+        flags = [home for home in lifetimes if home.kind == "flag"]
+        inside = {
+            h: life for h, life in lifetimes.items() if h.kind == "temporary" and h not in seen
+        }
+        places, size = arena.offsets(inside)
+        places |= {home: size + 8 * at for at, home in enumerate(flags)}
+        self.flags = slice(size, size + 8 * len(flags))
+        self.fault = places.get(fault.home) if fault else None
+        self.in_arena = np.array([home in places for home in self.numbers], np.int64)
+        self.addresses = np.array([places.get(home, 0) for home in self.numbers], np.int64)
+        self.arrays = [home.array for home in self.numbers]
+        for at, array in enumerate(self.arrays):
+            self.addresses[at] += 0 if array is None else address(array)
+        self.stages = self._stages(steps, seen, lifetimes)
+
+    def _stages(
+        self,
+        steps: Sequence[Launch | HostCall],
+        seen: set[Home],
+        lifetimes: dict[Home, tuple[int, int]],
+    ) -> list[tuple[list[Home], LaunchSequence | HostCall, list[int]]]:
+        """Each with the homes to allocate before it, and the numbers of those to free after it."""
+        stages, at, kept = [], 0, {each.home for each in self.results}
+        for _, group in groupby(steps, lambda step: type(step) is Launch or id(step)):
+            members: list[Any] = list(group)
+            first, at = at, at + len(members)
+            own = seen.intersection(each.home for step in members for each in step.buffers)
+            new = [h for h in own if h.kind == "temporary" and lifetimes[h][0] >= first]
+            spent = [self.numbers[h] for h in own if lifetimes[h][1] < at and h not in kept]
+            work = (
+                LaunchSequence(members, self.numbers) if type(members[0]) is Launch else members[0]
+            )
+            stages.append((new, work, spent))
+        return stages
+
+    def run(self, givens: Sequence[Array], keepers: Sequence[Keeper | None] = ()) -> list[Array]:
+        """Each kept given has a keeper. Raises `Fault` if a kernel has set that flag."""
+        arrays: list[Any] = [*givens, *self.arrays[len(givens) :]]
+        addresses, numbers = self.addresses.copy(), self.numbers
+        if self.flags.stop:
+            memory.require(self.flags.stop, "a function's intermediate results")
+            block = buffers.empty((self.flags.stop + LINE_BYTES,), _BYTE)
+            block = block[-(start := address(block)) % LINE_BYTES :]
+            block[self.flags] = 0
+            addresses += self.in_arena * (start + -start % LINE_BYTES)
+            arrays.append(block)
+        addresses[: len(givens)] = [address(each) for each in givens]
+
+        def settle(home: Home, array: Array) -> None:
+            arrays[numbers[home]], addresses[numbers[home]] = array, address(array)
+
+        if self.derivations:
+            self._derive(arrays, keepers, settle)
+        for new, work, spent in self.stages:
+            for home in new:
+                memory.require(home.size, "a result")
+                settle(home, buffers.empty((home.size,), _BYTE))
+            if isinstance(work, LaunchSequence):
+                work.run(addresses, arrays)
+                if self.fault is not None and block[self.fault : self.fault + 8].any():
+                    raise Fault
+            else:
+                self._call(work, arrays, settle)
+            for number in spent:
+                arrays[number] = None
+        return [each.view_of(arrays[numbers[each.home]]) for each in self.results]
+
+    def _call(
+        self, call: HostCall, arrays: list[Any], settle: Callable[[Home, Array], None]
+    ) -> None:
+        found = call.function(
+            *(
+                e.view_of(arrays[self.numbers[e.home]]) if type(e) is Buffer else e
+                for e in call.arguments
+            )
+        )
+        for result, array in zip(
+            call.results, found if len(call.results) != 1 else [found], strict=True
+        ):
+            # Generated code trusts the layout.
+            settle(result.home, np.asarray(array, result.dtype, order="C").reshape(result.shape))
+
+    def _derive(
+        self,
+        arrays: list[Any],
+        keepers: Sequence[Keeper | None],
+        settle: Callable[[Home, Array], None],
+    ) -> None:
+        numbers, by_number = self.numbers, dict(enumerate(keepers))
+        for key, sources, program, result in self.derivations:
+            places = [numbers[each.home] for each in sources]
+            memories = [arrays[at] for at in places]
+            keeper = by_number[numbers[result.home]] = by_number[places[0]]
+            assert keeper is not None
+            kept = keeper.get(key)
+            if kept is None or any(a is not b for a, b in zip(kept[0], memories, strict=True)):
+                views = [each.view_of(array) for each, array in zip(sources, memories, strict=True)]
+                kept = keeper[key] = memories, program.run(views)[0]
+            settle(result.home, kept[1])

@@ -1,0 +1,75 @@
+"""Launches that follow one another with no return to Python and no thread put to sleep."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from daphne_kernels.registry import Array
+from daphne_kernels.simd.runtime import generated, tasks
+from daphne_kernels.simd.schedule.places import Buffer, Home
+from daphne_kernels.simd.schedule.plan import MOST_ARGUMENTS, ROW, Column, SequencePlan
+from daphne_kernels.simd.schedule.steps import Launch
+from daphne_kernels.system import memory, threads
+
+
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+_GIVE_WAY = _address_of(ctypes.CDLL(None).sched_yield) if os.name == "posix" else 0
+
+
+class LaunchSequence:
+    """`numbers` gives each home's place among the addresses that `run` takes."""
+
+    def __init__(self, launches: Sequence[Launch], numbers: Mapping[Home, int]) -> None:
+        self.launches = launches  # their kernels keep the code in memory
+        self.work = sum(each.work for each in launches)
+        self.most_threads = max(tasks.useful_threads(each.count, self.work) for each in launches)
+        self.scratch_bytes = max(each.kernel.task.scratch_bytes for each in launches)
+        self.runner = generated.for_plan(SequencePlan(launches[0].kernel.unit)).function()
+        # The last row holds the position at which a thread resumes.
+        rows = np.zeros((len(launches) + 1, ROW), np.int64)
+        cells, homes, unpaused = [], [], 0.0
+        for at, (row, launch) in enumerate(zip(rows, launches, strict=False)):
+            assert len(launch.arguments) <= MOST_ARGUMENTS
+            function = _address_of(launch.kernel.function())
+            quota = tasks.quota(launch.count, launch.work)
+            row[Column.FUNCTION : Column.ONLY_IF] = (
+                function,
+                launch.count,
+                quota,
+                launch.kernel.task.grain,
+            )
+            unpaused += launch.work
+            if unpaused > tasks.WORK_PER_CALL:
+                row[Column.PAUSES], unpaused = 1, 0
+            given = (
+                (Column.ONLY_IF, launch.only_if or 0),
+                *enumerate(launch.arguments, Column.ARGUMENTS),
+            )
+            for column, argument in given:
+                if isinstance(argument, Buffer):
+                    cells.append(at * ROW + column)
+                    homes.append(numbers[argument.home])
+                row[column] = argument.offset if isinstance(argument, Buffer) else argument
+        self.table = rows.reshape(-1)
+        self.cells, self.homes = np.array(cells, np.intp), np.array(homes, np.intp)
+        self.offsets = self.table[self.cells]
+
+    def run(self, addresses: Array, keep_alive: object) -> None:
+        table = self.table.copy()
+        table[self.cells] = addresses[self.homes] + self.offsets
+        team = min(threads.count(), self.most_threads)
+        memory.require(team * self.scratch_bytes, "a kernel's working space")
+        start, count = tasks.address(table), len(self.launches)
+        arguments = start, count, start + 8 * ROW * count, tasks.shares(team)
+
+        def step(keep_alive: object = (keep_alive, table)) -> int:
+            _space, scratch = tasks.scratch.at_least(self.scratch_bytes)
+            return self.runner(*arguments, scratch, _GIVE_WAY)
+
+        threads.share(step, team)
