@@ -47,7 +47,7 @@ class _Traced(NDArrayOperatorsMixin):
 
 
 @functools.cache
-def _traced(reference: Run, dtype: np.dtype[Any], count: int) -> _Trace:
+def traced(reference: Run, dtype: np.dtype[Any], count: int) -> _Trace:
     trace = _Trace(dtype, count)
     reference(*(trace.added("operand", at) for at in range(count)))
     return trace
@@ -55,6 +55,6 @@ def _traced(reference: Run, dtype: np.dtype[Any], count: int) -> _Trace:
 
 def formula_of(reference: Run, operands: Sequence[Array]) -> tuple[Formula, tuple[Any, ...]]:
     """With its own operands. Those given have one type, and at least one is a matrix."""
-    trace = _traced(reference, operands[0].dtype, len(operands))
+    trace = traced(reference, operands[0].dtype, len(operands))
     rows, cols = np.broadcast_shapes(*(each.shape for each in operands))
     return Formula(tuple(trace.steps), (rows, cols)), (*operands, *trace.constants)

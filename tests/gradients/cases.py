@@ -25,7 +25,14 @@ WITHOUT_RULE = {
     *("sequence", "uniform", "normal", "sample"),
     *("contingency_table", "one_hot", "recode"),
     "additive_mask",  # which a mask that `grad` follows does not go through
-    "fuse",  # which never runs under `grad`
+    # These never run under `grad`.
+    *(
+        "fuse",
+        "fused_linear",
+        "fused_conv2d",
+        "max_pool2d_channels_last",
+        "avg_pool2d_channels_last",
+    ),
 }
 # The operations whose results are integers, bools or strings.
 DISCRETE = {

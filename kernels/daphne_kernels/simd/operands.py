@@ -66,3 +66,11 @@ def checked(what: str, operand: Array, shape: tuple[int, ...], like: Array) -> A
         message = f"the {what} is {operand.dtype}, but the input is {like.dtype}"
         raise KernelError("bad-argument", message)
     return operand
+
+
+def accesses(operands: Sequence[Any], rows: int) -> tuple[str, ...]:
+    """How an epilogue reads its further operands, which must be contiguous: for a plan."""
+    return tuple(
+        "number" if each.size == 1 else "whole" if each.shape[0] == rows > 1 else "row"
+        for each in operands
+    )

@@ -139,3 +139,16 @@ class VectorMath:
         result = self._plus_product(self._do(f, "+", small), exponent, _LN2_HIGH)
         special = self._where(x, "==", 0, -math.inf, self._where(x, "<", 0, math.nan, x))
         return self._where(x, ">", 0, self._where(x, "<", math.inf, result, x), special)
+
+
+class VectorTarget(LlvmTarget):
+    """For code on vectors, which calls no library."""
+
+    def function(self, name: str, *arguments: Term) -> Term:
+        if name == "fmod":
+            return self.apply("%", *arguments)
+        if name in ("exp", "log", "tanh", "erf", "erfc"):
+            (value,) = arguments
+            wide = getattr(VectorMath(self, value.dtype), name)(self.cast(value, FLOAT64))
+            return self.cast(wide, value.dtype)
+        return super().function(name, *arguments)

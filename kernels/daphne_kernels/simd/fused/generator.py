@@ -7,9 +7,9 @@ from llvmlite import ir
 
 from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Vector
 from daphne_kernels.simd.codegen.lanewise import vectors
-from daphne_kernels.simd.codegen.llvm_target import LlvmTarget, stored_type
+from daphne_kernels.simd.codegen.llvm_target import stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
-from daphne_kernels.simd.codegen.vector_math import VectorMath
+from daphne_kernels.simd.codegen.vector_math import VectorTarget
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 
 _ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
@@ -25,7 +25,7 @@ def generate(plan: FusedPlan) -> Code:
     return generator.code
 
 
-class _Generator(LlvmTarget):
+class _Generator(VectorTarget):
     code: TaskCode
 
     def __init__(self, code: TaskCode, plan: FusedPlan) -> None:
@@ -49,15 +49,6 @@ class _Generator(LlvmTarget):
 
     def fault(self, condition: Term) -> None:
         self.faults.append(condition)
-
-    def function(self, name: str, *arguments: Term) -> Term:
-        if name == "fmod":
-            return self.apply("%", *arguments)
-        if name in ("exp", "log", "tanh", "erf", "erfc"):
-            (value,) = arguments
-            wide = getattr(VectorMath(self, value.dtype), name)(self.cast(value, FLOAT64))
-            return self.cast(wide, value.dtype)
-        return super().function(name, *arguments)
 
     # Memory
 

@@ -1,0 +1,58 @@
+"""Emits an epilogue, on a vector of neighbouring channels that a kernel is about to store."""
+
+from collections.abc import Sequence
+
+from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.registry import OPERATIONS
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Vector
+from daphne_kernels.simd.codegen.lowering import Term, lower
+from daphne_kernels.simd.codegen.vector_math import VectorTarget
+from daphne_kernels.tracing import traced
+
+
+class EpilogueCode(VectorTarget):
+    """For each further operand, `accesses` has what `operands.accesses` gives, and an address."""
+
+    def __init__(
+        self, code: Code, steps: Epilogue, accesses: Sequence[str], addresses: Sequence[Int]
+    ) -> None:
+        super().__init__(code, code.lanes)
+        self.steps, self.operands = steps, list(zip(accesses, addresses, strict=True))
+
+    def fault(self, condition: Term) -> None:
+        raise AssertionError("no operation of an epilogue can fail")
+
+    def __call__(
+        self, sums: Vector, channel: Index, cell: Index, mask: Flag | None = None
+    ) -> Vector:
+        """`channel` and `cell` are the first lane's column, and its place in the whole result."""
+        terms: list[Term] = []
+        for name, dtype, inputs in self.steps:
+            if name != "operand":
+                terms.append(self.operation(name, [terms[at] for at in inputs]))
+            elif inputs[0] == 0:
+                terms.append(Term(sums.ir, dtype))
+            else:
+                access, address = self.operands[inputs[0] - 1]
+                place = self.code.floats(address) + {"row": channel, "whole": cell}.get(access, 0)
+                cells = place.broadcast() if access == "number" else place.load(mask=mask)
+                terms.append(Term(cells.ir, dtype))
+        return Vector(self.code, terms[-1].handle) if terms else sums
+
+    def operation(self, name: str, operands: list[Term]) -> Term:
+        operation, dtype = OPERATIONS[name], operands[0].dtype
+        if name == "relu":
+            return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
+        if not operation.traits.traceable:
+            return lower(self, name, operands, dtype)
+        trace = traced(operation.reference, dtype, len(operands))
+        given = [*operands, *(self.constant(each, dtype) for each in trace.constants)]
+        terms: list[Term] = []
+        for step, _, inputs in trace.steps:
+            is_given = step == "operand"
+            terms.append(
+                given[inputs[0]]
+                if is_given
+                else lower(self, step, [terms[at] for at in inputs], dtype)
+            )
+        return terms[-1]
