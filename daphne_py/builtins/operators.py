@@ -152,11 +152,14 @@ class BinaryOperator:
             if result is STR:
                 require_room_for_text("the joined string", 1, left, right)
             return site.apply(self.operation, (left, right), (None, result))
-        shape, tensor = (pair[0].rows, pair[1].cols) if outer else None, None
-        if not outer and type(pair[0]) is type(pair[1]) and _knows_dims(*pair):
+        tensor = None
+        if outer:
+            shape = pair[0].rows, pair[1].cols
+        elif type(pair[0]) is type(pair[1]) and _knows_dims(*pair):
             tensor = tensor_shape(self.name, pair)
             shape = tensor or with_most_dims(self._broadcast(*pair), pair)
-        shape = shape or self._broadcast(*pair)
+        else:
+            shape = self._broadcast(*pair)
         pair[0], pair[1] = as_operand(site, pair[0], common), as_operand(site, pair[1], common)
         if result is STR:
             _require_room_for_strings(site, shape, *pair)

@@ -211,23 +211,22 @@ def _padded(
     if cut > size:
         message = f"pad cannot cut {cut} from axis {axis}, which has size {size}"
         raise DaphneError("shape-mismatch", message)
-    checked_shape(with_size(matrix.dims, axis, count := before + size + after))
-    if mode != "constant" and max(before, after) > 0:
-        if not size:
-            raise DaphneError("shape-mismatch", f"pad has no cell to repeat along axis {axis}")
-        return _picked(
-            site, matrix, axis, count, lambda: _SOURCES[mode](np.arange(count) - before, size)
-        )
+    checked_shape(with_size(matrix.dims, axis, before + size + after))
 
-    def border(width: int) -> list[Matrix]:
+    def border(start: int, width: int) -> list[Matrix]:
         if width <= 0:
             return []
-        shape = checked_shape(with_size(matrix.dims, axis, width))
-        cell = as_cell(value, matrix.type)
-        return [site.apply(construct.fill, (cell, *shape), (shape, matrix.type))]
+        if mode == "constant":
+            shape = checked_shape(with_size(matrix.dims, axis, width))
+            cell = as_cell(value, matrix.type)
+            return [site.apply(construct.fill, (cell, *shape), (shape, matrix.type))]
+        if not size:
+            raise DaphneError("shape-mismatch", f"pad has no cell to repeat along axis {axis}")
+        source = _SOURCES[mode]
+        return [_picked(site, matrix, axis, width, lambda: source(start + np.arange(width), size))]
 
     middle = _range(site, matrix, axis, max(-before, 0), size - cut)
-    return _joined(site, [*border(before), middle, *border(after)], axis)
+    return _joined(site, [*border(-before, before), middle, *border(size, after)], axis)
 
 
 @builtin("tril")

@@ -20,7 +20,7 @@ from daphne_kernels.reference.convert import convert
 from daphne_kernels.reference.elementwise import equal, is_nan, select
 from daphne_kernels.reference.reorganize import bind_rows, reverse
 from daphne_kernels.reference.spread import spread
-from daphne_kernels.reference.summation import accumulator, float_sums
+from daphne_kernels.reference.summation import accumulator, float_sums, lies_by_column
 from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
 
 _NARROW, _BLOCK_ROWS = 12, 4096
@@ -135,6 +135,11 @@ def _running_total(name: str, combine: np.ufunc) -> Operation:
             result: Array = combine.accumulate(cells, 0, accumulator(cells.dtype))
             return result
         result, carried = np.empty_like(cells), None
+        if lies_by_column(cells) and (width := _RUNNING_CELLS // max(len(cells), 1)):
+            for at in range(0, cells.shape[1] if cells.size else 0, width):
+                block = cells[:, at : at + width].astype(np.float64)
+                result[:, at : at + width] = combine.accumulate(block, 0, out=block)
+            return result
         step = max(1, _RUNNING_CELLS // max(cells.shape[1], 1))
         for at in range(0, len(cells) if cells.size else 0, step):
             block = cells[at : at + step].astype(np.float64)
