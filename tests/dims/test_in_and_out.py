@@ -36,13 +36,15 @@ def test_by_default_python_gets_two_dims_and_scalars():
 
 
 @pytest.mark.parametrize("dims", ALL_DIMS)
-def test_npy_files_keep_dims(tmp_path, dims):
+def test_npy_files_give_dims_and_take_the_matrix(tmp_path, dims):
     X, args = cells(dims), {"a": tmp_path / "a.npy", "b": tmp_path / "b.npy"}
     bfloat16 = np.asarray(X.view(np.uint32) >> 16, "<u2").view("V2")
     for stored in (X.astype(np.float16, order="F"), bfloat16):
         np.save(args["a"], stored)
-        dp.run("write(readMatrix($a), $b);", args=args)
-        np.testing.assert_array_equal(np.load(args["b"]), X, strict=True)
+        found = dp.run("X = readMatrix($a); write(X, $b);", args=args, shaped=True)["X"]
+        np.testing.assert_array_equal(found, X, strict=True)
+        assert np.load(args["b"]).ndim == 2
+        np.testing.assert_array_equal(np.load(args["b"]).ravel(), X.ravel())
 
 
 def test_a_checkpoint_keeps_its_dims(tmp_path):

@@ -64,4 +64,4 @@ def write(table: Matrix | Frame, file: BinaryIO) -> None:
         longest = max(map(len, cells.flat), default=0) or 1
         memory.require(4 * longest * cells.size, "padding its strings to one length")
         cells = cells.astype(f"U{longest}")
-    np.save(file, cells.reshape(matrix.dims), allow_pickle=False)
+    np.save(file, cells, allow_pickle=False)
