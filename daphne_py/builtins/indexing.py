@@ -17,7 +17,7 @@ from daphne_py.values.dims import with_rows
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, is_unshared
 from daphne_py.values.storage.dense import Dense
-from daphne_py.values.taped import untaped
+from daphne_py.values.taped import source_of, untaped
 from daphne_py.values.types import F64, STR
 from daphne_py.values.value import Value, describe
 
@@ -194,10 +194,16 @@ def _fitted(site: Site, value: Matrix, matrix: Matrix) -> Matrix:
     if STR in (value.type, matrix.type):
         message = f"cannot assign {value.type} values to {describe(matrix)}"
         raise DaphneError("type-mismatch", message, hint=f"cast them with as.{matrix.type}()")
+    if source_of(value) and not matrix.type.is_float:
+        # Whole values would fit, and weights that start at 0 would then never move.
+        raise DaphneError(
+            "gradient",
+            f"{describe(matrix)} cannot hold a value that `grad` follows",
+            hint=f"make the matrix {value.type} with as.{value.type}(), or cast the value",
+        )
     converted = (site.on_host() if type(value.storage) is Dense else site).cast(value, matrix.type)
     if matrix.type.is_float:
         return converted
-    value = untaped(value)
     if sparse := value.csr():  # a zero fits every type
         _fitted(site, Matrix(sparse.csr.data[None], value.type), matrix)
     elif (converted.storage.to_vector() != value.storage.to_vector()).any():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from daphne_kernels.errors import KernelError
+from daphne_kernels.errors import KernelError, Refusal
 from daphne_py.diagnostics import DaphneError
 
 # Takes a message and a hint.
@@ -56,6 +56,8 @@ def naming(verb: str, filename: str) -> Iterator[None]:
         yield
     except DaphneError as error:
         raise DaphneError(error.code, f"{start}: {error.message}", hint=error.hint) from None
+    except Refusal:
+        raise  # it is about the builtin, whose name starts its sentence
     except KernelError as error:
         raise DaphneError(error.code, f"{start}: {error}") from None
     except UnicodeEncodeError:
