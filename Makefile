@@ -16,7 +16,7 @@ test: $(VENV)/.installed-test
 test-torch:
 	$(MAKE) VENV=$(VENV)-torch $(VENV)-torch/.installed-test-torch
 	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch'
-	$(VENV)-torch/bin/pytest -q tests/neural/test_against_torch.py tests/neural/test_layers_against_torch.py
+	$(VENV)-torch/bin/pytest -q $(wildcard tests/*/test_*against_torch.py)
 
 # Compiles the CUDA kernels with no GPU: with the CuPy that pip picks today under CUDA 12, and with
 # the oldest that pyproject.toml allows under CUDA 13. These environments hold only CuPy, NVRTC and
