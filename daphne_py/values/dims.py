@@ -51,6 +51,11 @@ def with_rows(shape: Shape, rows: int) -> Shape:
     return rows, shape[1]
 
 
+def as_vector(dims: Dims) -> Dims:
+    """A column counts as one dim, since a literal such as `[0, 2]` is one."""
+    return dims[:1] if dims[1:] == (1,) else dims
+
+
 def dims_text(dims: Sequence[int]) -> str:
     """As messages give them: 2x3x4, but (5) for a vector and () without dims."""
     text = "x".join(map(str, dims))

@@ -160,6 +160,7 @@ CASES += [
     case("linear(X, W, b) * softmax(X, over=1) + log_softmax(X)", X=TOKENS, W=(4, 4), b=(1, 4)),
     case("cross_entropy(X, [2, 0, 1, 1, 0, 0, 2, 1](2, 4))", X=TOKENS),
     case("layer_norm(X, g, b) + rms_norm(X, t(g))", X=TOKENS, g=(4, 1), b=(1, 4)),
+    case("layer_norm(X, g, b) + rms_norm(X, X * X)", X=TOKENS, g=(3, 4), b=(3, 4)),
     case("group_norm(X, 2, g, b) + layer_norm(X)", X=(2, 4, 3), g=(4, 1), b=(1, 4)),
     case("embedding([2, 0, 2, 2](2, 2), A) + dropout(X, 0.3, 7)", A=M, X=(2, 2, 4)),
     case("attention(Q, K, V, 2, true, B)", Q=(2, 2, 4), K=TOKENS, V=(2, 3, 2), B=(2, 1, 3)),

@@ -122,6 +122,15 @@ def test_layers_over_the_last_dim(dims, dtype):
 
 
 @both_types
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_norms_over_several_dims(count, dtype):
+    last = IMAGES[-count:]
+    given = {"X": IMAGES, "g": last}
+    check("layer_norm(X, g, b)", lambda x, *v: F.layer_norm(x, last, *v), dtype, **given, b=last)
+    check("rms_norm(X, g, 0.1)", lambda x, g: F.rms_norm(x, last, g, 0.1), dtype, **given)
+
+
+@both_types
 @pytest.mark.parametrize("groups", [1, 2, 6])
 def test_group_norm(groups, dtype):
     def peer(x, gamma, beta):

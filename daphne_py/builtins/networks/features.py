@@ -21,7 +21,7 @@ from daphne_py.builtins.networks.images import require_vector
 from daphne_py.builtins.site import Site
 from daphne_py.builtins.tensors.layout import axis_of, reshaped
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.dims import dims_text, shape_of
+from daphne_py.values.dims import as_vector, dims_text, shape_of
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import F32, SI64, floating
 
@@ -87,12 +87,12 @@ def log_softmax(site: Site, arg: Numbers, over: int = -1) -> Matrix:
 def embedding(site: Site, positions: Numbers, weights: Numbers) -> Matrix:
     """The row of `weights` for each position, with the dims of `positions` and then the features.
 
-    Positions are whole numbers from 0, in any numeric type. A column of n gives (n, 1, features),
-    and `weights[positions, ]` gives (n, features). The result has the type of `weights`.
+    Positions are whole numbers from 0, in any numeric type. As in `take`, a column counts as one
+    dim, so n positions give n x features. The result has the type of `weights`.
     """
     check = positions, weights.rows, f"for {counted(weights.rows, 'row')} of weights, the positions"
     numbers = site.apply(probabilities.whole_numbers, check, (positions.shape, SI64))
-    dims = *positions.dims, *weights.dims[1:]
+    dims = *as_vector(positions.dims), *weights.dims[1:]
     shape = positions.rows, positions.cols * weights.cols
     if shape_of(dims) == shape:
         shape = shape_of(dims)

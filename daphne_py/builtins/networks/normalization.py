@@ -16,7 +16,7 @@ from daphne_py.builtins.linear_algebra import in_floats
 from daphne_py.builtins.networks.axes import as_it_was, in_rows
 from daphne_py.builtins.networks.images import require_vector
 from daphne_py.builtins.site import Site
-from daphne_py.builtins.tensors.layout import axis_of
+from daphne_py.builtins.tensors.layout import reshaped
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.dims import dims_text
 from daphne_py.values.matrix import Matrix
@@ -34,7 +34,7 @@ def _normalized(
     return in_floats(site, (cells, gamma, beta, norm), cells.shape)
 
 
-def _over_last_dim(
+def _over_last_dims(
     site: Site,
     input: Matrix,
     gamma: Matrix | None,
@@ -42,10 +42,20 @@ def _over_last_dim(
     eps: float,
     is_centered: bool,
 ) -> Matrix:
-    axis = axis_of(-1, input.dims or (1,))
+    dims = input.dims or (1,)
+    given = [each.dims for each in (gamma, beta) if each is not None]
+    covered = max([dims[-1:], *(each for each in given if each == dims[-len(each) :])], key=len)
+    axis, features = len(dims) - len(covered), math.prod(covered)
+    if len(covered) > 1:
+        input = reshaped(site, input, (*dims[:axis], features))
+        gamma, beta = (
+            reshaped(site, each, (features,)) if each is not None and each.dims == covered else each
+            for each in (gamma, beta)
+        )
     cells, lines = in_rows(site, input, axis)
     result = _normalized(site, cells, gamma, beta, Norm(lines, lines, eps, is_centered), "feature")
-    return as_it_was(site, result, input, axis)
+    result = as_it_was(site, result, input, axis)
+    return reshaped(site, result, dims) if len(covered) > 1 else result
 
 
 @builtin("layer_norm", normalize)
@@ -56,21 +66,24 @@ def layer_norm(
     beta: Numbers | None = None,
     eps: float = 1e-5,
 ) -> Matrix:
-    """`(input - mean) / sqrt(variance + eps)` over the last dim."""
-    return _over_last_dim(site, input, gamma, beta, eps, is_centered=True)
+    """`(input - mean) / sqrt(variance + eps)` over the last dim.
+
+    If `gamma` or `beta` has the last several dims of `input`, it is over all of those.
+    """
+    return _over_last_dims(site, input, gamma, beta, eps, is_centered=True)
 
 
 @builtin("rms_norm", normalize)
 def rms_norm(
     site: Site, input: Numbers, gamma: Numbers | None = None, eps: float | None = None
 ) -> Matrix:
-    """`input / sqrt(mean(input ^ 2) + eps)` over the last dim.
+    """`input / sqrt(mean(input ^ 2) + eps)` over the same dims as `layer_norm`.
 
     As in PyTorch, `eps` is by default that of the type: 1.2e-7 for f32, and 2.2e-16 otherwise.
     """
     if eps is None:
         eps = float(np.finfo(floating(input.type).dtype).eps)
-    return _over_last_dim(site, input, gamma, None, eps, is_centered=False)
+    return _over_last_dims(site, input, gamma, None, eps, is_centered=False)
 
 
 @builtin("group_norm", normalize)

@@ -26,7 +26,7 @@ from daphne_py.builtins.tensors.layout import (
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
 from daphne_py.values.containers import List
-from daphne_py.values.dims import Dims, checked_shape, dims_text
+from daphne_py.values.dims import as_vector, checked_shape, dims_text
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.storage.base import Outline
 from daphne_py.values.taped import untaped
@@ -49,7 +49,7 @@ def cat(site: Site, axis: int, *parts: Value) -> Matrix:
     if not (matrices := [to_matrix(each, "a part of cat") for each in given]):
         raise DaphneError("arguments", "cat needs at least one matrix")
     if any(len(each.dims) == 1 for each in matrices):
-        matrices = [reshaped(site, each, _as_vector(each.dims)) for each in matrices]
+        matrices = [reshaped(site, each, as_vector(each.dims)) for each in matrices]
     axis = axis_of(axis, dims := matrices[0].dims)
     for each in matrices:
         if len(each.dims) != len(dims) or with_size(each.dims, axis, dims[axis]) != dims:
@@ -58,11 +58,6 @@ def cat(site: Site, axis: int, *parts: Value) -> Matrix:
             raise DaphneError("shape-mismatch", message)
     common = promote(*(each.type for each in matrices))
     return _joined(site, [site.cast(each, common) for each in matrices], axis)
-
-
-def _as_vector(dims: Dims) -> Dims:
-    """A literal such as `[0, 2]` is a column."""
-    return dims[:1] if dims[1:] == (1,) else dims
 
 
 def _joined(site: Site, matrices: Sequence[Matrix], axis: int) -> Matrix:
@@ -158,7 +153,7 @@ def take(site: Site, arg: Matrix, axis: int, positions: Value) -> Matrix:
         part = _range(site, arg, axis, checked(positions), 1)
         return reshaped(site, part, (*arg.dims[:axis], *arg.dims[axis + 1 :]))
     given = untaped(to_numeric_matrix(positions, what))
-    dims = *arg.dims[:axis], *_as_vector(given.dims), *arg.dims[axis + 1 :]
+    dims = *arg.dims[:axis], *as_vector(given.dims), *arg.dims[axis + 1 :]
     if type(given.storage) is Outline:
         return Matrix(Outline(checked_shape(dims)), arg.type)
     cells = given.to_host().reshape(-1)
