@@ -89,6 +89,8 @@ def embedding(site: Site, positions: Numbers, weights: Numbers) -> Matrix:
 
     Positions are whole numbers from 0, in any numeric type. As in `take`, a column counts as one
     dim, so n positions give n x features. The result has the type of `weights`.
+    Where the tokens of a batch may be just one, write
+    `reshape(embedding(T, W), nrow(T), ncol(T), -1)`.
     """
     check = positions, weights.rows, f"for {counted(weights.rows, 'row')} of weights, the positions"
     numbers = site.apply(probabilities.whole_numbers, check, (positions.shape, SI64))
