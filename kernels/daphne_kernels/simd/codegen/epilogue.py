@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from daphne_kernels.reference.epilogues import Epilogue
-from daphne_kernels.registry import OPERATIONS
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Vector
-from daphne_kernels.simd.codegen.lowering import Term, lower
+from daphne_kernels.simd.codegen.lowering import Term
 from daphne_kernels.simd.codegen.vector_math import VectorTarget
-from daphne_kernels.tracing import traced
 
 
 class EpilogueCode(VectorTarget):
@@ -29,7 +27,7 @@ class EpilogueCode(VectorTarget):
         terms: list[Term] = []
         for name, dtype, inputs in self.steps:
             if name != "operand":
-                terms.append(self.operation(name, [terms[at] for at in inputs]))
+                terms.append(self.operation(name, [terms[at] for at in inputs], dtype))
             elif inputs[0] == 0:
                 terms.append(Term(sums.ir, dtype))
             else:
@@ -38,21 +36,3 @@ class EpilogueCode(VectorTarget):
                 cells = place.broadcast() if access == "number" else place.load(mask=mask)
                 terms.append(Term(cells.ir, dtype))
         return Vector(self.code, terms[-1].handle) if terms else sums
-
-    def operation(self, name: str, operands: list[Term]) -> Term:
-        operation, dtype = OPERATIONS[name], operands[0].dtype
-        if name == "relu":
-            return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
-        if not operation.traits.traceable:
-            return lower(self, name, operands, dtype)
-        trace = traced(operation.reference, dtype, len(operands))
-        given = [*operands, *(self.constant(each, dtype) for each in trace.constants)]
-        terms: list[Term] = []
-        for step, _, inputs in trace.steps:
-            is_given = step == "operand"
-            terms.append(
-                given[inputs[0]]
-                if is_given
-                else lower(self, step, [terms[at] for at in inputs], dtype)
-            )
-        return terms[-1]

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.registry import OPERATIONS
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget
-from daphne_kernels.simd.codegen.lowering import FLOAT64, Term
+from daphne_kernels.simd.codegen.lowering import FLOAT64, Term, lower
+from daphne_kernels.tracing import traced
 
 _INT64 = np.dtype(np.int64)
 _MANTISSA_BITS, _BIAS = 52, 1023
@@ -152,3 +154,19 @@ class VectorTarget(LlvmTarget):
             wide = getattr(VectorMath(self, value.dtype), name)(self.cast(value, FLOAT64))
             return self.cast(wide, value.dtype)
         return super().function(name, *arguments)
+
+    def operation(self, name: str, operands: list[Term], dtype: np.dtype[Any]) -> Term:
+        """A step of `lowering`, or ReLU, or a `traceable` operation."""
+        if name == "relu":
+            return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
+        if name not in OPERATIONS or not OPERATIONS[name].traits.traceable:
+            return lower(self, name, operands, dtype)
+        trace = traced(OPERATIONS[name].reference, dtype, len(operands))
+        given = [*operands, *(self.constant(each, dtype) for each in trace.constants)]
+        terms: list[Term] = []
+        for step, _, inputs in trace.steps:
+            if step == "operand":
+                terms.append(given[inputs[0]])
+            else:
+                terms.append(lower(self, step, [terms[at] for at in inputs], dtype))
+        return terms[-1]

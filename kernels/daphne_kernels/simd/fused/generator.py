@@ -8,7 +8,7 @@ from llvmlite import ir
 from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Vector
 from daphne_kernels.simd.codegen.lanewise import vectors
 from daphne_kernels.simd.codegen.llvm_target import stored_type
-from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, lower, neutral
+from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, neutral
 from daphne_kernels.simd.codegen.vector_math import VectorTarget
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 
@@ -20,7 +20,7 @@ Mask = Flag | None  # the lanes that lie inside the matrix; None for all
 
 def generate(plan: FusedPlan) -> Code:
     itemsize = max(4, plan.accumulator.itemsize, *(step.dtype.itemsize for step in plan.steps))
-    generator = _Generator(TaskCode(plan.unit, itemsize, 1), plan)
+    generator = _Generator(TaskCode(plan.unit, itemsize, 3 + len(plan.accesses)), plan)
     generator.tiles()
     return generator.code
 
@@ -31,13 +31,13 @@ class _Generator(VectorTarget):
     def __init__(self, code: TaskCode, plan: FusedPlan) -> None:
         super().__init__(code, code.lanes)
         self.plan = plan
-        (table,) = code.arguments
+        table, self.result, self.fault_flag, *addresses = code.arguments
         count = len(Sizes._fields)
         words = [
-            (code.integers(table) + i).integer() for i in range(count + 3 * len(plan.accesses))
+            (code.integers(table) + i).integer() for i in range(count + 2 * len(plan.accesses))
         ]
         self.sizes = Sizes(*words[:count])
-        self.places = [words[i : i + 3] for i in range(count, len(words), 3)]
+        self.places = list(zip(addresses, words[count::2], words[count + 1 :: 2], strict=True))
         self.cells = {
             step.inputs[0]: self.repeated(self.places[step.inputs[0]][0], step.dtype)
             for step in plan.steps
@@ -78,7 +78,7 @@ class _Generator(VectorTarget):
         return self.constant(1, BOOL) if mask is None else Term(mask.ir, BOOL)
 
     def result_at(self, row: Int, width: Int, column: Int) -> Int:
-        address: Int = self.sizes.result + (row * width + column) * self.plan.accumulator.itemsize
+        address: Int = self.result + (row * width + column) * self.plan.accumulator.itemsize
         return address
 
     # One vector of cells
@@ -102,7 +102,7 @@ class _Generator(VectorTarget):
             if name == "operand":
                 terms.append(self.operand(inputs[0], dtype, row, column, mask))
             else:
-                terms.append(lower(self, name, [terms[i] for i in inputs], dtype))
+                terms.append(self.operation(name, [terms[i] for i in inputs], dtype))
         while self.faults:
             fault = self.apply("&", self.faults.pop(), self.inside(mask))
             self.emit.store(self.emit.or_(self.emit.load(self.failed), fault.handle), self.failed)
@@ -157,7 +157,7 @@ class _Generator(VectorTarget):
                 (self.rows_in_order if in_order else self.along_rows)(rows, cols, down, across)
             lanes = self.emit.bitcast(self.emit.load(self.failed), ir.IntType(code.lanes))
             with self.emit.if_then(self.emit.icmp_unsigned("!=", lanes, lanes.type(0))):
-                code.integers(sizes.fault).add_atomically(1)
+                code.integers(self.fault_flag).add_atomically(1)
 
     def cell_wise(self, rows: Span, cols: Span) -> None:
         for row in self.code.range(*rows):

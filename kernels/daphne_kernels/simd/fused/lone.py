@@ -1,63 +1,67 @@
 """Single operations that run as a formula."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from daphne_kernels import fusion
 from daphne_kernels.fusion import Fault, Formula, Step, fuse
-from daphne_kernels.reference.features import activations
-from daphne_kernels.registry import Answer, Array, Cannot, Operation, Run, Slower
+from daphne_kernels.registry import Answer, Array, Cannot, Slower
+from daphne_kernels.simd.fused.kernel import Direct, scheduler
 from daphne_kernels.simd.operands import once_repaid, refusal
-from daphne_kernels.tracing import formula_of
+from daphne_kernels.simd.schedule.builder import Schedule
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 _FEWEST_FOR_ERF = 1 << 13  # SciPy's is so slow that generated code pays early
 
 
-def _run(name: str, cells: Array, *axis: int | None) -> Any:
-    """A function of each cell or, with an axis, an aggregate."""
-    if not cells.size:
+def _formula(name: str, *operands: Any) -> Formula:
+    steps = [Step("operand", each.dtype, (at,)) for at, each in enumerate(operands)]
+    rows, cols = np.broadcast_shapes(*(each.shape for each in operands))
+    return Formula((*steps, Step(name, steps[0].dtype, tuple(range(len(steps))))), (rows, cols))
+
+
+def _run(formula: Formula, *operands: Array) -> Any:
+    if 0 in formula.shape:
         return Cannot("there are no cells", hard_data=True)
-    operand = Step("operand", cells.dtype, (0,))
-    steps = (operand,) if axis else (operand, Step(name, cells.dtype, (0,)))
     try:
-        return fuse(Formula(steps, cells.shape, name if axis else None, *axis), cells)
+        return fuse(formula, *operands)
     except Fault:
         return Cannot("a value is out of range", hard_data=True)
 
 
-def _function(run: Run, cells: Array, fewest_cells: int | None = None) -> Answer:
-    if cells.ndim != 2:
-        return Cannot("it takes a matrix")
-    is_large = cells.size >= (fewest_cells or fusion.VECTOR_FUNCTION_CELLS)
-    return refusal(cells) or (run if is_large else Slower("there are too few cells", run))
+def _aggregate(name: str, cells: Array, axis: int | None) -> Any:
+    return _run(Formula((Step("operand", cells.dtype, (0,)),), cells.shape, name, axis), cells)
 
 
-def _traced(operation: Operation, fewest_cells: int) -> Callable[..., Answer]:
+def _function(name: str, fewest_cells: int | None = None) -> Direct:
     def run(*operands: Array) -> Any:
-        if not operands[0].size:
-            return Cannot("there are no cells", hard_data=True)
-        formula, arrays = formula_of(operation.reference, operands)
-        return fuse(formula, *arrays)
+        return _run(_formula(name, *operands), *operands)
 
-    return lambda cells, *scalars: _function(run, cells, fewest_cells)
+    def answer(cells: Any, *scalars: Any) -> Answer:
+        if len(cells.shape) != 2:
+            return Cannot("it takes a matrix")
+        is_large = cells.size >= (fewest_cells or fusion.VECTOR_FUNCTION_CELLS)
+        return refusal(cells) or (run if is_large else Slower("there are too few cells", run))
+
+    def scheduled(schedule: Schedule, *operands: Any) -> Any:
+        found = answer(*operands)
+        if type(found) is Cannot or (type(found) is Slower and not schedule.is_forced):
+            return found
+        return scheduler(schedule, _formula(name, *operands), *operands)
+
+    return Direct(scheduled, answer)
 
 
-sigmoid, silu, silu_slope, gelu_tanh, gelu_tanh_slope, hardsigmoid, hardswish, leaky_relu, clip = (
-    _traced(each, fusion.VECTOR_FUNCTION_CELLS)
-    for each in (
-        *(activations.sigmoid, activations.silu, activations.silu_slope),
-        *(activations.gelu_tanh, activations.gelu_tanh_slope),
-        *(activations.hardsigmoid, activations.hardswish, activations.leaky_relu, activations.clip),
-    )
+exp, ln, tanh, sigmoid, silu, silu_slope = map(
+    _function, ("exp", "ln", "tanh", "sigmoid", "silu", "silu_slope")
 )
-erf, gelu, gelu_slope = (
-    _traced(each, _FEWEST_FOR_ERF)
-    for each in (activations.erf, activations.gelu, activations.gelu_slope)
+gelu_tanh, gelu_tanh_slope, hardsigmoid, hardswish, leaky_relu, clip = map(
+    _function, ("gelu_tanh", "gelu_tanh_slope", "hardsigmoid", "hardswish", "leaky_relu", "clip")
 )
-exp, ln, tanh = (partial(_function, partial(_run, name)) for name in ("exp", "ln", "tanh"))
+erf, gelu, gelu_slope = (_function(name, _FEWEST_FOR_ERF) for name in ("erf", "gelu", "gelu_slope"))
 total, mean = (
-    once_repaid(partial(_run, name), _REPAYING_CELLS, by_column_too=True)
+    once_repaid(partial(_aggregate, name), _REPAYING_CELLS, by_column_too=True)
     for name in ("total", "mean")
 )

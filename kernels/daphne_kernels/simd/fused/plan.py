@@ -11,7 +11,7 @@ SUMS = ("total", "mean")
 
 
 class Sizes(NamedTuple):
-    """The start of the table that the code reads. Each operand's address and strides follow."""
+    """The start of the table that the code reads. Each operand's strides follow."""
 
     rows: Any
     cols: Any
@@ -19,8 +19,6 @@ class Sizes(NamedTuple):
     tile_cols: Any
     tiles_across: Any
     ways: Any  # the partial results that a tile has along the axis
-    result: Any
-    fault: Any
 
 
 class FusedPlan(NamedTuple):
