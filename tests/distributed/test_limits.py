@@ -44,7 +44,7 @@ def short_history(monkeypatch):
     ("statement", "name"),
     [
         *[("cumSum(X)", "cumSum"), ("print(X)", "print"), ("order(X, 0, true, false)", "order")],
-        *[("reshape(X, 1e6, 1e7)", "reshape"), ("X @ t(X[0:1e6, ])", "@"), ("t(X) @ X", "@")],
+        *[("reshape(X, 1, 1e13)", "reshape"), ("X @ t(X[0:1e6, ])", "@"), ("t(X) @ X", "@")],
         *[("X[seq(9999999, 0, -1), ]", "[seq"), ('write(X, "x.npy")', "write"), ("svd(X)", "svd")],
         *[("as.frame(X)", "`as`"), ("as.str(X)", "`as`"), ("map(X, f)", "`map`")],
     ],
