@@ -163,6 +163,8 @@ class ExpressionChecker:
 
     def _check_call(self, node: nodes.Call, scope: Scope, wanted: int | None) -> Operands:
         bindings = self.bindings
+        if node.member:
+            return [(each, False) for each in nodes.operands(node)]
         if node.hint or not may_hold_function(node.name, scope, self.externals.builtins):
             return self._check_named_call(node, scope, wanted)
         bindings.callees[node] = nodes.Name(node.span, node.name)

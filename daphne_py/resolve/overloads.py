@@ -44,6 +44,10 @@ def require_results(name: str, given: int, wanted: int | None) -> None:
         raise DaphneError("results", f"`{name}` returns {returns}, but {needs} needed", hint=hint)
 
 
+def not_callable(name: str, held: Value) -> DaphneError:
+    return DaphneError("type-mismatch", f"`{name}` holds {describe(held)}, which is not a function")
+
+
 def choose_overload(
     overloads: Sequence[UserFunction], values: Sequence[Value], keywords: Sequence[str]
 ) -> tuple[UserFunction, Steps]:

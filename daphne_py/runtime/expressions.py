@@ -18,7 +18,7 @@ from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.expressions import kernel_hint
 from daphne_py.resolve.last_uses import LastUses
 from daphne_py.resolve.operators import operator_of
-from daphne_py.resolve.overloads import require_results
+from daphne_py.resolve.overloads import not_callable, require_results
 from daphne_py.resolve.program import Bindings
 from daphne_py.runtime import moves
 from daphne_py.runtime.closures import Env, Evaluate
@@ -31,7 +31,7 @@ from daphne_py.syntax import nodes
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.function import Function
 from daphne_py.values.types import OF_SCALAR
-from daphne_py.values.value import Value, describe
+from daphne_py.values.value import Value
 
 
 class Expressions:
@@ -67,6 +67,8 @@ class Expressions:
                 return _constant(self.bindings.constants[node])
             case nodes.Binary() if node.operator in BINARY:
                 return self._binary(node)
+            case nodes.Call(member=nodes.Member() as member):
+                return self._member_call(node, member, wanted)
             case nodes.Call() if node in self.bindings.callees:
                 return self._variable_call(node, wanted)
             case nodes.Call():
@@ -297,8 +299,7 @@ class Expressions:
         def variable_call(env: Env) -> Any:
             callee = env[slot] if isinstance(env[slot], Function) else None
             if not (callee or has_namesake):
-                message = f"`{name}` holds {describe(env[slot])}, which is not a function"
-                raise DaphneError("type-mismatch", message, span)
+                raise not_callable(name, env[slot]).at(span)
             values = [argument(env) for argument in arguments]
             if callee:
                 results = callee.call_at(span, values, keywords, wanted)
@@ -312,6 +313,18 @@ class Expressions:
             return results[0] if wanted == 1 else results
 
         return variable_call
+
+    def _member_call(self, node: nodes.Call, member: nodes.Member, wanted: int | None) -> Evaluate:
+        read, keywords = self.build(member), tuple(keyword.name for keyword in node.keywords)
+        arguments = [self.build(argument) for argument in node.arguments]
+
+        def member_call(env: Env) -> Any:
+            if not isinstance(callee := read(env), Function):
+                raise not_callable(node.name, callee).at(node.span)
+            results = callee.call_at(node.span, [each(env) for each in arguments], keywords, wanted)
+            return results[0] if wanted == 1 else results
+
+        return member_call
 
     def _user_call(self, node: nodes.Call, wanted: int | None) -> Evaluate:
         arguments = [self._argument(argument) for argument in node.arguments]

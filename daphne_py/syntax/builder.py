@@ -186,6 +186,14 @@ class Builder:
     hint = name
 
     def call(self, function: nodes.Name, hint: nodes.Name | None, written: Any) -> nodes.Call:
+        return nodes.Call(function.span, function.name, hint, *self._arguments(written))
+
+    def member_call(self, member: nodes.Member, written: Any) -> nodes.Call:
+        start = member.target if isinstance(member.target, nodes.Name) else member
+        span = _through(start.span, member.span)
+        return nodes.Call(span, span.text, None, *self._arguments(written), member)
+
+    def _arguments(self, written: Any) -> tuple[tuple[Expression, ...], tuple[nodes.Name, ...]]:
         arguments, keywords = [], []
         for argument in written or ():
             if isinstance(argument, tuple):
@@ -196,7 +204,7 @@ class Builder:
                 raise DaphneError("syntax", message, argument.span)
             else:
                 arguments.append(argument)
-        return nodes.Call(function.span, function.name, hint, tuple(arguments), tuple(keywords))
+        return tuple(arguments), tuple(keywords)
 
     cast = nodes.Cast
 
@@ -240,7 +248,7 @@ class Builder:
         _, _, columns, _, closing = rest
         return nodes.Filter(_through(opening, closing), target, None, columns)
 
-    def single_subscript(
+    def member(
         self, target: Expression, opening: Span, key: nodes.Subscript, closing: Span
     ) -> nodes.Member:
         if key is None:

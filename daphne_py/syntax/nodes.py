@@ -83,6 +83,7 @@ class Call:
     hint: Name | None
     arguments: tuple[Expression, ...]
     keywords: tuple[Name, ...]  # the names of the last len(keywords) arguments
+    member: Member | None = None  # what is called in `layers[i](X)`, whose `name` is its text
 
 
 @node
@@ -267,7 +268,7 @@ def operands(expression: Expression) -> list[Expression]:
         case Unary() | Cast():
             return [expression.operand]
         case Call():
-            return list(expression.arguments)
+            return [*filter(None, [expression.member]), *expression.arguments]
         case Conditional():
             return [expression.condition, expression.then, expression.otherwise]
         case MatrixLiteral():

@@ -61,6 +61,8 @@ class Expressions:
 
     def _require_named_call(self, node: nodes.Call, names: Variables) -> None:
         """A variable of the function's name must be known to hold no function."""
+        if node.member:
+            raise unsupported(node, "a member of a list or a dict is called")
         if callee := self.module.bindings.callees.get(node):
             if node not in self.module.bindings.overridable:
                 raise unsupported(node, f"the variable `{node.name}` is called")
