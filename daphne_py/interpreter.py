@@ -6,7 +6,7 @@ import weakref
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from daphne_kernels.backend import Backend
 from daphne_py import interop
@@ -35,6 +35,9 @@ from daphne_py.values.casts import to_scalar
 from daphne_py.values.function import Function
 from daphne_py.values.types import Scalar
 from daphne_py.values.value import Value
+
+if TYPE_CHECKING:
+    from daphne_py.analysis.coverage import Report
 
 MAX_THREADS = 1024
 
@@ -164,12 +167,16 @@ class Interpreter(MutableMapping[str, Any]):
 
     def check(self, source: str | Source, args: Arguments | None = None) -> list[DaphneError]:
         """The errors and warnings that can be found without running a script."""
-        from daphne_py.analysis.findings import findings
+        return self.check_report(source, args).findings
+
+    def check_report(self, source: str | Source, args: Arguments | None = None) -> "Report":
+        """The findings of `check`, and how much of the script it could follow."""
+        from daphne_py.analysis.findings import report
 
         externals = self._externals(args)._replace(may_lack_arguments=True)
         source = source if isinstance(source, Source) else Source(_text(source), "<script>")
         with script_settings(None):
-            return findings(source, self._session.scope(), externals)
+            return report(source, self._session.scope(), externals)
 
     def run_last(self, source: Source, args: Arguments | None = None) -> None:
         """For `daphpy run`: nothing reads the variables afterwards, so none keeps a spent value."""

@@ -1,7 +1,6 @@
 """All that can be said against a script without running it."""
 
-import contextlib
-
+from daphne_py.analysis.coverage import Report
 from daphne_py.analysis.expressions import OutOfSteps
 from daphne_py.analysis.flow import Flow
 from daphne_py.diagnostics import DaphneError, Source
@@ -11,19 +10,23 @@ from daphne_py.resolve.scope import Scope
 from daphne_py.syntax.parser import parse
 
 
-def findings(source: Source, scope: Scope, externals: Externals) -> list[DaphneError]:
+def report(source: Source, scope: Scope, externals: Externals) -> Report:
     try:
         statements = parse(source)
     except DaphneError as error:
-        return [error]
+        return Report([error])
     module, bindings, errors = examine(statements, scope, externals)
+    flow, is_cut_short = Flow(bindings), False
+    blamed = flow.inference.blamed = {error.span for error in errors}
     if module is not None:
-        flow = Flow(bindings)
-        with contextlib.suppress(OutOfSteps):
+        try:
             flow.script(statements)
-        blamed = {error.span for error in errors}
-        errors += [error for error in flow.inference.found.values() if error.span not in blamed]
-    return sorted(
+        except OutOfSteps:
+            is_cut_short = True
+            flow.inference.tally.note_unreached(statements)
+    errors += [error for error in flow.inference.found.values() if error.span not in blamed]
+    findings = sorted(
         errors + bindings.warnings,
         key=lambda error: (error.file or "", error.span.start if error.span else 0),
     )
+    return flow.inference.tally.report(findings, source, is_cut_short)

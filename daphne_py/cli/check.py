@@ -20,15 +20,21 @@ def main(arguments: list[str]) -> int:
     args = script_arguments([], options.args)
     interpreter = Interpreter("cpu", import_paths=import_paths(options.config))
     found: list[DaphneError] = []
+    summaries = []
     for script in options.scripts:
         try:
-            found += interpreter.check(read_script(script), args)
+            report = interpreter.check_report(source := read_script(script), args)
+            found += report.findings
+            if report.operations:
+                summaries.append(f"{source.name}: {report}")
         except DaphneError as unreadable:
             found.append(unreadable)
     if options.format == "json":
         print(json.dumps([_as_json(finding) for finding in found], indent=2))
     elif found:
         print("\n\n".join(finding.render() for finding in found), file=sys.stderr)
+    if summaries:  # stdout has the array of findings alone
+        print("\n".join(summaries), file=sys.stderr)
     return int(any(finding.severity == "error" for finding in found))
 
 

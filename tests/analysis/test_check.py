@@ -86,6 +86,31 @@ def test_all_findings_come_in_one_go_and_nothing_runs(capsys):
         (f"X = [1, 2]; if ({UNKNOWN}) X = t(X); Y = X @ [1, 2];", None),
         ("X = [0, 0]; X[0, 0] = 3; Y = fill(1, X[0, 0], 1) + [1, 2, 3];", None),
         ("X = [1]; X[, ] = [1, 2, 3]; Y = X + [1, 2, 3];", None),
+        ("X = fill(0, $n, 2) + [1, 2, 3](1, 3);", "error"),
+        ("X = fill(0, $n, 5); Y = X @ X + solve(X, X[, 0]);", None),
+        ("X = reshape(fill(0, $n, 10), -1, 97); Y = X + fill(0, 20, 97);", None),
+        (f"X = fill(0, 2, 3, 4); if ({UNKNOWN}) X = X + 1; Y = permute(X, 1, 0);", "error"),
+        (f"X = fill(0, 2, 12); if ({UNKNOWN}) X = fill(0, 2, 3, 4); n = dim(X, 2);", None),
+        ("X = readMatrix($file)[0:4, ]; n = dim(X + 1, 3); Y = upper(X);", None),
+        ("s = 2 * dims(fill(0, 2, 3)); s[0, 0] = 5; Y = fill(0, s[0, 0], 1) + seq(1, 4);", "error"),
+        ("n = sum(sample(9, 2, true, 1)); Y = fill(0, n, 1) + seq(1, 99);", None),
+        ("X = dropout([1, 2], 0.5); if (as.scalar(X[0, 0]) == 0) stop();", None),
+        ("def f(A, B) { if (ncol(A) == nrow(B)) A = A @ B; } f([1, 2], [1, 2]);", None),
+        ("A = [1, 2]; for (i in 0:2) { if (i > 0) B = A @ A; A = [1]; }", None),
+        ("check = false; A = [1, 2]; for (i in 0:2) if (check) B = A @ A;", "warning"),
+        ('P = dict("a", [1, 2]); P[$key] = [1]; Y = P["a"] @ P["b"];', None),
+        (f'P = dict(); if ({UNKNOWN}) P["a"] = 1; x = P["a"];', None),
+        ('P = dict("a", createList([1])); Q = P; Q["a"][0] = [1, 2]; Y = P["a"][0] @ [1];', None),
+        ('P = dict("a", createList([1])); P["a"][0] = [1, 2](1, 2); Y = P["a"][0] @ [1];', "error"),
+        ("L = createList(map([1], sqrt), 1); x = L[1];", None),
+        ("L = createList(); for (i in 1:99) L = append(L, i); x = L[98];", None),
+        ("L = createList(1); for (i in 1:30) L = createList(L, L); x = L[1][1];", None),
+        ("X = fill(0, $n, 2); Y = X[[[0, 1, 1], ]]; X[[0, 2], ] = fill(0, $n, 2);", None),
+        ("X = expand(fill(0, $n, 2), [5, 2]); Y = cbind(X, X); Z = fill(0, 0, 2);", None),
+        ("F = createFrame(fill(0, $n, 1), fill(0, 0, 1));", None),
+        ("f = sqrt; x = f(1, 2);", "error"),
+        ("L = createList(1); x = L[0](2);", "error"),
+        ("def f(x) { return x; } g = grad(f, 2);", "error"),
         ("n = 0; if (n > 0) x = 1 / n;", None),
         ("Y = fill(0, $n, 1) + [1, 2, 3];", None),
         (
@@ -119,6 +144,12 @@ def test_given_arguments_are_constants():
 def test_deep_loops_end_the_analysis_and_keep_its_findings(monkeypatch):
     monkeypatch.setattr("daphne_py.analysis.expressions.MAX_STEPS", 10_000)
     assert found(BAD + "for (i in 1:9) " * 40 + "x = 1;") == [("error", "shape-mismatch", 1)]
+
+
+def test_loops_over_members_count_as_steps_even_if_they_are_empty(monkeypatch):
+    monkeypatch.setattr("daphne_py.analysis.expressions.MAX_STEPS", 2_000)
+    script = "L = createList(1); for (i in 1:9) L = extend(L, L);" + "for (x in L) " * 9 + "{}"
+    assert dp.Interpreter().check_report(script).is_cut_short
 
 
 def valid_scripts():

@@ -16,20 +16,34 @@ from daphne_py.formats.problems import malformed, unfit
 from daphne_py.values.dims import checked_shape
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.storage.base import Outline
 from daphne_py.values.types import BOOL, BY_DTYPE, F32, SI32, STR, UI32
 
 _WIDER = {"i2": SI32, "u2": UI32, "f2": F32}
 
 
-def read(path: Path, meta: Meta | None) -> Matrix | Frame:
+def _mapped(path: Path) -> Array:
     try:
         # Mapping compares the header with the file's size, and allocates nothing.
         with caught_warnings():
-            stored = np.lib.format.open_memmap(path, mode="r")
+            stored: Array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         if "Python objects" in str(error):
             raise malformed("it holds pickled Python objects, which are never loaded") from None
         raise malformed(f"it is damaged, or not a .npy file: {error}") from None
+    return stored
+
+
+def outline(path: Path) -> Matrix | None:
+    """What `read` would give, without cells, if the file holds one of the language's types."""
+    stored = _mapped(path)
+    if (value_type := BY_DTYPE.get(stored.dtype)) is None:
+        return None
+    return Matrix(Outline(checked_shape(stored.shape)), value_type)
+
+
+def read(path: Path, meta: Meta | None) -> Matrix | Frame:
+    stored = _mapped(path)
     if names := stored.dtype.names:
         columns = (_matrix(stored[name]) for name in names)
         return Frame(names, (Matrix(each.to_host(), each.type) for each in columns))

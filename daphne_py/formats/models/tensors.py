@@ -15,6 +15,7 @@ from daphne_py.formats import atomic
 from daphne_py.formats.problems import malformed, quoted, unfit
 from daphne_py.values.dims import checked_shape
 from daphne_py.values.matrix import Matrix, require_room
+from daphne_py.values.storage.base import Outline
 from daphne_py.values.types import BOOL, F32, F64, SI8, SI32, SI64, UI8, UI32, UI64
 
 # The 16-bit types widen, which loses nothing.
@@ -78,6 +79,20 @@ def _what_else(path: Path) -> str | None:
     if start.startswith(b"PK\x03\x04"):
         return "it is a ZIP archive, as `torch.save` writes; use `safetensors.torch.save_file`"
     return None
+
+
+def outlines(path: Path) -> dict[str, Matrix] | None:
+    """What `read` would give, without cells. None if it would fail."""
+    try:
+        with safetensors.safe_open(path, "np"), path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header.pop("__metadata__", None)
+        return {
+            name: Matrix(Outline(checked_shape(each["shape"])), _TYPES[each["dtype"]])
+            for name, each in header.items()
+        }
+    except (safetensors.SafetensorError, KeyError):
+        return None
 
 
 def _unknown(name: str, names: Sequence[str]) -> DaphneError:
