@@ -95,8 +95,6 @@ def _hint(previous: Span, found: Span, accepted: Set[str]) -> str | None:
         return "the power operator is `^`"
     if touching and joined in ("+=", "-=", "*=", "/="):
         return f"write `x = x {previous.text} ...`"
-    if joined == "](":
-        return "to call a member of a list or dict, put it in a variable first"
     if found.text == "=" and not previous.text.isidentifier() and "NAME" not in accepted:
         return "`==` compares"
     for word in (found.text, previous.text):
