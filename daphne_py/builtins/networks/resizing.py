@@ -56,7 +56,7 @@ def _require_result(site: Site, input: Matrix, outs: Sequence[int]) -> None:
     shape, value_type = checked_shape((*input.dims[:2], *outs)), floating(input.type)
     if site.backend:
         require_room_in(site.backend, shape, value_type)
-    else:
+    elif not site.context.executor.is_dry_run:
         require_room(shape, value_type)
 
 
