@@ -40,7 +40,7 @@ def test_a_dict_is_treated_as_its_members(name):
     ("dW", "complaint"),
     [
         ({"a": np.ones(2), "b": np.ones(2)}, 'has the key "b", which W lacks'),
-        ({}, '"a"'),
+        ({}, "no key `a`"),
         ({"a": np.ones(1)}, "is a 1x1 matrix, but must be 2x1"),
     ],
 )

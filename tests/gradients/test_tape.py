@@ -171,3 +171,11 @@ def test_python_may_call_grad_while_a_tape_runs():
     it.run("def square(x) { return x * x; } def slope(x) { return grad(square, x); }")
     it.run("def f(x) { return x * outside(); } g = grad(f, 1.0);")
     assert it["g"] == 6
+
+
+def test_python_may_refill_an_input_that_the_tape_holds():
+    batch = np.ones((1, 1))
+    it = with_python(lambda: batch.fill(100))
+    it["X"] = batch
+    it.run("def f(w, X) { first = sum(X * w); outside(); return first; } g = grad(f, 2.0, X);")
+    assert it["g"] == 1

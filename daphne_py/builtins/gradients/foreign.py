@@ -23,6 +23,7 @@ def call_foreign(site: Site, call: Call, rule: Call | None, values: list[Any]) -
     """The results of `call`. `rule` takes their gradients and the arguments, and gives theirs."""
     tape, arguments = site.context.executor, List(values)
     assert isinstance(tape, Tape)
+    tape.own_borrowed()
     members = leaves(arguments)
     sources = {at: source for at, each in enumerate(members) if (source := source_of(each))}
     results = List(site.context.run_with(tape.inner, call, as_constant(arguments).elements))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins.gradients.terms import ValueTerm, term_of
 from daphne_py.builtins.site import Executor, Site
 from daphne_py.values.casts import to_scalar
+from daphne_py.values.containers import borrows
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Spec
 from daphne_py.values.taped import Source, TapedCell, source_of, taped, untaped
@@ -56,6 +58,15 @@ class Tape(Executor):
     def __init__(self, inner: Executor) -> None:
         self.inner = inner
         self.depth = 0  # how many calls of `grad` are running their function
+        self._borrowing: WeakSet[ValueTerm] = WeakSet()
+
+    def own_borrowed(self) -> None:
+        """Python is about to run, and may write the arrays that pullbacks still need."""
+        for term in self._borrowing:
+            if term.value is not None:
+                own, source = untaped(term.value).copy(), source_of(term.value)
+                term.value = taped(own, source) if source else own
+        self._borrowing.clear()
 
     def apply(
         self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
@@ -105,6 +116,8 @@ class Tape(Executor):
                 continue
             terms.append(term := term_of(site, each if stay_taped else untaped(each)))
             term.is_wanted = source is not None
+            if borrows(untaped(each)):
+                self._borrowing.add(term)
         return terms
 
 

@@ -20,7 +20,7 @@ from daphne_py.values.types import F32, F64, OF_SCALAR, ValueType
 class ValueTerm(Term):
     """Its operations go through the current executor, so an outer `grad` records them."""
 
-    __slots__ = ("dtype", "is_wanted", "shape", "site", "type", "value")
+    __slots__ = ("__weakref__", "dtype", "is_wanted", "shape", "site", "type", "value")
 
     def __init__(self, site: Site, value: Any, shape: Shape, value_type: ValueType) -> None:
         self.site, self.value, self.shape = site, value, shape
