@@ -25,6 +25,9 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
         ("direct", "simd.conv.filter_gradient.kernel:Direct.backward_filter"),
         ("im2col", "threaded.im2col:backward_filter"),
     ],
+    "fused_conv2d": [
+        ("winograd", "simd.conv.winograd.channels_last.kernel:fused_conv2d"),
+    ],
     "max_pool2d": [("generated", "simd.pooling.kernel:max_pool2d")],
     "max_pool2d_backward": [("generated", "simd.pooling.kernel:max_pool2d_backward")],
     "avg_pool2d": [("generated", "simd.pooling.kernel:avg_pool2d")],

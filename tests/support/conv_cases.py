@@ -182,7 +182,7 @@ def guarded_buffers(unit, at_end):
     """Kernels run on this unit and one thread. Their results and scratch memory have guards."""
 
     def blank(size, dtype):
-        return guarded(np.full(size, np.nan, dtype), at_end)
+        return guarded(np.full(size, np.nan if dtype.kind == "f" else 255, dtype), at_end)
 
     def scratch(_, size):
         space = guarded(np.full(size, 255, np.uint8), at_end)  # NaN, until it is written

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.runtime.generated import GeneratedKernel, Task
 from daphne_kernels.simd.schedule.places import Buffer, Home, row_major
 from daphne_kernels.simd.schedule.program import Program
 from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
@@ -55,11 +55,16 @@ class Schedule:
         count: int,
         work: float = 0,
         only_if: Buffer | None = None,
+        task: Task | None = None,
     ) -> None:
-        """As `kernel.launch`, after all earlier steps. An array among them is a constant."""
+        """As `kernel.launch`, after all earlier steps. An array among them is a constant.
+
+        `task` replaces the kernel's own, where that depends on sizes which are arguments.
+        """
+        task = task or kernel.task
         given = (self.constant(e) if isinstance(e, np.ndarray) else e for e in arguments)
-        work = max(work or count * kernel.task.work, 1)
-        self._steps.append(Launch(kernel, tuple(given), count, work, only_if, self.label))
+        work = max(work or count * task.work, 1)
+        self._steps.append(Launch(kernel, task, tuple(given), count, work, only_if, self.label))
 
     def call(
         self,

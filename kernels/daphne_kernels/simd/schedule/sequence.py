@@ -29,7 +29,7 @@ class LaunchSequence:
         self.launches = launches  # their kernels keep the code in memory
         self.work = sum(each.work for each in launches)
         self.most_threads = max(tasks.useful_threads(each.count, self.work) for each in launches)
-        self.scratch_bytes = max(each.kernel.task.scratch_bytes for each in launches)
+        self.scratch_bytes = max(each.task.scratch_bytes for each in launches)
         self.runner = generated.for_plan(SequencePlan(launches[0].kernel.unit)).function()
         # The last row holds the position at which a thread resumes.
         rows = np.zeros((len(launches) + 1, ROW), np.int64)
@@ -42,7 +42,7 @@ class LaunchSequence:
                 function,
                 launch.count,
                 quota,
-                launch.kernel.task.grain,
+                launch.task.grain,
             )
             unpaused += launch.work
             if unpaused > tasks.WORK_PER_CALL:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.runtime.generated import GeneratedKernel, Task
 from daphne_kernels.simd.schedule.places import Buffer
 
 
 class Launch(NamedTuple):
     kernel: GeneratedKernel[Any]
+    task: Task
     arguments: tuple[Buffer | int, ...]
     count: int  # type: ignore[assignment]
     work: float

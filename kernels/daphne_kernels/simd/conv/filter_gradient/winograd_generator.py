@@ -10,10 +10,10 @@ from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.conv.filter_gradient.winograd_guard import LEAST_SHARE, spans
 from daphne_kernels.simd.conv.filter_gradient.winograd_plan import WinogradFilterPlan
 from daphne_kernels.simd.conv.packing import pack_across
+from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
+from daphne_kernels.simd.conv.winograd.combining import combine
 from daphne_kernels.simd.conv.winograd.guard import energy, finite
 from daphne_kernels.simd.conv.winograd.matrices import Matrix
-from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY
-from daphne_kernels.simd.conv.winograd.transforms import combine
 
 # How much larger than on random data the sums may be beside the results, both squared.
 _MOST_CANCELLATION = 25

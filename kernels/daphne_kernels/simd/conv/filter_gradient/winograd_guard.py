@@ -13,7 +13,7 @@ import numpy as np
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
-from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY
+from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
 
 LEAST_SHARE = 1 / 8  # of a plane's energy, that a tap must read
 _MOST_CORRECTED = 0.1  # a larger share of the result is sooner computed as a whole

@@ -12,7 +12,8 @@ from itertools import product
 
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import compare, minimum, where
-from daphne_kernels.simd.conv.winograd.plan import LEAST_ENERGY, ScratchLayout, WinogradPlan
+from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
+from daphne_kernels.simd.conv.winograd.plan import ScratchLayout, WinogradPlan
 
 
 def energy(vectors: Iterable[Vector]) -> Vector:
@@ -25,7 +26,7 @@ def finite(energies: Vector) -> Vector:
     return energies + (energies - energies)
 
 
-def _sum(vectors: Iterable[Vector]) -> Vector:
+def added(vectors: Iterable[Vector]) -> Vector:
     return functools.reduce(Vector.__add__, vectors)
 
 
@@ -91,7 +92,7 @@ class Guard:
                     cells = (
                         start + at * dilation * plan.column_vectors * code.lanes for at in window
                     )
-                    held = _sum(cell.load() for cell in cells)
+                    held = added(cell.load() for cell in cells)
                     total += held
                     by_row = where(columns > column, minimum(by_row, held), by_row)
             # A result that no tap feeds, in the gap of a stride, is exact.
@@ -105,7 +106,7 @@ class Guard:
             with blank:
                 self._require_zeros(self._transformed_inputs(tile))
             with filled:
-                allowed = weakest * code.constant(plan.most_window_energy)
+                allowed = weakest * code.constant(plan.accuracy.most_window_energy)
                 self._fail_if(finite(total.total()).first_exceeds(allowed))
 
     def add_taps(self, taps: Pointer, lane: Int) -> None:
@@ -127,13 +128,13 @@ class Guard:
                 weakest = code.constant(math.inf if down and across else 0)
                 for rows, columns in product(down, across):
                     places = (row * pitch + column for row, column in product(rows, columns))
-                    held = _sum((taps + at * code.lanes).load() for at in places)
+                    held = added((taps + at * code.lanes).load() for at in places)
                     weakest = minimum(weakest, held)
                 (target + (lane * 2 + padded * code.lanes)).store(weakest)
 
     def check_tiles(self, first: Int, tiles: Int, weakest_weights: Pointer) -> Vector:
         """Check each cell of a row of tiles, for a vector of filters. Gives their sums' energy."""
-        code, most = self.code, self.code.constant(self.plan.most_tile_energy)
+        code, most = self.code, self.code.constant(self.plan.accuracy.most_tile_energy)
         inside, at_border = (finite((weakest_weights + at).load() * most) for at in (0, code.lanes))
         total, failures = Variable(code.zeros()), Variable(code.zeros())
         for tile in code.range(0, tiles):
@@ -157,7 +158,7 @@ class Guard:
                     for cell in code.range(0, tiles * plan.block, code.lanes)
                 )
             with ordinary:
-                allowed = of_results.total() * code.constant(plan.most_energy)
+                allowed = of_results.total() * code.constant(plan.accuracy.most_energy)
                 self._fail_if(finite(of_sums).first_exceeds(allowed))
 
     def _column(self, x: Int, nth: int) -> Pointer:

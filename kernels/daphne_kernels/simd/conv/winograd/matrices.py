@@ -133,3 +133,13 @@ def _placed(weights: list[float], places: Iterable[int], length: int) -> tuple[f
 
 def _square(weights: tuple[float, ...]) -> float:
     return sum(weight * weight for weight in weights)
+
+
+def with_plain_filters(matrices: Matrices) -> Matrices:
+    """The same products, but each row of `filters` starts with a 1, which saves multiplications."""
+    scales = [next(filter(None, row)) for row in matrices.filters]
+    rows = list(zip(matrices.inputs, matrices.filters, scales, strict=True))
+    return matrices._replace(
+        inputs=tuple(tuple(weight * scale for weight in row) for row, _, scale in rows),
+        filters=tuple(tuple(weight / scale for weight in row) for _, row, scale in rows),
+    )

@@ -5,7 +5,6 @@ With a dilation of d, the cells of a tile lie d apart, and d interleaved tiles m
 """
 
 import functools
-import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
@@ -13,18 +12,12 @@ from typing import Generic, NamedTuple, TypeVar
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd.conv.blocking import PatchPlan, RegisterTile
 from daphne_kernels.simd.conv.problem import SlidingAxis
+from daphne_kernels.simd.conv.winograd.accuracy import Accuracy
 from daphne_kernels.simd.conv.winograd.matrices import Matrices, Matrix
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.system import machine
 from daphne_kernels.system.machine import LINE_BYTES, odd_lines
 
-_TOLERANCE = {4: 1e-5, 8: 1e-12}
-_CELL_TOLERANCE = {4: 5e-5, 8: 1e-11}
-_ROUNDING = {4: 2.0**-24, 8: 2.0**-53}
-_ACCEPTED_ERROR = 0.9  # of the tolerance, as estimated from the data at hand
-_DEVIATIONS = 4  # a cell's error may be this many times what its tile's sums suggest
-_EVEN_CHANNELS = 24  # no more than these are assumed to share a window's energy evenly
-LEAST_ENERGY = {4: 2.0**-100, 8: 2.0**-900}  # squares that add up to less may have underflowed
 _TEAM = 3  # threads that a plan allows for. Their real number must not change the result.
 
 Place = TypeVar("Place")
@@ -116,44 +109,9 @@ class WinogradPlan(PatchPlan):
         )
 
     @property
-    def _rounding(self) -> float:
-        """The typical relative error of a transformed sum."""
-        roundings = 4 + (min(self.chunk, self.problem.channels) + self.chunks) / 11
-        return math.sqrt(roundings) * _ROUNDING[self.itemsize]
-
-    @property
-    def error(self) -> float:
-        """What to expect on random data, as a share of the tolerance."""
-        relative = math.sqrt(self.down.noise * self.across.noise) * self._rounding
-        return relative / _TOLERANCE[self.itemsize]
-
-    @property
-    def most_energy(self) -> float:
-        """The squares of the summed products may add up to this many times those of the results."""
-        return self.down.energy * self.across.energy * (_ACCEPTED_ERROR / self.error) ** 2
-
-    @property
-    def most_tile_energy(self) -> float:
-        """Of a tile's sums for one filter, over those of any result's own window and weights."""
-        return (_CELL_TOLERANCE[self.itemsize] / (_DEVIATIONS * self._rounding)) ** 2
-
-    @property
-    def most_window_energy(self) -> float:
-        """Of all of a tile's windows, over that of the weakest.
-
-        Sums that cancel between channels do not show their rounding errors. So the input alone
-        must pass too, with the sums that random weights would give.
-        """
-        terms = min(self.problem.channels, _EVEN_CHANNELS) * self.problem.taps
-        return self.most_tile_energy * terms / (self.down.energy * self.across.energy)
-
-    def suits_corners(self, terms: int) -> bool:
-        """Whether random data passes the guard at a result that has only so many terms."""
-        down, across = self.down, self.across
-        tile = down.energy * across.energy * down.positions * across.positions * self.problem.terms
-        # The fewer the terms, the further their energy and that of their weights can fall short.
-        shortfall = 3 * (1 + 16 / terms) ** 2
-        return tile * shortfall <= self.most_tile_energy * terms**2
+    def accuracy(self) -> Accuracy:
+        sizes = self.problem.channels, self.problem.taps, self.chunk, self.itemsize
+        return Accuracy(self.down, self.across, *sizes)
 
     def task(self) -> Task:
         return self._task(self.cost(self.images_per_patch), sum(self.regions))

@@ -10,15 +10,14 @@ from daphne_kernels.simd.conv.blocking import PatchAxis, RegisterTile, even_piec
 from daphne_kernels.simd.conv.calls import LEAST_GAIN
 from daphne_kernels.simd.conv.direct.plan import choose as choose_direct
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
+from daphne_kernels.simd.conv.winograd.accuracy import CHUNK_BYTES
 from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, Matrices, derive
 from daphne_kernels.simd.conv.winograd.plan import WinogradPlan, tiles_along
 from daphne_kernels.simd.units import VectorUnit
 
 MAX_SCRATCH_BYTES = 8 << 20
-_PLANNED_ERROR = 0.5  # of the tolerance, on random data
 _MOST_PRODUCTS = 20  # along an axis; this bounds the size of the code
 _MOST_TILES = 128
-_CHUNK_BYTES = 256
 _TILINGS_TRIED = 5
 
 
@@ -27,7 +26,7 @@ def choose(
 ) -> WinogradPlan | None:
     """None if no plan fits in its scratch memory."""
     lanes = unit.vector_bytes // itemsize
-    chunks = ceil_div(problem.channels * itemsize, _CHUNK_BYTES)
+    chunks = ceil_div(problem.channels * itemsize, CHUNK_BYTES)
     chunk = ceil_div(problem.channels, chunks * lanes) * lanes
     firsts = []
     target = problem, unit, itemsize, contiguous
@@ -38,8 +37,7 @@ def choose(
     for down, across in product(tilings(problem.height), tilings(problem.width)):
         axes = spans(problem.height, down, 1), spans(problem.width, across, 1)
         plan = WinogradPlan(*target, *axes, down, across, chunk, RegisterTile(1, 1))
-        is_untiled = down.positions == across.positions == 1
-        if plan.error <= _PLANNED_ERROR and (is_untiled or plan.suits_corners(fewest_terms)):
+        if plan.accuracy.suffices(fewest_terms):
             firsts.append(plan)
     firsts.sort(key=lambda plan: _rough_cost(plan, images))
     for start in range(0, len(firsts), _TILINGS_TRIED):

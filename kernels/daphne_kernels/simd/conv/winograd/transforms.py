@@ -1,90 +1,25 @@
 """Generates Winograd's three transforms, between the operands and a thread's scratch memory."""
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from daphne_kernels.simd.codegen import transpose
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import minimum
 from daphne_kernels.simd.conv.patches import ImagePlanes, Patch, each_image
 from daphne_kernels.simd.conv.problem import SlidingAxis
+from daphne_kernels.simd.conv.winograd.combining import (
+    combine,
+    load_spaced,
+    store_spaced,
+    tile_start,
+)
 from daphne_kernels.simd.conv.winograd.guard import Guard, energy
-from daphne_kernels.simd.conv.winograd.matrices import Matrix
 from daphne_kernels.simd.conv.winograd.plan import ScratchLayout, WinogradPlan
-
-
-def combine(code: Code, matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
-    """The matrix times the vectors. Two columns, or rows, that differ only in signs share work."""
-    rows, vectors = [list(row) for row in matrix], list(vectors)
-    for a, b in _mirrored(tuple(zip(*matrix, strict=True))):
-        vectors[a], vectors[b] = vectors[a] + vectors[b], vectors[a] - vectors[b]
-        for row in rows:
-            row[a], row[b] = _alike_and_opposite(row[a], row[b])
-    results = {}
-    for a, b in _mirrored(tuple(map(tuple, rows))):
-        parts = zip(*map(_alike_and_opposite, rows[a], rows[b]), strict=True)
-        alike, opposite = parts
-        scale = next(filter(None, opposite))
-        same = _weighted(code, alike, vectors)
-        different = _weighted(code, [weight / scale for weight in opposite], vectors)
-        results[a] = _weighted(code, (1, scale), (same, different))
-        results[b] = _weighted(code, (1, -scale), (same, different))
-    return [
-        results[nth] if nth in results else _weighted(code, row, vectors)
-        for nth, row in enumerate(rows)
-    ]
-
-
-def _mirrored(rows: Matrix) -> list[tuple[int, int]]:
-    """Neighbours that come from a point and its negative."""
-    return [
-        (nth, nth + 1)
-        for nth, (a, b) in enumerate(pairwise(rows))
-        if a != b and sum(map(bool, a)) > 1 and list(map(abs, a)) == list(map(abs, b))
-    ]
-
-
-def _alike_and_opposite(a: float, b: float) -> tuple[float, float]:
-    return (a + b) / 2, (a - b) / 2
-
-
-def _weighted(code: Code, weights: Sequence[float], vectors: Sequence[Vector]) -> Vector:
-    terms = [term for term in zip(weights, vectors, strict=True) if term[0]]
-    if not terms:
-        return code.zeros()
-    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    if weight != 1:
-        total *= code.constant(weight)
-    for weight, vector in rest:
-        if abs(weight) == 1:
-            total = total + vector if weight > 0 else total - vector
-        else:
-            total = total.plus_product(vector, code.constant(weight))
-    return total
-
-
-def _load(start: Pointer, count: int, step: int) -> list[Vector]:
-    start = start.pinned()
-    return [(start + nth * step).load() for nth in range(count)]
-
-
-def _store(start: Pointer, step: int, vectors: Sequence[Vector]) -> None:
-    start = start.pinned()
-    for nth, vector in enumerate(vectors):
-        (start + nth * step).store(vector)
 
 
 def _tiles_over(outputs: Int, positions: int, dilation: int) -> Int:
     spans, rest = divmod(outputs, positions * dilation)
     return spans * dilation + rest.at_most(dilation)
-
-
-def _start(tile: Int, length: int, dilation: int) -> Int:
-    """Where a tile starts, if tiles without a dilation would start `length` apart."""
-    if dilation == 1:
-        return tile * length
-    span, phase = divmod(tile, dilation)
-    return span * (length * dilation) + phase
 
 
 def _unpadded(sliding: SlidingAxis, cells: int, start: Int) -> Flag:
@@ -94,7 +29,7 @@ def _unpadded(sliding: SlidingAxis, cells: int, start: Int) -> Flag:
 
 def _results_inside(sliding: SlidingAxis, results: int, first_position: Int, tile: Int) -> Int:
     """How many of the `results` of a patch's tile, along one axis, lie inside the result."""
-    start = first_position * sliding.out_stride + _start(tile, results, sliding.dilation)
+    start = first_position * sliding.out_stride + tile_start(tile, results, sliding.dilation)
     return ((sliding.results + sliding.dilation - 1 - start) // sliding.dilation).at_most(results)
 
 
@@ -141,7 +76,7 @@ class Transforms:
                     pixel = image * (rows * columns) + run * length
                     self.guard.add_pixels(corner, offsets, length, pixel, channel)
                 for row in code.range(0, down):
-                    y = top + _start(row, plan.down.positions * height.stride, height.dilation)
+                    y = top + tile_start(row, plan.down.positions * height.stride, height.dilation)
                     self._inputs_down(y, left, first_row, first_column)
                     self._inputs_across(across, target + (image * down + row) * across * plan.chunk)
             # Tiles that only fill the last registers must not hold leftovers, which may be slow.
@@ -153,10 +88,10 @@ class Transforms:
         for image in each_image(code, plan, patch):
             pixels = self.regions.pixel_energy + (image * (rows * columns) + left - first_column)
             for row in code.range(0, down):
-                y = top + _start(row, plan.down.positions * height.stride, height.dilation)
+                y = top + tile_start(row, plan.down.positions * height.stride, height.dilation)
                 self._add_up_columns(pixels, y, left, first_row)
                 for tile in code.range(0, across):
-                    x = _start(tile, plan.across.positions * width.stride, width.dilation)
+                    x = tile_start(tile, plan.across.positions * width.stride, width.dilation)
                     unpadded = _unpadded(height, plan.down.cells, y)
                     unpadded &= _unpadded(width, plan.across.cells, left + x)
                     self.guard.check_windows(
@@ -200,22 +135,22 @@ class Transforms:
         for x in code.range(start, stop):
             column = (self._staged + (x + left - first_column) * lanes).pinned()
             cells = [(column + row).load() for row in rows]
-            _store(self._halfway + x * lanes, pitch, combine(code, plan.down.inputs, cells))
+            store_spaced(self._halfway + x * lanes, pitch, combine(code, plan.down.inputs, cells))
         for padding in ((0, start), (stop, reach)):
             for x in code.range(*padding):
-                _store(self._halfway + x * lanes, pitch, [code.zeros()] * plan.down.products)
+                store_spaced(self._halfway + x * lanes, pitch, [code.zeros()] * plan.down.products)
 
     def _inputs_across(self, tiles: Int, target: Pointer) -> None:
         code, plan, lanes, (pitch, _, _) = self.code, self.plan, self.code.lanes, self.plan.pitches
         width = plan.problem.width
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
-                x = _start(tile, plan.across.positions * width.stride, width.dilation)
+                x = tile_start(tile, plan.across.positions * width.stride, width.dilation)
                 source = self._halfway + (nth * self._halfway_pitch + x * lanes)
-                cells = _load(source, plan.across.cells, width.dilation * lanes)
+                cells = load_spaced(source, plan.across.cells, width.dilation * lanes)
                 products = combine(code, plan.across.inputs, cells)
                 first = nth * (plan.across.products * pitch) + tile * plan.chunk
-                _store(target + first, pitch, products)
+                store_spaced(target + first, pitch, products)
 
     def transform_filters(self, weights: Pointer, block: Int, chunk: Int, target: Pointer) -> None:
         """A block of the group's filters, for a chunk of its channels."""
@@ -255,18 +190,22 @@ class Transforms:
 
         def down(column: Index) -> list[Vector]:
             return combine(
-                code, plan.down.filters, _load(taps + column * lanes, rows, columns * lanes)
+                code, plan.down.filters, load_spaced(taps + column * lanes, rows, columns * lanes)
             )
 
         if not plan.keeps_filters and plan.down.products * columns <= plan.unit.registers:
             for nth, row in enumerate(zip(*map(down, range(columns)), strict=True)):
-                _store(target + nth * row_pitch, pitch, combine(code, plan.across.filters, row))
+                store_spaced(
+                    target + nth * row_pitch, pitch, combine(code, plan.across.filters, row)
+                )
             return
         for column in code.range(0, columns):
-            _store(self._halfway + column * lanes, self._halfway_pitch, down(column))
+            store_spaced(self._halfway + column * lanes, self._halfway_pitch, down(column))
         for index in code.range(0, plan.down.products):
-            halfway = _load(self._halfway + index * self._halfway_pitch, columns, lanes)
-            _store(target + index * row_pitch, pitch, combine(code, plan.across.filters, halfway))
+            halfway = load_spaced(self._halfway + index * self._halfway_pitch, columns, lanes)
+            store_spaced(
+                target + index * row_pitch, pitch, combine(code, plan.across.filters, halfway)
+            )
 
     def transform_outputs(
         self, patch: Patch, block: Int, corner: Pointer, biases: Pointer, watches_sign: Flag
@@ -288,7 +227,7 @@ class Transforms:
             for image in each_image(code, plan, patch):
                 for row in code.range(0, down):
                     tile = (image * down + row) * across
-                    y = _start(row, plan.down.results, height.dilation)
+                    y = tile_start(row, plan.down.results, height.dilation)
                     rows = _results_inside(height, plan.down.results, patch.top, row)
                     self._outputs_across(
                         self.regions.sums + (tile * plan.block + f - first), across
@@ -316,20 +255,22 @@ class Transforms:
         for nth in code.range(0, plan.down.products):
             for tile in code.range(0, tiles):
                 source = sums + (nth * (plan.across.products * pitch) + tile * plan.block)
-                products = _load(source, plan.across.products, pitch)
+                products = load_spaced(source, plan.across.products, pitch)
                 held = self.regions.tile_energy + tile * lanes
                 held.store(held.load() + energy(products))
-                x = _start(tile, plan.across.results, dilation := plan.problem.width.dilation)
+                x = tile_start(tile, plan.across.results, dilation := plan.problem.width.dilation)
                 target = self._halfway + (nth * self._halfway_pitch + x * lanes)
-                _store(target, dilation * lanes, combine(code, plan.across.outputs, products))
+                store_spaced(target, dilation * lanes, combine(code, plan.across.outputs, products))
 
     def _outputs_down(self, rows: Int, columns: Int, of_results: Variable[Vector]) -> None:
         code, plan, lanes = self.code, self.plan, self.code.lanes
         by_row = [Variable(code.zeros()) for _ in range(plan.down.results)]
         for x in code.range(0, columns):
-            products = _load(self._halfway + x * lanes, plan.down.products, self._halfway_pitch)
+            products = load_spaced(
+                self._halfway + x * lanes, plan.down.products, self._halfway_pitch
+            )
             results = combine(code, plan.down.outputs, products)
-            _store(self._staged + x * lanes, self._strip * lanes, results)
+            store_spaced(self._staged + x * lanes, self._strip * lanes, results)
             for squares, result in zip(by_row, results, strict=True):
                 squares.add_product(result, result)
         for nth, squares in enumerate(by_row):

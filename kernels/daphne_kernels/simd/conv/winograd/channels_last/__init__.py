@@ -1,0 +1,1 @@
+"""Winograd's convolution as replay runs it: with channels last, and with sizes as arguments."""
