@@ -1,0 +1,122 @@
+"""Fully connected layers and convolutions with channels last, as replay runs them."""
+
+import numpy as np
+
+from daphne_kernels.geometry import ConvGeometry
+from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.registry import Cannot
+from daphne_kernels.simd.matmul import blocking
+from daphne_kernels.simd.matmul.blocking import Factor, Finish, Shape
+from daphne_kernels.simd.matmul.plan import MOST_TERMS, Windows
+from daphne_kernels.simd.operands import refusal
+from daphne_kernels.simd.schedule.builder import Schedule
+from daphne_kernels.simd.schedule.kernel import Scheduled
+from daphne_kernels.simd.schedule.places import Buffer
+from daphne_kernels.simd.schedule.plan import MOST_ARGUMENTS
+
+_SMALL_WEIGHTS_BYTES = 2 << 20
+# With fewer rows, memory sets the pace. With more, packing in each run costs only a few percent.
+_ROWS_THAT_KEEP_PANELS = range(24, 160)
+_FEW_CHANNELS = 16
+
+
+def unfit(first: Buffer, *others: Buffer | None) -> Cannot | None:
+    given = [each for each in (first, *others) if each is not None]
+    if any(each.dtype != first.dtype for each in given):
+        return Cannot("its operands must all be f32 or all f64")
+    if not all(each.size for each in given):
+        return Cannot("an operand is empty")
+    if len(others) > MOST_ARGUMENTS - 10:
+        return Cannot("its epilogue has too many operands")
+    return refusal(np.empty(0, first.dtype))
+
+
+def product(
+    schedule: Schedule,
+    left: Buffer,
+    right: Buffer,
+    finish: Finish,
+    result: Buffer | None = None,
+    only_if: Buffer | None = None,
+) -> Buffer:
+    """Of two matrices with any strides."""
+    shape = Shape(left.shape[0], right.shape[1], right.shape[0])
+    result = result or schedule.empty(shape[:2], left.dtype)
+    first, second = blocking.factor(schedule, left), blocking.factor(schedule, right)
+    is_small = right.size * right.itemsize <= _SMALL_WEIGHTS_BYTES
+    if right.home.is_kept and not only_if and (is_small or shape.rows in _ROWS_THAT_KEEP_PANELS):
+        second = blocking.packed(schedule, second, shape)
+    blocking.multiply(schedule, first, second, shape, finish, result, only_if)
+    return result
+
+
+@Scheduled
+def fused_linear(
+    schedule: Schedule,
+    inputs: Buffer,
+    weights: Buffer,
+    bias: Buffer | None,
+    epilogue: Epilogue,
+    *operands: Buffer,
+) -> Buffer | Cannot:
+    refused = unfit(inputs, weights, bias, *operands)
+    return refused or product(schedule, inputs, weights.T, Finish(bias, epilogue, operands))
+
+
+def convolve(
+    schedule: Schedule,
+    images: Buffer,
+    filters: Buffer,
+    bias: Buffer | None,
+    geometry: ConvGeometry,
+    epilogue: Epilogue,
+    *operands: Buffer,
+    result: Buffer | None = None,
+    only_if: Buffer | None = None,
+) -> Buffer | Cannot:
+    """`fused_conv2d`. As another kernel's fallback it writes that one's `result`, `only_if`."""
+    height, width, groups = geometry.height, geometry.width, geometry.groups
+    if refused := unfit(images, filters, bias, *operands) or refusal(
+        np.empty(0, images.dtype), height, width
+    ):
+        return refused
+    images, filters = schedule.contiguous(images), schedule.contiguous(filters)
+    result = result or schedule.empty((images.shape[0], geometry.output_cells), images.dtype)
+    rows, channels = images.shape[0] * height.out * width.out, geometry.channels
+    finish = Finish(bias, epilogue, operands)
+    if height.is_pointwise and width.is_pointwise and groups == 1:
+        return product(schedule, images.reshape(rows, channels), filters.T, finish, result, only_if)
+    # A row of the window is one run, unless that would take much copying at the edges.
+    is_cheap = channels < _FEW_CHANNELS and channels * width.window <= MOST_TERMS
+    is_run = groups == width.dilation == 1 and (is_cheap or not width.padding)
+    span, taps = width.window if is_run else 1, height.window * width.window
+    segments = [
+        ((y * width.size + x) * channels * images.itemsize, y, x)
+        for y in range(0, height.reach, height.dilation)
+        for x in range(0, width.reach, width.dilation * span)
+    ]
+    shape = Shape(rows, geometry.filters, span * channels // groups, len(segments), groups)
+    left = windows(images, geometry, span, channels, segments)
+    right = Factor(filters, "columns", geometry.filter_cells * filters.itemsize)
+    right = blocking.packed(schedule, right, shape, taps, only_if)
+    blocking.multiply(schedule, left, right, shape, finish, result, only_if)
+    return result
+
+
+fused_conv2d = Scheduled(convolve)
+
+
+def windows(
+    images: Buffer,
+    geometry: ConvGeometry,
+    span: int,
+    pixel_cells: int,
+    segments: list[tuple[int, int, int]],
+) -> Factor:
+    height, width = geometry.height, geometry.width
+    sizes = Windows(
+        *(height.size, width.size, height.out, width.out, height.stride, width.stride),
+        *(height.padding, width.padding, height.reach, width.reach),
+        *(span, pixel_cells, geometry.input_cells * images.itemsize),
+    )
+    return Factor(images, "windows", windows=(*sizes, *(n for each in segments for n in each)))
