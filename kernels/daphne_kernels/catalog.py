@@ -41,6 +41,8 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "fuse": [("fused", "simd.fused.kernel:fuse")],
     "total": [("generated", "simd.fused.lone:total")],
     "mean": [("generated", "simd.fused.lone:mean")],
+    "fused_linear": [("product", "simd.matmul.layers:fused_linear")],
+    "fused_conv2d": [("product", "simd.matmul.layers:fused_conv2d")],
     "matmul": [("blocks", "threaded.products:matmul")],
     "batched_matmul": [("blocks", "threaded.products:batched_matmul")],
     "affine": [("blocks", "threaded.products:affine")],

@@ -103,7 +103,9 @@ def packed(
             source, target, places, terms, right.step, depth, group_columns, group_panels
         )
         kernel = for_plan(PackingPlan(unit, dtype.itemsize, vectors, layout))
-        inner.launch(kernel, arguments, panels, panels * terms * vectors * machine.TRANSPOSE, only_if)
+        inner.launch(
+            kernel, arguments, panels, panels * terms * vectors * machine.TRANSPOSE, only_if
+        )
         return target
 
     if only_if:  # seldom needed, so it is not worth keeping
@@ -157,7 +159,7 @@ def _blocks(plan: ProductPlan, shape: Shape, tiles: int, panels: int, work: int)
     rows, columns = ceil_div(shape.rows, _MOST_TASK_ROWS), ceil_div(panels, most_panels)
     wanted = ceil_div(_TASKS_PER_THREAD * team, shape.batch) if team > 1 else 1
     wanted = max(min(wanted, work // _LEAST_TASK_WORK), work // _MOST_TASK_WORK)
-    # A cut of the rows reads or packs the right factor once more, and a cut of the columns the left.
+    # Each cut of one factor means reading or packing the other once more.
     row_cost = shape.columns * _READING[plan.right] * (1 if shape.chunks * columns > 1 else 0.25)
     column_cost = shape.rows * _READING[plan.left] / shape.groups
     while rows * columns < tiles * panels and (

@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Tile, TaskCode, Variable, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Tile, Variable, Vector
 from daphne_kernels.simd.codegen.epilogue import EpilogueCode
 from daphne_kernels.simd.matmul import packing_generator
 from daphne_kernels.simd.matmul.left import Chunk, LeftFactor, Table
@@ -129,8 +129,8 @@ class _Product:
         later, number = self._block(goes_on.select(task, task + 1)), goes_on.select(number + 1, 0)
         chunk = self._chunk(number)
         self.ahead = Variable(self._source(later, number, chunk))
-        pace = (UNROLL * plan.width * plan.itemsize - 1) + (tiles := block.tiles[1] - block.tiles[0])
-        self.pace = (pace // tiles).at_most(LINE_BYTES)
+        tiles, round_bytes = block.tiles[1] - block.tiles[0], UNROLL * plan.width * plan.itemsize
+        self.pace = ((tiles + (round_bytes - 1)) // tiles).at_most(LINE_BYTES)
         if plan.right != "panels":
             cells = chunk.terms if plan.right == "columns" else self._columns(later)
             self.run_bytes, self.pitch = cells * plan.itemsize, sizes.right_step
@@ -150,7 +150,10 @@ class _Product:
         code, plan, sizes = self.code, self.plan, self.sizes
         row = self.left.first_row(tile)
         rows = self.left.first_row(tile + 1) - row
-        row_cell, panel_bytes = (block.batch * sizes.rows + row) * sizes.columns, self._panel_bytes()
+        row_cell, panel_bytes = (
+            (block.batch * sizes.rows + row) * sizes.columns,
+            self._panel_bytes(),
+        )
         has_groups = plan.left == "windows"
         first = block.panels[0]
         group, nth = map(

@@ -62,7 +62,10 @@ class LeftFactor:
     def _columns(self, start: Int, chunk: Chunk, tiles: tuple[Int, Int], tile: Int) -> None:
         """In place, each term would be in a line of its own. The sum must be a single run."""
         code, sizes, itemsize = self.code, self.sizes, self.plan.itemsize
-        nth, tile_bytes = divmod(tile - tiles[0], PACKED_TILES)[1], chunk.terms * MOST_ROWS * itemsize
+        nth, tile_bytes = (
+            divmod(tile - tiles[0], PACKED_TILES)[1],
+            chunk.terms * MOST_ROWS * itemsize,
+        )
         with code.when(nth < 1):
             step, count = sizes.left_step, (tiles[1] - tile).at_most(PACKED_TILES)
             for some in code.range(0, chunk.terms, MOST_ROWS):
@@ -88,7 +91,10 @@ class LeftFactor:
             x = out_x.value * windows.stride_x - windows.padding_x
             origin = start + image.value * windows.image_step
             origin += (y * windows.width + x) * windows.pixel_cells * itemsize
-            below, beside = windows.height - windows.reach_y - y, windows.width - windows.reach_x - x
+            below, beside = (
+                windows.height - windows.reach_y - y,
+                windows.width - windows.reach_x - x,
+            )
             with code.either(y.at_most(x).at_most(below.at_most(beside)) < 0) as (edge, inner):
                 with edge:
                     for segment in code.range(0, chunk.segments):

@@ -1,0 +1,142 @@
+"""The generated matrix product, and the layers that it serves."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from conv_cases import guarded, guarded_buffers
+from daphne_kernels.fusion import Step
+from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.reference.epilogues import fused_conv2d, fused_linear
+from daphne_kernels.simd import units
+from daphne_kernels.simd.matmul import layers
+from daphne_kernels.simd.matmul.plan import ProductPlan
+from daphne_kernels.simd.runtime import compiler
+from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from daphne_kernels.simd.schedule.builder import Schedule
+from daphne_kernels.system import threads
+
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+HOST = units.required()
+# Each has code of its own to compile, so the types take turns.
+TARGETS = list(zip(units.runnable(), [F32, F64, F32], strict=False))
+on_each_unit = pytest.mark.parametrize(("unit", "dtype"), TARGETS, ids=lambda each: each.name)
+
+
+def whole(*shape, dtype=F32):
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def residual(dtype, last="relu"):
+    """Of the layer's result times a row, plus a matrix."""
+    steps = [("operand", (at,)) for at in range(3)]
+    steps += [("multiply", (0, 1)), ("add", (3, 2)), (last, (4,))]
+    return tuple(Step(name, dtype, inputs) for name, inputs in steps)
+
+
+def run(scheduler, *operands, unit=HOST, team=1, is_kept=False, at_end=True):
+    """With guard pages around every array."""
+
+    def fenced(array):
+        if array.flags.f_contiguous:
+            return guarded(array.T, at_end).T
+        return guarded(array, at_end) if array.flags.c_contiguous else array
+
+    arrays = [fenced(each) for each in operands if isinstance(each, np.ndarray)]
+    with guarded_buffers(unit, at_end), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "count", lambda: team)
+        schedule, rest = Schedule(is_forced=True), iter(arrays)
+        buffers = [
+            schedule.given(next(rest), is_kept and at == 1) if isinstance(e, np.ndarray) else e
+            for at, e in enumerate(operands)
+        ]
+        program = schedule.program(scheduler(schedule, *buffers))
+        return program.run(arrays, [{} for _ in arrays])[0]
+
+
+@on_each_unit
+@settings(max_examples=40)
+@given(
+    rows=st.sampled_from([1, 2, 5, 7, 13, 49, 530]),
+    terms=st.sampled_from([1, 3, 16, 37, 257, 600]),
+    columns=st.sampled_from([13, 16, 31, 160]),
+    order=st.sampled_from("CF"),
+    team=st.sampled_from([1, 3]),
+    flags=st.tuples(*[st.booleans()] * 3),
+)
+def test_linear_layers_are_exact_on_whole_numbers(
+    unit, dtype, rows, terms, columns, order, team, flags
+):
+    has_bias, is_kept, at_end = flags
+    inputs = whole(rows, terms, dtype=dtype)
+    weights = whole(columns, terms, dtype=dtype).copy(order)
+    bias = whole(columns, dtype=dtype) if has_bias else None
+    others = whole(1, columns, dtype=dtype), whole(rows, columns, dtype=dtype)
+    operands = inputs, weights, bias, residual(dtype), *others
+    options = {"unit": unit, "team": team, "is_kept": is_kept, "at_end": at_end}
+    found = run(layers.fused_linear.scheduler, *operands, **options)
+    np.testing.assert_array_equal(found, fused_linear.reference(*operands))
+
+
+@st.composite
+def geometries(draw):
+    def axis(name):
+        window, stride, dilation = (
+            draw(st.sampled_from(n)) for n in ([1, 3, 4], [1, 2], [1, 1, 2])
+        )
+        size = draw(st.integers(1, 9)) + (window - 1) * dilation
+        padding = draw(st.sampled_from([0, 1, 1, 5]))
+        return Axis(name, max(1, size - padding), window, stride, padding, dilation)
+
+    groups = draw(st.sampled_from([1, 1, 3]))
+    channels, filters = (
+        draw(st.sampled_from([1, 3, 4, 20, 270])),
+        draw(st.sampled_from([1, 4, 21, 32])),
+    )
+    return ConvGeometry(groups * channels, groups * filters, axis("height"), axis("width"), groups)
+
+
+@on_each_unit
+@settings(max_examples=60)
+@given(geometry=geometries(), count=st.integers(1, 3), team=st.integers(1, 2), at_end=st.booleans())
+def test_convolutions_are_exact_on_whole_numbers(unit, dtype, geometry, count, team, at_end):
+    images = whole(count, geometry.input_cells, dtype=dtype)
+    filters = whole(geometry.filters, geometry.filter_cells, dtype=dtype)
+    operands = images, filters, whole(geometry.filters, dtype=dtype), geometry, ()
+    found = run(layers.convolve, *operands, unit=unit, team=team, at_end=at_end)
+    np.testing.assert_array_equal(found, fused_conv2d.reference(*operands))
+
+
+def test_bits_depend_on_neither_threads_nor_kept_weights():
+    random = np.random.default_rng(0)
+    shapes = (50, 700), (75, 700), (75,), (1, 75), (50, 75)
+    inputs, weights, bias, *others = (random.standard_normal(each, F32) for each in shapes)
+    operands = inputs, weights / 20, bias, residual(F32, "gelu"), *others
+    first = run(layers.fused_linear.scheduler, *operands)
+    np.testing.assert_allclose(first, fused_linear.reference(*operands), atol=2e-5)
+    other = run(layers.fused_linear.scheduler, *operands, team=5, is_kept=True)
+    np.testing.assert_array_equal(first, other)
+
+
+def test_nan_and_infinity_land_in_the_cells_of_the_reference():
+    geometry = ConvGeometry(6, 8, Axis("height", 7, 3, 1, 1), Axis("width", 8, 3, 1, 1), 2)
+    images, filters = whole(2, geometry.input_cells), whole(8, geometry.filter_cells)
+    images[0, 100], images[1, -1], filters[5, 0] = np.nan, np.inf, np.inf
+    with np.errstate(all="ignore"):
+        expected = fused_conv2d.reference(images, filters, None, geometry, ())
+    found = run(layers.convolve, images, filters, None, geometry, ())
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        ProductPlan(units.AVX512, 4, 4, "windows", "panels"),
+        ProductPlan(units.NEON, 4, 4, "columns", "columns"),
+    ],
+    ids=lambda plan: plan.unit.name,
+)
+def test_it_compiles_for_other_units(plan):
+    text = compiler.assembly(GeneratedKernel(plan).source(), plan.unit)
+    assert ("zmm" if plan.unit is units.AVX512 else "fmla") in text
