@@ -27,6 +27,7 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     ],
     "fused_conv2d": [
         ("winograd", "simd.conv.winograd.channels_last.kernel:fused_conv2d"),
+        ("product", "simd.matmul.layers:fused_conv2d"),
     ],
     "max_pool2d": [("generated", "simd.pooling.kernel:max_pool2d")],
     "max_pool2d_backward": [("generated", "simd.pooling.kernel:max_pool2d_backward")],
@@ -42,7 +43,6 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "total": [("generated", "simd.fused.lone:total")],
     "mean": [("generated", "simd.fused.lone:mean")],
     "fused_linear": [("product", "simd.matmul.layers:fused_linear")],
-    "fused_conv2d": [("product", "simd.matmul.layers:fused_conv2d")],
     "matmul": [("blocks", "threaded.products:matmul")],
     "batched_matmul": [("blocks", "threaded.products:batched_matmul")],
     "affine": [("blocks", "threaded.products:affine")],
