@@ -15,8 +15,8 @@ test: $(VENV)/.installed-test
 .PHONY: test-torch
 test-torch:
 	$(MAKE) VENV=$(VENV)-torch $(VENV)-torch/.installed-test-torch
-	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch'
-	$(VENV)-torch/bin/pytest -q $(wildcard tests/*/test_*against_torch.py)
+	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch, transformers'
+	$(VENV)-torch/bin/pytest -q tests/*/test_*against_torch.py
 
 # Compiles the CUDA kernels with no GPU: with the CuPy that pip picks today under CUDA 12, and with
 # the oldest that pyproject.toml allows under CUDA 13. These environments hold only CuPy, NVRTC and
@@ -62,7 +62,8 @@ docs: $(VENV)/.installed-plot
 	$(BIN)/python scripts/benchmarks/chart.py
 
 # The network examples. `make resnet18 ARGS="image=dog.jpg"` replaces a default argument.
-.PHONY: lenet lenet-predict resnet18 check-examples conv-algorithms conv-backward-sparse
+.PHONY: lenet lenet-predict resnet8 unet transformer resnet18 gpt2 check-examples
+.PHONY: conv-algorithms conv-backward-sparse
 GIVEN = $(foreach pair,$(ARGS),$(firstword $(subst =, ,$(pair)))=%)
 defaults = $(filter-out $(GIVEN),$(1))
 example = $(BIN)/daphpy run scripts/$(1).daph $(call defaults,$(2)) $(ARGS)
@@ -80,6 +81,24 @@ lenet-predict: $(VENV)/.installed $(call fetched,$(LENET))
 data/lenet.safetensors:
 	$(MAKE) lenet ARGS=
 
+resnet8: $(VENV)/.installed | data
+	$(call example,resnet8-train,steps=100 batch=32 model=data/resnet8.safetensors)
+
+unet: $(VENV)/.installed-plot | data
+	$(call example,unet-train,steps=120 batch=8 model=data/unet.safetensors plot=data/unet.png)
+
+# `make transformer TEXT=book.txt` learns from another text.
+TEXT := $(sort $(wildcard docs/*.md))
+transformer: $(VENV)/.installed | data
+	$(BIN)/python scripts/split_text.py data/text.parquet $(TEXT)
+	$(call example,transformer-train,text=data/text.parquet steps=600 batch=16 length=300 \
+		model=data/transformer.safetensors)
+
+# `make gpt2 ARGS="--prompt 'Once upon a time' --tokens 50"`
+GPT2 := data/distilgpt2.safetensors data/distilgpt2-tokenizer.json
+gpt2: $(VENV)/.installed-examples $(GPT2)
+	$(BIN)/python scripts/gpt2_generate.py $(GPT2) $(ARGS)
+
 resnet18: $(VENV)/.installed $(call fetched,$(RESNET))
 	$(call example,resnet18-classify,$(RESNET))
 
@@ -94,6 +113,9 @@ conv-algorithms: $(VENV)/.installed
 conv-backward-sparse: $(VENV)/.installed
 	$(call example,conv-backward-sparse,sparsity=50 n=3 mb=32 ic=512 ih=28 iw=28 oc=512 \
 		strh=1 strw=1 kh=3 kw=3)
+
+data:
+	mkdir data
 
 data/%: | $(VENV)/.installed-examples
 	$(BIN)/python scripts/fetch_examples.py $@

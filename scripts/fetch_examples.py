@@ -6,6 +6,8 @@ cat.png         Chelsea the cat by Stefan van der Walt (CC0), as shipped by scik
 imagenet.csv    The 1,000 ImageNet classes under their WordNet names, as shipped by timm.
 resnet18.safetensors
                 timm/resnet18.a1_in1k by Ross Wightman (Apache-2.0), from Hugging Face.
+distilgpt2.safetensors, distilgpt2-tokenizer.json
+                distilbert/distilgpt2 by Hugging Face (Apache-2.0).
 """
 
 import gzip
@@ -14,6 +16,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 
@@ -42,17 +45,19 @@ def class_names() -> bytes:
     return b"name\n" + b"".join(names[each].split(b",")[0] + b"\n" for each in classes.split())
 
 
-def weights() -> bytes:
+def from_hub(model: str, file: str) -> bytes:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")).read_bytes()
+    return Path(hf_hub_download(model, file)).read_bytes()
 
 
 SOURCES: dict[str, Callable[[], bytes]] = {
     "mnist.csv": digits,
     "cat.png": photograph,
     "imagenet.csv": class_names,
-    "resnet18.safetensors": weights,
+    "resnet18.safetensors": partial(from_hub, "timm/resnet18.a1_in1k", "model.safetensors"),
+    "distilgpt2.safetensors": partial(from_hub, "distilbert/distilgpt2", "model.safetensors"),
+    "distilgpt2-tokenizer.json": partial(from_hub, "distilbert/distilgpt2", "tokenizer.json"),
 }
 
 

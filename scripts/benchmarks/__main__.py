@@ -7,6 +7,7 @@ NAMES = (
     "conv",
     "filter_gradient",
     "networks",
+    "products",
     "memory",
     "startup",
     "language",

@@ -39,11 +39,11 @@ def _measure(value_type: str, cache_folder: str) -> tuple[int, int, int]:
     operands = WORKLOADS["W2"].operands(value_type)
     run, fetch = WORKLOADS["W2"].script(*operands)
     run()
-    peak = _peak_bytes()
+    peak = peak_bytes()
     return idle, sum(array.nbytes for array in (*operands, fetch())), peak
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux, `ru_maxrss` includes the peak of the process that started this one.

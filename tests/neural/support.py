@@ -11,8 +11,8 @@ import daphne_py as dp
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
-def importing(*files):
-    interpreter = dp.Interpreter(threads=1)
+def importing(*files, **options):
+    interpreter = dp.Interpreter(threads=1, **options)
     interpreter.run("".join(f'import "{Path(file).as_posix()}";' for file in files))
     return interpreter
 

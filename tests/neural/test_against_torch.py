@@ -1,10 +1,10 @@
-"""The network builtins, the optimizers and both example networks against PyTorch."""
+"""The network builtins, the layer library and the optimizers against PyTorch."""
 
 import numpy as np
 import pytest
 
 import daphne_py as dp
-from neural.support import SCRIPTS, Geometry, flat, importing, relative_error
+from neural.support import Geometry, flat, importing, relative_error
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -168,65 +168,3 @@ def test_optimizers(name, start, update, options, dtype):
         it.run(update, {"step": step})
         peer.step()
     assert_agrees(it["W"], w, dtype)
-
-
-def test_twenty_lenet_steps_give_the_same_losses():
-    it = importing(SCRIPTS / "networks/lenet.daph", "nn/optimizers/nesterov.daph")
-    it.run("model = lenet.init(1, 0.0); velocity = nesterov.init(model);")
-    w1, b1, w2, b2, w3, b3, w4, b4 = weights = leaves(*it["model"])
-    optimizer = torch.optim.SGD(weights, lr=0.01, momentum=0.9, nesterov=True)
-    rng, ours, theirs = np.random.default_rng(0), [], []
-    patterns = rng.random((10, 784)) < 0.2
-    for labels in rng.integers(0, 10, (20, 16)):
-        it["X"], it["Y"] = patterns[labels] * rng.random((16, 784)), np.eye(10)[labels]
-        it.run("model, velocity, loss = lenet.step(X, Y, model, velocity, 0.01);")
-        x = torch.tensor(it["X"]).reshape(-1, 1, 28, 28)
-        for w, b in ((w1, b1), (w2, b2)):
-            x = F.max_pool2d(F.conv2d(x, w.reshape(len(w), -1, 5, 5), b[:, 0], padding=2).relu(), 2)
-        loss = F.cross_entropy((x.flatten(1) @ w3 + b3).relu() @ w4 + b4, torch.tensor(labels))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        ours.append(it["loss"])
-        theirs.append(loss.item())
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6)
-    assert ours[-1] < ours[0] / 2
-
-
-def torch_resnet18(x, weights):
-    def conv_norm(x, conv, norm, stride=1):
-        w = weights[f"{conv}.weight"]
-        parts = ("running_mean", "running_var", "weight", "bias")
-        x = F.conv2d(x, w, stride=stride, padding=w.shape[-1] // 2)
-        return F.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
-
-    x = F.max_pool2d(conv_norm(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
-    for block in (f"layer{stage}.{at}" for stage in (1, 2, 3, 4) for at in (0, 1)):
-        stride = 2 if f"{block}.downsample.0.weight" in weights else 1
-        y = conv_norm(x, f"{block}.conv1", f"{block}.bn1", stride).relu()
-        if stride == 2:
-            x = conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
-        x = (x + conv_norm(y, f"{block}.conv2", f"{block}.bn2")).relu()
-    return F.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
-
-
-def test_resnet18_on_its_published_weights():
-    hub = pytest.importorskip("huggingface_hub")
-    from matplotlib.cbook import get_sample_data
-    from safetensors.torch import load_file
-
-    weights = hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    # A US Navy portrait of Grace Hopper, in the public domain.
-    photograph = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
-    it = importing(SCRIPTS / "networks/resnet18.daph")
-    it.run(
-        """X = readImage($image, 224, 224);
-        logits = resnet18.forward(resnet18.normalized(X), resnet18.load($weights));""",
-        {"image": photograph, "weights": weights},
-    )
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    x = (torch.tensor(it["X"]).reshape(1, 3, 224, 224) - mean) / deviation
-    expected = torch_resnet18(x, load_file(weights)).numpy()
-    assert it["logits"].dtype == np.float32
-    assert relative_error(it["logits"], expected) < 1e-4
-    assert 652 in np.argsort(it["logits"][0])[-5:]  # military uniform

@@ -1,4 +1,4 @@
-"""The example scripts. `make check-examples` runs the two networks on their real data."""
+"""The example scripts. `make check-examples` runs LeNet and ResNet-18 on their real data."""
 
 import re
 from pathlib import Path

@@ -202,13 +202,15 @@ def test_f32_stays_f32_and_agrees_with_f64(call, name):
 
 
 def test_the_whole_of_lenet():
-    call = importing(SCRIPTS / "networks/lenet.daph").call
+    call = importing(SCRIPTS / "benchmarks/networks/lenet_by_hand.daph").call
     X = np.random.default_rng(0).random((2, 784))
 
     def backward(dout, *model):
-        activations = call("lenet.forward", X, list(model))[1]
-        return tuple(call("lenet.backward", dout, X, list(model), activations))
+        activations = call("lenet_by_hand.forward", X, list(model))[1]
+        return tuple(call("lenet_by_hand.backward", dout, X, list(model), activations))
 
     # A smaller step, so that none of the many maxima changes hands within it.
-    model = call("lenet.init", 1, 0.0)
-    check_gradients(model, lambda *model: call("lenet.forward", X, list(model)), backward, 2e-8)
+    model = call("lenet_by_hand.init", 1, 0.0)
+    check_gradients(
+        model, lambda *model: call("lenet_by_hand.forward", X, list(model)), backward, 2e-8
+    )
