@@ -1,9 +1,12 @@
 """Memory for large results. Reusing a freed buffer spares the system from mapping new pages."""
 
 import contextlib
+import ctypes
+import functools
 import math
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,11 +22,20 @@ _ALIGNMENT = 64
 _free: deque[Array] = deque(maxlen=64)
 
 
+class _Use:
+    """Bytes on lease, now and at most. They only steer what is kept, so a race does no harm."""
+
+    now = 0
+    peak = 0
+
+
 class _Lease:
     """The base of an array from `empty`. It ends when the array and all its views are gone."""
 
     def __init__(self, block: Array, size: int) -> None:
         self._block = block
+        _Use.now += block.size
+        _Use.peak = max(_Use.peak, _Use.now)
         start = block.__array_interface__["data"][0]
         self.__array_interface__ = {
             "data": (start + -start % _ALIGNMENT, False),
@@ -33,7 +45,10 @@ class _Lease:
         }
 
     def __del__(self) -> None:
-        if self._block.size <= KEPT_BYTES and not sys.is_finalizing():
+        if sys.is_finalizing():
+            return
+        _Use.now -= self._block.size
+        if self._block.size <= KEPT_BYTES:
             _free.append(self._block)
             _trim(KEPT_BYTES)
 
@@ -57,6 +72,20 @@ def _take(size: int) -> Array | None:
         _free.extend(reversed(passed))
 
 
+@functools.cache
+def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def _make_room(size: int) -> None:
+    """Kept blocks of other sizes would add to the peak, as when a tape fills up."""
+    needed, kept = _Use.now + size, len(_free)
+    _trim(max(KEPT_BYTES, max(_Use.peak, needed) * 9 // 8) - needed)
+    # glibc keeps dropped blocks as holes in its heap, unless it is told to give them back.
+    if len(_free) < kept and needed > KEPT_BYTES and (give_back := _malloc_trim()):
+        give_back(ctypes.c_size_t(0))
+
+
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """As `numpy.empty`. A large array starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
@@ -64,6 +93,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.empty(shape, dtype)
     block = _take(size + _ALIGNMENT)
     if block is None:
+        _make_room(size)
         block = np.empty(size + _ALIGNMENT, np.uint8)
     return np.asarray(_Lease(block, size)).view(dtype).reshape(shape)
 
@@ -76,3 +106,4 @@ def owns_memory(array: object) -> bool:
 def release() -> None:
     """Give the kept buffers back to the system."""
     _trim(0)
+    _Use.peak = _Use.now

@@ -31,6 +31,15 @@ def test_what_is_kept_is_bounded(monkeypatch):
     assert 700_000 < sum(map(len, buffers._free)) <= 1_000_000
 
 
+def test_what_is_kept_makes_room_for_a_new_peak(monkeypatch):
+    monkeypatch.setattr(buffers, "KEPT_BYTES", 1_000_000)
+    monkeypatch.setattr(buffers, "_Use", type("Unused", (), {"now": 0, "peak": 0}))
+    arrays = [buffers.empty(SHAPE, DTYPE) for _ in range(4)]
+    arrays.clear()
+    large = buffers.empty((1000, 300), DTYPE)
+    assert 0 < sum(map(len, buffers._free)) <= large.nbytes / 8
+
+
 def test_a_leased_matrix_can_be_written_in_place_until_it_is_viewed():
     holder = [Matrix(buffers.empty(SHAPE, DTYPE), F64)]
     assert is_unshared(holder, 0)
