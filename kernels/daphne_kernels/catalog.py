@@ -26,6 +26,7 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
         ("im2col", "threaded.im2col:backward_filter"),
     ],
     "fused_conv2d": [
+        ("depthwise", "simd.windows.kernel:fused_conv2d"),
         ("winograd", "simd.conv.winograd.channels_last.kernel:fused_conv2d"),
         ("product", "simd.matmul.layers:fused_conv2d"),
     ],
@@ -33,6 +34,8 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "max_pool2d_backward": [("generated", "simd.pooling.kernel:max_pool2d_backward")],
     "avg_pool2d": [("generated", "simd.pooling.kernel:avg_pool2d")],
     "avg_pool2d_backward": [("generated", "simd.pooling.kernel:avg_pool2d_backward")],
+    "max_pool2d_channels_last": [("generated", "simd.windows.kernel:max_pool2d")],
+    "avg_pool2d_channels_last": [("generated", "simd.windows.kernel:avg_pool2d")],
     "relu": [("generated", "simd.channels.kernel:relu")],
     "relu_backward": [("generated", "simd.channels.kernel:relu_backward")],
     "bias_add": [("generated", "simd.channels.kernel:bias_add")],
@@ -56,6 +59,9 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
             *("gelu_tanh", "gelu_tanh_slope", "hardsigmoid", "hardswish", "leaky_relu", "clip"),
         )
     },
-    "bind_rows": [("append", "appending:rows")],
-    "bind_columns": [("append", "appending:columns")],
+    "bind_rows": [("append", "appending:rows"), ("generated", "simd.copies:bind_rows")],
+    "bind_columns": [("append", "appending:columns"), ("generated", "simd.copies:bind_columns")],
+    "permute": [("generated", "simd.copies:permute")],
+    "expand": [("generated", "simd.copies:expand")],
+    "embedding": [("generated", "simd.copies:embedding")],
 }

@@ -1,6 +1,6 @@
 """Lays a fused formula out in tiles, and runs its generated loop on the thread pool."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,14 @@ import numpy as np
 from daphne_kernels.fusion import Fault, Formula
 from daphne_kernels.reference import aggregate, summation
 from daphne_kernels.reference.summation import ORDERED_TERMS, PARTIAL_TERMS
-from daphne_kernels.registry import Answer, Array, Cannot
+from daphne_kernels.registry import Array, Cannot
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 from daphne_kernels.simd.operands import NO_GENERATOR, TASK_CELLS
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.schedule.builder import Schedule
-from daphne_kernels.simd.schedule.kernel import Scheduled
+from daphne_kernels.simd.schedule.kernel import Direct
 from daphne_kernels.simd.schedule.places import Buffer, Home
 from daphne_kernels.simd.schedule.plan import MOST_ARGUMENTS
 from daphne_kernels.system import buffers
@@ -24,17 +24,6 @@ from daphne_kernels.system import buffers
 _TILE_CELLS = ORDERED_TERMS
 _COLUMN_TILE_WIDTH = 512
 _WIDEST_FLATTENED = 2048  # columns whose partial sums stay in the first cache
-
-
-class Direct(Scheduled):
-    """A scheduler for replay, whose single calls need no schedule: they are one launch at most."""
-
-    def __init__(self, scheduler: Callable[..., Any], answer: Callable[..., Answer]) -> None:
-        super().__init__(scheduler)
-        self._answer = answer
-
-    def __call__(self, *operands: Any) -> Answer:
-        return self._answer(*operands)
 
 
 def scheduler(schedule: Schedule, formula: Formula, *operands: Any) -> Buffer | Cannot:

@@ -8,9 +8,10 @@ import numpy as np
 from daphne_kernels import fusion
 from daphne_kernels.fusion import Fault, Formula, Step, fuse
 from daphne_kernels.registry import Answer, Array, Cannot, Slower
-from daphne_kernels.simd.fused.kernel import Direct, scheduler
+from daphne_kernels.simd.fused.kernel import scheduler
 from daphne_kernels.simd.operands import once_repaid, refusal
 from daphne_kernels.simd.schedule.builder import Schedule
+from daphne_kernels.simd.schedule.kernel import Direct
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 _FEWEST_FOR_ERF = 1 << 13  # SciPy's is so slow that generated code pays early

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.runtime.generated import GeneratedKernel, Task
+from daphne_kernels.simd import units
+from daphne_kernels.simd.runtime.generated import GeneratedKernel, Task, for_plan
+from daphne_kernels.simd.schedule import copy_plan
 from daphne_kernels.simd.schedule.places import Buffer, Home, row_major
 from daphne_kernels.simd.schedule.program import Program
 from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
+from daphne_kernels.system.machine import BYTES_PER_FMA
 
 _INT64 = np.dtype(np.int64)
 
@@ -82,6 +85,21 @@ class Schedule:
             return buffer
         return self.derived("contiguous", [buffer], _copied)
 
+    def copy(self, source: Buffer, target: Buffer | None = None) -> Buffer:
+        """To a target of its shape, or to a new buffer. The source must be `is_copyable`."""
+        target = target or self.empty(source.shape, source.dtype)
+        self.copy_blocks(copy_plan.blocks(source, target, units.required()), source, target)
+        return target
+
+    def copy_blocks(
+        self, blocks: copy_plan.Blocks, source: Buffer, target: Buffer, positions: Buffer | int = 0
+    ) -> None:
+        outer = np.array(blocks.outer, _INT64) if blocks.outer else 0
+        sizes = len(blocks.outer), *blocks.shape, *blocks.rows, *blocks.columns
+        work = 2 * target.size * target.itemsize / BYTES_PER_FMA
+        arguments = source, target, positions, outer, *sizes
+        self.launch(for_plan(blocks.plan), arguments, blocks.tasks, work)
+
     def derived(
         self, key: Hashable, sources: Sequence[Buffer], build: Callable[..., Buffer]
     ) -> Buffer:
@@ -105,5 +123,11 @@ class Schedule:
         return Program(self._givens, derivations, self._steps, results, self.fault)
 
 
+def is_copyable(buffer: Buffer) -> bool:
+    return buffer.size > 0 and buffer.dtype.kind in "biuf"
+
+
 def _copied(schedule: Schedule, buffer: Buffer) -> Buffer:
+    if is_copyable(buffer):
+        return schedule.copy(buffer)
     return schedule.call(np.ascontiguousarray, [buffer], (buffer.shape, buffer.dtype))[0]

@@ -40,6 +40,17 @@ class Scheduled:
         return answer
 
 
+class Direct(Scheduled):
+    """A scheduler for replay, whose single calls are answered in another way."""
+
+    def __init__(self, scheduler: Callable[..., Any], answer: Callable[..., Answer]) -> None:
+        super().__init__(scheduler)
+        self._answer = answer
+
+    def __call__(self, *operands: Any) -> Answer:
+        return self._answer(*operands)
+
+
 @functools.lru_cache(maxsize=4 * LOADED_KERNELS, typed=True)
 def _answer(scheduler: Any, unit: units.VectorUnit, is_forced: bool, *layouts: Hashable) -> Any:
     schedule = Schedule(is_forced)

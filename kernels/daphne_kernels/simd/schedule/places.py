@@ -58,6 +58,10 @@ class Buffer(NamedTuple):
     def T(self) -> "Buffer":
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
 
+    def permuted(self, *order: int) -> "Buffer":
+        shape, strides = (tuple(each[at] for at in order) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def reshape(self, *shape: int) -> "Buffer":
         assert self.is_contiguous
         assert math.prod(shape) == self.size

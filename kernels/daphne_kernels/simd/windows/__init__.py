@@ -1,0 +1,1 @@
+"""Windows that slide over images with channels last: depthwise layers and pooling."""
