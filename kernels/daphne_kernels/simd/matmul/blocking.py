@@ -11,6 +11,7 @@ import numpy as np
 from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import operands, units
+from daphne_kernels.simd.matmul.few_rows_plan import BLOCK_COLUMNS, FewRowsArguments, FewRowsPlan
 from daphne_kernels.simd.matmul.packing_plan import PackingArguments, PackingPlan
 from daphne_kernels.simd.matmul.plan import MOST_TERMS, UNROLL, ProductPlan, Sizes, tile_vectors
 from daphne_kernels.simd.runtime.generated import for_plan
@@ -150,6 +151,26 @@ def multiply(
     arguments = table, left.cells, right.cells, bias, zeros, result, *others
     count = shape.batch * row_blocks * column_blocks
     schedule.launch(for_plan(plan), arguments, count, shape.batch * work, only_if)
+
+
+def multiply_few_rows(
+    schedule: Schedule, left: Buffer, right: Factor, shape: Shape, finish: Finish, result: Buffer
+) -> None:
+    unit, itemsize, team = units.required(), result.itemsize, threads.count()
+    others, accesses = finish.prepared(schedule, shape.rows, shape.columns)
+    # A narrow block of a matrix that lies by rows would be read in short pieces.
+    blocks = team * (1 if right.layout == "rows" else _TASKS_PER_THREAD)
+    blocks *= ceil_div(shape.columns, blocks * BLOCK_COLUMNS)
+    line = machine.LINE_BYTES // itemsize
+    block = ceil_div(shape.columns, blocks * line) * line
+    bias = finish.bias or schedule.constant(np.zeros(shape.columns, result.dtype))
+    arguments: FewRowsArguments[Any] = FewRowsArguments(
+        *(schedule.contiguous(left), right.cells, schedule.contiguous(bias), result),
+        *(shape.rows, shape.columns, shape.run, right.step, block),
+    )
+    kernel = for_plan(FewRowsPlan(unit, itemsize, right.layout, finish.epilogue, accesses))
+    work = shape.columns * shape.run * itemsize / machine.BYTES_PER_FMA
+    schedule.launch(kernel, (*arguments, *others), ceil_div(shape.columns, block), work)
 
 
 def _blocks(plan: ProductPlan, shape: Shape, tiles: int, panels: int, work: int) -> tuple[int, int]:

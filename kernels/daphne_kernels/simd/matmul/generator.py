@@ -144,6 +144,16 @@ class _Product:
             self.run_end.value = jumps.select(self.run_end.value + self.pitch, self.run_end.value)
             self.ahead.value = jumps.select(self.run_end.value - self.run_bytes, self.ahead.value)
 
+    def _prefetch_results(self, place: _Place) -> None:
+        """Those of the tile below. The processor does not foresee so many short runs."""
+        plan, pitch = self.plan, self.sizes.columns * self.plan.itemsize
+        wholes = [address for access, address in self.epilogue.operands if access == "whole"]
+        below = place.cell * plan.itemsize + pitch * plan.rows
+        for start in (self.result, *wholes):
+            for row in range(plan.rows):
+                for offset in range(0, plan.width * plan.itemsize, LINE_BYTES):
+                    self.code.floats(start + below + pitch * row + offset).prefetch()
+
     def _row_of_tiles(
         self, block: _Block, number: Int, chunk: Chunk, tile: Int, panels: Int
     ) -> None:
@@ -168,6 +178,7 @@ class _Product:
             place = _Place(row, rows, column, columns, row_cell + column)
             sums = code.tile(plan.rows, plan.vectors)
             weights = panels + panel * panel_bytes
+            self._prefetch_results(place)
             code.vacate_registers()
             with code.either(rows < plan.rows) as (short, tall):
                 with short:

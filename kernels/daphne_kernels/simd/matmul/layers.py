@@ -5,7 +5,8 @@ import numpy as np
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Cannot
-from daphne_kernels.simd.matmul import blocking
+from daphne_kernels.simd import units
+from daphne_kernels.simd.matmul import blocking, few_rows_plan
 from daphne_kernels.simd.matmul.blocking import Factor, Finish, Shape
 from daphne_kernels.simd.matmul.plan import MOST_TERMS, Windows
 from daphne_kernels.simd.operands import refusal
@@ -42,7 +43,12 @@ def product(
     """Of two matrices with any strides."""
     shape = Shape(left.shape[0], right.shape[1], right.shape[0])
     result = result or schedule.empty(shape[:2], left.dtype)
-    first, second = blocking.factor(schedule, left), blocking.factor(schedule, right)
+    second = blocking.factor(schedule, right)
+    longest = few_rows_plan.most_terms(units.required(), left.itemsize, second.layout)
+    if shape.rows <= few_rows_plan.FEW_ROWS and shape.run <= longest and not only_if:
+        blocking.multiply_few_rows(schedule, left, second, shape, finish, result)
+        return result
+    first = blocking.factor(schedule, left)
     is_small = right.size * right.itemsize <= _SMALL_WEIGHTS_BYTES
     if right.home.is_kept and not only_if and (is_small or shape.rows in _ROWS_THAT_KEEP_PANELS):
         second = blocking.packed(schedule, second, shape)
