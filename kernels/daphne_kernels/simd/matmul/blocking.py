@@ -98,7 +98,6 @@ def packed(
         segment, term = np.divmod(np.arange(terms).reshape(taps, -1).T.ravel(), shape.run)
         chunk = segment // chunk_segments * ceil_div(shape.run, chunk_run) + term // chunk_run
         places = chunk * panels * depth + segment % chunk_segments * chunk_run + term % chunk_run
-        # A small result need not start on a cache line, but then it stays in the cache.
         target = inner.empty((shape.chunks * panels * depth, width), dtype)
         arguments: PackingArguments[Any] = PackingArguments(
             source, target, places, terms, right.step, depth, group_columns, group_panels

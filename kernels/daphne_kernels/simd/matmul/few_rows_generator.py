@@ -11,6 +11,8 @@ from daphne_kernels.simd.matmul.few_rows_plan import (
     FewRowsPlan,
 )
 
+_AHEAD_BYTES = 512
+
 
 def generate(plan: FewRowsPlan) -> Code:
     count = len(FewRowsArguments._fields)
@@ -72,6 +74,7 @@ def _add_rows(
     for row in code.range(0, given.rows):
         (sums + row * BLOCK_COLUMNS).clear(columns)
     whole_terms, whole = given.terms // streams * streams, columns // (2 * lanes) * (2 * lanes)
+    next_rows = given.step * (streams // code.itemsize) - columns
     for start, stop, count in ((0, whole_terms, streams), (whole_terms, given.terms, 1)):
         for term in code.range(start, stop, count):
             origin = given.right + term * given.step + first * code.itemsize
@@ -79,11 +82,13 @@ def _add_rows(
                 left = code.floats(given.left) + (row * given.terms + term)
                 factors = [(left + nth).broadcast() for nth in range(count)]
 
-                sources = [code.floats(origin + given.step * nth) for nth in range(2 * count)]
-                held, pairs = sums + row * BLOCK_COLUMNS, list(zip(sources, factors, strict=False))
+                sources = [code.floats(origin + given.step * nth) for nth in range(count)]
+                held, pairs = sums + row * BLOCK_COLUMNS, list(zip(sources, factors, strict=True))
                 for at in code.range(0, whole, 2 * lanes):
-                    for later in sources[count:]:
-                        (later + at).prefetch()
+                    later = at + _AHEAD_BYTES // code.itemsize
+                    later = (later < columns).select(later, later + next_rows)
+                    for source in sources:
+                        (source + later).prefetch()
                     _add_products(held, pairs, at)
                     _add_products(held, pairs, at + lanes)
                 for at, mask in _vectors(whole, columns):

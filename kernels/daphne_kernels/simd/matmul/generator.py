@@ -154,6 +154,16 @@ class _Product:
                 for offset in range(0, plan.width * plan.itemsize, LINE_BYTES):
                     self.code.floats(start + below + pitch * row + offset).prefetch()
 
+    def _prefetch_rows(self, fetched: Variable[Int], share: Int) -> None:
+        """So many more bytes of each row of the tile below, in the chunk's first segment."""
+        code, rows, step = self.code, self.plan.rows, self.sizes.left_step
+        below = self.left.table.integer() + step * rows
+        start = (fetched.value + (LINE_BYTES - 1)) // LINE_BYTES * LINE_BYTES
+        fetched.value += share
+        for at in code.range(start, fetched.value, LINE_BYTES):
+            for row in range(rows):
+                code.floats(below + at + step * row).prefetch()
+
     def _row_of_tiles(
         self, block: _Block, number: Int, chunk: Chunk, tile: Int, panels: Int
     ) -> None:
@@ -169,6 +179,8 @@ class _Product:
         group, nth = map(
             Variable, divmod(first, sizes.group_panels) if has_groups else (code.integer(0), first)
         )
+        fetched = Variable(code.integer(0))
+        share = (chunk.terms * plan.itemsize - 1) // (block.panels[1] - first) + 1
         for panel in code.range(0, block.panels[1] - first):
             column, skipped = nth.value * plan.width, code.integer(0)
             columns = sizes.group_columns - column
@@ -179,6 +191,8 @@ class _Product:
             sums = code.tile(plan.rows, plan.vectors)
             weights = panels + panel * panel_bytes
             self._prefetch_results(place)
+            if plan.left != "columns":
+                self._prefetch_rows(fetched, share)
             code.vacate_registers()
             with code.either(rows < plan.rows) as (short, tall):
                 with short:

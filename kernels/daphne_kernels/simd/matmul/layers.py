@@ -125,4 +125,5 @@ def windows(
         *(height.padding, width.padding, height.reach, width.reach),
         *(span, pixel_cells, geometry.input_cells * images.itemsize),
     )
-    return Factor(images, "windows", windows=(*sizes, *(n for each in segments for n in each)))
+    table = *sizes, *(number for segment in segments for number in segment)
+    return Factor(images, "windows", width.stride * pixel_cells * images.itemsize, windows=table)

@@ -77,6 +77,9 @@ class LeftFactor:
                     for term in code.range(some, (some + MOST_ROWS).at_most(chunk.terms)):
                         cells = code.floats(source + term * step).load(MOST_ROWS, inside)
                         (target + term * MOST_ROWS).store(cells)
+                        (
+                            code.floats(source + term * step) + PACKED_TILES * self.plan.rows
+                        ).prefetch()
         for row in range(self.plan.rows):
             self._enter(code.integer(0), row, self.copies + nth * tile_bytes + row * itemsize)
 

@@ -142,5 +142,15 @@ class Program:
             kept = keeper.get(key)
             if kept is None or any(a is not b for a, b in zip(kept[0], memories, strict=True)):
                 views = [each.view_of(array) for each, array in zip(sources, memories, strict=True)]
-                kept = keeper[key] = memories, program.run(views)[0]
+                kept = keeper[key] = memories, _on_a_line(program.run(views)[0])
             settle(result.home, kept[1])
+
+
+def _on_a_line(array: Array) -> Array:
+    """Small arrays may start anywhere, and vectors that straddle cache lines load slowly."""
+    if not array.flags.c_contiguous or address(array) % LINE_BYTES == 0:
+        return array
+    block = np.empty(array.nbytes + LINE_BYTES, _BYTE)
+    copy: Array = np.ndarray(array.shape, array.dtype, block, -address(block) % LINE_BYTES)
+    copy[...] = array
+    return copy
