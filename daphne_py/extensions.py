@@ -106,6 +106,7 @@ class PythonFunction(Builtin):
             latest, what = self._latest.get(self.name, self), f"`{self.name}`"
             if context.computes:
                 return results_of(what, latest.function, values)
+            context.executor.before_effect()
             from daphne_py.builtins.gradients.foreign import call_foreign
 
             rule = getattr(latest, "gradient", None)

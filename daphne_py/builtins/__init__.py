@@ -66,4 +66,19 @@ FAMILIES = (
     system,
 )
 
-__all__ = ["BUILTINS", "FAMILIES"]
+# A function is offered to replay if it calls into one of these modules, and not into the last.
+LAYERS = frozenset(
+    family.__name__
+    for family in (
+        convolution,
+        pooling,
+        batch_norm,
+        features,
+        normalization,
+        attention,
+        activations,
+    )
+)
+TRAINING = training.__name__
+
+__all__ = ["BUILTINS", "FAMILIES", "LAYERS", "TRAINING"]

@@ -41,8 +41,11 @@ def _require_finite(function: str, **numbers: Scalar) -> None:
             raise DaphneError("bad-argument", message)
 
 
-def _seed(seed: int) -> int:
-    return int.from_bytes(os.urandom(4)) if seed == -1 else seed
+def _seed(site: Site, seed: int) -> int:
+    if seed != -1:
+        return seed
+    site.context.executor.before_effect()
+    return int.from_bytes(os.urandom(4))
 
 
 @builtin("fill", construct.fill)
@@ -82,7 +85,7 @@ def rand(
         raise DaphneError("bad-argument", f"`sparsity` of rand must be from 0 to 1, not {sparsity}")
     shape = num_rows, num_cols
     return site.apply(
-        random.uniform, (*shape, low, high, sparsity, _seed(seed)), (shape, value_type)
+        random.uniform, (*shape, low, high, sparsity, _seed(site, seed)), (shape, value_type)
     )
 
 
@@ -102,7 +105,7 @@ def rand_normal(
     value_type = floating(_common_type(mean, stddev))
     shape = num_rows, num_cols
     moments = as_cell(mean, value_type), as_cell(stddev or 0, value_type)
-    return site.apply(random.normal, (*shape, *moments, _seed(seed)), (shape, value_type))
+    return site.apply(random.normal, (*shape, *moments, _seed(site, seed)), (shape, value_type))
 
 
 @builtin("sample", random.sample)
@@ -117,7 +120,7 @@ def sample(site: Site, range: Number, size: Count, with_replacement: bool, seed:
         raise DaphneError("bad-argument", f"cannot draw {size} different integers below {range}")
     stop = as_cell(range, value_type)
     return site.apply(
-        random.sample, (stop, size, with_replacement, _seed(seed)), ((size, 1), value_type)
+        random.sample, (stop, size, with_replacement, _seed(site, seed)), ((size, 1), value_type)
     )
 
 

@@ -42,6 +42,16 @@ class Executor:
         """The result, or a tuple of several. To keep a list of operands, copy it first."""
         return compute(site, operation, operands, specs)
 
+    def before_effect(self) -> None:
+        """Called before a builtin does or reads anything beyond its arguments and results."""
+
+    def before_loop(self, passes: int) -> None:
+        """Called before a `for` loop, unless the executor computes now."""
+
+    def warn(self, site: "Site", code: str, message: str, hint: str | None) -> None:
+        site.warned = True
+        site.context.warn(warning(code, message, site.span, hint))
+
     def watch_integer_power(self, site: "Site", base: Any, exponent: Any) -> None:
         """Warns if a negative exponent cuts off a fraction. Powers of -1 have none."""
         if site.warned:
@@ -214,5 +224,4 @@ class Site:
     def warn(self, code: str, message: str, hint: str | None = None) -> None:
         """Report once for this site, however often it runs."""
         if not self.warned:
-            self.warned = True
-            self.context.warn(warning(code, message, self.span, hint))
+            self.context.executor.warn(self, code, message, hint)

@@ -12,7 +12,9 @@ from daphne_py.values.storage.base import Spec, Storage
 
 
 class Node(Storage):
-    """A recorded operation, as the storage of its result. Operands with nodes are its edges."""
+    """A recorded operation, as the storage of its result. Nodes among its operands are edges."""
+
+    is_kept = False  # replay's: it depends on weights alone, so it stays from one call to the next
 
     def __init__(
         self, site: Site, operation: Operation, operands: Sequence[Any], spec: Spec
@@ -20,10 +22,15 @@ class Node(Storage):
         assert spec[0] is not None
         self.site = site
         self.operation = operation
-        self.operands = tuple(operands)
+        self.operands: tuple[Any, ...] = tuple([node_of(each) or each for each in operands])
+        self.inputs = [each for each in self.operands if isinstance(each, Node)]
         self.shape, self.type = spec[0], spec[1]
         # How many operations wait here, this one included.
-        self.count: int = 1 + sum(node.count for node in nodes_of(operands))
+        self.count: int = 1 + sum([node.count for node in self.inputs])
+
+    def become(self, other: "Node") -> None:
+        """For a pass: whatever reads this node now gets the result of the other."""
+        self.__class__, self.__dict__ = other.__class__, other.__dict__
 
     def evaluate(self) -> Matrix:
         """The result, computed one operation at a time. An error has its operation's position."""
@@ -39,7 +46,8 @@ class Node(Storage):
 
 
 def node_of(value: object) -> Node | None:
-    return value.storage if type(value) is Matrix and type(value.storage) is Node else None
+    storage = value.storage if type(value) is Matrix else value
+    return storage if isinstance(storage, Node) else None
 
 
 def nodes_of(values: Iterable[object]) -> list[Node]:

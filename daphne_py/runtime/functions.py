@@ -79,6 +79,11 @@ class CallStack:
     def __init__(self) -> None:
         self.depth = 0
         self.meter = Meter()
+        self.replays: Any = None  # a `Replays`, unless the JIT is off
+
+    def note_definition(self) -> None:
+        if self.replays:
+            self.replays.forget()
 
     def call(
         self,
@@ -90,6 +95,10 @@ class CallStack:
         weight: int = 1,
     ) -> list[Any]:
         """The results. The list of arguments becomes the callee's own list of variables."""
+        if (replays := self.replays) and replays.verdicts.get(overloads, True):
+            replayed: list[Any] | None = replays.results(self, overloads, env, keywords, wanted)
+            if replayed is not None:
+                return replayed
         try:
             routine, steps, blanks = overloads.plan(env, keywords, wanted)
         except DaphneError as error:

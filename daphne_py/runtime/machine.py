@@ -7,6 +7,7 @@ from daphne_py.builtins.site import Context
 from daphne_py.runtime.functions import CallStack
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import Progress
+from daphne_py.runtime.replay import Replays
 
 
 @dataclass
@@ -15,5 +16,9 @@ class Machine:
     stack: CallStack
     profiler: Profiler | None
     progress: Progress | None
-    jit: bool  # whether to fuse expressions and compile loops
+    jit: bool  # whether to fuse expressions, compile loops and replay networks
     deferred: dict[Any, None] = field(default_factory=dict)  # waiting to be fused, oldest first
+
+    def __post_init__(self) -> None:
+        if self.jit:
+            self.stack.replays = Replays(self.context, self.profiler)

@@ -1,7 +1,8 @@
 """`--profile`: the time, the calls and the kernels of each script line."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -28,6 +29,8 @@ class Profiler:
         self._synchronize = synchronize
         self._tallies: dict[Span, _Tally] = {}
         self._current = _Tally()
+        self._recorded: list[Span] | None = None  # the statements under way in a recording
+        self._steps: dict[tuple[str, ...], _Tally] = {}  # of replays, by place, kernel and shapes
 
     def timed(self, span: Span, run: Evaluate) -> Evaluate:
         tally = self._tallies.setdefault(span, _Tally())
@@ -35,6 +38,11 @@ class Profiler:
         synchronize = self._synchronize
 
         def timed(env: Env) -> Any:
+            if (recorded := self._recorded) is not None:
+                recorded.append(span)
+                result = run(env)
+                recorded.pop()
+                return result
             if synchronize:
                 _wait(synchronize, span)
             caller, self._current = self._current, tally
@@ -53,6 +61,24 @@ class Profiler:
 
         return timed
 
+    @contextmanager
+    def recording(self) -> Iterator[list[Span]]:
+        """A call is being recorded for replay, so its statements do none of their work."""
+        self._recorded = []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
+
+    def note_step(self, label: Any, seconds: float) -> None:
+        """For a step of a replay, with its `Label`."""
+        places = " < ".join(map(_place, (label.site.span, *label.site.callers)))
+        shapes = ", ".join(f"{rows}x{cols}" for rows, cols in label.shapes)
+        tally = self._steps.setdefault((places, f"{label.name}::{label.kernel}", shapes), _Tally())
+        tally.seconds += seconds
+        tally.calls += 1
+        self.note("replayed")
+
     def note_kernel(self, operation: str, kernel: str) -> None:
         self._current.kernels[f"{operation}::{kernel}"] = None
 
@@ -69,20 +95,31 @@ class Profiler:
             if tally.calls:
                 lines.setdefault((span.source.name, span.line), (span, []))[1].append(tally)
         rows = [("line", "ms", "calls", "source", "kernels")]
-        for (name, line), (span, tallies) in sorted(lines.items()):
+        for _, (span, tallies) in sorted(lines.items()):
             text = " ".join(span.line_text.split())
             rows.append(
                 (
-                    f"{span.source.path.name if span.source.path else name}:{line}",
+                    _place(span),
                     f"{sum(tally.seconds for tally in tallies) * 1e3:.3f}",
                     str(max(tally.calls for tally in tallies)),
                     text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "...",
                     ", ".join(_work(tallies)),
                 )
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        layout = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:<{}}}  {{}}".format(*widths)
-        return "".join(layout.format(*row).rstrip() + "\n" for row in rows)
+        steps = [("replayed at", "ms", "calls", "kernel", "operands, result")]
+        for (places, kernel, shapes), tally in self._steps.items():
+            steps.append((places, f"{tally.seconds * 1e3:.3f}", str(tally.calls), kernel, shapes))
+        return _table(rows) + (f"\n{_table(steps)}" if self._steps else "")
+
+
+def _place(span: Span) -> str:
+    return f"{span.source.path.name if span.source.path else span.source.name}:{span.line}"
+
+
+def _table(rows: list[tuple[str, str, str, str, str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    layout = "{{:<{}}}  {{:>{}}}  {{:>{}}}  {{:<{}}}  {{}}".format(*widths)
+    return "".join(layout.format(*row).rstrip() + "\n" for row in rows)
 
 
 def _wait(synchronize: Callable[[], None], span: Span) -> None:

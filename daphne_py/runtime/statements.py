@@ -17,6 +17,7 @@ from daphne_py.runtime.expressions import Expressions
 from daphne_py.runtime.functions import Overloads, Routine
 from daphne_py.runtime.jit.hot import HotLoop
 from daphne_py.runtime.machine import Machine
+from daphne_py.runtime.progress import length
 from daphne_py.runtime.stores import store_part
 from daphne_py.runtime.work import Regions
 from daphne_py.syntax import nodes
@@ -199,13 +200,17 @@ class Statements:
 
     def _for(self, node: nodes.For) -> Execute:
         bounds = [self.expressions.build(n) for n in (node.start, node.stop, node.step) if n]
+        context = self.machine.context
 
         def counts(env: Env) -> range:
             values = [bound(env) for bound in bounds]
             try:
-                return loop_range(values)
+                found = loop_range(values)
             except FAILURES as failure:
                 raise located(failure, node.span) from None
+            if not context.computes:
+                context.executor.before_loop(length(found))
+            return found
 
         slot, body = self.slots[node.variable.name], self._body(node.body, is_pass=True)
         loop, progress = self._countdown(node), self.machine.progress
@@ -237,7 +242,7 @@ class Statements:
 
     def _definition(self, node: nodes.Function) -> Execute:
         function, overloads = self.bindings.definitions[node]
-        functions = self.functions
+        functions, stack = self.functions, self.machine.stack
         last_uses = LastUses(node.body.statements, self.bindings, function=node)
         inner = Statements(
             self.machine, self.bindings, function.slots, functions, last_uses, node.result_types
@@ -254,6 +259,7 @@ class Statements:
             earlier = functions[node.name].routines if node.name in functions else []
             kept = [each for each in earlier if each.function in overloads[:-1]]
             functions[node.name] = Overloads([*kept, routine])
+            stack.note_definition()
 
         return define
 
@@ -283,6 +289,7 @@ class Statements:
             env[self.slots[f"{prefix}.{name}"]] = own_env[module.slots[name]]
         for name in exported(list(own.functions)):
             self.functions[f"{prefix}.{name}"] = own.functions[name]
+        self.machine.stack.note_definition()
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, site: Site) -> Evaluate:

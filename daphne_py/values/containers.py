@@ -17,18 +17,20 @@ MAX_MEMBERS = 50_000_000
 class _Members:
     """The Python list or dict behind a container, and the keys of members with borrowed cells."""
 
-    __slots__ = ("items", "lent")
+    __slots__ = ("items", "lent", "memo")
 
     def __init__(self, items: Any, lent: set[Any]) -> None:
         self.items = items
         self.lent = lent
+        self.memo: Any = None
 
     def note(self, key: Any, value: Any) -> None:
+        self.memo = None
         (self.lent.add if borrows(value) else self.lent.discard)(key)
 
     def edit(self, key: Any, change: Callable[[list[Any]], None]) -> None:
         """`change` gets the member in a list, and nothing else here holds it meanwhile."""
-        holder = [self.items[key]]
+        holder, self.memo = [self.items[key]], None
         try:
             self.items[key] = None
             change(holder)
@@ -36,11 +38,25 @@ class _Members:
             self.items[key] = holder[0]
 
 
+class _Container:
+    __slots__ = ("_members",)
+    _members: _Members
+
+    @property
+    def memo(self) -> Any:
+        """What replay has worked out about the members. Any change drops it."""
+        return self._members.memo
+
+    @memo.setter
+    def memo(self, memo: Any) -> None:
+        self._members.memo = memo
+
+
 @final
-class List:
+class List(_Container):
     """The start of a Python list, whose rest belongs to lists that were made by appending."""
 
-    __slots__ = ("_members", "_type", "length")
+    __slots__ = ("_type", "length")
 
     def __init__(self, elements: Iterable[Any] = (), if_empty: ValueType | None = None) -> None:
         """DAPHNE prints a list's value type also once its last matrix has been removed."""
@@ -110,10 +126,10 @@ class List:
 
 
 @final
-class Dict:
+class Dict(_Container):
     """Values by strings, in the order in which the keys were first set."""
 
-    __slots__ = ("_members",)
+    __slots__ = ()
 
     def __init__(self, entries: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()) -> None:
         items = dict(entries)

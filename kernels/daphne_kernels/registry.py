@@ -83,6 +83,7 @@ class Traits(NamedTuple):
     divides: bool = False  # on integers, it is an error where the second operand is zero
     takes_out: bool = False  # the reference can write its result into a spare operand
     vectors: slice | None = None  # the operands that kernels take in one dimension
+    weights: slice | None = None  # of a layer, the operands that stay from one call to the next
     # Takes the operands' shapes and options, and gives the most non-zeros that the result has.
     nonzeros: Callable[..., int] | None = None
 

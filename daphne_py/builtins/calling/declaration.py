@@ -134,6 +134,8 @@ class Builtin:
         function, context = self.function, site.context
         if context.backend:
             function = _placing(function, context.backend)
+        if not self.pure:
+            function = _acting(function)
 
         def call(values: list[Any]) -> Any:
             if not context.computes:
@@ -155,6 +157,14 @@ class Builtin:
             _, only, name, _ = plan[0]
             return lambda values: function(site, only(values[0], name))
         return call
+
+
+def _acting(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(site: Site, *arguments: Any, **keywords: Any) -> Any:
+        site.context.executor.before_effect()
+        return function(site, *arguments, **keywords)
+
+    return run
 
 
 def _placing(function: Callable[..., Any], backend: Backend) -> Callable[..., Any]:

@@ -47,11 +47,15 @@ class ArrayStorage(Storage):
 
     def is_writable(self) -> bool:
         """A view counts as a reference to the array it came from. A write would outdate a twin."""
-        if getrefcount(self.array) != _ALONE or self.twin or self.borrowed:
+        if (getrefcount(self.array) != _ALONE and not self._let_go()) or self.twin or self.borrowed:
             return False
         return self.array.base is None or (
             getrefcount(self.array.base) == _ALONE and self._owns(self.array.base)
         )
+
+    def _let_go(self) -> bool:
+        """Drops any further reference of its own to the array. True if no other is left."""
+        return False
 
     @staticmethod
     def _owns(array: object) -> bool:
@@ -69,13 +73,26 @@ class ArrayStorage(Storage):
 class Dense(ArrayStorage):
     """A NumPy array. A borrowed one is read-only."""
 
-    __slots__ = ()
+    __slots__ = ("keeper",)  # unset until it is asked for, which keeps new matrices cheap
+    keeper: dict[Any, Any]
     suits_frames = True
     _owns = staticmethod(buffers.owns_memory)
 
     @property
     def borrowed(self) -> bool:
         return not self.array.flags.writeable
+
+    def kept(self) -> dict[Any, Any]:
+        """Where replay keeps what it derives from these weights, until they are written."""
+        if not hasattr(self, "keeper"):
+            self.keeper = {}
+        return self.keeper
+
+    def _let_go(self) -> bool:
+        if not hasattr(self, "keeper"):
+            return False
+        del self.keeper
+        return getrefcount(self.array) == _ALONE
 
     def to_host(self) -> Array:
         return self.array

@@ -83,7 +83,7 @@ def _backward_filter(images: Array, gradient: Array, geometry: ConvGeometry) -> 
     return sums.transpose(1, 2, 3, 0).reshape(geometry.filters, -1).astype(images.dtype)
 
 
-_BY_IMAGE = Traits(rowwise=1, vectors=slice(2, 3))
+_BY_IMAGE = Traits(rowwise=1, vectors=slice(2, 3), weights=slice(1, 3))
 conv2d = Operation("conv2d", _conv2d, _BY_IMAGE, "naive")
 conv2d_backward_data = Operation("conv2d_backward_data", _backward_data, _BY_IMAGE, "naive")
 conv2d_backward_filter = Operation(

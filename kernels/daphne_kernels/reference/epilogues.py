@@ -12,9 +12,10 @@ from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import pooling
 from daphne_kernels.reference.convolution import conv2d
 from daphne_kernels.reference.features.linear import linear
-from daphne_kernels.registry import OPERATIONS, Array, Operation, operation
+from daphne_kernels.registry import OPERATIONS, Array, Operation, Traits, operation, operation_with
 
 Epilogue: TypeAlias = tuple[Step, ...]  # each names an operation; empty if there is nothing to do
+_LAYER = Traits(vectors=slice(2, 3), weights=slice(1, 3))
 
 
 def suits_epilogue(operation: Operation) -> bool:
@@ -40,7 +41,7 @@ def _swapped(images: Array, first: int) -> Array:
     return images.reshape(len(images), first, -1).swapaxes(1, 2).reshape(images.shape)
 
 
-@operation
+@operation_with(_LAYER)
 def fused_linear(
     inputs: Array, weights: Array, bias: Array | None, epilogue: Epilogue, *operands: Array
 ) -> Array:
@@ -48,7 +49,7 @@ def fused_linear(
     return finished(linear(inputs, weights, bias, 1), len(weights), epilogue, operands)
 
 
-@operation
+@operation_with(_LAYER)
 def fused_conv2d(
     images: Array,
     filters: Array,

@@ -20,7 +20,7 @@ def _cubic(cells: Array, *others: Array) -> int:
     return int(cells.size * max([min(cells.shape), *(other.shape[1] for other in others)]))
 
 
-@operation
+@operation_with(Traits(weights=slice(1, 2)))
 @interruptible(lambda left, right: left.size * right.shape[1])
 def matmul(left: Array, right: Array) -> Array:
     if left.dtype.kind != "f" and _suits_floats(left, right):

@@ -25,20 +25,25 @@ def by_channel(images: Array, channels: int) -> Array:
     return images.reshape(len(images), channels, images.shape[1] // channels)
 
 
-@operation_with(Traits(rowwise=1, vectors=slice(1, 2)))
+@operation_with(Traits(rowwise=1, vectors=slice(1, 2), weights=slice(1, 2)))
 def bias_add(images: Array, bias: Array) -> Array:
     result: Array = by_channel(images, bias.size) + bias[:, None]
     return result.reshape(images.shape)
 
 
-@operation_with(Traits(rowwise=1, vectors=slice(1, 5)))
+@operation_with(Traits(vectors=slice(0, 2)))
+def batch_norm_scale(gamma: Array, variance: Array, eps: float) -> Array:
+    scale: Array = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(gamma.dtype)
+    return scale[:, None]
+
+
+@operation_with(Traits(rowwise=1, vectors=slice(1, 5), weights=slice(1, 5)))
 def batch_norm2d(
     images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
 ) -> Array:
-    scale = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(images.dtype)
     # Folding the mean into the shift would save a pass and lose the digits of x - mean.
     result: Array = by_channel(images, gamma.size) - mean[:, None]
-    result *= scale[:, None]
+    result *= batch_norm_scale.reference(gamma, variance, eps)
     result += beta[:, None]
     return result.reshape(images.shape)
 

@@ -8,7 +8,7 @@ from daphne_kernels.gradient import Pullbacks, Term, apply, rule_of
 from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 
-@operation_with(Traits(rowwise=1))
+@operation_with(Traits(rowwise=1, weights=slice(1, 2)))
 def embedding(positions: Array, table: Array) -> Array:
     found = table[positions.reshape(positions.size)]
     return found.reshape(len(positions), positions.shape[1] * table.shape[1])

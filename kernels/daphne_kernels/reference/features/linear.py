@@ -7,7 +7,7 @@ from daphne_kernels.reference.features.lines import Lines, summed_across
 from daphne_kernels.reference.linear_algebra import matmul
 from daphne_kernels.registry import Array, Traits, operation_with
 
-_PER_ROW = Traits(rowwise=1, vectors=slice(2, 3))
+_PER_ROW = Traits(rowwise=1, vectors=slice(2, 3), weights=slice(1, 3))
 
 
 @operation_with(_PER_ROW)

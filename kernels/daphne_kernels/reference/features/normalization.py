@@ -48,7 +48,7 @@ def _normalized(cells: Array, norm: Norm) -> tuple[Array, Array]:
     return np.multiply(view, factors, out=view if norm.is_centered else None), factors
 
 
-@operation_with(Traits(rowwise=1, vectors=slice(1, 3)))
+@operation_with(Traits(rowwise=1, vectors=slice(1, 3), weights=slice(1, 3)))
 def normalize(cells: Array, gamma: Array | None, beta: Array | None, norm: Norm) -> Array:
     if not cells.size:
         return cells

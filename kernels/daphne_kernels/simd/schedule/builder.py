@@ -38,9 +38,10 @@ class Schedule:
         self._givens.append(buffer)
         return buffer
 
-    def constant(self, array: Array) -> Buffer:
+    def constant(self, array: Array, is_kept: bool = False) -> Buffer:
         own = np.array(array, order="C")
-        return Buffer(Home("constant", array=own), own.shape, own.dtype, own.strides)
+        home = Home("constant", is_kept=is_kept, array=own, key=id(own))
+        return Buffer(home, own.shape, own.dtype, own.strides)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         """It lives from the first launch that is given a part of it to the last."""
@@ -118,9 +119,10 @@ class Schedule:
             self._derivations[own] = Derivation(key, tuple(sources), inner.program(made), result)
         return self._derivations[own].result
 
-    def program(self, *results: Buffer) -> Program:
+    def program(self, *results: Buffer, by_label: bool = False) -> Program:
+        """`by_label`, it returns to Python between labels, so that each can be timed."""
         derivations = list(self._derivations.values())
-        return Program(self._givens, derivations, self._steps, results, self.fault)
+        return Program(self._givens, derivations, self._steps, results, self.fault, by_label)
 
 
 def is_copyable(buffer: Buffer) -> bool:

@@ -1,8 +1,9 @@
 """A finished schedule, which runs on any arrays of the layouts that it was made for."""
 
-from collections.abc import Callable, Hashable, Sequence
-from itertools import groupby
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, count, groupby, repeat
+from time import perf_counter
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,16 @@ from daphne_kernels.system.machine import LINE_BYTES
 Keeper: TypeAlias = dict[Hashable, tuple[list[Array], Array]]
 
 _BYTE = np.dtype(np.uint8)
+_MOST_KEPT = 8  # in one keeper
+
+
+class Binding(NamedTuple):
+    """A program's homes by number, with what is known of them before it runs."""
+
+    arrays: list[Any]
+    addresses: Array
+    keepers: dict[int, Keeper]
+    waiting: list[Derivation]  # for a given that is still missing
 
 
 class Program:
@@ -33,6 +44,7 @@ class Program:
         steps: Sequence[Launch | HostCall],
         results: Sequence[Buffer],
         fault: Buffer | None,
+        by_label: bool = False,
     ) -> None:
         self.derivations, self.results = derivations, results
         lifetimes: dict[Home, tuple[int, int]] = {}
@@ -54,21 +66,30 @@ class Program:
         self.flags = slice(size, size + 8 * len(flags))
         self.fault = places.get(fault.home) if fault else None
         self.in_arena = np.array([home in places for home in self.numbers], np.int64)
-        self.addresses = np.array([places.get(home, 0) for home in self.numbers], np.int64)
-        self.arrays = [home.array for home in self.numbers]
-        for at, array in enumerate(self.arrays):
-            self.addresses[at] += 0 if array is None else address(array)
-        self.stages = self._stages(steps, seen, lifetimes)
+        arrays = [home.array for home in self.numbers]
+        addresses = [
+            places.get(h, 0) if h.array is None else address(h.array) for h in self.numbers
+        ]
+        keepers: dict[int, Keeper] = {
+            at: {} for home, at in self.numbers.items() if home.is_kept and home.kind == "constant"
+        }
+        self._unbound = Binding(arrays, np.array(addresses, np.int64), keepers, list(derivations))
+        self.stages = self._stages(steps, seen, lifetimes, by_label)
 
     def _stages(
         self,
         steps: Sequence[Launch | HostCall],
         seen: set[Home],
         lifetimes: dict[Home, tuple[int, int]],
+        by_label: bool,
     ) -> list[tuple[list[Home], LaunchSequence | HostCall, list[int]]]:
         """Each with the homes to allocate before it, and the numbers of those to free after it."""
         stages, at, kept = [], 0, {each.home for each in self.results}
-        for _, group in groupby(steps, lambda step: type(step) is Launch or id(step)):
+
+        def stage_of(step: Launch | HostCall) -> object:
+            return by_label and step.label if type(step) is Launch else id(step)
+
+        for _, group in groupby(steps, stage_of):
             members: list[Any] = list(group)
             first, at = at, at + len(members)
             own = seen.intersection(each.home for step in members for each in step.buffers)
@@ -82,8 +103,28 @@ class Program:
 
     def run(self, givens: Sequence[Array], keepers: Sequence[Keeper | None] = ()) -> list[Array]:
         """Each kept given has a keeper. Raises `Fault` if a kernel has set that flag."""
-        arrays: list[Any] = [*givens, *self.arrays[len(givens) :]]
-        addresses, numbers = self.addresses.copy(), self.numbers
+        return self.finish(self.bind(zip(count(), givens, chain(keepers, repeat(None)))))
+
+    def bind(
+        self, givens: Iterable[tuple[int, Array, Keeper | None]], earlier: Binding | None = None
+    ) -> Binding:
+        """Takes some more givens, each with its position, and derives what they suffice for."""
+        arrays, addresses, keepers, waiting = earlier or self._unbound
+        binding = Binding([*arrays], addresses.copy(), keepers.copy() if waiting else keepers, [])
+        for at, array, keeper in givens:
+            binding.arrays[at], binding.addresses[at] = array, address(array)
+            if waiting and keeper is not None:
+                binding.keepers[at] = keeper
+        for derivation in waiting:
+            self._derive(derivation, binding)
+        return binding
+
+    def finish(
+        self, binding: Binding, on_step: Callable[[Any, float], None] | None = None
+    ) -> list[Array]:
+        """Runs on a binding of all givens, which it uses up. `on_step` gets labels and seconds."""
+        arrays: list[Any] = binding.arrays
+        addresses, numbers = binding.addresses, self.numbers
         if self.flags.stop:
             memory.require(self.flags.stop, "a function's intermediate results")
             block = buffers.empty((self.flags.stop + LINE_BYTES,), _BYTE)
@@ -91,14 +132,12 @@ class Program:
             block[self.flags] = 0
             addresses += self.in_arena * (start + -start % LINE_BYTES)
             arrays.append(block)
-        addresses[: len(givens)] = [address(each) for each in givens]
 
         def settle(home: Home, array: Array) -> None:
             arrays[numbers[home]], addresses[numbers[home]] = array, address(array)
 
-        if self.derivations:
-            self._derive(arrays, keepers, settle)
         for new, work, spent in self.stages:
+            began = perf_counter() if on_step else 0
             for home in new:
                 memory.require(home.size, "a result")
                 settle(home, buffers.empty((home.size,), _BYTE))
@@ -110,6 +149,9 @@ class Program:
                 self._call(work, arrays, settle)
             for number in spent:
                 arrays[number] = None
+            if on_step:
+                first = work.launches[0] if isinstance(work, LaunchSequence) else work
+                on_step(first.label, perf_counter() - began)
         return [each.view_of(arrays[numbers[each.home]]) for each in self.results]
 
     def _call(
@@ -127,23 +169,22 @@ class Program:
             # Generated code trusts the layout.
             settle(result.home, np.asarray(array, result.dtype, order="C").reshape(result.shape))
 
-    def _derive(
-        self,
-        arrays: list[Any],
-        keepers: Sequence[Keeper | None],
-        settle: Callable[[Home, Array], None],
-    ) -> None:
-        numbers, by_number = self.numbers, dict(enumerate(keepers))
-        for key, sources, program, result in self.derivations:
-            places = [numbers[each.home] for each in sources]
-            memories = [arrays[at] for at in places]
-            keeper = by_number[numbers[result.home]] = by_number[places[0]]
-            assert keeper is not None
-            kept = keeper.get(key)
-            if kept is None or any(a is not b for a, b in zip(kept[0], memories, strict=True)):
-                views = [each.view_of(array) for each, array in zip(sources, memories, strict=True)]
-                kept = keeper[key] = memories, _on_a_line(program.run(views)[0])
-            settle(result.home, kept[1])
+    def _derive(self, derivation: Derivation, binding: Binding) -> None:
+        key, sources, program, result = derivation
+        places = [self.numbers[each.home] for each in sources]
+        memories = [binding.arrays[at] for at in places]
+        if any(each is None for each in memories):
+            binding.waiting.append(derivation)
+            return
+        own = self.numbers[result.home]
+        keeper = binding.keepers[own] = binding.keepers[places[0]]
+        kept = keeper.get(key)
+        if kept is None or any(a is not b for a, b in zip(kept[0], memories, strict=True)):
+            views = [each.view_of(array) for each, array in zip(sources, memories, strict=True)]
+            kept = keeper[key] = memories, _on_a_line(program.run(views)[0])
+            if len(keeper) > _MOST_KEPT:
+                del keeper[next(iter(keeper))]
+        binding.arrays[own], binding.addresses[own] = kept[1], address(kept[1])
 
 
 def _on_a_line(array: Array) -> Array:

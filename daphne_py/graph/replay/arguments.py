@@ -1,0 +1,91 @@
+"""A call's arguments as a key, and as the matrices that a program is given."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from daphne_py.graph.replay.graph import Given
+from daphne_py.values.containers import Dict, List
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.storage.base import Undecided
+from daphne_py.values.storage.dense import Dense
+from daphne_py.values.types import OF_SCALAR, STR
+
+_MOST_MEMBERS = 8192  # in one argument
+_DEEPEST = 16
+
+
+class _Token:
+    """Stands for the key of a container, so that a call need not compare all its members."""
+
+
+_TOKENS: WeakValueDictionary[Hashable, _Token] = WeakValueDictionary()
+
+
+class Digest:
+    """What replay knows of some values. A container keeps its own until it changes."""
+
+    def __init__(self, values: Sequence[Any], depth: int = 0) -> None:
+        self.matrices: list[Matrix] = []
+        self.cells, self.members = 0, len(values)
+        # The container with the most matrices, and the position of its first one.
+        self.largest: tuple[Digest, int] | None = None
+        self.bindings: WeakKeyDictionary[Any, Any] | None = None  # by program
+        self.length = len(values)
+        self.key: Hashable = tuple([self._key_of(each, depth) for each in values])
+
+    def _key_of(self, value: Any, depth: int) -> Hashable:
+        kind = type(value)
+        if kind is Matrix:
+            if type(value.storage) is not Dense or value.type is STR:
+                raise Undecided
+            array = value.storage.array
+            if not (flags := array.flags).aligned:
+                raise Undecided
+            self.matrices.append(value)
+            self.cells += array.size
+            return value.dims, value.type, array.strides, flags.writeable
+        if kind in OF_SCALAR:
+            return kind, value if kind is str else repr(value)  # 0.0 equals -0.0, and NaN nothing
+        if kind is not Dict and kind is not List:
+            raise Undecided
+        inner = _of_container(value, depth)
+        self.members += inner.members
+        if depth and self.members > _MOST_MEMBERS:
+            raise Undecided
+        if self.largest is None or len(inner.matrices) > len(self.largest[0].matrices):
+            self.largest = inner, len(self.matrices)
+        self.matrices += inner.matrices
+        self.cells += inner.cells
+        return inner.key
+
+
+def _of_container(container: Dict | List, depth: int) -> Digest:
+    digest: Digest | None = container.memo
+    if digest is None or digest.length != container.length:
+        if container.length > _MOST_MEMBERS or depth > _DEEPEST:
+            raise Undecided
+        digest = Digest(container.elements, depth + 1)
+        names = tuple(container.entries) if isinstance(container, Dict) else container.type
+        digest.key = _TOKENS.setdefault((names, digest.key), _Token())
+        container.memo = digest
+    return digest
+
+
+def leaves_for(matrices: Sequence[Matrix]) -> list[Given]:
+    leaves = []
+    for number, matrix in enumerate(matrices):
+        leaves.append(leaf := Given(number, matrix.shape, matrix.type))
+        leaf.strides, leaf.is_borrowed = matrix.to_host().strides, matrix.storage.borrowed
+    return leaves
+
+
+def stand_in(value: Any, leaves: Iterator[Given]) -> Any:
+    """The value with the next of the leaves in place of each matrix."""
+    if type(value) is Matrix:
+        return Matrix(next(leaves), value.type, value.shape)
+    if type(value) is Dict:
+        return Dict({key: stand_in(each, leaves) for key, each in value.entries.items()})
+    if type(value) is List:
+        return List([stand_in(each, leaves) for each in value.elements], value.type)
+    return value

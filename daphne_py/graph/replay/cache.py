@@ -1,0 +1,206 @@
+"""Replays a call. It keeps a plan for each key of a call, and a program for each graph."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+from daphne_kernels.fusion import Fault
+from daphne_kernels.registry import Array
+from daphne_kernels.simd import units
+from daphne_kernels.simd.schedule.program import Binding
+from daphne_py.builtins.site import Context, Site
+from daphne_py.diagnostics import FAILURES, Span
+from daphne_py.graph.record import Node, node_of
+from daphne_py.graph.replay.arguments import Digest, leaves_for, stand_in
+from daphne_py.graph.replay.epilogues import fuse_epilogues
+from daphne_py.graph.replay.formulas import fuse_formulas
+from daphne_py.graph.replay.graph import MOVES, Given, contents, ordered
+from daphne_py.graph.replay.layout import laid_out
+from daphne_py.graph.replay.lowering import Lowered, lowered
+from daphne_py.graph.replay.recording import Recording
+from daphne_py.graph.replay.rules import RULES
+from daphne_py.graph.replay.weights import mark_weights
+from daphne_py.values.containers import Dict, List, leaves, with_leaves
+from daphne_py.values.dims import dims_of
+from daphne_py.values.matrix import Matrix, Shape
+from daphne_py.values.storage.base import Undecided
+from daphne_py.values.types import ValueType
+
+FEWEST_CELLS = 1 << 14  # in the arguments; the evaluator is done with fewer before a recording is
+_ROOM = 20_000  # of each cache, in nodes, or in kilobytes of constants
+
+Kept = TypeVar("Kept")
+Run: TypeAlias = Callable[[list[Any]], list[Any]]
+
+
+class Profile(Protocol):
+    def recording(self) -> AbstractContextManager[Sequence[Span]]:
+        """Stops timing statements, and gives a list that holds those which are under way."""
+
+    def note_step(self, label: Any, seconds: float) -> None: ...
+
+
+class Recent(Generic[Kept]):
+    """Forgets what was used longest ago."""
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[Hashable, tuple[Kept, int]] = OrderedDict()
+        self._cost = 0
+
+    def get(self, key: Hashable) -> Kept | None:
+        if (entry := self.entries.get(key)) is None:
+            return None
+        self.entries.move_to_end(key)
+        return entry[0]
+
+    def put(self, key: Hashable, value: Kept, cost: int) -> Kept:
+        self.entries[key], self._cost = (value, cost), self._cost + cost
+        while self._cost > _ROOM and len(self.entries) > 1:
+            self._cost -= self.entries.popitem(last=False)[1][1]
+        return value
+
+
+class _Slot(NamedTuple):
+    """In a plan's results: one of the program's, an argument's matrix, or a whole argument."""
+
+    source: str
+    number: int
+    shape: Shape | None = None
+    type: ValueType | None = None
+
+
+class _Plan(NamedTuple):
+    """What calls with one key do. Without code, they are the evaluator's."""
+
+    code: Lowered | None = None
+    constants: Sequence[Any] = ()
+    results: Sequence[Any] = ()
+    warnings: Sequence[tuple[Site, tuple[Any, ...]]] = ()
+
+
+class Replayer:
+    def __init__(self, context: Context, profile: Profile | None) -> None:
+        self.context, self.profile = context, profile
+        self.plans: Recent[_Plan] = Recent()
+        self.programs: Recent[Lowered] = Recent()
+
+    def forget(self) -> None:
+        """For when a function is defined. A program stays right for the graph it was made of."""
+        self.plans = Recent()
+
+    def results(self, callee: Hashable, values: list[Any], run: Run) -> list[Any] | None:
+        """None if the evaluator is to do the call. `run` is its way, on other values."""
+        try:
+            digest = Digest(values)
+            if digest.cells < FEWEST_CELLS or (unit := units.host()) is None:
+                return None
+            key = callee, unit, digest.key
+            plan = self.plans.get(key) or self.plans.put(key, *self._plan(digest, values, run))
+            if plan.code is None:
+                return None
+            on_step = self.profile.note_step if self.profile else None
+            arrays = plan.code.program.finish(self._bound(plan, digest), on_step)
+        except (Undecided, Fault, *FAILURES):
+            return None
+        for site, warning in plan.warnings:
+            site.warn(*warning)
+        sources = {"program": arrays, "matrix": digest.matrices, "argument": values}
+        return [_filled(each, sources) for each in plan.results]
+
+    def _plan(self, digest: Digest, values: list[Any], run: Run) -> tuple[_Plan, int]:
+        recording = Recording(leaves_for(digest.matrices))
+        supply = iter(recording.givens)
+        given = [stand_in(each, supply) for each in values]
+        outputs: dict[Node, int] = {}
+        try:
+            with self.profile.recording() if self.profile else nullcontext(None) as statements:
+                recording.statements = statements
+                found = self.context.run_with(recording, run, [*given])
+            results = [_template(each, given, outputs) for each in found]
+        except Exception:  # an error is the evaluator's to raise, after what comes before it
+            return _Plan(), 8
+        roots = recording.roots(list(outputs))
+        nodes = ordered(roots)
+        # A single operation has nothing to gain.
+        if sum(type(node) is Node and node.operation not in MOVES for node in nodes) < 2:
+            return _Plan(), 8
+        mark_weights(nodes)
+        signature = self._signature(recording, roots, len(outputs))
+        if (code := self.programs.get(signature)) is None:
+            roots = laid_out(nodes, roots, RULES)
+            fuse_epilogues(roots)
+            fuse_formulas(roots)
+            code = lowered(roots, len(outputs), self.profile is not None)
+            self.programs.put(signature, code, len(nodes) + recording.constant_cells // 256)
+        constants = [leaf.constant for leaf in recording.givens[len(digest.matrices) :]]
+        plan = _Plan(code, constants, results, recording.warnings)
+        return plan, len(nodes) + recording.constant_cells // 256
+
+    def _signature(self, recording: Recording, roots: Sequence[Node], count: int) -> Hashable:
+        """All that a program depends on. Constants other than weights are its operands."""
+        numbers = recording.numbers
+        givens = [
+            (numbers[leaf], leaf.shape, leaf.type, leaf.strides, leaf.is_kept)
+            if leaf.constant is None or not leaf.is_kept
+            else (numbers[leaf], contents(leaf.constant))
+            for leaf in recording.givens
+        ]
+        places = [node.site for node in recording.nodes.values()] if self.profile else []
+        ends = count, *(numbers[root] for root in roots)
+        return units.host(), ends, *givens, *recording.nodes, *places
+
+    def _bound(self, plan: _Plan, digest: Digest) -> Binding:
+        """The matrices of the largest container are bound once, until it changes."""
+        assert plan.code is not None
+        (program, givens), matrices = plan.code, digest.matrices
+
+        def operand(position: int) -> tuple[int, Array, Any]:
+            number, is_kept = givens[position]
+            if number >= len(matrices):
+                return position, plan.constants[number - len(matrices)], None
+            storage: Any = matrices[number].storage
+            return position, storage.array, storage.kept() if is_kept else None
+
+        if digest.largest is None:
+            return program.bind(map(operand, range(len(givens))))
+        inner, start = digest.largest
+        if inner.bindings is None:
+            inner.bindings = WeakKeyDictionary()
+        earlier = inner.bindings.get(program)
+        if earlier is None or earlier[0] != start:
+            own = range(start, start + len(inner.matrices))
+            inside = (at for at, (number, _) in enumerate(givens) if number in own)
+            others = [at for at, (number, _) in enumerate(givens) if number not in own]
+            earlier = inner.bindings[program] = start, others, program.bind(map(operand, inside))
+        return program.bind(map(operand, earlier[1]), earlier[2])
+
+
+def _template(value: Any, arguments: Sequence[Any], outputs: dict[Node, int]) -> Any:
+    """A result with a slot for each matrix that is not constant."""
+    if type(value) is List or type(value) is Dict:
+        for at, each in enumerate(arguments):
+            if each is value:
+                return _Slot("argument", at)
+        return with_leaves(value, (_template(each, (), outputs) for each in leaves(value)))
+    if (node := node_of(value)) is None:
+        return value
+    if type(node) is Given and node.constant is None:
+        return _Slot("matrix", node.number, value.shape, value.type)
+    return _Slot("program", outputs.setdefault(node, len(outputs)), value.shape, value.type)
+
+
+def _filled(template: Any, sources: dict[str, Any]) -> Any:
+    if type(template) is List or type(template) is Dict:
+        return with_leaves(template, (_filled(each, sources) for each in leaves(template)))
+    if type(template) is not _Slot:
+        return template
+    source, number, shape, value_type = template
+    found = sources[source][number]
+    if value_type is None:
+        return found
+    if type(found) is not Matrix:
+        return Matrix(found, value_type, shape)
+    is_same = found.dims == dims_of(shape) and found.type is value_type
+    return found if is_same else Matrix(found.to_host(), value_type, shape)
