@@ -24,7 +24,7 @@ from daphne_py.analysis.sketches import (
 )
 from daphne_py.builtins import BUILTINS, casts
 from daphne_py.builtins.calling.declaration import Builtin, Parameter
-from daphne_py.builtins.calling.kinds import NUMBER_OR_MATRIX, PLAIN_KINDS, to_integers
+from daphne_py.builtins.calling.kinds import HANDED, NUMBER_OR_MATRIX, PLAIN_KINDS, to_integers
 from daphne_py.builtins.literals import literal_shape, matrix_literal
 from daphne_py.builtins.operators import choose
 from daphne_py.builtins.site import Site
@@ -150,13 +150,13 @@ def _harmless(builtin: Builtin, parameter: Parameter, value: Known) -> Known:
         return value if isinstance(value, SomeScalar) and value.type else SomeScalar(F64)
     if name in ("filename", "title"):
         return ""
-    if isinstance(value, SomeMatrix) and (kind is PLAIN_KINDS[Value] or "matrix" in kind.name):
+    if isinstance(value, SomeMatrix) and (kind.name == "any" or "matrix" in kind.name):
         return value
     if kind.name == "size" and (name in _ROW_COUNTS or builtin is BUILTINS["sample"]):
         return RowCount()
     if kind.is_scalar and builtin is not BUILTINS["seq"]:
         value = _cell(value)
-    elif kind not in (PLAIN_KINDS[Value], NUMBER_OR_MATRIX):
+    elif kind not in (PLAIN_KINDS[Value], HANDED, NUMBER_OR_MATRIX):
         raise Undecided
     if value is None or type_of(value) is STR:  # a string of unknown text may be a label
         raise Undecided

@@ -42,6 +42,7 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
     "batch_norm2d": [("generated", "simd.channels.kernel:batch_norm2d")],
     "batch_norm2d_train": [("generated", "simd.channels.kernel:batch_norm2d_train")],
     "batch_norm2d_backward": [("generated", "simd.channels.kernel:batch_norm2d_backward")],
+    "optimizer_step": [("generated", "simd.optimizers.kernel:step")],
     "fuse": [("fused", "simd.fused.kernel:fuse")],
     "total": [("generated", "simd.fused.lone:total")],
     "mean": [("generated", "simd.fused.lone:mean")],

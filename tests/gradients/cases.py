@@ -28,6 +28,7 @@ WITHOUT_RULE = {
     # These never run under `grad`.
     *(
         "fuse",
+        "optimizer_step",
         "fused_linear",
         "fused_conv2d",
         "max_pool2d_channels_last",
@@ -41,8 +42,18 @@ DISCRETE = {
     "whole_numbers",
 }
 
-# Operators, scalars and casts
+# Optimizers
 CASES = [
+    case(
+        "W, A, B = adam_step(W, G, A, B, 3, s, s, s / 2, s, s); return W + A * B;",
+        **dict.fromkeys("WGAB", M),
+        s=SCALAR,
+    ),
+    case("W, V = nesterov_step(W, G, V, 0.1); return sgd_step(W, V, s);", W=M, G=M, V=M, s=SCALAR),
+]
+
+# Operators, scalars and casts
+CASES += [
     *(case(f"A {op} B", A=M, B=M) for op in "+-*/^"),
     *(case(f"A {op} r {op} c {op} s", A=M, r=(1, 4), c=(3, 1), s=SCALAR) for op in "+-*/^"),
     *(case(f"sum(c {op} A) * sum(s {op} A, 0)", A=M, c=(3, 1), s=(1, 1)) for op in "+-*/"),

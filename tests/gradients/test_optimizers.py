@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
+from conv_cases import capped, each_type, each_unit
+from daphne_kernels.reference.optimizers import Update
 from neural.support import importing
 
 UPDATES = {
@@ -82,3 +84,51 @@ def test_initializers(scheme, stddev):
         np.testing.assert_array_equal(P[name], np.full(40, value, np.float32), strict=True)
     assert list(Q) == ["a.weight", "b.weight", "norm.weight", "norm.bias"]
     assert Q["a.weight"].dtype == np.float64
+
+
+@each_unit
+@each_type
+@pytest.mark.parametrize("name", ["sgd", "nesterov", "adam"])
+def test_the_generated_step_is_the_textbook_one_with_the_bits_of_numpy(name, dtype, unit):
+    rng = np.random.default_rng(0)
+    shapes = (1, 1), (0, 3), (7, 5), (3, 11_001)
+    W, G, M, V = ([rng.random(each).astype(dtype) for each in shapes] for _ in range(4))
+    G[2] = np.asfortranarray(G[2])
+    it = dp.Interpreter()
+    it.update(W=W, G=G, M=M, V=V)
+    call = {
+        "sgd": "A = sgd_step::{}(W, G, 0.1); B = A;",
+        "nesterov": "A, B = nesterov_step::{}(W, G, V, 0.1, 0.5);",
+        "adam": "A, C, B = adam_step::{}(W, G, M, V, 2, 0.1, 0.5, 0.75, 0.01, 3);",
+    }[name]
+    it.run(call.format("reference"))
+    by_numpy = it["A"] + it["B"]
+    with capped(unit):
+        it.run(call.format("generated"))
+    for found, expected in zip(it["A"] + it["B"], by_numpy, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    for found, *given in zip(it["A"], W, G, M, V, strict=True):
+        w, g, m, v = (each.astype(float) for each in given)
+        spread = np.sqrt((0.75 * v + 0.25 * g**2) / (1 - 0.75**2)) + 0.01
+        direction = {"sgd": g, "nesterov": 1.5 * g + v / 4, "adam": 3 * w + (m + g) / 1.5 / spread}
+        np.testing.assert_allclose(found, w - 0.1 * direction[name], 0, 40 * np.finfo(dtype).eps)
+
+
+def test_a_step_overwrites_only_what_nothing_else_sees(monkeypatch):
+    overwritten, operands = [], Update.operands
+
+    def watched(update, arrays):
+        overwritten.extend(update.overwrites)
+        return operands(update, arrays)
+
+    monkeypatch.setattr(Update, "operands", watched)
+    it = dp.Interpreter()
+    it.run("""def f() {
+            kept = fill(1.0, 2, 2);
+            W = dict("a", kept, "b", kept + 1);
+            V = dict("b", kept * 0, "a", kept * 0);
+            W, V = nesterov_step::generated(W, dict("a", kept, "b", kept), V, 1, 0.5);
+            return sum(kept), sum(W["a"]), sum(W["b"]), keys(V);
+        }""")
+    assert it.call("f") == (4, -2, 2, ["b", "a"])
+    assert sorted(overwritten) == [False, True, True, True]

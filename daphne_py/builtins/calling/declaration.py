@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.registry import Operation
-from daphne_py.builtins.calling.kinds import PLAIN_KINDS, Kind
+from daphne_py.builtins.calling.kinds import HANDED, PLAIN_KINDS, Kind
 from daphne_py.builtins.calling.signature import Signature, unfitting
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
@@ -132,6 +132,7 @@ class Builtin:
             elif position is not None:
                 keyword_plan[parameter.python.name] = position, accept, what
         function, context = self.function, site.context
+        hands_over = any(each.kind is HANDED for each in self.parameters)
         if context.backend:
             function = _placing(function, context.backend)
         if not self.pure:
@@ -146,6 +147,8 @@ class Builtin:
                 for at, accept, what, default in plan
             ]
             if not keyword_plan:
+                if hands_over:
+                    values.clear()
                 return function(site, *arguments)
             options = {
                 name: accept(values[at], what) for name, (at, accept, what) in keyword_plan.items()

@@ -119,7 +119,10 @@ def as_cell(value: Scalar, value_type: ValueType, ndmin: int = 0) -> Array:
 # No size depends on the values of these, so `daphpy check` need not know them.
 NUMBER_OR_MATRIX = Kind("number or matrix", _to_cells)
 CELL_NUMBER = Kind("numeric scalar", to_number, True)
+# In a list, which is then the call's only hold on it, so that a builtin can overwrite it.
+HANDED = Kind("any", lambda value, what: [value])
 
+Handed: TypeAlias = Annotated[list[Any], HANDED]
 Numbers: TypeAlias = Annotated[Matrix, Kind("matrix", to_numeric_matrix)]
 Number: TypeAlias = Annotated[Scalar, Kind("number", to_number, True)]
 Integers: TypeAlias = Annotated[tuple[int, ...], Kind("integers", to_integers)]

@@ -103,6 +103,13 @@ class Vector(Value):
     def __mul__(self, other: Vector) -> Vector:
         return Vector(self.code, self.code.emit.fmul(self.ir, other.ir))
 
+    def __truediv__(self, other: Vector) -> Vector:
+        return Vector(self.code, self.code.emit.fdiv(self.ir, other.ir))
+
+    def sqrt(self) -> Vector:
+        name = f"llvm.sqrt.{_suffix(self.ir.type)}"
+        return Vector(self.code, self.code.call(name, self.ir.type, self.ir))
+
     def plus_product(self, left: Vector, right: Vector) -> Vector:
         """self + left * right, in one instruction where the unit has it."""
         name = f"llvm.fmuladd.{_suffix(self.ir.type)}"

@@ -1,0 +1,1 @@
+"""A step of an optimizer, in one pass over all parameters."""
