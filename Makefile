@@ -91,7 +91,7 @@ unet: $(VENV)/.installed-plot | data
 TEXT := $(sort $(wildcard docs/*.md))
 transformer: $(VENV)/.installed | data
 	$(BIN)/python scripts/split_text.py data/text.parquet $(TEXT)
-	$(call example,transformer-train,text=data/text.parquet steps=600 batch=16 length=300 \
+	$(call example,transformer-train,text=data/text.parquet steps=400 batch=16 length=300 \
 		model=data/transformer.safetensors)
 
 # `make gpt2 ARGS="--prompt 'Once upon a time' --tokens 50"`

@@ -16,6 +16,7 @@ from daphne_kernels.registry import Array
 KEPT_BYTES = 256 << 20
 _SMALLEST = 128 << 10  # below this, the allocator reuses memory by itself
 _ALIGNMENT = 64
+_WORTH_A_TRIM = 2 << 20  # a smaller block is not worth a walk through the heap
 
 # Oldest first. Single deque operations are atomic, and a lock is no option: a lease can end in
 # the middle of anything, by garbage collection.
@@ -79,10 +80,11 @@ def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
 
 def _make_room(size: int) -> None:
     """Kept blocks of other sizes would add to the peak, as when a tape fills up."""
-    needed, kept = _Use.now + size, len(_free)
-    _trim(max(KEPT_BYTES, max(_Use.peak, needed) * 9 // 8) - needed)
+    needed = _Use.now + size
+    peak = max(_Use.peak, needed)
+    _trim(max(KEPT_BYTES, peak * 9 // 8) - needed)
     # glibc keeps dropped blocks as holes in its heap, unless it is told to give them back.
-    if len(_free) < kept and needed > KEPT_BYTES and (give_back := _malloc_trim()):
+    if peak > KEPT_BYTES and size >= _WORTH_A_TRIM and (give_back := _malloc_trim()):
         give_back(ctypes.c_size_t(0))
 
 
