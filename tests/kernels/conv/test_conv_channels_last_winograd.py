@@ -1,5 +1,7 @@
 """Winograd's convolution with channels last and an epilogue."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -53,7 +55,7 @@ class ChannelsLastTrial(Trial):
 
 
 @pytest.mark.parametrize(
-    ("layer", "dtype"), [*((layer, np.float32) for layer in LAYERS), ("3x3", np.float64)]
+    ("layer", "dtype"), [*((layer, np.float32) for layer in LAYERS), ("strided", np.float64)]
 )
 def test_each_cell_is_accurate_and_none_negative(layer, dtype):
     for spoil in HARD:
@@ -109,9 +111,8 @@ def test_results_that_cancel_are_computed_again():
 
 @needs_guards
 @each_width
-@pytest.mark.parametrize("layer", ["3x3", "folded"])
-def test_an_epilogue_stays_inside_its_buffers(unit, layer):
-    geometry, f32 = LAYERS[layer], np.dtype(np.float32)
+def test_an_epilogue_stays_inside_its_buffers(unit):
+    geometry, f32 = LAYERS["3x3"], np.dtype(np.float32)
     case, normal = Case.random(geometry, False), np.random.default_rng(1).standard_normal
     case.images[0, 0] = case.images[-1, -1] = 1e4  # for the direct way too
     scale = normal((1, geometry.filters), f32)
@@ -126,9 +127,18 @@ def test_an_epilogue_stays_inside_its_buffers(unit, layer):
     expected = np.maximum(sums * scale + residual, 0)
     for at_end in (True, False):
         with guarded_buffers(unit, at_end):
-            found, _ = convolved(case, epilogue, (scale, residual), lambda e: guarded(e, at_end))  # noqa: B023
+            found, _ = convolved(case, epilogue, (scale, residual), partial(guarded, at_end=at_end))
         found = swapped(found, geometry.filters).reshape(residual.shape)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-2)
+
+
+@needs_guards
+@pytest.mark.parametrize("at_end", [True, False])
+@pytest.mark.parametrize("layer", ["strided", "folded", "dilated"])
+def test_other_layers_stay_inside_their_buffers(layer, at_end):
+    case = Case.random(LAYERS[layer], False)
+    with guarded_buffers(units.required(), at_end):
+        case.assert_right(convolved(case, place=lambda cells: guarded(cells, at_end))[0])
 
 
 def test_every_size_runs_the_same_code_and_any_team_gives_the_same_bits(monkeypatch):

@@ -387,8 +387,11 @@ class TaskCode(Code):
         counter, done = self.integers(control.counter), Variable(self.integer(0))
         for _ in self.range(0, control.quota):
             # Long runs keep a thread in its own memory; short ones at the end even out the load.
-            share = (control.tasks - counter.add_atomically(0)).at_least(0) // control.shares
-            size = share.at_least(1).at_most(control.quota)
+            left = (control.tasks - counter.add_atomically(0)).at_least(0)
+            # A grain stays whole as long as there is one for every thread.
+            is_plenty = left * 2 > control.grain * control.shares - 1
+            share = (left // control.shares).at_least(is_plenty.select(control.grain, 1))
+            size = share.at_most(control.quota)
             size = (size // control.grain * control.grain).at_least(size.at_most(control.grain))
             first = counter.add_atomically(size)
             with self.when(first > control.tasks - 1):

@@ -52,6 +52,11 @@ class Matrices(NamedTuple):
     def results(self) -> int:
         return len(self.outputs)
 
+    @property
+    def first_results(self) -> list[int]:
+        """For each product, the first result that it feeds."""
+        return [[*map(bool, uses)].index(True) for uses in zip(*self.outputs, strict=True)]
+
 
 def derive(sliding: SlidingAxis, positions: int, longest: int) -> Matrices:
     """A stride, or a cut after `longest` taps, makes several filters, which are stacked."""

@@ -1,4 +1,4 @@
-"""Generates the checks of the guard beside this folder, for one tile at a time."""
+"""Generates the checks that `winograd/guard.py` explains, for one tile at a time."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.codegen.lanewise import compare, minimum, where
 from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
-from daphne_kernels.simd.conv.winograd.channels_last.frame import Frame, TilePlace, within
+from daphne_kernels.simd.conv.winograd.channels_last.frame import Frame, within
 from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import VECTORS, Fact
+from daphne_kernels.simd.conv.winograd.channels_last.plan import TilePlace
 from daphne_kernels.simd.conv.winograd.guard import added, finite
 
 _FRACTION_BITS = {4: 23, 8: 52}
@@ -49,7 +50,7 @@ class Guard:
         found = (self.frame.tap_energies(block) + at).load() + self.inputs.found(fact)
         return ~found.first_exceeds(self.code.zeros())
 
-    def start_tile(self, place: TilePlace) -> None:
+    def start_tile(self, place: TilePlace[Int]) -> None:
         frame, code, sizes = self.frame, self.code, self.frame.sizes
         frame.regions.column_energy.clear(self.plan.regions.column_energy)
         y = place.top.at_least(0).at_most(sizes.height - 1)
@@ -64,7 +65,7 @@ class Guard:
             held = start + row * self.code.lanes
             held.store(held.load() + added(energies[at] for at in window))
 
-    def check_windows(self, tile: Int, place: TilePlace, all_cells: Vector) -> None:
+    def check_windows(self, tile: Int, place: TilePlace[Int], all_cells: Vector) -> None:
         """Keep the energy of the tile's weakest window, or NaN if the tile fails already."""
         frame, code, down, across = self.frame, self.code, self.plan.down, self.plan.across
         rows, window = down.matrices.results, across.windows(is_inner=True)[0]

@@ -1,18 +1,19 @@
 """The scheduler of `fused_conv2d`, which chooses tiles and patches by rule."""
 
-import functools
 import math
 from itertools import product
 
 import numpy as np
 
-from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Cannot, Slower
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import operands, units
+from daphne_kernels.simd.conv.calls import LEAST_GAIN
 from daphne_kernels.simd.conv.problem import SlidingAxis
-from daphne_kernels.simd.conv.winograd.accuracy import CHUNK_BYTES, Accuracy
+from daphne_kernels.simd.conv.winograd.accuracy import CHUNK_BYTES
+from daphne_kernels.simd.conv.winograd.channels_last import tiling
 from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import (
     VECTORS,
     PackingArguments,
@@ -24,9 +25,7 @@ from daphne_kernels.simd.conv.winograd.channels_last.plan import (
     ChannelsLastPlan,
     Limits,
     Sizes,
-    TiledAxis,
 )
-from daphne_kernels.simd.conv.winograd.matrices import derive, with_plain_filters
 from daphne_kernels.simd.conv.winograd.plan import tiles_along
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.schedule.builder import Schedule
@@ -39,13 +38,13 @@ _LARGEST_WINDOW = 7
 _LARGEST_STRIDE = 2
 _LARGEST_DILATION = 64
 _MOST_CHANNELS = 4096
-_POSITIONS = 4  # along a tile. Small images would waste much of a larger one.
-_MOST_PRODUCTS = 13  # along an axis; this bounds the size of the code
 _FOLDED_CHANNELS = 8  # with no more, a strided layer's phases become channels
 _UNROLLED = 4
-_LEAST_GAIN = 1.15
-_PATCH_BYTES = 4 << 20  # of transformed input
+_PATCH_BYTES = 6 << 20  # of transformed input
+_SMALL_PATCH = 24  # tiles
 _FEWEST_TASKS = 16
+# Of transforming one vector, in multiply-adds: of the filters, and of a tile's input or sums.
+_FILTER_COST, _TILE_COST = 5, 14
 
 
 @Scheduled
@@ -131,7 +130,7 @@ class Layer:
             depth = run * geometry.height.stride
             chunk = round_up(depth - run + round_up(run, lanes), lanes)
         slides = tuple((each.window, each.stride, each.padding, each.dilation) for each in axes)
-        if (tiled := _tiling(slides, is_folded, channels, chunk, itemsize)) is None:
+        if (tiled := tiling.choose(slides, is_folded, channels, chunk, itemsize)) is None:
             return None
         rows = images.shape[0] * geometry.height.out * geometry.width.out
         plan = ChannelsLastPlan(
@@ -148,28 +147,29 @@ class Layer:
         return Layer(plan, geometry, images.shape[0])
 
     def _patch_size(self) -> int:
-        """More tiles share each transform of the filters, and fewer stay in the cache."""
-        plan, tall = self.plan, self.plan.register_rows[0]
+        """More tiles share each transform of the filters, but leave fewer tasks."""
+        plan = self.plan
         tile_bytes = plan.products * round_up(self.depth, plan.chunk) * plan.itemsize
-        most = min(max(_PATCH_BYTES // tile_bytes // tall, 1) * tall, 48)
-        patches = ceil_div(self.tiles, most)
-        if self.tiles <= most * 4 // 3:
-            patches = 1
-        while patches * self.blocks < _FEWEST_TASKS and self.tiles > 4 * tall * patches:
-            patches += 1
-        return min(plan.filled(ceil_div(self.tiles, patches)), MOST_TILES)
+        most = min(max(_PATCH_BYTES // tile_bytes, _SMALL_PATCH), MOST_TILES)
+        wanted = min(ceil_div(_FEWEST_TASKS, self.blocks), self.tiles // _SMALL_PATCH)
+        return plan.filled(ceil_div(self.tiles, max(ceil_div(self.tiles, most), wanted)))
 
     def cost(self) -> float:
-        """In vector multiply-adds, for each product of a tile."""
-        plan, patches = self.plan, ceil_div(self.tiles, self.tiles_per_patch)
-        vectors = self.blocks * VECTORS
-        products = (plan.filled(self.tiles) + 2.5 * patches) * self.depth * vectors
-        transforms = self.tiles * (8 * ceil_div(self.depth, plan.lanes) + 8 * vectors + 10)
-        return plan.products * (products + transforms)
+        """In vector multiply-adds."""
+        plan, vectors = self.plan, self.blocks * VECTORS
+        needed = self.images
+        for sliding, tiled in zip(self.axes, (plan.down, plan.across), strict=True):
+            whole, rest = divmod(ceil_div(sliding.out, sliding.dilation), tiled.matrices.results)
+            at_edge = sum(first < rest for first in tiled.matrices.first_results)
+            needed *= sliding.dilation * (whole * tiled.matrices.products + at_edge)
+        needed = max(needed, min(plan.register_rows) * plan.products)
+        filters = _FILTER_COST * plan.products * ceil_div(self.tiles, self.tiles_per_patch)
+        moved = self.tiles * plan.products * (ceil_div(self.depth, plan.lanes) + vectors)
+        return (needed + filters) * self.depth * vectors + _TILE_COST * moved
 
     def is_faster(self) -> bool:
         plain = self.images * self.geometry.output_cells * self.geometry.filter_cells
-        return self.cost() * _LEAST_GAIN < plain / self.plan.lanes
+        return self.cost() * LEAST_GAIN < plain / self.plan.lanes
 
     def convolve(
         self,
@@ -188,11 +188,24 @@ class Layer:
         tap_sets = self._tap_sets()
         pitch = odd_lines(self.tiles_per_patch * plan.chunk, plan.itemsize)
         sizes = Sizes(
-            *(geometry.channels, geometry.filters, height.size, width.size),
-            *(height.padding, width.padding, height.out, width.out, *self.tile_counts),
-            *(self.tiles, self.tiles_per_patch, pitch, len(tap_sets)),
+            channels=geometry.channels,
+            filters=geometry.filters,
+            height=height.size,
+            width=width.size,
+            padding_top=height.padding,
+            padding_left=width.padding,
+            result_height=height.out,
+            result_width=width.out,
+            tiles_down=self.tile_counts[0],
+            tiles_across=self.tile_counts[1],
+            tiles=self.tiles,
+            tiles_per_patch=self.tiles_per_patch,
+            input_pitch=pitch,
+            tap_sets=len(tap_sets),
         )
-        accuracy = _accuracy(plan.down, plan.across, geometry.channels, plan.chunk, plan.itemsize)
+        accuracy = tiling.accuracy_of(
+            plan.down, plan.across, geometry.channels, plan.chunk, plan.itemsize
+        )
         limits = Limits(
             accuracy.most_energy, accuracy.most_tile_energy, accuracy.most_window_energy
         )
@@ -220,7 +233,7 @@ class Layer:
         rows = (geometry.channels + 1) * plan.taps + 1
         packed = schedule.empty((self.blocks, rows * plan.block), filters.dtype)
         sizes = geometry.filters, geometry.channels, plan.taps
-        arguments = PackingArguments(schedule.contiguous(filters), packed, *sizes)
+        arguments = PackingArguments[Buffer | int](schedule.contiguous(filters), packed, *sizes)
         kernel = generated.for_plan(PackingPlan(plan.unit, plan.itemsize))
         schedule.launch(kernel, arguments, self.blocks, work=2 * filters.size)
         return packed
@@ -232,50 +245,3 @@ class Layer:
             [y in rows and x in columns for y, x in taps] for rows in down for columns in across
         ]
         return [[True] * len(taps), *at_border]
-
-
-def _accuracy(
-    down: TiledAxis, across: TiledAxis, channels: int, chunk: int, itemsize: int
-) -> Accuracy:
-    depth, taps = channels * down.fold * across.fold, down.taps * across.taps
-    return Accuracy(down.matrices, across.matrices, depth, taps, chunk, itemsize)
-
-
-@functools.lru_cache(maxsize=256)
-def _tiling(
-    slides: tuple[tuple[int, int, int, int], ...],
-    is_folded: bool,
-    channels: int,
-    chunk: int,
-    itemsize: int,
-) -> tuple[TiledAxis, TiledAxis] | None:
-    """The accurate one with the fewest products. The image's size has no say in it."""
-    corner = channels * math.prod(
-        window - padding // dilation for window, _, padding, dilation in slides
-    )
-    found = [
-        (down, across)
-        for down, across in product(*(_tiled_axes(*slide, is_folded) for slide in slides))
-        if _accuracy(down, across, channels, chunk, itemsize).suffices(max(corner, 1))
-    ]
-    return min(
-        found,
-        key=lambda axes: math.prod(e.matrices.products / e.matrices.results for e in axes),
-        default=None,
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _tiled_axes(
-    window: int, stride: int, _: int, dilation: int, is_folded: bool
-) -> list[TiledAxis]:
-    fold, longest = stride if is_folded else 1, ceil_div(window, stride)
-    taps = ceil_div(window, fold)
-    sliding = SlidingAxis.along(Axis("tile", taps, taps, stride // fold), backward=False)
-    pieces = [longest, ceil_div(longest, 2)] if longest > 4 else [longest]
-    found = (derive(sliding, *each) for each in product(range(_POSITIONS, 1, -1), pieces))
-    return [
-        TiledAxis(with_plain_filters(matrices), window, stride, dilation, fold)
-        for matrices in found
-        if matrices.products <= _MOST_PRODUCTS
-    ]

@@ -3,9 +3,10 @@
 from daphne_kernels.simd.codegen.builder import Flag, Int, Variable, Vector
 from daphne_kernels.simd.codegen.epilogue import EpilogueCode
 from daphne_kernels.simd.codegen.lanewise import minimum
-from daphne_kernels.simd.conv.winograd.channels_last.frame import Frame, TilePlace, within
+from daphne_kernels.simd.conv.winograd.channels_last.frame import Frame, within
 from daphne_kernels.simd.conv.winograd.channels_last.guard import Guard
 from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import VECTORS, Fact
+from daphne_kernels.simd.conv.winograd.channels_last.plan import TilePlace
 from daphne_kernels.simd.conv.winograd.combining import combine, load_spaced, store_spaced
 from daphne_kernels.simd.conv.winograd.guard import energy
 
@@ -15,7 +16,7 @@ class OutputTransform:
         self.frame, self.guard, self.code, self.plan = frame, guard, frame.code, frame.plan
         self._row_pitch = frame.plan.across.matrices.results * frame.plan.block
 
-    def task(self, first: Int, tiles: Int, block: Int, has_sums: Flag) -> None:
+    def task(self, tiles: Int, block: Int, has_sums: Flag) -> None:
         """If its results fail as a whole, a second attempt computes them all directly."""
         frame, code, guard = self.frame, self.code, self.guard
         allowances, watches_sign = guard.allowances(block), guard.lacks(Fact.HAS_NEGATIVE, block)
@@ -24,7 +25,7 @@ class OutputTransform:
             with code.when(attempt < attempts.value):
                 of_sums, of_results = Variable(code.zeros()), Variable(code.zeros())
                 for tile in code.range(0, tiles):
-                    place, fails = frame.locate(first + tile), Variable(attempt)
+                    place, fails = frame.place(tile), Variable(attempt)
                     with code.when(attempt < 1):
                         energies = self._transform(tile, place)
                         fails.value = guard.tile_fails(tile, energies, allowances).select(1, 0)
@@ -40,7 +41,7 @@ class OutputTransform:
         with code.when(redone.value > 0):
             code.integers(frame.given.redone).add_atomically(redone.value)
 
-    def _transform(self, tile: Int, place: TilePlace) -> list[Vector]:
+    def _transform(self, tile: Int, place: TilePlace[Int]) -> list[Vector]:
         """Gives the energy of the sums, for each vector of filters."""
         regions, code, plan = self.frame.regions, self.code, self.plan
         down, across = plan.down.matrices, plan.across.matrices
@@ -58,7 +59,7 @@ class OutputTransform:
             store_spaced(regions.results + at, self._row_pitch, combine(code, down.outputs, column))
         return [held.value for held in energies]
 
-    def _has_negative(self, place: TilePlace) -> Flag:
+    def _has_negative(self, place: TilePlace[Int]) -> Flag:
         code, lowest = self.code, Variable(self.code.zeros())
         for row in code.range(0, place.rows):
             for at in code.range(0, place.columns * self.plan.block, code.lanes):
@@ -66,7 +67,7 @@ class OutputTransform:
                 lowest.value = minimum(lowest.value, results.load())
         return code.zeros().first_exceeds(lowest.value.total())
 
-    def _compute_directly(self, place: TilePlace, block: Int) -> None:
+    def _compute_directly(self, place: TilePlace[Int], block: Int) -> None:
         """Padding is multiplied like any cell, so NaN and infinity spread as in the reference."""
         frame, code, plan, sizes = self.frame, self.code, self.plan, self.frame.sizes
         down, across, columns = plan.down, plan.across, plan.across.matrices.results
@@ -100,14 +101,13 @@ class OutputTransform:
                     total = results + (column * plan.block + vector * code.lanes)
                     total.store(total.load() + sums.value)
 
-    def _write(self, place: TilePlace, block: Int) -> Vector:
+    def _write(self, place: TilePlace[Int], block: Int) -> Vector:
         """Gives the energy of the results before their bias."""
         frame, code, plan, sizes = self.frame, self.code, self.plan, self.frame.sizes
         finish = EpilogueCode(code, plan.epilogue, plan.accesses, frame.operands)
         energies = Variable(code.zeros())
         for row in code.range(0, place.rows):
-            y = place.image * sizes.result_height + place.y + row * plan.down.dilation
-            start = (y * sizes.result_width + place.x) * sizes.filters
+            start = place.corner + row * plan.down.dilation * sizes.result_width * sizes.filters
             for column in code.range(0, place.columns):
                 staged = frame.regions.results + (row * self._row_pitch + column * plan.block)
                 results = staged.vectors(VECTORS)

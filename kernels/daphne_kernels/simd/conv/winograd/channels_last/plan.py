@@ -57,6 +57,15 @@ class Limits(NamedTuple, Generic[Given]):
     most_window_energy: Given
 
 
+class TilePlace(NamedTuple, Generic[Given]):
+    corner: Given  # the number of its first cell in the result
+    image: Given
+    rows: Given  # of its results that lie inside the image
+    columns: Given
+    top: Given  # of its first input cell, which may lie in the padding
+    left: Given
+
+
 class TiledAxis(NamedTuple):
     matrices: Matrices
     window: int
@@ -86,6 +95,7 @@ class ScratchLayout(NamedTuple, Generic[Given]):
     filters: Given  # product of one row x channel of one chunk x filter
     column_energy: Given  # column x result row x lane, of one tile
     weakest_window: Given  # tile x (the energy, 1 if the tile reaches into the padding)
+    places: Given  # field of `TilePlace` x tile, as integers
     sums: Given  # tile x product x filter
 
 
@@ -150,5 +160,6 @@ class ChannelsLastPlan(NamedTuple):
             filters=across.products * self.filter_pitch,
             column_energy=round_up(across.cells * down.results * self.lanes, self.block),
             weakest_window=2 * MOST_TILES,
+            places=len(TilePlace._fields) * MOST_TILES * 8 // self.itemsize,
             sums=MOST_TILES * self.sum_pitch,
         )
