@@ -17,7 +17,7 @@ import numpy as np
 
 import daphne_py as dp
 from benchmarks import timing
-from benchmarks.memory import _peak_bytes
+from benchmarks.memory import peak_bytes
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference.convolution import conv2d
 from daphne_kernels.registry import Array
@@ -185,7 +185,7 @@ def _compare(
     }
     ours, peer = timing.medians(contenders, rounds=3).values()
     times = (f"{each:.2f}" for each in (ours, peer, peer / ours))
-    size, peak = (f"{each / 1e6:.0f}" for each in (given["X"].nbytes, _peak_bytes()))
+    size, peak = (f"{each / 1e6:.0f}" for each in (given["X"].nbytes, peak_bytes()))
     return workload.name, size, *times, peak, f"{max(errors):.1g}"
 
 

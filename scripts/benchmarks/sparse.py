@@ -10,7 +10,7 @@ import scipy.sparse
 
 import daphne_py
 from benchmarks import timing
-from benchmarks.memory import _peak_bytes
+from benchmarks.memory import peak_bytes
 
 NODES, EDGES, STEPS = 1_000_000, 10_000_000, 20
 
@@ -85,7 +85,7 @@ def measured(name: str, rounds: int = 5) -> tuple[str, ...]:
 def _peak_of(script: str) -> int:
     """Of a whole process that makes the graph and runs the algorithm."""
     daphne_py.Interpreter().run(script, _ARGUMENTS)
-    return _peak_bytes()
+    return peak_bytes()
 
 
 if __name__ == "__main__":
