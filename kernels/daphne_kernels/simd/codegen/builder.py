@@ -351,6 +351,28 @@ class Code:
         clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(self._unit.registers))
         self.emit.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
 
+    def in_step(self, vector: Any) -> Any:
+        """The same floats, with all the registers that hold them computed before the next such.
+
+        LLVM would finish a chain of instructions on one register before it starts on the next,
+        which leaves the processor waiting. This emits no instruction of its own.
+        """
+        features, kind = self._unit.llvm_features, vector.type
+        width = 64 if "avx512" in features else 32 if "avx" in features else 16
+        lanes = width // (4 if kind.element == _FLOATS[4] else 8)
+        if kind.count <= lanes:
+            return vector
+        register = "=v,0" if self._unit.architecture == "x86_64" else "=w,0"
+        parts = []
+        for first in range(0, kind.count, lanes):
+            part = Vector(self, vector).pick(range(first, first + lanes)).ir
+            signature = ir.FunctionType(part.type, [part.type])
+            parts.append(Vector(self, self.emit.asm(signature, "", register, [part], True)))
+        while len(parts) > 1:
+            lanes *= 2
+            parts = [a.pick(range(lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0].ir
+
     def finish(self, result: Index) -> None:
         self.emit.ret(_integer(result))
 

@@ -23,7 +23,11 @@ class EpilogueCode(VectorTarget):
     def __call__(
         self, sums: Vector, channel: Index, cell: Index, mask: Flag | None = None
     ) -> Vector:
-        """`channel` and `cell` are the first lane's column, and its place in the whole result."""
+        """`channel` and `cell` are the first lane's column, and its place in the whole result.
+
+        `sums` may be several vectors long, which hides the latency of a long epilogue.
+        """
+        code, self.lanes = self.code, sums.ir.type.count
         terms: list[Term] = []
         for name, dtype, inputs in self.steps:
             if name != "operand":
@@ -32,7 +36,10 @@ class EpilogueCode(VectorTarget):
                 terms.append(Term(sums.ir, dtype))
             else:
                 access, address = self.operands[inputs[0] - 1]
-                place = self.code.floats(address) + {"row": channel, "whole": cell}.get(access, 0)
-                cells = place.broadcast() if access == "number" else place.load(mask=mask)
+                place = code.floats(address) + {"row": channel, "whole": cell}.get(access, 0)
+                if access == "number":
+                    cells = place.load(1).pick([0] * self.lanes)
+                else:
+                    cells = place.load(self.lanes, mask)
                 terms.append(Term(cells.ir, dtype))
-        return Vector(self.code, terms[-1].handle) if terms else sums
+        return Vector(code, terms[-1].handle) if terms else sums

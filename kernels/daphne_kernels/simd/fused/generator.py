@@ -9,7 +9,7 @@ from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Vecto
 from daphne_kernels.simd.codegen.lanewise import vectors
 from daphne_kernels.simd.codegen.llvm_target import stored_type
 from daphne_kernels.simd.codegen.lowering import BOOL, FLOAT64, Term, combine, neutral
-from daphne_kernels.simd.codegen.vector_math import VectorTarget
+from daphne_kernels.simd.codegen.vector_math import SIDE_BY_SIDE, VectorTarget, is_long
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 
 _ROWS_IN_REGISTERS = 8  # that are added up before a column's sum goes back to memory
@@ -20,7 +20,11 @@ Mask = Flag | None  # the lanes that lie inside the matrix; None for all
 
 def generate(plan: FusedPlan) -> Code:
     itemsize = max(4, plan.accumulator.itemsize, *(step.dtype.itemsize for step in plan.steps))
-    generator = _Generator(TaskCode(plan.unit, itemsize, 3 + len(plan.accesses)), plan)
+    unit = plan.unit
+    if not plan.aggregate and itemsize == 4 and any(map(is_long, plan.steps)):
+        # The same instructions on longer vectors, which LLVM splits.
+        unit = unit._replace(vector_bytes=SIDE_BY_SIDE * unit.vector_bytes)
+    generator = _Generator(TaskCode(unit, itemsize, 3 + len(plan.accesses)), plan)
     generator.tiles()
     return generator.code
 
