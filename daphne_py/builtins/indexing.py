@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from daphne_kernels.geometry import Selection, extent
+from daphne_kernels.reference.features.embedding import embedding, from_start
 from daphne_kernels.reference.reorganize import assign, extract
 from daphne_kernels.registry import Array
 from daphne_py.builtins.calling.kinds import to_numeric_matrix
@@ -15,10 +16,10 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
 from daphne_py.values.dims import with_rows
 from daphne_py.values.frame import Frame
-from daphne_py.values.matrix import Matrix, is_unshared
+from daphne_py.values.matrix import Matrix, Shape, is_unshared
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.taped import source_of, untaped
-from daphne_py.values.types import F64, STR
+from daphne_py.values.types import F64, SI64, STR
 from daphne_py.values.value import Value, describe
 
 
@@ -130,12 +131,25 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
         return _read_frame(site, target, rows, columns)
     matrix = _indexable(target)
     height, width = matrix.shape
+    is_column = type(rows) is Matrix and rows.cols == 1 and rows.type is not STR
+    if is_column and columns is None and site.context.executor.lacks_cells(rows):
+        assert type(rows) is Matrix
+        is_cell = len(matrix.dims) == 1 == rows.rows
+        return gathered(
+            site, matrix, rows, (1, 1) if is_cell else with_rows(matrix.shape, rows.rows)
+        )
     down, across = select(rows, height, "row"), select(columns, width, "column")
     # One position in a vector is a cell, however it is written.
     is_cell = len(matrix.dims) == 1 == extent(down) and not isinstance(rows, Bounds | Bits)
     if columns is None and not is_cell:
         return whole_rows(site, matrix, down)
     return region(site, matrix, down, across)
+
+
+def gathered(site: Site, matrix: Matrix, positions: Matrix, shape: Shape) -> Matrix:
+    """The rows at a column of positions, which are checked only once their cells are known."""
+    checked = site.apply(from_start, (positions, matrix.rows), (positions.shape, SI64))
+    return site.apply(embedding, (checked, matrix), (shape, matrix.type))
 
 
 def whole_rows(site: Site, matrix: Matrix, down: Selection) -> Matrix:

@@ -42,6 +42,10 @@ class Executor:
         """The result, or a tuple of several. To keep a list of operands, copy it first."""
         return compute(site, operation, operands, specs)
 
+    def lacks_cells(self, value: object) -> bool:
+        """Whether it is a matrix that can serve as positions only through `gathered`."""
+        return False
+
     def before_effect(self) -> None:
         """Called before a builtin does or reads anything beyond its arguments and results."""
 

@@ -20,13 +20,14 @@ from daphne_py.builtins.tensors.layout import (
     axis_of,
     folded,
     in_shape,
+    permuted,
     reshaped,
     with_size,
 )
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer
 from daphne_py.values.containers import List
-from daphne_py.values.dims import as_vector, checked_shape, dims_text
+from daphne_py.values.dims import as_vector, checked_shape, dims_text, with_rows
 from daphne_py.values.matrix import Matrix, require_room
 from daphne_py.values.storage.base import Outline
 from daphne_py.values.taped import untaped
@@ -156,6 +157,15 @@ def take(site: Site, arg: Matrix, axis: int, positions: Value) -> Matrix:
     dims = *arg.dims[:axis], *as_vector(given.dims), *arg.dims[axis + 1 :]
     if type(given.storage) is Outline:
         return Matrix(Outline(checked_shape(dims)), arg.type)
+    if site.context.executor.lacks_cells(given):
+        outer, count = math.prod(arg.dims[:axis]), given.size
+        lines = permuted(
+            site, reshaped(site, arg, (outer, size, folded(arg.dims, axis + 1)[1])), (1, 0, 2)
+        )
+        rows = indexing.gathered(
+            site, lines, in_shape(site, given, (count, 1)), with_rows(lines.shape, count)
+        )
+        return reshaped(site, permuted(site, rows, (1, 0, 2)), dims)
     cells = given.to_host().reshape(-1)
     for extreme in (cells.min(), cells.max()) if cells.size else ():
         checked(given.type.scalar(extreme))

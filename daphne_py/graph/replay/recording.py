@@ -72,6 +72,9 @@ class Recording(Executor):
             node = self._node(site, operation, given, specs[0])
         return Matrix(node, value_type, shape)
 
+    def lacks_cells(self, value: object) -> bool:
+        return node_of(value) is not None
+
     def before_effect(self) -> None:
         raise Undecided
 

@@ -4,8 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.errors import KernelError
 from daphne_kernels.gradient import Pullbacks, Term, apply, rule_of
 from daphne_kernels.registry import Array, Traits, operation, operation_with
+
+
+@operation_with(Traits(rowwise=1, has_domain=True))
+def from_start(positions: Array, count: int) -> Array:
+    """As int64, where a negative one has counted from the end."""
+    if positions.size and not -count <= positions.min().item() <= positions.max().item() < count:
+        raise KernelError("index", "a position is out of range")
+    whole: Array = positions.astype(np.int64)
+    if positions.dtype.kind == "f" and (whole != positions).any():
+        raise KernelError("index", "a position is not a whole number")
+    return whole % max(count, 1)
 
 
 @operation_with(Traits(rowwise=1, weights=slice(1, 2)))
