@@ -43,7 +43,7 @@ class Executor:
         return compute(site, operation, operands, specs)
 
     def lacks_cells(self, value: object) -> bool:
-        """Whether it is a matrix that can serve as positions only through `gathered`."""
+        """Whether it is a recorded matrix, for which builtins avoid reading or listing cells."""
         return False
 
     def before_effect(self) -> None:

@@ -22,11 +22,19 @@ class Node(Storage):
         assert spec[0] is not None
         self.site = site
         self.operation = operation
-        self.operands: tuple[Any, ...] = tuple([node_of(each) or each for each in operands])
-        self.inputs = [each for each in self.operands if isinstance(each, Node)]
         self.shape, self.type = spec[0], spec[1]
-        # How many operations wait here, this one included.
-        self.count: int = 1 + sum([node.count for node in self.inputs])
+        self.size = spec[0][0] * spec[0][1]
+        self.count = 1  # how many operations wait here, this one included
+        self.inputs: list[Node] = []
+        given = []
+        for each in operands:
+            if type(each) is Matrix and isinstance(each.storage, Node):
+                each = each.storage
+            if isinstance(each, Node):
+                self.inputs.append(each)
+                self.count += each.count
+            given.append(each)
+        self.operands = tuple(given)
 
     def become(self, other: "Node") -> None:
         """For a pass: whatever reads this node now gets the result of the other."""

@@ -109,7 +109,7 @@ class Network:
 
     def step_pad(self, x, dims):
         n, c, h, w = dims
-        mode = self.pick("constant", "constant", "edge")
+        mode = self.pick("constant", "constant", "edge", "reflect", "wrap")
         self.let(f'pad({x}, [2, 3], [0, 1], [1, 2], "{mode}")', (n, c, h + 1, w + 3))
 
     def step_upsample(self, x, dims):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from daphne_kernels.reference import construct, elementwise, reorganize
+from daphne_kernels.reference import construct, elementwise, reorganize, tensors
 from daphne_kernels.registry import Array
 from daphne_py.builtins import generation, indexing
 from daphne_py.builtins.calling.declaration import builtin
@@ -119,6 +119,10 @@ def _picked(
         return Matrix(Outline(shape), matrix.type)
     require_room((count, 1), SI64)
     at, outer, run = positions(), math.prod(dims[:axis]), math.prod(dims[axis + 1 :])
+    if site.context.executor.lacks_cells(matrix) and count <= _FEW_POSITIONS:
+        operands = in_shape(site, matrix, (outer, size * run)), size, tuple(at.tolist()), run
+        spec = (outer, count * run), matrix.type
+        return reshaped(site, site.apply(tensors.pick, operands, spec), dims)
     if not axis:
         return indexing.whole_rows(site, matrix, at)
     # Dask's workers pick rows only in their order.

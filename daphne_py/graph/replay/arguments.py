@@ -1,6 +1,7 @@
 """A call's arguments as a key, and as the matrices that a program is given."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -13,6 +14,7 @@ from daphne_py.values.types import OF_SCALAR, STR
 
 _MOST_MEMBERS = 8192  # in one argument
 _DEEPEST = 16
+_MANY_MATRICES = 16
 
 
 class _Token:
@@ -28,11 +30,14 @@ class Digest:
     def __init__(self, values: Sequence[Any], depth: int = 0) -> None:
         self.matrices: list[Matrix] = []
         self.cells, self.members = 0, len(values)
-        # The container with the most matrices, and the position of its first one.
-        self.largest: tuple[Digest, int] | None = None
-        self.bindings: WeakKeyDictionary[Any, Any] | None = None  # by program
+        self.large: list[tuple[Digest, int]] = []  # containers, with their first matrix's position
         self.length = len(values)
         self.key: Hashable = tuple([self._key_of(each, depth) for each in values])
+
+    @cached_property
+    def bindings(self) -> WeakKeyDictionary[Any, Any]:
+        """By program."""
+        return WeakKeyDictionary()
 
     def _key_of(self, value: Any, depth: int) -> Hashable:
         kind = type(value)
@@ -53,8 +58,8 @@ class Digest:
         self.members += inner.members
         if depth and self.members > _MOST_MEMBERS:
             raise Undecided
-        if self.largest is None or len(inner.matrices) > len(self.largest[0].matrices):
-            self.largest = inner, len(self.matrices)
+        if len(inner.matrices) >= _MANY_MATRICES:
+            self.large.append((inner, len(self.matrices)))
         self.matrices += inner.matrices
         self.cells += inner.cells
         return inner.key

@@ -4,24 +4,24 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
-from weakref import WeakKeyDictionary
 
 from daphne_kernels.fusion import Fault
-from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
-from daphne_kernels.simd.schedule.program import Binding
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import FAILURES, Span
 from daphne_py.graph.record import Node, node_of
 from daphne_py.graph.replay.arguments import Digest, leaves_for, stand_in
+from daphne_py.graph.replay.binding import bound
 from daphne_py.graph.replay.epilogues import fuse_epilogues
 from daphne_py.graph.replay.formulas import fuse_formulas
 from daphne_py.graph.replay.graph import MOVES, Given, contents, ordered
+from daphne_py.graph.replay.joins import merge_joins
 from daphne_py.graph.replay.layout import laid_out
 from daphne_py.graph.replay.lowering import Lowered, lowered
 from daphne_py.graph.replay.recording import Recording
 from daphne_py.graph.replay.rules import RULES
 from daphne_py.graph.replay.weights import mark_weights
+from daphne_py.syntax.collector import collector_paused
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
 from daphne_py.values.dims import dims_of
 from daphne_py.values.matrix import Matrix, Shape
@@ -101,7 +101,7 @@ class Replayer:
             if plan.code is None:
                 return None
             on_step = self.profile.note_step if self.profile else None
-            arrays = plan.code.program.finish(self._bound(plan, digest), on_step)
+            arrays = plan.code.program.finish(bound(plan.code, digest, plan.constants), on_step)
         except (Undecided, Fault, *FAILURES):
             return None
         for site, warning in plan.warnings:
@@ -109,6 +109,7 @@ class Replayer:
         sources = {"program": arrays, "matrix": digest.matrices, "argument": values}
         return [_filled(each, sources) for each in plan.results]
 
+    @collector_paused()
     def _plan(self, digest: Digest, values: list[Any], run: Run) -> tuple[_Plan, int]:
         recording = Recording(leaves_for(digest.matrices))
         supply = iter(recording.givens)
@@ -130,6 +131,7 @@ class Replayer:
         signature = self._signature(recording, roots, len(outputs))
         if (code := self.programs.get(signature)) is None:
             roots = laid_out(nodes, roots, RULES)
+            merge_joins(roots)
             fuse_epilogues(roots)
             fuse_formulas(roots)
             code = lowered(roots, len(outputs), self.profile is not None)
@@ -150,31 +152,6 @@ class Replayer:
         places = [node.site for node in recording.nodes.values()] if self.profile else []
         ends = count, *(numbers[root] for root in roots)
         return units.host(), ends, *givens, *recording.nodes, *places
-
-    def _bound(self, plan: _Plan, digest: Digest) -> Binding:
-        """The matrices of the largest container are bound once, until it changes."""
-        assert plan.code is not None
-        (program, givens), matrices = plan.code, digest.matrices
-
-        def operand(position: int) -> tuple[int, Array, Any]:
-            number, is_kept = givens[position]
-            if number >= len(matrices):
-                return position, plan.constants[number - len(matrices)], None
-            storage: Any = matrices[number].storage
-            return position, storage.array, storage.kept() if is_kept else None
-
-        if digest.largest is None:
-            return program.bind(map(operand, range(len(givens))))
-        inner, start = digest.largest
-        if inner.bindings is None:
-            inner.bindings = WeakKeyDictionary()
-        earlier = inner.bindings.get(program)
-        if earlier is None or earlier[0] != start:
-            own = range(start, start + len(inner.matrices))
-            inside = (at for at, (number, _) in enumerate(givens) if number in own)
-            others = [at for at, (number, _) in enumerate(givens) if number not in own]
-            earlier = inner.bindings[program] = start, others, program.bind(map(operand, inside))
-        return program.bind(map(operand, earlier[1]), earlier[2])
 
 
 def _template(value: Any, arguments: Sequence[Any], outputs: dict[Node, int]) -> Any:

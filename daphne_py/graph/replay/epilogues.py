@@ -12,7 +12,6 @@ from daphne_py.graph.replay.graph import (
     readers,
     replace,
     seen,
-    size_of,
     viewed,
 )
 from daphne_py.graph.replay.layout import Cellwise
@@ -54,7 +53,7 @@ def _followers(
         further = [each for each in node.inputs if seen(each)[0] not in members]
         others.update(further)
         if (
-            node.shape[1] != size_of(layer)
+            node.shape[1] != layer.size
             or len(node.inputs) < len(node.operands)
             or any(each.type is not layer.type for each in (node, *node.inputs))
             or any(_access(each, layer) is None for each in further)
@@ -72,7 +71,7 @@ def _followers(
 def _access(operand: Node, layer: Node) -> tuple[View, tuple[int, int]] | None:
     """The operand as a number, a row, or a matrix like the layer's result."""
     view, channels = seen(operand)[1], _channels(layer)
-    shape = size_of(layer) // channels, channels
+    shape = layer.size // channels, channels
     if not any(stride for _, stride in view.axes):
         return View((), view.offset), (1, 1)
     if (groups := view.split(shape)) and not any(stride for _, stride in groups[0]):

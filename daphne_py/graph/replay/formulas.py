@@ -29,6 +29,8 @@ _MOST_OPERATIONS = 24
 def fuse_formulas(roots: Sequence[Node]) -> None:
     """No `Cellwise` node is left afterwards."""
     nodes = ordered(roots)
+    if Cellwise not in map(type, nodes):
+        return
     read_by, on_host = readers(nodes, roots), preliminaries(nodes)
     groups: dict[Node | None, list[Node]] = {}  # by member, with the last operation first
     lasts = []

@@ -19,7 +19,7 @@ _GIVEN = Operation("given", identity.reference)
 MOVES = frozenset(
     (
         *(reorganize.reshape, reorganize.transpose, reorganize.extract, construct.fill),
-        *(tensors.permute, tensors.expand, strided),
+        *(tensors.permute, tensors.expand, tensors.pick, strided),
     )
 )
 
@@ -30,7 +30,7 @@ class Given(Node):
     def __init__(self, number: int, shape: Any, value_type: ValueType) -> None:
         self.operation, self.operands, self.inputs, self.count = _GIVEN, (), [], 0
         self.number = number  # among the matrices of the arguments, and then the constants
-        self.shape, self.type = shape, value_type
+        self.shape, self.type, self.size = shape, value_type, math.prod(shape)
         self.strides: tuple[int, ...] = ()  # in bytes, of an argument on the host
         self.is_borrowed = False
         self.constant: Array | None = None
@@ -69,10 +69,6 @@ def hint_of(node: Node) -> str | None:
     return None if node.operation is strided else node.site.hint
 
 
-def size_of(node: Node) -> int:
-    return math.prod(node.shape)
-
-
 def is_matrix(operand: object) -> bool:
     """Unlike a scalar, positions or an option."""
     return isinstance(operand, Node) and len(operand.shape) == 2
@@ -83,7 +79,10 @@ def made(
 ) -> Node:
     """A node with the place in the script and the type of `origin`."""
     node: Node = kind(origin.site, operation, operands, (shape, origin.type))
-    node.is_kept = not operation.traits.weights and all(each.is_kept for each in node.inputs)
+    for each in node.inputs:
+        if not each.is_kept:
+            return node
+    node.is_kept = not operation.traits.weights
     return node
 
 
@@ -98,17 +97,17 @@ def viewed(origin: Node, base: Node, view: View, shape: Shape) -> Node:
 
 def replace(node: Node, other: Node) -> None:
     """Whatever reads the node gets the cells of the other, which may have another shape."""
-    node.become(made(node, strided, (other, View.plain(size_of(node)), node.shape), node.shape))
+    node.become(made(node, strided, (other, View.plain(node.size), node.shape), node.shape))
 
 
 def seen(node: Node) -> tuple[Node, View]:
     """The reverse of `viewed`."""
-    return node.operands[:2] if node.operation is strided else (node, View.plain(size_of(node)))
+    return node.operands[:2] if node.operation is strided else (node, View.plain(node.size))
 
 
 def is_all_of(base: Node, view: View) -> bool:
     """Whether the view has all the cells, in their own order."""
-    return view == View.plain(size_of(base))
+    return view.is_plain and (view.axes[0][0] if view.axes else 1) == base.size
 
 
 def readers(nodes: Sequence[Node], roots: Iterable[Node]) -> dict[Node, list[Node | None]]:
@@ -145,7 +144,7 @@ def preliminaries(nodes: Sequence[Node]) -> set[Node]:
     found: set[Node] = set()
     for node in nodes:
         is_free = type(node) is Given or node.operation is strided
-        is_small = size_of(node) <= _FEW_CELLS and not node.operation.traits.weights
+        is_small = node.size <= _FEW_CELLS and not node.operation.traits.weights
         if (is_free or is_small or node.is_kept) and found.issuperset(node.inputs):
             found.add(node)
     return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from daphne_kernels.registry import Array, operation
 from daphne_py.graph.record import Node
-from daphne_py.graph.replay.graph import made
+from daphne_py.graph.replay.graph import is_all_of, made, ordered, readers
 from daphne_py.graph.replay.layout import Place, copied
 from daphne_py.graph.replay.views import View, common_dims, dense_strides, memory_order
 
@@ -84,3 +84,48 @@ def _strides(axes: tuple[tuple[int, int], ...], dims: Sequence[int]) -> list[int
     strides = View(axes).strides(dims)
     assert strides is not None
     return strides
+
+
+def merge_joins(roots: Sequence[Node]) -> None:
+    """The pass that lets the pieces of a piece go straight to the result, in one copy."""
+    nodes = ordered(roots)
+    joins = [node for node in nodes if node.operation is assemble]
+    read_by = readers(nodes, roots) if joins else {}
+    for node in joins:
+        size, transfers, *pieces = node.operands
+        pairs: list[tuple[Transfer, Node]] = []
+        for transfer, piece in zip(transfers, pieces, strict=True):
+            is_inner = piece.operation is assemble and read_by[piece] == [node]
+            pairs += (is_inner and _forwarded(piece, transfer)) or [(transfer, piece)]
+        transfers, pieces = zip(*pairs, strict=True)
+        node.become(made(node, assemble, (size, transfers, *pieces), node.shape))
+
+
+def _forwarded(inner: Node, outer: Transfer) -> list[tuple[Transfer, Node]] | None:
+    """The transfers of a join, with the places to which `outer` would take their cells on."""
+    # A cell's offset in the inner result is a number with these digits, lowest first.
+    pairs = zip(outer.source.axes, outer.target.axes, strict=True)
+    digits = sorted((unit, size, step) for (size, unit), (_, step) in pairs if size > 1)
+    if not is_all_of(inner, View.of((size, unit) for unit, size, _ in reversed(digits))):
+        return None
+    found = []
+    for (source, target), piece in zip(inner.operands[1], inner.operands[2:], strict=True):
+        highest = [target.offset // unit % size for unit, size, _ in digits]
+        offset = outer.target.offset + sum(
+            n * each[2] for n, each in zip(highest, digits, strict=True)
+        )
+        reads, writes = [], []
+        for (count, read), (_, write) in zip(source.axes, target.axes, strict=True):
+            while count > 1:
+                at = max(at for at, (unit, _, _) in enumerate(digits) if unit <= write)
+                unit, size, step = digits[at]
+                part = min(count, unit * size // write)
+                highest[at] += (part - 1) * write // unit
+                if write % unit or part < 2 or count % part or highest[at] >= size:
+                    return None
+                reads.append((part, read))
+                writes.append((part, write // unit * step))
+                count, read, write = count // part, read * part, write * part
+        moved = Transfer(View(tuple(reads), source.offset), View(tuple(writes), offset))
+        found.append((moved, piece))
+    return found

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from daphne_kernels.registry import Operation
 from daphne_py.graph.record import Node
-from daphne_py.graph.replay.graph import Given, is_matrix, made, size_of, viewed
+from daphne_py.graph.replay.graph import Given, is_matrix, made, viewed
 from daphne_py.graph.replay.views import View, common_dims, memory_order
 from daphne_py.values.storage.base import Shape
 
@@ -21,7 +21,7 @@ Rule: TypeAlias = Callable[..., Place | None]
 
 
 class Cellwise(Node):
-    """A cell-wise operation on single rows, which a later pass fuses or folds into a matrix."""
+    """A cell-wise operation that sees its operands as rows, until a pass fuses or folds it."""
 
 
 def laid_out(
@@ -35,7 +35,7 @@ def laid_out(
             continue
         operands = [places[each] if is_matrix(each) else each for each in node.operands]
         place = None
-        if not node.site.hint and size_of(node) and all(map(size_of, node.inputs)):
+        if not node.site.hint and node.size and all(each.size for each in node.inputs):
             if rule := rules.get(node.operation):
                 place = rule(node, *operands)
             elif node.operation.traits.cellwise:
@@ -45,7 +45,7 @@ def laid_out(
 
 
 def whole(node: Node) -> Place:
-    return node, View.plain(size_of(node))
+    return node, View.plain(node.size)
 
 
 def _of_leaf(leaf: Given) -> Place:
@@ -80,6 +80,10 @@ def moved(origin: Node, place: Place, move: Callable[[View], View | None]) -> Pl
     return place[0], view
 
 
+def permuted(origin: Node, place: Place, dims: Sequence[int], order: Sequence[int]) -> Place:
+    return moved(origin, place, lambda view: view.permuted(dims, order))
+
+
 def _broadcast(node: Node, operands: Sequence[Any]) -> Place:
     def stretched(place: Place, shape: Shape) -> Place:
         if shape == node.shape:
@@ -95,6 +99,14 @@ def cellwise(origin: Node, operation: Operation, *given: Any) -> Place:
     """On places with as many cells as `origin`, in the order of the one that was computed last."""
     operands = list(given)
     positions = [at for at, each in enumerate(given) if type(each) is tuple]
+    first_view = given[positions[0]][1]
+    is_alike = all(
+        given[at][1] == first_view and given[at][0].size == origin.size for at in positions
+    )
+    if is_alike and first_view.is_forward:  # as after most layers
+        for at in positions:
+            operands[at] = given[at][0]
+        return made(origin, operation, operands, (1, origin.size), Cellwise), first_view
     positions.sort(key=lambda at: (given[at][1].repeats, -given[at][0].count))
     dims: list[int] = []
     for count, at in enumerate(positions, 1):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daphne_kernels.reference.reorganize import assign
-from daphne_kernels.registry import Array, Operation
+from daphne_kernels.registry import Operation
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Scheduled
 from daphne_kernels.simd.schedule.places import Buffer, Home, row_major
@@ -15,16 +15,13 @@ from daphne_kernels.simd.schedule.program import Program
 from daphne_py.graph.record import Node
 from daphne_py.graph.replay.graph import (
     Given,
-    contents,
-    hint_of,
     is_matrix,
-    option_key,
     ordered,
     preliminaries,
     readers,
-    size_of,
 )
 from daphne_py.graph.replay.joins import assemble
+from daphne_py.graph.replay.recipes import assigned, recipe_of
 from daphne_py.graph.replay.views import View, strided
 
 _NOWHERE = Home("given")
@@ -47,7 +44,7 @@ class Label:
 
 class Lowered(NamedTuple):
     program: Program
-    givens: list[tuple[int, bool]]  # of each of its operands, the leaf's number and `is_kept`
+    givens: list[int]  # the number of the leaf for each of its operands
 
 
 def lowered(roots: Sequence[Node], result_count: int, is_timed: bool) -> Lowered:
@@ -69,7 +66,7 @@ class _Lowering:
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Node], is_timed: bool) -> None:
         self.schedule = Schedule()
-        self.givens: list[tuple[int, bool]] = []
+        self.givens: list[int] = []
         self._is_timed = is_timed
         self._buffers: dict[Node, Buffer] = {}
         self._copies: dict[Hashable, Buffer] = {}
@@ -87,7 +84,7 @@ class _Lowering:
         if type(node) is Given or not buffer.size:
             return buffer
         whole = node.operands[0] if node.operation is strided else node
-        if buffer.is_contiguous and 4 * buffer.size >= size_of(whole):
+        if buffer.is_contiguous and 4 * buffer.size >= whole.size:
             return buffer.reshape(*node.shape)
         self._label(node)
         return self._copy(buffer, node.shape)
@@ -106,13 +103,13 @@ class _Lowering:
         if node.operation is assemble:
             return self._assembled(node, *operands)
         operation, hint = node.operation, node.site.hint
-        if not hint and size_of(node) and (found := self._launched(operation, operands, label)):
+        if not hint and node.size and (found := self._launched(operation, operands, label)):
             return found if found.shape == node.shape else found.reshape(*node.shape)
         run: Callable[..., Any] = operation.reference
         if operation is assign:
             target = node.operands[0]
             is_own = target.operation is assign and not target.is_kept
-            run = partial(_assigned, is_own and self._read_by[target] == [node])
+            run = partial(assigned, is_own and self._read_by[target] == [node])
         elif len(operation.kernels) > 1 or hint or label:
             report = label.note if label else None
             run = partial(operation, hint=hint, report=report, savings=node.site.context.savings)
@@ -132,7 +129,7 @@ class _Lowering:
             return self.schedule.constant(leaf.constant, is_kept=True)
         dtype, shape = leaf.type.dtype, tuple(leaf.shape)
         like = Buffer(_NOWHERE, shape, dtype, leaf.strides or row_major(shape, dtype))
-        self.givens.append((leaf.number, leaf.is_kept))
+        self.givens.append(leaf.number)
         return self.schedule.given(like, leaf.is_kept)
 
     def _launched(
@@ -151,7 +148,7 @@ class _Lowering:
     def _view(self, node: Node) -> Buffer:
         (base, view, _), shape = node.operands, tuple(node.shape)
         buffer = self.buffer(base)
-        if not size_of(node):
+        if not node.size:
             return buffer._replace(shape=shape, strides=row_major(shape, buffer.dtype))
         if not buffer.is_contiguous:
             self._label(node)
@@ -159,7 +156,7 @@ class _Lowering:
         cell = buffer.itemsize
         if view.is_plain:
             strides = row_major(shape, buffer.dtype)
-        elif (steps := view.strides(shape)) and not view.repeats:
+        elif (steps := view.strides(shape)) and view.is_forward:
             strides = tuple(step * cell for step in steps)
         else:
             self._label(node)
@@ -181,18 +178,15 @@ class _Lowering:
 
     def _derived(self, root: Node) -> Buffer:
         """All the way from the weights in one call, so that no step in between is kept."""
-        nodes = ordered([root])
-        numbers = {node: at for at, node in enumerate(nodes)}
-        sources = [node for node in nodes if type(node) is Given and node.constant is None]
-        run = partial(_evaluated, nodes, sources)
+        recipe, sources = recipe_of(root)
         if not sources:
-            return self.schedule.constant(run(), is_kept=True)
-        key = tuple(_described(node, numbers) for node in nodes)
+            return self.schedule.constant(recipe(), is_kept=True)
         spec = tuple(root.shape), root.type.dtype
-        buffers = [self.buffer(each) for each in sources]
-        return self.schedule.derived(
-            key, buffers, lambda own, *given: own.call(run, given, spec)[0]
-        )
+
+        def build(schedule: Schedule, *given: Buffer) -> Buffer:
+            return schedule.call(recipe, given, spec)[0]
+
+        return self.schedule.derived(recipe.key, [self.buffer(each) for each in sources], build)
 
 
 def _seen_through(buffer: Buffer, view: View) -> Buffer:
@@ -204,35 +198,3 @@ def _seen_through(buffer: Buffer, view: View) -> Buffer:
 def _as_vector(buffer: Buffer) -> Buffer:
     stride = buffer.strides[buffer.shape[0] == 1] if buffer.size > 1 else buffer.itemsize
     return Buffer(buffer.home, (buffer.size,), buffer.dtype, (stride,), buffer.offset)
-
-
-def _assigned(in_place: bool, cells: Array, *region: Any) -> Array:
-    cells = cells if in_place else cells.copy()
-    assign.reference(cells, *region)
-    return cells
-
-
-def _described(node: Node, numbers: dict[Node, int]) -> Hashable:
-    if type(node) is Given:
-        return None if node.constant is None else contents(node.constant)
-    operands = (numbers[e] if isinstance(e, Node) else option_key(e) for e in node.operands)
-    return node.operation.name, hint_of(node), node.type.dtype, *operands
-
-
-def _evaluated(nodes: Sequence[Node], sources: Sequence[Node], *arrays: Array) -> Array:
-    values: dict[Node, Any] = dict(zip(sources, arrays, strict=True))
-    for node in nodes:
-        if type(node) is Given:
-            values.setdefault(node, node.constant)
-            continue
-        operands = [values[e] if isinstance(e, Node) else e for e in node.operands]
-        if vectors := node.operation.traits.vectors:
-            operands[vectors] = [e if e is None else e.reshape(-1) for e in operands[vectors]]
-        if node.operation is assign:
-            values[node] = _assigned(False, *operands)
-        else:
-            values[node] = np.asarray(
-                node.operation(*operands, hint=hint_of(node)), node.type.dtype
-            )
-    result: Array = values[nodes[-1]]
-    return result

@@ -50,6 +50,10 @@ class View(NamedTuple):
     def repeats(self) -> bool:
         return any(not stride for _, stride in self.axes)
 
+    @property
+    def is_forward(self) -> bool:
+        return all(stride > 0 for _, stride in self.axes)
+
     def split(self, dims: Iterable[int]) -> list[Axes] | None:
         """The axes that make up each of these dims."""
         left, groups = list(self.axes[::-1]), []
@@ -103,6 +107,17 @@ class View(NamedTuple):
                     return None
         return View.of(axes, offset)
 
+    def stepped(self, dims: tuple[int, int, int], positions: range) -> "View | None":
+        """These positions along the middle dim."""
+        if positions.step == 1 or len(positions) == 1:
+            middle = slice(positions.start, positions.start + len(positions))
+            return self.sliced(dims, (slice(0, dims[0]), middle, slice(0, dims[2])))
+        if (groups := self.split(dims)) is None or len(groups[1]) > 1:
+            return None
+        stride = groups[1][0][1]
+        axes = *groups[0], (len(positions), stride * positions.step), *groups[2]
+        return View.of(axes, self.offset + stride * positions.start)
+
     def cells(self, memory: Array) -> Array:
         """With a dimension for each axis. `memory` is contiguous."""
         sizes = [size for size, _ in self.axes]
@@ -119,7 +134,7 @@ def dense_strides(sizes: Sequence[int], order: Sequence[int]) -> list[int]:
 
 def memory_order(strides: Sequence[int]) -> list[int]:
     """The axes, outermost first."""
-    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def common_dims(all_axes: Iterable[Axes]) -> list[int] | None:

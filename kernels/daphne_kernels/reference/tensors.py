@@ -22,6 +22,12 @@ def expand(cells: Array, dims: Sequence[int], wanted: Sequence[int]) -> Array:
     return repeated.copy().reshape((len(cells), math.prod(wanted)))
 
 
+@operation_with(Traits(rowwise=1))
+def pick(cells: Array, size: int, positions: tuple[int, ...], inner: int) -> Array:
+    """Each row is `size` x `inner` cells. Replay records this, since it can see the positions."""
+    return cells.reshape(len(cells), size, inner).take(positions, 1).reshape(len(cells), -1)
+
+
 @rule_of(permute)
 def _(result: Term, cells: Term, dims: Sequence[int], order: Sequence[int]) -> Pullbacks:
     back = tuple(order.index(axis) for axis in range(len(order)))

@@ -20,6 +20,9 @@ from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
 from daphne_kernels.system.machine import BYTES_PER_FMA
 
 _INT64 = np.dtype(np.int64)
+# How derived buffers are made, which a new size of the input does not change.
+_RECIPES: dict[Hashable, tuple[Program, Buffer]] = {}
+_MOST_RECIPES = 1024
 
 
 class Schedule:
@@ -113,10 +116,15 @@ class Schedule:
             return build(self, *sources)
         key = key, *((each.home.key, each[1:]) for each in sources)
         if (own := (key, *(each.home for each in sources))) not in self._derivations:
-            inner = Schedule()
-            made = build(inner, *map(inner.given, sources))
-            result = made._replace(home=Home("derived", is_kept=True, key=key), offset=0)
-            self._derivations[own] = Derivation(key, tuple(sources), inner.program(made), result)
+            if (found := _RECIPES.get(recipe := (key, units.host()))) is None:
+                inner = Schedule()
+                made = build(inner, *map(inner.given, sources))
+                if len(_RECIPES) >= _MOST_RECIPES:
+                    _RECIPES.clear()
+                found = _RECIPES[recipe] = inner.program(made), made
+            program, made = found
+            result = Buffer(Home("derived", is_kept=True, key=key), *made[1:4])
+            self._derivations[own] = Derivation(key, tuple(sources), program, result)
         return self._derivations[own].result
 
     def program(self, *results: Buffer, by_label: bool = False) -> Program:

@@ -1,5 +1,6 @@
 """Arrays that do not exist yet: where each will lie, and how its cells are laid out."""
 
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
@@ -50,13 +51,13 @@ class Buffer(NamedTuple):
     @property
     def is_contiguous(self) -> bool:
         expected = row_major(self.shape, self.dtype)
-        return all(
+        return self.strides == expected or all(
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
         )
 
     @property
     def T(self) -> "Buffer":
-        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
+        return Buffer(self.home, self.shape[::-1], self.dtype, self.strides[::-1], self.offset)
 
     def permuted(self, *order: int) -> "Buffer":
         shape, strides = (tuple(each[at] for at in order) for each in (self.shape, self.strides))
@@ -65,7 +66,7 @@ class Buffer(NamedTuple):
     def reshape(self, *shape: int) -> "Buffer":
         assert self.is_contiguous
         assert math.prod(shape) == self.size
-        return self._replace(shape=shape, strides=row_major(shape, self.dtype))
+        return Buffer(self.home, shape, self.dtype, row_major(shape, self.dtype), self.offset)
 
     def part(self, axis: int, start: int, stop: int) -> "Buffer":
         assert 0 <= start <= stop <= self.shape[axis]
@@ -97,5 +98,6 @@ class _View:
         }
 
 
+@functools.lru_cache(maxsize=1024)
 def row_major(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))

@@ -48,8 +48,9 @@ class Program:
     ) -> None:
         self.derivations, self.results = derivations, results
         lifetimes: dict[Home, tuple[int, int]] = {}
-        for at, step in enumerate(steps):
-            for each in step.buffers:
+        used = [step.buffers for step in steps]
+        for at, own in enumerate(used):
+            for each in own:
                 lifetimes[each.home] = lifetimes.get(each.home, (at,))[0], at
         sources = (source for each in derivations for source in (*each.sources, each.result))
         homes = [each.home for each in (*givens, *sources, *results)] + list(lifetimes)
@@ -74,11 +75,14 @@ class Program:
             at: {} for home, at in self.numbers.items() if home.is_kept and home.kind == "constant"
         }
         self._unbound = Binding(arrays, np.array(addresses, np.int64), keepers, list(derivations))
-        self.stages = self._stages(steps, seen, lifetimes, by_label)
+        # The givens with which something is kept.
+        self.keeping = {self.numbers[each.sources[0].home] for each in derivations}
+        self.stages = self._stages(steps, used, seen, lifetimes, by_label)
 
     def _stages(
         self,
         steps: Sequence[Launch | HostCall],
+        used: Sequence[list[Buffer]],
         seen: set[Home],
         lifetimes: dict[Home, tuple[int, int]],
         by_label: bool,
@@ -92,7 +96,7 @@ class Program:
         for _, group in groupby(steps, stage_of):
             members: list[Any] = list(group)
             first, at = at, at + len(members)
-            own = seen.intersection(each.home for step in members for each in step.buffers)
+            own = seen.intersection(each.home for step in used[first:at] for each in step)
             new = [h for h in own if h.kind == "temporary" and lifetimes[h][0] >= first]
             spent = [self.numbers[h] for h in own if lifetimes[h][1] < at and h not in kept]
             work = (

@@ -16,7 +16,7 @@ from daphne_kernels.system import memory, threads
 
 
 def _address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return ctypes.c_void_p.from_buffer(function).value or 0
 
 
 _GIVE_WAY = _address_of(ctypes.CDLL(None).sched_yield) if os.name == "posix" else 0
@@ -32,31 +32,28 @@ class LaunchSequence:
         self.scratch_bytes = max(each.task.scratch_bytes for each in launches)
         self.runner = generated.for_plan(SequencePlan(launches[0].kernel.unit)).function()
         # The last row holds the position at which a thread resumes.
-        rows = np.zeros((len(launches) + 1, ROW), np.int64)
+        table = [0] * (ROW * (len(launches) + 1))
         cells, homes, unpaused = [], [], 0.0
-        for at, (row, launch) in enumerate(zip(rows, launches, strict=False)):
+        for row, launch in zip(range(0, len(table), ROW), launches, strict=False):
             assert len(launch.arguments) <= MOST_ARGUMENTS
             function = _address_of(launch.kernel.function())
             quota = tasks.quota(launch.count, launch.work)
-            row[Column.FUNCTION : Column.ONLY_IF] = (
-                function,
-                launch.count,
-                quota,
-                launch.task.grain,
-            )
+            control = function, launch.count, quota, launch.task.grain
+            table[row + Column.FUNCTION : row + Column.ONLY_IF] = control
             unpaused += launch.work
             if unpaused > tasks.WORK_PER_CALL:
-                row[Column.PAUSES], unpaused = 1, 0
+                table[row + Column.PAUSES], unpaused = 1, 0
             given = (
-                (Column.ONLY_IF, launch.only_if or 0),
-                *enumerate(launch.arguments, Column.ARGUMENTS),
+                (row + Column.ONLY_IF, launch.only_if or 0),
+                *enumerate(launch.arguments, row + Column.ARGUMENTS),
             )
-            for column, argument in given:
+            for cell, argument in given:
                 if isinstance(argument, Buffer):
-                    cells.append(at * ROW + column)
+                    cells.append(cell)
                     homes.append(numbers[argument.home])
-                row[column] = argument.offset if isinstance(argument, Buffer) else argument
-        self.table = rows.reshape(-1)
+                    argument = argument.offset
+                table[cell] = argument
+        self.table = np.array(table, np.int64)
         self.cells, self.homes = np.array(cells, np.intp), np.array(homes, np.intp)
         self.offsets = self.table[self.cells]
 
