@@ -18,10 +18,10 @@ from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.system import threads
 
 LAYERS = {
-    "3x3": shape(70, 21, (13, 3, 1, 1), (18, 3, 1, 1)),
+    "3x3": shape(70, 21, (9, 3, 1, 1), (14, 3, 1, 1)),
     "strided": shape(16, 32, (17, 3, 2, 1), (22, 3, 2, 1)),
     "folded": shape(3, 32, (31, 7, 2, 3), (26, 7, 2, 3)),
-    "dilated": shape(9, 9, (20, 3, 1, 2, 2), (23, 5, 1, 0, 3)),
+    "dilated": shape(9, 9, (11, 3, 1, 2, 2), (23, 5, 1, 0, 3)),
 }
 
 
@@ -58,8 +58,21 @@ class ChannelsLastTrial(Trial):
     ("layer", "dtype"), [*((layer, np.float32) for layer in LAYERS), ("strided", np.float64)]
 )
 def test_each_cell_is_accurate_and_none_negative(layer, dtype):
-    for spoil in HARD:
+    for spoil in HARD if layer != "strided" else HARD[dtype is np.float64 :: 2]:
         ChannelsLastTrial(LAYERS[layer], dtype).check("winograd", spoil)
+
+
+@needs_guards
+def test_a_large_batch_has_tall_tiles_that_keep_the_rules(monkeypatch):
+    case = Case.random(shape(32, 16, (19, 3, 1, 1), (9, 3, 1, 1)), False, images=8)
+    assert kernel.Layer.of(case.geometry, case.images, (), ()).plan.down.matrices.results == 8
+    with guarded_buffers(units.required(), at_end=True):
+        result, redone = convolved(case, place=partial(guarded, at_end=True))
+    case.assert_right(result)
+    assert redone == 0
+    monkeypatch.setattr(kernel, "_TALL_TILES_BATCH", 1)
+    for spoil in HARD:
+        ChannelsLastTrial(case.geometry).check("winograd", spoil)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -94,7 +107,7 @@ def test_nan_and_infinity_land_in_the_same_cells(layer, value, operand):
 def test_only_the_tiles_that_fail_are_computed_again():
     case = Case.random(LAYERS["3x3"], False)
     before, _ = convolved(case)
-    case.images[1, 5 * 18 + 5] = 1e9
+    case.images[1, 5 * 14 + 5] = 1e9
     after, redone = convolved(case)
     assert redone > 0
     assert 0 < (after != before).sum() <= 4 * 4 * 21

@@ -40,6 +40,7 @@ _LARGEST_DILATION = 64
 _MOST_CHANNELS = 4096
 _FOLDED_CHANNELS = 8  # with no more, a strided layer's phases become channels
 _UNROLLED = 4
+_TALL_TILES_BATCH = 8  # with so many images, even small ones have enough tall tiles
 _PATCH_BYTES = 6 << 20  # of transformed input
 _SMALL_PATCH = 24  # tiles
 _FEWEST_TASKS = 16
@@ -130,7 +131,8 @@ class Layer:
             depth = run * geometry.height.stride
             chunk = round_up(depth - run + round_up(run, lanes), lanes)
         slides = tuple((each.window, each.stride, each.padding, each.dilation) for each in axes)
-        if (tiled := tiling.choose(slides, is_folded, channels, chunk, itemsize)) is None:
+        is_batch = images.shape[0] >= _TALL_TILES_BATCH
+        if (tiled := tiling.choose(slides, is_folded, is_batch, channels, chunk, itemsize)) is None:
             return None
         rows = images.shape[0] * geometry.height.out * geometry.width.out
         plan = ChannelsLastPlan(

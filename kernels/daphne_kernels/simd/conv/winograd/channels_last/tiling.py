@@ -1,18 +1,22 @@
-"""Chooses the tile, from the filter's shape and the channels alone."""
+"""Chooses the tile, with no regard to the image's size, so that a new size needs no new code."""
 
 import functools
 import math
 from itertools import product
+from typing import TypeAlias
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.winograd.accuracy import Accuracy
 from daphne_kernels.simd.conv.winograd.channels_last.plan import TiledAxis
-from daphne_kernels.simd.conv.winograd.matrices import derive, with_plain_filters
+from daphne_kernels.simd.conv.winograd.matrices import MOST_POINTS, derive, with_plain_filters
 
-_POSITIONS = 4  # along a tile. Small images would waste much of a larger one.
+_POSITIONS = 4, 3, 2  # along a tile. One small image has too few of any larger tile.
+_TALL_POSITIONS = 8, *_POSITIONS
 _MOST_PRODUCTS = 13  # along an axis; this bounds the size of the code
+
+Slide: TypeAlias = tuple[int, int, int, int]  # window, stride, padding, dilation
 
 
 def accuracy_of(
@@ -24,19 +28,23 @@ def accuracy_of(
 
 @functools.lru_cache(maxsize=256)
 def choose(
-    slides: tuple[tuple[int, int, int, int], ...],
+    slides: tuple[Slide, ...],
     is_folded: bool,
+    may_be_tall: bool,
     channels: int,
     chunk: int,
     itemsize: int,
 ) -> tuple[TiledAxis, TiledAxis] | None:
-    """The accurate one with the fewest products. A slide is a window, stride, padding, dilation."""
+    """The accurate one with the fewest products."""
     corner = channels * math.prod(
         window - padding // dilation for window, _, padding, dilation in slides
     )
     found = [
         (down, across)
-        for down, across in product(*(_tiled_axes(*slide, is_folded) for slide in slides))
+        for down in _tiled_axes(
+            slides[0], is_folded, _TALL_POSITIONS if may_be_tall else _POSITIONS
+        )
+        for across in _tiled_axes(slides[1], is_folded, _POSITIONS)
         if accuracy_of(down, across, channels, chunk, itemsize).suffices(max(corner, 1))
     ]
     return min(
@@ -47,14 +55,17 @@ def choose(
 
 
 @functools.lru_cache(maxsize=256)
-def _tiled_axes(
-    window: int, stride: int, _: int, dilation: int, is_folded: bool
-) -> list[TiledAxis]:
+def _tiled_axes(slide: Slide, is_folded: bool, positions: tuple[int, ...]) -> list[TiledAxis]:
+    window, stride, _, dilation = slide
     fold, longest = stride if is_folded else 1, ceil_div(window, stride)
     taps = ceil_div(window, fold)
     sliding = SlidingAxis.along(Axis("tile", taps, taps, stride // fold), backward=False)
     pieces = [longest, ceil_div(longest, 2)] if longest > 4 else [longest]
-    found = (derive(sliding, *each) for each in product(range(_POSITIONS, 1, -1), pieces))
+    found = (
+        derive(sliding, *each)
+        for each in product(positions, pieces)
+        if sum(each) <= MOST_POINTS + 1
+    )
     return [
         TiledAxis(with_plain_filters(matrices), window, stride, dilation, fold)
         for matrices in found
