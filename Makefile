@@ -53,9 +53,16 @@ wheel-check: $(VENV)/.installed
 gpu-check:
 	$(PYTHON) scripts/gpu-check $(SCRIPT)
 
-# `make bench ONLY="conv startup"` runs some of the benchmarks.
+# `make bench ONLY="conv startup"` runs some of the benchmarks, and `ONLY=networks:main` a part of one.
 bench: $(VENV)/.installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=scripts $(BIN)/python -m benchmarks $(ONLY)
+
+# OpenVINO requires a package that reports its use, and works without it. An extra cannot leave out
+# a requirement, so OpenVINO is installed apart.
+$(VENV)/.installed-bench: $(VENV)/.installed
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/pip install -q --no-deps 'openvino>=2025.1'
+	touch $@
 
 docs: $(VENV)/.installed-plot
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md

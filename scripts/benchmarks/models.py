@@ -57,11 +57,21 @@ def _from_timm(name: str, path: Path) -> None:
     _export(timm.create_model(name, pretrained=True), path)
 
 
-def _mobilenet(path: Path) -> None:
+def _untrained(name: str, path: Path) -> None:
+    """One of torchvision's architectures, or else of timm's."""
     vision_torch().manual_seed(0)
+    import timm
     import torchvision
 
-    _export(calibrated(torchvision.models.mobilenet_v2(), 224), path)
+    if name in torchvision.models.list_models():
+        network = torchvision.models.get_model(name)
+    else:
+        network = timm.create_model(name)
+    # Untrained, ConvNeXt scales each block's output to nearly nothing, which would hide errors.
+    for label, parameter in network.named_parameters():
+        if label.endswith("layer_scale"):
+            parameter.data.fill_(0.5)
+    _export(calibrated(network, 224), path)
 
 
 def _vit(path: Path) -> None:
@@ -82,8 +92,13 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "minilm": _minilm,
     "resnet18": functools.partial(_from_timm, "resnet18.a1_in1k"),
     "resnet50": functools.partial(_from_timm, "resnet50.a1_in1k"),
-    "mobilenetv2": _mobilenet,
+    "mobilenetv2": functools.partial(_untrained, "mobilenet_v2"),
     "vit": _vit,
+    "efficientnet": functools.partial(_untrained, "efficientnet_b0"),
+    "convnext": functools.partial(_untrained, "convnext_tiny"),
+    "densenet": functools.partial(_untrained, "densenet121"),
+    "shufflenet": functools.partial(_untrained, "shufflenet_v2_x1_0"),
+    "deit": functools.partial(_untrained, "deit_small_patch16_224"),
 }
 
 

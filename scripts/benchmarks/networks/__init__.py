@@ -1,53 +1,45 @@
-"""Whole networks from scripts/networks, in f32 with random weights.
+"""Whole networks in f32: `python -m benchmarks.networks [PART...] [MODEL...] [profile]`.
 
-Name parts to run only those. resnet1, resnet16 and lenet race eager PyTorch, `grad` races a
-backward pass written by hand, and `memory` compares the peaks of a training step with PyTorch's.
-With `profile` among them, the `--profile` table of each network is printed instead of its race.
+main      N1 to N5 against ONNX Runtime and OpenVINO
+further   other architectures against the same, with their mean
+gpt2      N6 against eager PyTorch
+peak      the peak memory of inference, against ONNX Runtime's
+cold      ResNet-50 from an empty cache to its first result
+sizes     a picture of a new size against a repeat
+lenet     a training step against PyTorch
+grad      `valueAndGrad` against a backward pass written by hand
+memory    the peak memory of a training step, against PyTorch's
+
+A model's name, such as `resnet50`, keeps only its rows of `main`, `further` and `peak`. With
+`profile`, the `--profile` table of each network is printed instead of its race.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from functools import partial
-
-from benchmarks import conv_peers, timing
-from benchmarks.networks import lenet, resnet, training_memory
-from benchmarks.networks.contest import WARM_UP_SECONDS, Contest
+from collections.abc import Callable, Collection
 
 
 def main(only: Collection[str] = ()) -> None:
-    networks: dict[str, Callable[[bool], Contest]] = {
-        "resnet1": partial(resnet.inference, 1),
-        "resnet16": partial(resnet.inference, 16),
-        "lenet": lenet.training,
+    # Not at the top, so that the GPU's check and the fresh processes load only what they need.
+    from benchmarks import timing
+    from benchmarks.models import MAKERS
+    from benchmarks.networks import first_calls, gpt2, inference, lenet, training_memory
+    from benchmarks.networks.contest import race_pytorch
+
+    profile, models = "profile" in only, [name for name in MAKERS if name in only]
+    by_hand = "Work", "`valueAndGrad`, ms", "By hand, ms", "Speed-up"
+    parts: dict[str, Callable[[], None]] = {
+        "main": lambda: inference.race(inference.MAIN, models, profile),
+        "further": lambda: inference.race(inference.FURTHER, models, profile),
+        "gpt2": lambda: race_pytorch(gpt2.generation, profile=profile),
+        "peak": lambda: first_calls.peak_memory(models),
+        "cold": first_calls.empty_cache,
+        "sizes": first_calls.new_sizes,
+        "lenet": lambda: race_pytorch(lenet.training, profile=profile),
+        "grad": lambda: timing.print_table(by_hand, [lenet.against_by_hand()]),
+        "memory": training_memory.main,
     }
-    parts = [*networks, "grad", "memory"]
-    parts = [part for part in parts if part in only] or parts
-    chosen = [build for name, build in networks.items() if name in parts]
-    if chosen and not conv_peers.installed("torch"):
-        print("PyTorch is not installed, so the networks have no peer and are left out.\n")
-    elif "profile" in only:
-        for build in chosen:
-            _profile(build(True))
-    elif chosen:
-        rows = (row for build in chosen for row in _rows(build(False)))
-        timing.print_table(("Work", "daphpy, ms", "PyTorch, ms", "Its layout", "Speed-up"), rows)
-    if "grad" in parts:
-        header = "Work", "`valueAndGrad`, ms", "By hand, ms", "Speed-up"
-        timing.print_table(header, [lenet.against_by_hand()])
-    if "memory" in parts and conv_peers.installed("torch"):
-        training_memory.main()
-
-
-def _rows(contest: Contest) -> Iterator[tuple[str, ...]]:
-    timing.medians({"warm-up": contest.ours}, rounds=1, turn=WARM_UP_SECONDS)
-    peers = {f"{row} {name}": run for row, its in contest.rows.items() for name, run in its.items()}
-    times = timing.medians({"ours": contest.ours, **peers}, turn=0.2)
-    for row, layouts in contest.rows.items():
-        best, layout = min((times[f"{row} {layout}"], layout) for layout in layouts)
-        milliseconds = (f"{seconds * 1e3:.2f}" for seconds in (times["ours"], best))
-        yield (row, *milliseconds, layout, f"{best / times['ours']:.2f}x")
-
-
-def _profile(contest: Contest) -> None:
-    """Over enough calls that compiling, in the first few, hardly shows."""
-    timing.medians({"ours": contest.ours}, rounds=1, turn=3 * WARM_UP_SECONDS)
-    print(contest.interpreter.profile_report())
+    if unknown := set(only) - {*parts, *models, "profile"}:
+        known = ", ".join([*parts, *MAKERS])
+        raise SystemExit(f"no part or model {', '.join(sorted(unknown))}; there are {known}")
+    default = ["main", "further"] if models else list(parts)
+    for name in [name for name in parts if name in only] or default:
+        parts[name]()

@@ -1,12 +1,11 @@
 """ResNet-18 with random weights, here and in PyTorch."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.networks.contest import Action, Contest, compare, importing, layouts
+from benchmarks.networks.contest import Action
 from daphne_kernels.registry import Array
 
 
@@ -81,19 +80,3 @@ def torch_network(
             return functional.linear(features, weights["fc.weight"], weights["fc.bias"])
 
     return forward
-
-
-def inference(batch: int, profile: bool) -> Contest:
-    weights = random_weights()
-    images = np.random.default_rng(2).standard_normal((batch, 3, 224, 224), np.float32)
-    it = importing("resnet18", profile=profile)
-    it.update(X=images, model=weights)
-    ours = partial(it.eval, "resnet18.predict(model, X)")
-    rows: dict[str, dict[str, Action]] = {}
-    for layout, tensor in layouts().items():
-        tensors = {name: tensor(values) for name, values in weights.items()}
-        for tuned, words in enumerate(("as in torchvision", "with batch norms folded")):
-            peer = torch_network(tensor(images), tensors, bool(tuned))
-            compare("ResNet-18", ours(), peer().numpy())
-            rows.setdefault(f"ResNet-18, batch {batch}; PyTorch {words}", {})[layout] = peer
-    return Contest(it, ours, rows)

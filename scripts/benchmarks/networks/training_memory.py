@@ -5,8 +5,6 @@ size after its imports. So it includes the weights, Adam's state and, for daphpy
 """
 
 import importlib
-import multiprocessing
-from collections.abc import Callable
 
 import numpy as np
 import psutil
@@ -14,7 +12,7 @@ import psutil
 from benchmarks import timing
 from benchmarks.memory import peak_bytes
 from benchmarks.networks import resnet
-from benchmarks.networks.contest import compare, importing, layouts
+from benchmarks.networks.contest import compare, importing, in_fresh_process, layouts
 from daphne_kernels.registry import Array
 
 _STEPS = 3  # Adam's state is complete from the second on
@@ -23,19 +21,14 @@ Measured = tuple[int, float]  # bytes, and the first loss
 
 
 def main() -> None:
-    ours, loss = _in_fresh_process(_daphpy)
+    ours, loss = in_fresh_process(_daphpy)
     rows = []
     for layout in ("contiguous", "channels-last"):
-        theirs, their_loss = _in_fresh_process(_torch, layout)
+        theirs, their_loss = in_fresh_process(_torch, layout)
         compare("ResNet-18's loss", np.array(loss), np.array(their_loss))
         sizes = (f"{size / 1e6:.0f}" for size in (ours, theirs))
         rows.append(("ResNet-18, training, batch 16", *sizes, layout, f"{ours / theirs:.2f}"))
     timing.print_table(("Work", "daphpy, MB", "PyTorch, MB", "Its layout", "Share"), rows)
-
-
-def _in_fresh_process(measure: Callable[..., Measured], *arguments: str) -> Measured:
-    with multiprocessing.get_context("spawn").Pool(1) as fresh:
-        return fresh.apply(measure, arguments)
 
 
 def _batch() -> tuple[Array, Array]:
