@@ -189,12 +189,21 @@ class VectorTarget(LlvmTarget):
             return result
         return super().function(name, *arguments)
 
+    def _extreme(self, relation: str, left: Term, right: Term) -> Term:
+        """NaN if either is. With a fixed bound on the right, it takes two instructions."""
+        found = self.select(self.compare(relation, right, left), right, left)
+        zero = self.constant(0, right.dtype)
+        return self.apply("-", found, self.select(self.compare("!=", right, right), right, zero))
+
     def operation(self, name: str, operands: list[Term], dtype: np.dtype[Any]) -> Term:
         """A step of `lowering`, or ReLU, or a `traceable` operation."""
         if name == "relu":
             return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
         if name == "gelu" and dtype == np.float32:
             return VectorMath(self, dtype).gelu(*operands)
+        is_float = dtype.kind == "f" and all(each.dtype == dtype for each in operands)
+        if name in ("minimum", "maximum") and is_float:
+            return self._extreme("<" if name == "minimum" else ">", *operands)
         if name not in OPERATIONS or not OPERATIONS[name].traits.traceable:
             return lower(self, name, operands, dtype)
         trace = traced(OPERATIONS[name].reference, dtype, len(operands))
@@ -204,7 +213,7 @@ class VectorTarget(LlvmTarget):
             if step == "operand":
                 terms.append(given[inputs[0]])
             else:
-                terms.append(lower(self, step, [terms[at] for at in inputs], dtype))
+                terms.append(self.operation(step, [terms[at] for at in inputs], dtype))
         return terms[-1]
 
 

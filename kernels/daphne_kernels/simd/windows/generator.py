@@ -54,16 +54,16 @@ class _Tile:
         self.mask = code.lanes_between(0, sizes.channels) if plan.is_masked else None
         self.pixel_bytes = sizes.channels * code.itemsize
         # For each entry of a row of the table, how far it lies past the first: in pixels and bytes.
-        kind, emit = ir.VectorType(_I64, self.entries), code.emit
-        outputs_before, taps_before = (
-            kind(list(each))
-            for each in zip(*(divmod(at, plan.step) for at in range(self.entries)), strict=True)
-        )
-        self.distances = emit.add(
-            emit.mul(outputs_before, self._repeated(sizes.spacing * sizes.stride_across)),
-            emit.mul(taps_before, self._repeated(sizes.dilation_across)),
-        )
-        self.offsets = emit.mul(self.distances, self._repeated(self.pixel_bytes))
+        self.per_vector, emit = plan.unit.vector_bytes // 8, code.emit
+        kind, self.distances = ir.VectorType(_I64, self.per_vector), []
+        for first in range(0, self.entries, self.per_vector):
+            places = [divmod(at, plan.step) for at in range(first, first + self.per_vector)]
+            outputs_before, taps_before = (kind(list(each)) for each in zip(*places, strict=True))
+            pixels = emit.add(
+                emit.mul(outputs_before, self._repeated(sizes.spacing * sizes.stride_across)),
+                emit.mul(taps_before, self._repeated(sizes.dilation_across)),
+            )
+            self.distances.append((pixels, emit.mul(pixels, self._repeated(self.pixel_bytes))))
 
     def compute(self, row: Int, column: Int, first_channel: Int) -> None:
         """`row` counts through all images."""
@@ -77,29 +77,35 @@ class _Tile:
             weights = code.floats(self.given.weights)
             if self.plan.combination == "products":
                 weights += start * (sizes.window_height * self.plan.taps)
-            cell = pixel * sizes.channels + channel
-            for total in self._totals(channel, weights):
-                finished = self.epilogue(total, channel, cell, self.mask)
-                (code.floats(self.given.result) + cell).store(finished, self.mask)
-                cell += sizes.spacing * sizes.channels
+            cells = [pixel * sizes.channels + channel]
+            while len(cells) < self.outputs:
+                cells.append(cells[-1] + sizes.spacing * sizes.channels)
+            # With no store among them, the epilogues share the operands that they load.
+            finished = [
+                self.epilogue(total, channel, cell, self.mask)
+                for total, cell in zip(self._totals(channel, weights), cells, strict=True)
+            ]
+            for vector, cell in zip(finished, cells, strict=True):
+                (code.floats(self.given.result) + cell).store(vector, self.mask)
 
     def _repeated(self, number: Int) -> ir.Value:
-        return self.code.repeat(number.ir, self.entries)
+        return self.code.repeat(number.ir, self.per_vector)
 
     def _list_pixels(self, row: Int, column: Int) -> None:
         code, sizes, emit = self.code, self.sizes, self.code.emit
         image, out_row = divmod(row, sizes.out_height)
         left = column * sizes.stride_across - sizes.padding_left
         start = self.given.images + image * sizes.image_step + left * self.pixel_bytes
-        columns = emit.add(self.distances, self._repeated(left))
+        columns = [emit.add(pixels, self._repeated(left)) for pixels, _ in self.distances]
+        padding = self._repeated(self.given.padding)
         for tap in code.range(0, sizes.window_height):
             y = out_row * sizes.stride_down - sizes.padding_above + tap * sizes.dilation_down
-            width = ((y > -1) & (y < sizes.height)).select(sizes.width, 0)
-            inside = emit.icmp_unsigned("<", columns, self._repeated(width))
+            width = self._repeated(((y > -1) & (y < sizes.height)).select(sizes.width, 0))
             first = self._repeated(start + y * (sizes.width * self.pixel_bytes))
-            addresses = emit.add(first, self.offsets)
-            addresses = emit.select(inside, addresses, self._repeated(self.given.padding))
-            (code.scratch(8) + tap * self.entries).store(Vector(code, addresses))
+            for nth, (_, offsets) in enumerate(self.distances):
+                inside = emit.icmp_unsigned("<", columns[nth], width)
+                addresses = Vector(code, emit.select(inside, emit.add(first, offsets), padding))
+                (code.scratch(8) + (tap * self.entries + nth * self.per_vector)).store(addresses)
 
     def _totals(self, channel: Int, weights: Pointer) -> list[Vector]:
         code, plan = self.code, self.plan
