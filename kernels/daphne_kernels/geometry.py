@@ -71,6 +71,11 @@ class Axis:
     def is_pointwise(self) -> bool:
         return (self.window, self.stride, self.padding) == (1, 1, 0)
 
+    @property
+    def is_global(self) -> bool:
+        """Whether there is one window, with every cell and no padding."""
+        return self.window == self.size == self.padded
+
     def overlap(self, tap: int) -> tuple[slice, slice]:
         """The outputs for which this tap of the window is off the padding, and the cells read."""
         offset = tap * self.dilation - self.padding
@@ -101,6 +106,10 @@ class ConvGeometry:
     height: Axis
     width: Axis
     groups: int = 1
+    # Of one image, one filter and one image's result. They too are computed once.
+    input_cells: int = field(init=False, repr=False, compare=False)
+    filter_cells: int = field(init=False, repr=False, compare=False)
+    output_cells: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.groups < 1:
@@ -112,15 +121,11 @@ class ConvGeometry:
                 raise KernelError(
                     "shape-mismatch", f"{count} {what}s do not divide into {self.groups} groups"
                 )
+        height, width, per_group = self.height, self.width, self.channels // self.groups
+        object.__setattr__(self, "input_cells", self.channels * height.size * width.size)
+        object.__setattr__(self, "filter_cells", per_group * height.window * width.window)
+        object.__setattr__(self, "output_cells", self.filters * height.out * width.out)
 
-    @property
-    def input_cells(self) -> int:
-        return self.channels * self.height.size * self.width.size
-
-    @property
-    def filter_cells(self) -> int:
-        return self.channels // self.groups * self.height.window * self.width.window
-
-    @property
-    def output_cells(self) -> int:
-        return self.filters * self.height.out * self.width.out
+    def __hash__(self) -> int:
+        """Every call looks its kernel up by this, and these three tell most layers apart."""
+        return hash((self.input_cells, self.filter_cells, self.output_cells))

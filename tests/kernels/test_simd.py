@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from daphne_kernels.simd.conv.problem import Problem
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.runtime import compiler, generated, loader, tasks
 from daphne_kernels.simd.runtime.generated import GeneratedKernel, link, planned
+from daphne_kernels.system import threads
 
 HOST = units.runnable()[0]
 CONVOLVE = """
@@ -149,6 +151,26 @@ def test_each_task_runs_once(count, grain, work):
     runs = np.zeros(count + 1, np.int64)
     tasks.run(compiled(code), [runs], tasks=count, work=work, scratch_bytes=0, grain=grain)
     assert runs.tolist() == [1] * count + [0]
+
+
+def test_brief_jobs_from_several_callers_and_between_other_jobs():
+    code = TaskCode(HOST, 4, arity=1)
+    for task in code.tasks():
+        (code.integers(code.arguments[-1]) + task).add_atomically(1)
+    function = compiled(code)
+
+    def call_often(team):
+        threads.limit.set(team)
+        runs, others = np.zeros(2000, np.int64), []
+        for nth in range(1, 100):
+            tasks.run(function, [runs], runs.size, work=1e7, meeting=generated.meeting)
+            assert (runs == nth).all()
+            if nth % 10 == 0:
+                threads.for_each(others.append, range(5), team)
+        return len(others)
+
+    with ThreadPoolExecutor(3) as callers:
+        assert list(callers.map(call_often, (2, 3, 4))) == [45] * 3
 
 
 def test_a_plan_is_searched_for_once_for_each_request(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ A vector with a value for each channel may be a row or a column. The result is f
 argument is, and otherwise f64.
 """
 
+import functools
+
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution
 from daphne_py.builtins.calling.declaration import builtin
@@ -33,9 +35,33 @@ from daphne_py.values.dims import Dims, checked_shape, shape_of
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import Size
 
+_KEPT_LAYERS = 1024  # working out a geometry takes longer than a small convolution
+_axis = functools.lru_cache(_KEPT_LAYERS)(Axis)
+_geometry = functools.lru_cache(_KEPT_LAYERS)(ConvGeometry)
+
 
 def _filter_dims(filter: Matrix, layout: str, axes: int) -> Dims:
     return require_dims("filter", filter, f"{layout}, R, S" if axes == 2 else f"{layout}, S")
+
+
+@functools.lru_cache(maxsize=_KEPT_LAYERS)
+def _layout(
+    images: Dims, filters: Dims, stride: Integers, pad: Integers, dilation: Integers, groups: int
+) -> tuple[ConvGeometry, Dims, tuple[list[int], list[int]] | None]:
+    """With the result's dims, and how to reframe the images if their padding is uneven."""
+    sliding, starts = [], []
+    for window in windows_of(images[2:], filters[2:], stride, pad, dilation):
+        out, size, padding = window.outputs(), window.size, window.before
+        # Uneven padding that changes the number of outputs is made even with zeros first.
+        if (size + 2 * padding - window.reach) // window.stride + 1 != out:
+            size += abs(window.before - window.after)
+            padding = min(window.before, window.after)
+        sliding.append(window.axis(size, padding))
+        starts.append(padding - window.before)
+    geometry = ConvGeometry(images[1], filters[0], *in_two(sliding), groups)
+    sizes = [axis.size for axis in sliding]
+    frame = None if tuple(sizes) == images[2:] else (starts, sizes)
+    return geometry, (images[0], filters[0], *(axis.out for axis in sliding)), frame
 
 
 def _convolution(name: str, axes: int, doc: str) -> None:
@@ -50,8 +76,8 @@ def _convolution(name: str, axes: int, doc: str) -> None:
         dilation: Integers = (1,),
         groups: int = 1,
     ) -> Matrix:
-        count, channels, *sizes = image_dims(input, axes)
-        filters, per_group, *taps = _filter_dims(filter, "F, C/groups", axes)
+        channels = image_dims(input, axes)[1]
+        filters, per_group = _filter_dims(filter, "F, C/groups", axes)[:2]
         if groups > 0 and per_group * groups != channels:
             raise DaphneError(
                 "shape-mismatch",
@@ -60,21 +86,9 @@ def _convolution(name: str, axes: int, doc: str) -> None:
             )
         if bias is not None:
             require_vector("bias", bias, filters, "filter")
-        sliding, starts = [], []
-        for window in windows_of(sizes, taps, stride, pad, dilation):
-            out, padding = window.outputs(), window.before
-            # Uneven padding that changes the number of outputs is made even with zeros first.
-            if (window.size + 2 * padding - window.reach) // window.stride + 1 == out:
-                sliding.append(window.axis(window.size, padding))
-            else:
-                padding = min(window.before, window.after)
-                sliding.append(
-                    window.axis(window.size + abs(window.before - window.after), padding)
-                )
-            starts.append(padding - window.before)
-        geometry = ConvGeometry(channels, filters, *in_two(sliding), groups)
-        shape = checked_shape((count, filters, *(axis.out for axis in sliding)))
-        padded = reframed(site, input, starts, [axis.size for axis in sliding])
+        geometry, dims, frame = _layout(input.dims, filter.dims, stride, pad, dilation, groups)
+        shape = checked_shape(dims)
+        padded = reframed(site, input, *frame) if frame else input
         return in_floats(site, (padded, filter, bias, geometry), shape)
 
 
@@ -214,11 +228,11 @@ def long_conv2d(
     (imgHeight + 2·paddingH - dilationH·(filterH - 1) - 1) / strideH + 1, rounded down, and Q
     likewise. `groups` and the dilations are given by name.
     """
-    height = Axis("height", img_height, filter_h, stride_h, padding_h, dilation_h)
-    width = Axis("width", img_width, filter_w, stride_w, padding_w, dilation_w)
+    height = _axis("height", img_height, filter_h, stride_h, padding_h, dilation_h)
+    width = _axis("width", img_width, filter_w, stride_w, padding_w, dilation_w)
     channels = _meant_channels(site, input, filter, num_channels, height, width, groups)
     require_images("input", input, num_images, channels, img_height, img_width)
-    geometry = ConvGeometry(channels, filter.rows, height, width, groups)
+    geometry = _geometry(channels, filter.rows, height, width, groups)
     require_filter(filter, geometry)
     if bias is not None:
         require_vector("bias", bias, filter.rows, "filter")

@@ -29,6 +29,9 @@ def _pool(
     if not len(images):
         return np.empty((0, channels * height.out * width.out), images.dtype)
     planes = images.reshape(len(images) * channels, height.size, width.size)
+    if height.is_global and width.is_global:
+        pooled: Array = combine.reduce(planes.reshape(len(planes), -1), axis=1, initial=neutral)
+        return pooled.reshape(len(images), channels)
     # A window is a rectangle, so the two axes pool one after the other. Starting with the one
     # that shrinks most keeps the array in between no larger than the input or the result.
     passes = [(1, height), (2, width)]

@@ -1,5 +1,6 @@
 """How many threads a kernel may use, and the pool that lends them."""
 
+import ctypes
 import functools
 import math
 import os
@@ -15,6 +16,9 @@ Item = TypeVar("Item")
 
 # Set by whoever calls the kernels; None means one thread for each usable core.
 limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+# Counts the jobs for the pool. A thread that is only standing by watches it, and leaves for them.
+requests = ctypes.c_int64()
 
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -37,12 +41,18 @@ def share(step: Callable[[], object], threads: int) -> None:
         return
     job = _Job(step)
     try:
+        requests.value += 1
         _pool.invite(job, threads - 1)
         job.work()
     finally:
         job.close()
     if job.error is not None:
         raise job.error
+
+
+def lend(stand_by: Callable[[], None], wanted: int, present: int) -> int:
+    """Has more threads call `stand_by`, and does not wait for them. Gives how many will."""
+    return _pool.invite(_Job(stand_by), wanted, present)
 
 
 def for_each(work: Callable[[Item], object], items: Iterable[Item], most_threads: int) -> None:
@@ -109,11 +119,13 @@ class _Pool:
         self._growing = threading.Lock()
         self._size = 0
 
-    def invite(self, job: _Job, helpers: int) -> None:
+    def invite(self, job: _Job, helpers: int, present: int = 0) -> int:
         if self._size < helpers:
             self._grow(helpers)
-        for _ in range(min(helpers, self._size)):
+        invited = range(present, min(helpers, self._size))
+        for _ in invited:
             self._jobs.put(job)
+        return len(invited)
 
     def _grow(self, size: int) -> None:
         with self._growing:

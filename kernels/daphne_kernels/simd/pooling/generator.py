@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from daphne_kernels.geometry import Axis
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd.codegen import builder, lanewise
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
+from daphne_kernels.simd.codegen.transpose import transposed
 from daphne_kernels.simd.pooling.plan import Arguments, Extent, PoolingPlan, span
 
 
 def generate(plan: PoolingPlan) -> Code:
-    kernel = _WideWindows(plan) if plan.width is None else _NarrowWindows(plan, plan.width)
+    wide = _WholePlanes if plan.whole_planes else _WideWindows
+    kernel = wide(plan) if plan.width is None else _NarrowWindows(plan, plan.width)
     for task in kernel.code.tasks():
         kernel.run(task)
     return kernel.code
@@ -277,6 +280,28 @@ class _WideWindows(_Kernel):
             with code.when(lane < code.lanes):
                 winner.value = winner.value.at_most(at + lane)
         return winner.value
+
+
+class _WholePlanes(_Kernel):
+    """As many small planes as there are lanes, so that one transpose combines the lanes of all."""
+
+    def run(self, task: Int) -> None:
+        code, given, size, lanes = self.code, self.given, self.width.size, self.code.lanes
+        end = ((task + 1) * given.task_planes).at_most(given.planes)
+        whole = (size - 1) // lanes * lanes
+        is_new = code.lanes_between(whole + lanes - size, lanes)  # in a plane's last vector
+        for start in code.range(task * given.task_planes, end, lanes):
+            first = start.at_most(given.planes - lanes)
+            planes = [code.floats(given.images) + (first + nth) * size for nth in range(lanes)]
+            lasts = ((plane + (size - lanes)).load() for plane in planes)
+            totals = [Variable(lanewise.where(is_new, each, self.neutral)) for each in lasts]
+            for at in code.range(0, whole, lanes):
+                for total, plane in zip(totals, planes, strict=True):
+                    total.value = self.combine(total.value, (plane + at).load())
+            result = reduce(self.combine, transposed(code, [each.value for each in totals]))
+            if not self.plan.of_maximum:
+                result = lanewise.divide(result, self.area)
+            (code.floats(given.result) + first).store(result)
 
 
 def _is_largest(cells: Vector, largest: Vector) -> Flag:

@@ -8,7 +8,7 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import Answer, Array, Cannot, Slower
-from daphne_kernels.rounding import ceil_div
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import units
 from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked
 from daphne_kernels.simd.pooling.plan import Extent, PoolingPlan, choose
@@ -81,7 +81,7 @@ def _prepare(
         raise KernelError("bad-argument", f"{channels} channels cannot be pooled")
     area = np.array([float(height.window * width.window)], f"f{itemsize}")
     channels, height, width = _simplest(channels, height, width)
-    plan = choose(of_maximum, backward, height, width, unit, itemsize)
+    plan = choose(of_maximum, backward, channels, height, width, unit, itemsize)
     reads = height.out * min(height.window, height.size)
     reads *= width.size if plan.width else width.out * min(width.window, width.size)
     reads = max(reads, height.out * width.out, height.size * width.size * backward)
@@ -91,7 +91,8 @@ def _prepare(
     task_rows = ceil_div(rows, min(ceil_div(reads, TASK_CELLS), rows // least))
     clears = plan.overlapping or not (_tiles(height) and _tiles(width))
     clears |= of_maximum and plan.width is None
-    settings = [ceil_div(TASK_CELLS, reads), task_rows, int(clears)]
+    together = unit.vector_bytes // itemsize if plan.whole_planes else 1
+    settings = [round_up(ceil_div(TASK_CELLS, reads), together), task_rows, int(clears)]
     for axis in (height, width):
         settings += Extent(axis.size, axis.window, axis.stride, axis.padding, axis.out)
     return _Prepared(
@@ -101,7 +102,7 @@ def _prepare(
 
 def _simplest(channels: int, height: Axis, width: Axis) -> tuple[int, Axis, Axis]:
     """Global pooling takes a plane as one row, and tiny planes as neighbours in one row."""
-    if any(axis.padding or axis.window != axis.size for axis in (height, width)):
+    if not (height.is_global and width.is_global):
         return channels, height, width
     cells = height.size * width.size
     planes_per_row = channels if cells <= _TINY_PLANE else 1

@@ -23,6 +23,7 @@ class PoolingPlan(NamedTuple):
     overlapping: bool  # backward only: whether a cell can lie in several windows
     unit: VectorUnit
     itemsize: int
+    whole_planes: bool = False  # global pooling, with a result in each lane
 
 
 class Arguments(NamedTuple, Generic[Number]):
@@ -46,9 +47,18 @@ class Extent(NamedTuple, Generic[Number]):
 
 
 def choose(
-    of_maximum: bool, backward: bool, height: Axis, width: Axis, unit: VectorUnit, itemsize: int
+    of_maximum: bool,
+    backward: bool,
+    channels: int,
+    height: Axis,
+    width: Axis,
+    unit: VectorUnit,
+    itemsize: int,
 ) -> PoolingPlan:
     lanes = unit.vector_bytes // itemsize
+    is_small_plane = width.is_global and height.padded == 1 and width.size <= lanes * _MOST_ROWS
+    if is_small_plane and not backward and min(channels, width.size) >= lanes:
+        return PoolingPlan(of_maximum, False, None, False, unit, itemsize, whole_planes=True)
     narrow = (
         span(width, lanes) <= _LONGEST_SPAN
         and width.padding < width.window <= _MOST_TAPS

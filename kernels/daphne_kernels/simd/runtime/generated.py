@@ -19,7 +19,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import daphne_kernels
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.runtime import loader, tasks
-from daphne_kernels.simd.units import VectorUnit
+from daphne_kernels.simd.units import VectorUnit, runnable
 from daphne_kernels.system import cache
 
 LOADED_KERNELS = 512
@@ -79,9 +79,8 @@ class GeneratedKernel(Generic[AnyPlan]):
         task = self.task
         if count:
             work = max(work or count * task.work, 1)
-            tasks.run(
-                self.function(), arguments, count, work, task.scratch_bytes, task.grain, first
-            )
+            sizes = count, work, task.scratch_bytes, task.grain, first
+            tasks.run(self.function(), arguments, *sizes, meeting)
 
     def _generate(self) -> Any:
         generator = type(self.plan).__module__.removesuffix("plan") + "generator"
@@ -93,6 +92,21 @@ class GeneratedKernel(Generic[AnyPlan]):
 
         code = self._generate()
         return compiler.object_code(str(code), self.unit), code.arity
+
+
+class _StandbyPlan(NamedTuple):
+    unit: VectorUnit
+
+
+class _StandbyKernel(GeneratedKernel[_StandbyPlan]):
+    def _generate(self) -> Any:
+        return importlib.import_module("daphne_kernels.simd.codegen.standby").generate(self.unit)
+
+
+@functools.cache
+def meeting() -> Callable[..., int]:
+    """For `tasks.share`. It has no vectors, so the narrowest unit will do."""
+    return _StandbyKernel(_StandbyPlan(runnable()[-1])).function()
 
 
 # For plans that take no search.

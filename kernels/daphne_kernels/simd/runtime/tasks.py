@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from daphne_kernels.registry import Array
+from daphne_kernels.simd.runtime.standby import SCRATCH_ARGUMENT, standby
 from daphne_kernels.system import buffers, memory, threads
 from daphne_kernels.system.machine import LINE_BYTES
 
@@ -42,6 +43,7 @@ def run(
     scratch_bytes: int = 0,
     grain: int = 1,
     first: int = 0,
+    meeting: Callable[[], Callable[..., int]] | None = None,
 ) -> None:
     """Do `tasks` tasks, numbered from `first`, that add up to `work`.
 
@@ -49,16 +51,41 @@ def run(
     would leave another idle.
     """
     team = min(threads.count(), useful_threads(tasks, work))
-    memory.require(team * scratch_bytes, "a kernel's working space")
     counter = ctypes.c_int64(first)
-    control = (first + tasks, quota(tasks, work), shares(team), grain)
+    control = ctypes.addressof(counter), first + tasks, quota(tasks, work), shares(team), grain, 0
     numbers = [item if isinstance(item, int) else address(item) for item in arguments]
+    share(function, [*control, *numbers], team, work, scratch_bytes, (counter, arguments), meeting)
 
-    def step(keep_alive: object = arguments) -> int:
+
+def share(
+    function: Callable[..., int],
+    arguments: list[int],
+    team: int,
+    work: float,
+    scratch_bytes: int,
+    keep_alive: object,
+    meeting: Callable[[], Callable[..., int]] | None,
+) -> None:
+    """Each thread calls the function, with its own scratch memory, until that gives 0.
+
+    `meeting` gives the code through which threads that are standing by join a brief job.
+    """
+    memory.require(team * scratch_bytes, "a kernel's working space")
+    is_brief = work <= WORK_PER_CALL and scratch_bytes <= _KEPT_SCRATCH_BYTES
+    meet = meeting() if meeting and is_brief and team > 1 else None
+    if meet and standby.run(meet, function, arguments, team - 1, _kept_scratch):
+        return
+    before, after = arguments[:SCRATCH_ARGUMENT], arguments[SCRATCH_ARGUMENT + 1 :]
+
+    def step(keep_alive: object = keep_alive) -> int:
         _space, own = scratch.at_least(scratch_bytes)
-        return function(ctypes.addressof(counter), *control, own, *numbers)
+        return function(*before, own, *after)
 
     threads.share(step, team)
+
+
+def _kept_scratch() -> int:
+    return scratch.at_least(_KEPT_SCRATCH_BYTES)[1]
 
 
 def useful_threads(tasks: int, work: float) -> int:

@@ -1,25 +1,15 @@
 """Launches that follow one another with no return to Python and no thread put to sleep."""
 
-import ctypes
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.runtime import generated, tasks
+from daphne_kernels.simd.runtime import generated, standby, tasks
 from daphne_kernels.simd.schedule.places import Buffer, Home
 from daphne_kernels.simd.schedule.plan import MOST_ARGUMENTS, ROW, Column, SequencePlan
 from daphne_kernels.simd.schedule.steps import Launch
-from daphne_kernels.system import memory, threads
-
-
-def _address_of(function: Any) -> int:
-    return ctypes.c_void_p.from_buffer(function).value or 0
-
-
-_GIVE_WAY = _address_of(ctypes.CDLL(None).sched_yield) if os.name == "posix" else 0
+from daphne_kernels.system import threads
 
 
 class LaunchSequence:
@@ -36,7 +26,7 @@ class LaunchSequence:
         cells, homes, unpaused = [], [], 0.0
         for row, launch in zip(range(0, len(table), ROW), launches, strict=False):
             assert len(launch.arguments) <= MOST_ARGUMENTS
-            function = _address_of(launch.kernel.function())
+            function = standby.address_of(launch.kernel.function())
             quota = tasks.quota(launch.count, launch.work)
             control = function, launch.count, quota, launch.task.grain
             table[row + Column.FUNCTION : row + Column.ONLY_IF] = control
@@ -61,12 +51,7 @@ class LaunchSequence:
         table = self.table.copy()
         table[self.cells] = addresses[self.homes] + self.offsets
         team = min(threads.count(), self.most_threads)
-        memory.require(team * self.scratch_bytes, "a kernel's working space")
         start, count = tasks.address(table), len(self.launches)
-        arguments = start, count, start + 8 * ROW * count, tasks.shares(team)
-
-        def step(keep_alive: object = (keep_alive, table)) -> int:
-            _space, scratch = tasks.scratch.at_least(self.scratch_bytes)
-            return self.runner(*arguments, scratch, _GIVE_WAY)
-
-        threads.share(step, team)
+        arguments = [start, count, start + 8 * ROW * count, tasks.shares(team), standby.GIVE_WAY, 0]
+        needs = team, self.work, self.scratch_bytes, (keep_alive, table)
+        tasks.share(self.runner, arguments, *needs, generated.meeting)

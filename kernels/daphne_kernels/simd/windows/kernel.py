@@ -134,7 +134,7 @@ def _pool(
     if refused := _unfit(images, channels, (height, width)):
         return refused
     area, count = np.array([float(height.window * width.window)], images.dtype), images.shape[0]
-    is_global = all(each.window == each.size == each.padded for each in (height, width))
+    is_global = height.is_global and width.is_global
     if not is_global and max(height.window, width.window) <= _LONGEST_POOLED_SIDE:
         combination: Combination = "maximum" if of_maximum else "mean"
         return _slide(schedule, combination, images, channels, (height, width), area)
