@@ -189,9 +189,14 @@ class VectorTarget(LlvmTarget):
             return result
         return super().function(name, *arguments)
 
-    def _extreme(self, relation: str, left: Term, right: Term) -> Term:
-        """NaN if either is. With a fixed bound on the right, it takes two instructions."""
-        found = self.select(self.compare(relation, right, left), right, left)
+    def _step(self, name: str, operands: list[Term], dtype: np.dtype[Any]) -> Term:
+        is_float = dtype.kind == "f" and all(each.dtype == dtype for each in operands)
+        if not (is_float and name in ("minimum", "maximum")):
+            return lower(self, name, operands, dtype)
+        # NaN if either is, yet just two instructions where the right one is a fixed bound.
+        left, right = operands
+        wins = self.compare("<" if name == "minimum" else ">", right, left)
+        found = self.select(wins, right, left)
         zero = self.constant(0, right.dtype)
         return self.apply("-", found, self.select(self.compare("!=", right, right), right, zero))
 
@@ -201,11 +206,8 @@ class VectorTarget(LlvmTarget):
             return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
         if name == "gelu" and dtype == np.float32:
             return VectorMath(self, dtype).gelu(*operands)
-        is_float = dtype.kind == "f" and all(each.dtype == dtype for each in operands)
-        if name in ("minimum", "maximum") and is_float:
-            return self._extreme("<" if name == "minimum" else ">", *operands)
         if name not in OPERATIONS or not OPERATIONS[name].traits.traceable:
-            return lower(self, name, operands, dtype)
+            return self._step(name, operands, dtype)
         trace = traced(OPERATIONS[name].reference, dtype, len(operands))
         given = [*operands, *(self.constant(each, dtype) for each in trace.constants)]
         terms: list[Term] = []
@@ -213,7 +215,7 @@ class VectorTarget(LlvmTarget):
             if step == "operand":
                 terms.append(given[inputs[0]])
             else:
-                terms.append(self.operation(step, [terms[at] for at in inputs], dtype))
+                terms.append(self._step(step, [terms[at] for at in inputs], dtype))
         return terms[-1]
 
 
