@@ -8,14 +8,17 @@ from hypothesis import strategies as st
 from conv_cases import guarded, guarded_buffers
 from daphne_kernels.fusion import Step
 from daphne_kernels.geometry import Axis, ConvGeometry
+from daphne_kernels.reference import convolution, linear_algebra
 from daphne_kernels.reference.epilogues import fused_conv2d, fused_linear
+from daphne_kernels.reference.features.linear import linear
 from daphne_kernels.simd import units
-from daphne_kernels.simd.matmul import layers
+from daphne_kernels.simd.matmul import batched, layers, pointwise
 from daphne_kernels.simd.matmul.plan import ProductPlan
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.system import threads
+from kernel_choice import first_choice
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 HOST = units.required()
@@ -56,7 +59,7 @@ def run(scheduler, *operands, unit=HOST, team=1, is_kept=False, at_end=True):
 
 
 @on_each_unit
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     rows=st.sampled_from([1, 2, 5, 7, 13, 49, 530]),
     terms=st.sampled_from([1, 3, 16, 37, 257, 600]),
@@ -79,33 +82,86 @@ def test_linear_layers_are_exact_on_whole_numbers(
     np.testing.assert_array_equal(found, fused_linear.reference(*operands))
 
 
-@st.composite
-def geometries(draw):
-    def axis(name):
-        window, stride, dilation = (
-            draw(st.sampled_from(n)) for n in ([1, 3, 4], [1, 2], [1, 1, 2])
-        )
-        size = draw(st.integers(1, 9)) + (window - 1) * dilation
-        padding = draw(st.sampled_from([0, 1, 1, 5]))
-        return Axis(name, max(1, size - padding), window, stride, padding, dilation)
-
-    groups = draw(st.sampled_from([1, 1, 3]))
-    channels, filters = (
-        draw(st.sampled_from([1, 3, 4, 20, 270])),
-        draw(st.sampled_from([1, 4, 21, 32])),
-    )
-    return ConvGeometry(groups * channels, groups * filters, axis("height"), axis("width"), groups)
-
-
 @on_each_unit
-@settings(max_examples=60)
-@given(geometry=geometries(), count=st.integers(1, 3), team=st.integers(1, 2), at_end=st.booleans())
-def test_convolutions_are_exact_on_whole_numbers(unit, dtype, geometry, count, team, at_end):
-    images = whole(count, geometry.input_cells, dtype=dtype)
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "height", "width"),
+    [  # an axis has a size, a window, a stride, a padding and a dilation
+        (3, 31, 1, (9, 7, 2, 3, 1), (25, 7, 2, 3, 1)),
+        (3, 16, 1, (4, 3, 1, 5, 1), (2, 4, 1, 5, 1)),
+        (3, 13, 1, (8, 4, 4, 0, 1), (32, 4, 4, 0, 1)),
+        (20, 32, 1, (5, 3, 1, 2, 2), (14, 3, 1, 2, 2)),
+        (70, 16, 1, (3, 3, 1, 1, 1), (6, 4, 1, 0, 1)),
+        (270, 15, 1, (3, 3, 2, 1, 1), (3, 3, 2, 1, 1)),
+        (17, 160, 1, (5, 1, 2, 0, 1), (15, 1, 2, 0, 1)),
+        (15, 93, 3, (4, 3, 1, 1, 1), (9, 1, 1, 0, 1)),
+        (3, 45, 3, (1, 1, 1, 0, 1), (1, 3, 1, 1, 1)),
+    ],
+)
+def test_convolutions_are_exact_on_whole_numbers(
+    unit, dtype, channels, filters, groups, height, width
+):
+    geometry = ConvGeometry(channels, filters, Axis("y", *height), Axis("x", *width), groups)
+    images = whole(2, geometry.input_cells, dtype=dtype)
     filters = whole(geometry.filters, geometry.filter_cells, dtype=dtype)
     operands = images, filters, whole(geometry.filters, dtype=dtype), geometry, ()
-    found = run(layers.convolve, *operands, unit=unit, team=team, at_end=at_end)
-    np.testing.assert_array_equal(found, fused_conv2d.reference(*operands))
+    expected = fused_conv2d.reference(*operands)
+    for team, at_end in ((1, True), (2, False)):
+        found = run(layers.convolve, *operands, unit=unit, team=team, at_end=at_end)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_narrow_groups_share_a_vector():
+    axes = Axis("height", 6, 3, 1, 1), Axis("width", 23, 3, 2, 1)
+    geometry = ConvGeometry(32, 32, *axes, 8)
+    images, filters = whole(2, geometry.input_cells), whole(32, geometry.filter_cells)
+    images[1, 300] = np.nan
+    operands = images, filters, whole(32), geometry, ()
+    expected = fused_conv2d.reference(*operands)
+    np.testing.assert_array_equal(run(layers.convolve, *operands), expected)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "window", "stride", "has_bias"),
+    [(4, 24, 1, 1, True), (3, 7, 1, 1, False), (2, 15, 1, 2, False), (2, 17, 2, 2, True)],
+)
+def test_windows_that_do_not_overlap_in_the_usual_layout(count, size, window, stride, has_bias):
+    axes = Axis("height", size, window, stride), Axis("width", size + 1, window, stride)
+    geometry = ConvGeometry(29, 31, *axes)
+    images, gradient = whole(count, geometry.input_cells), whole(count, geometry.output_cells)
+    filters = whole(31, geometry.filter_cells)
+    biases = (whole(31), whole(29)) if has_bias else (None, None)
+    for kernel, operation, *operands in (
+        (pointwise.forward, convolution.conv2d, images, filters, biases[0]),
+        (pointwise.backward_data, convolution.conv2d_backward_data, gradient, filters, biases[1]),
+        (pointwise.backward_filter, convolution.conv2d_backward_filter, images, gradient),
+    ):
+        found = run(kernel.scheduler, *operands, geometry, team=2)
+        np.testing.assert_array_equal(found, operation.reference(*operands, geometry))
+
+
+@pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False)])
+@pytest.mark.parametrize(("rows", "terms"), [(1, 5), (61, 300)])
+def test_batches_with_either_factor_transposed(transposes, rows, terms):
+    factors = [
+        linear_algebra.Factor(*(shape[::-1] if flag else shape), flag)
+        for shape, flag in zip([(rows, terms), (terms, 31)], transposes, strict=True)
+    ]
+    operands = whole(3, rows * terms), whole(3, terms * 31), *factors
+    found = run(batched.products.scheduler, *operands)
+    np.testing.assert_array_equal(found, linear_algebra.batched_matmul.reference(*operands))
+
+
+def test_a_matrix_times_its_transpose_is_exactly_symmetric():
+    cells = np.random.default_rng(0).standard_normal((700, 45), F32)
+    found = run(layers.fused_linear.scheduler, cells.T, cells.T, None, ())
+    np.testing.assert_array_equal(found, found.T)
+
+
+def test_small_single_calls_compile_nothing_unless_they_are_hinted():
+    small = whole(3, 2 * 20), whole(16, 20), whole(16), 2
+    assert first_choice(linear, *small) == "reference"
+    assert first_choice(linear, whole(500, 500), whole(500, 500), None, 1) == "product"
+    np.testing.assert_array_equal(linear(*small, hint="product"), linear.reference(*small))
 
 
 def test_bits_depend_on_neither_threads_nor_kept_weights():

@@ -43,6 +43,13 @@ class Shape(NamedTuple):
     segments: int = 1
     groups: int = 1
     batch: int = 1
+    # Groups of so many channels and filters share a vector. They then count as one group.
+    group_lanes: int = 0
+
+    def vectors(self, itemsize: int) -> int:
+        """Across a tile."""
+        columns = self.columns // self.groups
+        return 1 if self.group_lanes else tile_vectors(units.required(), itemsize, columns)
 
     @property
     def chunk(self) -> tuple[int, int]:
@@ -89,7 +96,7 @@ def packed(
     """In panels, by chunk. With several `taps`, a filter's channels become its inner axis."""
     unit, dtype, terms = units.required(), right.cells.dtype, shape.segments * shape.run
     group_columns, layout = shape.columns // shape.groups, right.layout
-    vectors = tile_vectors(unit, dtype.itemsize, group_columns)
+    vectors = shape.vectors(dtype.itemsize)
     width = vectors * unit.vector_bytes // dtype.itemsize
     group_panels, (chunk_segments, chunk_run) = ceil_div(group_columns, width), shape.chunk
     panels, depth = shape.groups * group_panels, chunk_segments * chunk_run
@@ -126,10 +133,11 @@ def multiply(
     """The result is contiguous, and no size is 0. Only windows and panels can have groups."""
     unit, itemsize, group_columns = units.required(), result.itemsize, shape.columns // shape.groups
     others, accesses = finish.prepared(schedule, shape.batch * shape.rows, shape.columns)
-    vectors = tile_vectors(unit, itemsize, group_columns)
+    vectors = shape.vectors(itemsize)
     by_row = finish.is_bias_by_row and finish.bias is not None
     plan = ProductPlan(
-        unit, itemsize, vectors, left.layout, right.layout, finish.epilogue, accesses, by_row
+        *(unit, itemsize, vectors, left.layout, right.layout),
+        *(finish.epilogue, accesses, by_row, shape.group_lanes),
     )
     tiles, group_panels = ceil_div(shape.rows, plan.rows), ceil_div(group_columns, plan.width)
     panels = shape.groups * group_panels
@@ -143,7 +151,8 @@ def multiply(
         *(left.batch_step, left.segment_step, left.step),
         *(right.batch_step, right.segment_step, right.step),
     )
-    padding = shape.groups * shape.run if left.windows else 0
+    channels = shape.columns if shape.group_lanes else shape.groups * shape.run
+    padding = channels if left.windows else 0
     zeros = schedule.constant(np.zeros(max(plan.width, padding), result.dtype))
     bias = zeros if finish.bias is None else schedule.contiguous(finish.bias)
     table = np.array([*sizes, *left.windows], np.int64)

@@ -3,14 +3,19 @@
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from daphne_kernels.simd.codegen.builder import Code, Flag, Int, TaskCode, Tile, Variable, Vector
-from daphne_kernels.simd.codegen.epilogue import EpilogueCode
+from daphne_kernels.simd.codegen.builder import (
+    Code,
+    Int,
+    Pointer,
+    TaskCode,
+    Tile,
+    Variable,
+)
 from daphne_kernels.simd.matmul import packing_generator
 from daphne_kernels.simd.matmul.left import Chunk, LeftFactor, Table
 from daphne_kernels.simd.matmul.plan import UNROLL, ProductPlan, Sizes
+from daphne_kernels.simd.matmul.results import Place, Results
 from daphne_kernels.system.machine import LINE_BYTES
-
-_SHORT_EPILOGUE = 14  # instructions for a vector; a longer one is not repeated for a whole tile
 
 
 def generate(plan: ProductPlan) -> Code:
@@ -23,30 +28,21 @@ class _Block(NamedTuple):
     panels: tuple[Int, Int]
 
 
-class _Place(NamedTuple):
-    """A tile's part of the result."""
-
-    row: Int
-    rows: Int
-    column: Int
-    columns: Int
-    cell: Int
-
-
 class _Product:
     def __init__(self, plan: ProductPlan) -> None:
         self.plan = plan
         self.code = code = TaskCode(plan.unit, plan.itemsize, 6 + len(plan.accesses))
-        table, left, self.right, self.bias, self.zeros, self.result, *others = code.arguments
+        table, left, self.right, bias, zeros, result, *others = code.arguments
         sizes: Any = Table(code.integers(table), Sizes._fields)
         self.sizes: Sizes[Int] = sizes
         scratch = Int(code, code.emit.ptrtoint(code.scratch().ir, table.ir.type))
-        self.sums, addresses, copies, self.panels = (
+        sums, addresses, copies, self.panels = (
             scratch + at for at in accumulate(plan.scratch_parts[:-1], initial=0)
         )
-        self.left = LeftFactor(code, plan, sizes, self.zeros, addresses, copies)
-        self.epilogue = EpilogueCode(code, plan.epilogue, plan.accesses, others)
-        self.packed = Variable(code.integer(-1))  # the source of the panels in scratch memory
+        self.left = LeftFactor(code, plan, sizes, zeros, addresses, copies)
+        self.results = Results(plan, sizes, result, bias, zeros, others, sums)
+        # What scratch memory holds: the source of its panels, and the number of the first.
+        self.packed = Variable(code.integer(0)), Variable(code.integer(0))
         for task in code.tasks():
             block = self._block(task)
             start = left + block.batch * sizes.left_batch_step
@@ -104,11 +100,10 @@ class _Product:
             return source
         pack = getattr(packing_generator, f"from_{plan.right}")
         # Where the sum is a single chunk, the previous task may have had the same panels.
-        key = block.panels[0] + sizes.right_batch_step.at_most(1).at_least(-1) * (
-            block.batch * sizes.panels
-        )
-        with code.when((sizes.chunks + key.differs(self.packed.value).select(1, 0)) > 1):
-            self.packed.value = key
+        held, first = self.packed
+        is_held = ~source.differs(held.value) & ~block.panels[0].differs(first.value)
+        with code.when(~(is_held & (sizes.chunks < 2))):
+            held.value, first.value = source, block.panels[0]
             for segment in code.range(0, chunk.segments):
                 target = code.floats(self.panels) + segment * chunk.terms * plan.width
                 pack(
@@ -144,16 +139,6 @@ class _Product:
             self.run_end.value = jumps.select(self.run_end.value + self.pitch, self.run_end.value)
             self.ahead.value = jumps.select(self.run_end.value - self.run_bytes, self.ahead.value)
 
-    def _prefetch_results(self, place: _Place) -> None:
-        """Those of the tile below. The processor does not foresee so many short runs."""
-        plan, pitch = self.plan, self.sizes.columns * self.plan.itemsize
-        wholes = [address for access, address in self.epilogue.operands if access == "whole"]
-        below = place.cell * plan.itemsize + pitch * plan.rows
-        for start in (self.result, *wholes):
-            for row in range(plan.rows):
-                for offset in range(0, plan.width * plan.itemsize, LINE_BYTES):
-                    self.code.floats(start + below + pitch * row + offset).prefetch()
-
     def _prefetch_rows(self, fetched: Variable[Int], share: Int) -> None:
         """So many more bytes of each row of the tile below, in the chunk's first segment."""
         code, rows, step = self.code, self.plan.rows, self.sizes.left_step
@@ -186,11 +171,11 @@ class _Product:
             columns = sizes.group_columns - column
             if has_groups:
                 column += group.value * sizes.group_columns
-                skipped = group.value * sizes.run
-            place = _Place(row, rows, column, columns, row_cell + column)
+                skipped = column if plan.group_lanes else group.value * sizes.run
+            place = Place(row, rows, column, columns, row_cell + column)
             sums = code.tile(plan.rows, plan.vectors)
             weights = panels + panel * panel_bytes
-            self._prefetch_results(place)
+            self.results.prefetch_below(place)
             if plan.left != "columns":
                 self._prefetch_rows(fetched, share)
             code.vacate_registers()
@@ -199,7 +184,7 @@ class _Product:
                     self._multiply(sums, plan.rows - 1, chunk, skipped, weights)
                 with tall:
                     self._multiply(sums, plan.rows, chunk, skipped, weights)
-            self._store(sums, place, number)
+            self.results.store(sums, place, number)
             nth.value += 1
             if has_groups:
                 goes_on = nth.value < sizes.group_panels
@@ -212,6 +197,9 @@ class _Product:
         for segment in code.range(0, chunk.segments):
             entries = self.left.table + segment * plan.rows
             starts = [code.floats((entries + row).integer()) for row in range(rows)]
+            if plan.group_lanes:
+                self._multiply_groups(sums, [start + skipped for start in starts], position)
+                continue
             for first, stop, count in ((0, whole, UNROLL), (whole, chunk.terms, 1)):
                 for term in code.range(skipped + first, skipped + stop, count):
                     panel = code.floats(position.value).pinned()
@@ -224,78 +212,13 @@ class _Product:
                     if count > 1:
                         self._prefetch()
 
-    def _store(self, sums: Tile, place: _Place, number: Int) -> None:
-        """Add the bias or the earlier chunks' sums. After the last chunk, apply the epilogue."""
-        code, plan, sizes, lanes = self.code, self.plan, self.sizes, self.code.lanes
-        pitch, is_first, is_last = sizes.columns, number < 1, number + 2 > sizes.chunks
-        target = code.floats(self.result) + place.cell
-        bias = self.zeros if plan.has_row_bias else self.bias + place.column * sizes.bias_step
-        earlier = code.floats(bias).where(is_first, target)
-        earlier_pitch = is_first.select(0, pitch)
-
-        def finished(total: Vector, row: Int, at: Int, mask: Flag | None) -> Vector:
-            if plan.has_row_bias:
-                total += (code.floats(self.bias) + (place.row + row)).broadcast()
-            return self.epilogue(total, place.column + at, place.cell + row * pitch + at, mask)
-
-        def store(total: Vector, row: Int, at: Int, mask: Flag | None = None) -> None:
-            held = Variable(total + (earlier + (row * earlier_pitch + at)).load(mask=mask))
-            with code.when(is_last):
-                held.value = finished(held.value, row, at, mask)
-            (target + (row * pitch + at)).store(held.value, mask)
-
-        def from_registers() -> None:
-            def each_row(finishes: bool) -> None:
-                for row in range(plan.rows):
-                    if row == plan.rows - 1:
-                        with code.when(place.rows > row):
-                            one_row(row, finishes)
-                    else:
-                        one_row(row, finishes)
-
-            def one_row(row: int, finishes: bool) -> None:
-                before, after = earlier + earlier_pitch * row, target + pitch * row
-                for nth in range(plan.vectors):
-                    total = sums[row, nth].value + (before + nth * lanes).load()
-                    if finishes:
-                        total = finished(total, code.integer(row), code.integer(nth * lanes), None)
-                    (after + nth * lanes).store(total)
-
-            if is_short and (plan.epilogue or plan.has_row_bias):
-                with code.either(is_last) as (last, other):
-                    with last:
-                        each_row(True)
-                    with other:
-                        each_row(False)
-            else:
-                each_row(False)
-
-        def through_memory() -> None:
-            held = code.floats(self.sums)
-            for (nth_row, nth), total in sums.items():
-                (held + (nth_row * plan.width + nth * lanes)).store(total.value)
-            columns = place.columns.at_most(plan.width)
-            whole = columns // lanes * lanes
-            for at in code.range(0, whole, lanes):
-                for row in code.range(0, place.rows):
-                    store((held + (row * plan.width + at)).load(), row, at)
-            with code.when(whole < columns):
-                mask = code.lanes_between(0, columns - whole)
-                for row in code.range(0, place.rows):
-                    store((held + (row * plan.width + whole)).load(), row, whole, mask)
-
-        is_short = _instructions(plan) <= _SHORT_EPILOGUE
-        is_whole = (place.columns > plan.width - 1) & (place.rows > plan.rows - 2)
-        with code.either(is_whole if is_short else is_whole & ~is_last) as (whole, otherwise):
-            with whole:
-                from_registers()
-            with otherwise:
-                through_memory()
-
-
-def _instructions(plan: ProductPlan) -> int:
-    """That the epilogue computes with, for one vector."""
-    code = Code(plan.unit, plan.itemsize, len(plan.accesses))
-    EpilogueCode(code, plan.epilogue, plan.accesses, code.arguments)(code.zeros(), 0, 0)
-    moves = ("inttoptr", "getelementptr", "load", "insertelement", "shufflevector")
-    return sum(each.opname not in moves for each in code.emit.block.instructions)
+    def _multiply_groups(self, sums: Tile, starts: list[Pointer], position: Variable[Int]) -> None:
+        """For one tap. In place of a broadcast, each group repeats a channel of its own."""
+        code, size = self.code, self.plan.group_lanes
+        weights = code.floats(position.value).pinned().vectors(size)
+        for row, start in enumerate(starts):
+            cells = start.load()
+            for channel, vector in enumerate(weights):
+                repeated = cells.pick([lane // size * size + channel for lane in range(code.lanes)])
+                sums[row, 0].add_product(repeated, vector)
+        position.value += size * code.lanes * code.itemsize

@@ -8,7 +8,7 @@ from daphne_kernels.registry import Cannot
 from daphne_kernels.simd import units
 from daphne_kernels.simd.matmul import blocking, few_rows_plan
 from daphne_kernels.simd.matmul.blocking import Factor, Finish, Shape
-from daphne_kernels.simd.matmul.plan import MOST_TERMS, Windows
+from daphne_kernels.simd.matmul.plan import MOST_CHUNKS, MOST_TERMS, Windows
 from daphne_kernels.simd.operands import refusal
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Scheduled
@@ -19,6 +19,7 @@ _SMALL_WEIGHTS_BYTES = 2 << 20
 # With fewer rows, memory sets the pace. With more, packing in each run costs only a few percent.
 _ROWS_THAT_KEEP_PANELS = range(24, 160)
 _FEW_CHANNELS = 16
+TOO_LONG = Cannot("its sums are too long")
 
 
 def unfit(first: Buffer, *others: Buffer | None) -> Cannot | None:
@@ -65,8 +66,22 @@ def fused_linear(
     epilogue: Epilogue,
     *operands: Buffer,
 ) -> Buffer | Cannot:
-    refused = unfit(inputs, weights, bias, *operands)
-    return refused or product(schedule, inputs, weights.T, Finish(bias, epilogue, operands))
+    if refused := unfit(inputs, weights, bias, *operands):
+        return refused
+    if Shape(1, 1, weights.shape[1]).chunks > MOST_CHUNKS:
+        return TOO_LONG
+    return product(schedule, inputs, weights.T, Finish(bias, epilogue, operands))
+
+
+@Scheduled
+def linear(
+    schedule: Schedule, inputs: Buffer, weights: Buffer, bias: Buffer | None, tokens: int
+) -> Buffer | Cannot:
+    count, (outputs, features) = inputs.shape[0], weights.shape
+    if tokens != 1:
+        inputs = schedule.contiguous(inputs).reshape(count * tokens, features)
+    found: Buffer | Cannot = fused_linear.scheduler(schedule, inputs, weights, bias, ())
+    return found.reshape(count, tokens * outputs) if isinstance(found, Buffer) else found
 
 
 def convolve(
@@ -102,6 +117,10 @@ def convolve(
         for x in range(0, width.reach, width.dilation * span)
     ]
     shape = Shape(rows, geometry.filters, span * channels // groups, len(segments), groups)
+    lanes = units.required().vector_bytes // images.itemsize
+    is_narrow = groups > 1 and shape.run < lanes and lanes % shape.run == 0
+    if is_narrow and channels == geometry.filters and channels % lanes == 0:
+        shape = shape._replace(groups=1, group_lanes=shape.run)
     left = windows(images, geometry, span, channels, segments)
     right = Factor(filters, "columns", geometry.filter_cells * filters.itemsize)
     right = blocking.packed(schedule, right, shape, taps, only_if)

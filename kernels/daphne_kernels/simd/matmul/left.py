@@ -3,9 +3,10 @@
 It has an entry for each segment of a chunk and each row of the tile.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from daphne_kernels.simd.codegen.builder import Code, Int, Pointer, Variable
+from daphne_kernels.simd.codegen.builder import Code, Flag, Int, Pointer, Variable
 from daphne_kernels.simd.matmul.plan import MOST_ROWS, PACKED_TILES, ProductPlan, Sizes, Windows
 
 
@@ -84,34 +85,52 @@ class LeftFactor:
             self._enter(code.integer(0), row, self.copies + nth * tile_bytes + row * itemsize)
 
     def _windows(self, start: Int, chunk: Chunk, first: Int) -> None:
-        code, windows, itemsize = self.code, self.windows, self.plan.itemsize
+        code, windows, rows = self.code, self.windows, self.plan.rows
         line, first_x = divmod(first, windows.out_width)
         image, out_y, out_x = map(Variable, (*divmod(line, windows.out_height), first_x))
-        start += chunk.first_term * itemsize
-        segments = windows.end + chunk.first_segment * 3
-        for row in code.range(0, self.plan.rows):
+        start += chunk.first_term * code.itemsize
+
+        def corner(pixels: int) -> tuple[Int, Int, Int, Flag]:
+            """A window's address, y and x, and whether any of so many in a row meets the edge."""
             y = out_y.value * windows.stride_y - windows.padding_y
             x = out_x.value * windows.stride_x - windows.padding_x
             origin = start + image.value * windows.image_step
-            origin += (y * windows.width + x) * windows.pixel_cells * itemsize
-            below, beside = (
-                windows.height - windows.reach_y - y,
-                windows.width - windows.reach_x - x,
-            )
-            with code.either(y.at_most(x).at_most(below.at_most(beside)) < 0) as (edge, inner):
-                with edge:
-                    for segment in code.range(0, chunk.segments):
-                        offset, dy, dx = ((segments + segment * 3 + n).integer() for n in range(3))
-                        self._at_edge(segment, row, origin + offset, y + dy, x + dx)
-                with inner:
-                    for segment in code.range(0, chunk.segments):
-                        self._enter(segment, row, origin + (segments + segment * 3).integer())
-            with code.when(first + row + 1 < self.sizes.rows):
-                out_x.value += 1
-                with code.when(~(out_x.value < windows.out_width)):
-                    out_x.value, wraps = code.integer(0), ~(out_y.value + 1 < windows.out_height)
-                    out_y.value = wraps.select(0, out_y.value + 1)
-                    image.value += wraps.select(1, 0)
+            origin += (y * windows.width + x) * windows.pixel_cells * code.itemsize
+            below = windows.height - windows.reach_y - y
+            beside = windows.width - windows.reach_x - x - windows.stride_x * (pixels - 1)
+            return origin, y, x, y.at_most(x).at_most(below.at_most(beside)) < 0
+
+        origin, _, _, meets_edge = corner(rows)
+        with code.either(meets_edge) as (one_by_one, all_at_once):
+            with all_at_once:
+                step = self.sizes.left_step
+                for segment, (offset, _, _) in self._segments(chunk):
+                    for nth in range(rows):
+                        self._enter(segment, nth, origin + offset + step * nth)
+            with one_by_one:
+                for row in code.range(0, rows):
+                    self._window(chunk, row, *corner(1))
+                    with code.when(first + row + 1 < self.sizes.rows):
+                        out_x.value += 1
+                        with code.when(~(out_x.value < windows.out_width)):
+                            goes_on = out_y.value + 1 < windows.out_height
+                            out_x.value = code.integer(0)
+                            out_y.value = goes_on.select(out_y.value + 1, 0)
+                            image.value += goes_on.select(0, 1)
+
+    def _segments(self, chunk: Chunk) -> Iterator[tuple[Int, list[Int]]]:
+        for segment in self.code.range(0, chunk.segments):
+            entry = self.windows.end + (chunk.first_segment + segment) * 3
+            yield segment, [(entry + nth).integer() for nth in range(3)]
+
+    def _window(self, chunk: Chunk, row: Int, origin: Int, y: Int, x: Int, is_cut: Flag) -> None:
+        with self.code.either(is_cut) as (cut, whole):
+            with cut:
+                for segment, (offset, dy, dx) in self._segments(chunk):
+                    self._at_edge(segment, row, origin + offset, y + dy, x + dx)
+            with whole:
+                for segment, (offset, _, _) in self._segments(chunk):
+                    self._enter(segment, row, origin + offset)
 
     def _at_edge(self, segment: Int, row: Int, address: Int, y: Int, x: Int) -> None:
         """Padding is read from zeros. A segment that is padding in part is copied."""

@@ -8,6 +8,7 @@ from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.units import VectorUnit
 
 MOST_TERMS = 256  # of a chunk, which is summed on its own
+MOST_CHUNKS = 2048  # in one sum, so that it drifts by less than 1e-5
 UNROLL = 4  # terms in a round of the innermost loop
 MOST_ROWS = 8  # of a tile
 PACKED_TILES = 8  # so many tiles of a transposed left factor are packed at a time
@@ -74,6 +75,7 @@ class ProductPlan(NamedTuple):
     epilogue: Epilogue = ()
     accesses: tuple[str, ...] = ()
     has_row_bias: bool = False
+    group_lanes: int = 0  # as in `Shape`
 
     @property
     def rows(self) -> int:
