@@ -36,7 +36,8 @@ def test_conv_algorithms_checks_every_kernel(capsys):
     dp.run(small, threads=1)
     timed = re.findall(r"(\w+): [\d.]+ ms, relative error", capsys.readouterr().out)
     algorithms = {kernel.name for kernel in convolution.conv2d.kernels}
-    assert set(timed) == algorithms - {"depthwise"} | {"default"}  # the job has no groups
+    # The job has no groups, and its windows overlap.
+    assert set(timed) == algorithms - {"depthwise", "product"} | {"default"}
 
     it = dp.Interpreter(threads=1)
     naive = convolution.conv2d.reference

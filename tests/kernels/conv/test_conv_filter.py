@@ -109,7 +109,7 @@ def test_zeros_are_not_listed_lane_by_lane_for_few_filters():
     geometry = shape(256, 64, (56, 1), (56, 1))
     with capped(units.AVX2):
         kernel = first_choice(conv2d_backward_filter, *operands(geometry, zeros=(0.7, 0)), geometry)
-    assert kernel == "direct"
+    assert kernel == "product"
 
 
 def test_a_small_layer_is_exact_on_small_integers():

@@ -71,7 +71,7 @@ def test_code_compiles_for_any_unit(unit):
 @each_way
 def test_the_choice_follows_the_zeros(backward):
     case = Case.random(POINTWISE, backward, images=32)
-    assert first_choice(case.operation, *case[:4]) == "direct"
+    assert first_choice(case.operation, *case[:4]) == "product"
     assert first_choice(case.operation, *with_zeros(case, 0.95)[:4]) == "sparse"
     case.check()
     case.filters[3, 5] = np.inf

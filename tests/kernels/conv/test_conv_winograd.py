@@ -132,7 +132,7 @@ def test_large_layers_use_it_and_are_accurate_on_ordinary_data(geometry, backwar
 @pytest.mark.parametrize(
     "geometry",
     [
-        pytest.param(shape(256, 64, (28, 1), (28, 1)), id="pointwise"),
+        pytest.param(shape(256, 64, (28, 1), (28, 1), groups=2), id="pointwise"),
         pytest.param(shape(128, 256, (56, 3, 1, 1), (56, 3, 1, 1), groups=128), id="thin groups"),
         pytest.param(shape(64, 64, (28, 3, 1, 3), (28, 3, 1, 3)), id="windows in the padding"),
     ],

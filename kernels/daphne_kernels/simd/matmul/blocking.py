@@ -178,7 +178,8 @@ def multiply_few_rows(
     )
     kernel = for_plan(FewRowsPlan(unit, itemsize, right.layout, finish.epilogue, accesses))
     work = shape.columns * shape.run * itemsize / machine.BYTES_PER_FMA
-    schedule.launch(kernel, (*arguments, *others), ceil_div(shape.columns, block), work)
+    given: list[Any] = [*arguments, *others]
+    schedule.launch(kernel, given, ceil_div(shape.columns, block), work)
 
 
 def _blocks(plan: ProductPlan, shape: Shape, tiles: int, panels: int, work: int) -> tuple[int, int]:
