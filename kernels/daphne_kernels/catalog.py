@@ -67,6 +67,16 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
             *("gelu_tanh", "gelu_tanh_slope", "hardsigmoid", "hardswish", "leaky_relu", "clip"),
         )
     },
+    **{
+        name: [("generated", f"simd.lines.kernel:{name}")]
+        for name in (
+            *("normalize", "normalize_backward", "normalize_backward_gamma"),
+            *("softmax", "softmax_backward", "log_softmax", "log_softmax_backward"),
+            *("cross_entropy", "cross_entropy_backward", "attention_weights", "additive_mask"),
+        )
+    },
+    "attention": [("generated", "simd.attention.kernel:attention")],
+    "whole_numbers": [("generated", "simd.fused.lone:whole_numbers")],
     "bind_rows": [("append", "appending:rows"), ("generated", "simd.copies:bind_rows")],
     "bind_columns": [("append", "appending:columns"), ("generated", "simd.copies:bind_columns")],
     "permute": [("generated", "simd.copies:permute")],

@@ -60,7 +60,8 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(per_channel.bias_add, per_channel.batch_norm2d),
         *(lines.line_sums, probabilities.log_softmax, probabilities.whole_numbers),
         *(normalization.normalize, normalization.normalize_backward, embedding.embedding),
-        attention.additive_mask,
+        *(probabilities.softmax_backward, probabilities.log_softmax_backward),
+        *(normalization.normalize_backward_gamma, attention.additive_mask),
     ]
     bound = functools.partial
 

@@ -9,7 +9,7 @@ import numpy as np
 from daphne_kernels.errors import KernelError
 from daphne_kernels.gradient import Composed, Term, apply
 from daphne_kernels.reference.features.lines import Lines, peaks, sums
-from daphne_kernels.reference.features.probabilities import through_softmax
+from daphne_kernels.reference.features.probabilities import softmax_backward
 from daphne_kernels.reference.linear_algebra import Factor, batched_matmul
 from daphne_kernels.reference.tensors import expand, permute
 from daphne_kernels.registry import Array, Traits, operation_with
@@ -32,6 +32,11 @@ class Heads:
     @property
     def score_dims(self) -> tuple[int, int, int]:
         return self.count, self.queries, self.keys
+
+    @property
+    def first_sees(self) -> int:
+        """How many keys the first query sees. Each later one sees another, if there is one."""
+        return self.keys - self.queries + 1 if self.is_causal else self.keys
 
     @property
     def lines(self) -> Lines:
@@ -142,4 +147,6 @@ def _in_operations(
 
 
 attention.gradient = Composed(_in_operations)
-attention_weights.gradient = lambda y, x, heads: lambda d: through_softmax(y, d, heads.lines)
+attention_weights.gradient = lambda y, x, heads: (
+    lambda d: apply(softmax_backward, y, d, heads.lines)
+)

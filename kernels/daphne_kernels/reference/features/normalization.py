@@ -12,6 +12,7 @@ from daphne_kernels.reference.features.lines import (
     summed_along,
     sums,
 )
+from daphne_kernels.reference.tensors import permute
 from daphne_kernels.registry import Array, Traits, operation_with
 
 
@@ -77,16 +78,36 @@ def normalize_backward(cells: Array, gradient: Array, gamma: Array | None, norm:
     return result.reshape(cells.shape)
 
 
+@operation_with(Traits(rowwise=2))
+def normalize_backward_gamma(cells: Array, gradient: Array, norm: Norm) -> Array:
+    """Each row's part of the gradient of gamma. There must be some cells."""
+    terms, features = _normalized(cells, norm)[0].reshape(cells.shape), norm.features
+    terms *= gradient
+    if features.outer == features.inner == 1:
+        return terms
+    view = terms.reshape(len(cells), features.outer, features.length, features.inner)
+    result: Array = view.sum((1, 3), np.float64).astype(cells.dtype)
+    return result
+
+
 @rule_of(normalize)
 def _(result: Term, cells: Term, gamma: Term | None, beta: Term | None, norm: Norm) -> Pullbacks:
-    def for_vector(d: Term, vector: Term | None) -> Term:
-        assert vector is not None
-        return summed_across(d, norm.features).reshaped(vector.shape)
+    def of_gamma(d: Term) -> Term:
+        assert gamma is not None
+        if 0 in d.shape:
+            return d.filled(0, gamma.shape)
+        shape = d.shape[0], norm.features.length
+        parts = apply(normalize_backward_gamma, cells, d, norm, shape=shape)
+        return parts.sum(0).reshaped(gamma.shape)
+
+    def of_beta(d: Term) -> Term:
+        assert beta is not None
+        return summed_across(d, norm.features).reshaped(beta.shape)
 
     return (
         lambda d: apply(normalize_backward, cells, d, gamma, norm, shape=d.shape),
-        lambda d: for_vector(d * apply(normalize, cells, None, None, norm), gamma),
-        lambda d: for_vector(d, beta),
+        of_gamma,
+        of_beta,
     )
 
 
@@ -105,4 +126,16 @@ def _backward_in_operations(cells: Term, gradient: Term, gamma: Term | None, nor
     return (centered(gradient) - normalized * mean(gradient * normalized)) * factors
 
 
+def _gamma_in_operations(cells: Term, gradient: Term, norm: Norm) -> Term:
+    terms, features = gradient * apply(normalize, cells, None, None, norm), norm.features
+    rows, others = cells.shape[0], features.outer * features.inner
+    by_feature = apply(permute, terms, (features.outer, features.length, features.inner), (1, 0, 2))
+    return (
+        by_feature.reshaped((rows * features.length, others))
+        .sum(1)
+        .reshaped((rows, features.length))
+    )
+
+
 normalize_backward.gradient = Composed(_backward_in_operations)
+normalize_backward_gamma.gradient = Composed(_gamma_in_operations)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.gradient import Pullbacks, Term, apply, rule_of
+from daphne_kernels.gradient import Composed, Pullbacks, Term, apply, rule_of
 from daphne_kernels.reference.elementwise import exp
 from daphne_kernels.reference.features.lines import Lines, peaks, summed_along, sums
 from daphne_kernels.registry import Array, Traits, operation_with
@@ -82,13 +82,36 @@ def cross_entropy_backward(
     return result
 
 
-def through_softmax(probabilities: Term, d: Term, lines: Lines) -> Term:
-    return probabilities * (d - summed_along(d * probabilities, lines))
+@operation_with(Traits(rowwise=2))
+def softmax_backward(probabilities: Array, gradient: Array, lines: Lines) -> Array:
+    if not gradient.size:
+        return gradient
+    view, incoming = lines.view(probabilities), lines.view(gradient)
+    result: Array = incoming - sums(incoming * view).astype(view.dtype)
+    result *= view
+    return result.reshape(gradient.shape)
+
+
+@operation_with(Traits(rowwise=2))
+def log_softmax_backward(logarithms: Array, gradient: Array, lines: Lines) -> Array:
+    if not gradient.size:
+        return gradient
+    incoming = lines.view(gradient)
+    result: Array = np.exp(lines.view(logarithms))
+    result *= -sums(incoming).astype(result.dtype)
+    result += incoming
+    return result.reshape(gradient.shape)
 
 
 # Gradient rules. `y` is the result, and `d` its gradient.
-softmax.gradient = lambda y, x, lines=None: lambda d: through_softmax(y, d, lines or whole_rows(y))
-log_softmax.gradient = lambda y, x, lines: lambda d: d - apply(exp, y) * summed_along(d, lines)
+softmax.gradient = lambda y, x, lines=None: (
+    lambda d: apply(softmax_backward, y, d, lines or whole_rows(y))
+)
+log_softmax.gradient = lambda y, x, lines: lambda d: apply(log_softmax_backward, y, d, lines)
+softmax_backward.gradient = Composed(lambda y, d, lines: y * (d - summed_along(d * y, lines)))
+log_softmax_backward.gradient = Composed(
+    lambda y, d, lines: d - apply(exp, y) * summed_along(d, lines)
+)
 cross_entropy.gradient = lambda y, x, labels, lines: (
     lambda d: apply(cross_entropy_backward, x, labels, d, lines, shape=x.shape)
 )
@@ -98,7 +121,7 @@ cross_entropy.gradient = lambda y, x, labels, lines: (
 def _(result: Term, scores: Term, labels: Term, gradient: Term, lines: Lines) -> Pullbacks:
     def of_scores(d: Term) -> Term:
         weighted = d * (gradient / labels.shape[1])
-        return through_softmax(apply(softmax, scores, lines), weighted, lines)
+        return apply(softmax_backward, apply(softmax, scores, lines), weighted, lines)
 
     def of_gradient(d: Term) -> Term:
         ones = d.filled(1, gradient.shape)

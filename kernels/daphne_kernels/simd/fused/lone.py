@@ -12,8 +12,10 @@ from daphne_kernels.simd.fused.kernel import scheduler
 from daphne_kernels.simd.operands import once_repaid, refusal
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Direct
+from daphne_kernels.simd.schedule.places import Buffer
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
+_ONLY_BETWEEN_LAUNCHES = Cannot("it runs only between the launches of a replayed function")
 _FEWEST_FOR_ERF = 1 << 13  # SciPy's is so slow that generated code pays early
 
 
@@ -55,6 +57,27 @@ def _function(name: str, fewest_cells: int | None = None) -> Direct:
     return Direct(scheduled, answer)
 
 
+def _whole_numbers(schedule: Schedule, cells: Buffer, count: int, what: str) -> Any:
+    """A wrong number becomes NaN, whose cast is a fault. The launches after it then read 0."""
+    if not (schedule.takes_small_work and count and cells.dtype.kind in "biuf"):
+        return _ONLY_BETWEEN_LAUNCHES
+    f64, int64 = np.dtype(np.float64), np.dtype(np.int64)
+    operands = cells, np.float64(count - 1), np.float64(0), np.float64(np.nan), np.int64(0)
+    steps = [Step("operand", each.dtype, (at,)) for at, each in enumerate(operands)]
+    given, last, zero, nan, first = range(len(operands))
+
+    def step(name: str, dtype: np.dtype[Any], *inputs: int) -> int:
+        steps.append(Step(name, dtype, inputs))
+        return len(steps) - 1
+
+    number = step("convert", f64, given)
+    nearest = step("clip", f64, step("floor", f64, number), zero, last)
+    checked = step("select", f64, step("equal", f64, number, nearest), number, nan)
+    step("maximum", int64, step("convert", int64, checked), first)
+    return scheduler(schedule, Formula(tuple(steps), (cells.shape[0], cells.shape[1])), *operands)
+
+
+whole_numbers = Direct(_whole_numbers, lambda *_: _ONLY_BETWEEN_LAUNCHES)
 exp, ln, tanh, sigmoid, silu, silu_slope = map(
     _function, ("exp", "ln", "tanh", "sigmoid", "silu", "silu_slope")
 )

@@ -35,6 +35,11 @@ class Schedule:
         self._derivations: dict[Hashable, Derivation] = {}
         self._steps: list[Launch | HostCall] = []
 
+    @property
+    def takes_small_work(self) -> bool:
+        """Whether a launch pays however little it does: between launches, Python costs more."""
+        return self.is_forced or any(type(step) is Launch for step in self._steps[-1:])
+
     def given(self, like: Array | Buffer, is_kept: bool = False) -> Buffer:
         """The next operand of the program, laid out like this one."""
         buffer = Buffer(Home("given", is_kept=is_kept), like.shape, like.dtype, like.strides)

@@ -1,0 +1,1 @@
+"""Norms and softmax: layers that go over each line of cells a few times."""
