@@ -1,9 +1,12 @@
 """The host's kernels, in the order in which they are asked. The reference follows them.
 
 An entry is the name that a hint gives, and where the kernel is. It is imported on first use.
+A number may follow: a single call whose operands all have fewer cells does not even import it.
 """
 
-KERNELS: dict[str, list[tuple[str, str]]] = {
+FEWEST_IN_LINES = 1 << 16  # cells, from which a generated norm or softmax repays compiling
+
+KERNELS: dict[str, list[tuple[str, str] | tuple[str, str, int]]] = {
     "conv2d": [
         ("depthwise", "simd.conv.depthwise.kernel:Depthwise.forward"),
         ("sparse", "simd.conv.skip_zeros.kernel:SkipZeros.forward"),
@@ -68,15 +71,15 @@ KERNELS: dict[str, list[tuple[str, str]]] = {
         )
     },
     **{
-        name: [("generated", f"simd.lines.kernel:{name}")]
+        name: [("generated", f"simd.lines.kernel:{name}", FEWEST_IN_LINES)]
         for name in (
             *("normalize", "normalize_backward", "normalize_backward_gamma"),
             *("softmax", "softmax_backward", "log_softmax", "log_softmax_backward"),
             *("cross_entropy", "cross_entropy_backward", "attention_weights", "additive_mask"),
         )
     },
-    "attention": [("generated", "simd.attention.kernel:attention")],
-    "whole_numbers": [("generated", "simd.fused.lone:whole_numbers")],
+    "attention": [("generated", "simd.attention.kernel:attention", 1 << 10)],
+    "whole_numbers": [("generated", "simd.fused.lone:whole_numbers", FEWEST_IN_LINES)],
     "bind_rows": [("append", "appending:rows"), ("generated", "simd.copies:bind_rows")],
     "bind_columns": [("append", "appending:columns"), ("generated", "simd.copies:bind_columns")],
     "permute": [("generated", "simd.copies:permute")],

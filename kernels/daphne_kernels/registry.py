@@ -53,8 +53,11 @@ Savings: TypeAlias = dict[str, float]  # by operation, what `Slower.repays` has 
 class Kernel:
     """One way to compute an operation. `answer` may be "module:function", to load when asked."""
 
-    def __init__(self, name: str, answer: Callable[..., Answer] | str) -> None:
+    def __init__(
+        self, name: str, answer: Callable[..., Answer] | str, fewest_cells: int = 0
+    ) -> None:
         self.name, self._answer = name, answer
+        self.fewest_cells = fewest_cells  # of some operand, or else only a hint or replay asks it
 
     @cached_property
     def answer(self) -> Callable[..., Answer]:
@@ -145,6 +148,12 @@ class Operation:
         if hint is not None:
             kernels = kernels[kernels.index(self.named(hint)) :]
         for kernel in kernels:
+            if (
+                kernel.fewest_cells
+                and kernel.name != hint
+                and _most_cells(operands) < kernel.fewest_cells
+            ):
+                continue
             answer = kernel.answer(*operands)
             if type(answer) is Slower:
                 if kernel.name != hint and not (answer.repays and self._repaid(answer, savings)):
@@ -173,6 +182,10 @@ class Operation:
             return True
         savings[self.name] = savings.get(self.name, 0) + answer.repays
         return savings[self.name] >= 1
+
+
+def _most_cells(operands: tuple[object, ...]) -> int:
+    return max(each.size for each in operands if isinstance(each, np.ndarray))
 
 
 def operation(reference: Run) -> Operation:

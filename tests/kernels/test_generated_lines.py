@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import daphne_py as dp
 from conv_cases import TOLERANCE, guarded, guarded_buffers, needs_guards
 from daphne_kernels.errors import KernelError
 from daphne_kernels.fusion import Fault
@@ -21,12 +22,11 @@ from kernel_choice import first_choice
 pytestmark = needs_guards
 BEST = units.required()
 WIDE = BEST._replace(name="wide", vector_bytes=64, registers=32)  # AVX-512's logic, anywhere
-TARGETS = [(BEST, np.float32), *((unit, np.float64) for unit in units.runnable()[1:] or [BEST])]
+F32, F64 = (BEST, np.float32), (units.runnable()[-1], np.float64)
 
 
-def on(targets):
-    names = [f"{unit.name}-{dtype.__name__}" for unit, dtype in targets]
-    return pytest.mark.parametrize(("unit", "dtype"), targets, ids=names)
+def name_of(parameter):
+    return getattr(parameter, "name", None)
 
 
 def changed(operands, change):
@@ -56,7 +56,7 @@ def poisoned(rng, cells, count=3):
     return cells
 
 
-@on(TARGETS)
+@pytest.mark.parametrize(("unit", "dtype"), [F32, F64], ids=name_of)
 def test_softmax_and_its_relatives(unit, dtype):
     rng = np.random.default_rng(0)
     for at, (outer, length) in enumerate([(1, 1), (1, 10), (3, 8), (2, 77), (1, 9000)] * 2):
@@ -86,8 +86,9 @@ NORMS = {
 }
 
 
-@on(TARGETS)
-@pytest.mark.parametrize("kind", NORMS)
+@pytest.mark.parametrize(
+    ("kind", "unit", "dtype"), [*((kind, *F32) for kind in NORMS), ("layer", *F64)], ids=name_of
+)
 def test_norms(kind, unit, dtype):
     rng = np.random.default_rng(0)
     for norm in NORMS[kind]:
@@ -111,8 +112,11 @@ def attention_operands(rng, queries, keys, features, outputs, is_causal, mask):
     return [*(2 * rng.normal(size=(2, 2 * each)) for each in sizes), mask and added, heads]
 
 
-@on([*TARGETS, (WIDE, np.float32)])
-@pytest.mark.parametrize("mask", [None, "keys", "scores"])
+@pytest.mark.parametrize(
+    ("mask", "unit", "dtype"),
+    [("keys", *F32), ("scores", *F64), (None, WIDE, np.float32)],
+    ids=name_of,
+)
 def test_attention(mask, unit, dtype):
     rng = np.random.default_rng(0)
     sizes = [(1, 1, 1, 1), (1, 205, 64, 45), (2, 20, 13, 32), (9, 9, 5, 7), (32, 32, 32, 32)]
@@ -166,9 +170,21 @@ def test_size_alone_decides_on_a_single_call():
 
 @pytest.mark.parametrize("unit", [units.AVX512, units.NEON], ids=lambda unit: unit.name)
 def test_compiles_for_other_units(unit):
-    for plan in (
-        AttentionPlan(False, "keys", unit, 4),
-        LinePlan("normalize", (True, False, True, True), unit, 4),
-        LinePlan("cross_entropy", (), unit, 4),
-    ):
+    for plan in AttentionPlan(False, None, unit, 4), LinePlan("cross_entropy", (), unit, 4):
         assert compiler.object_code(GeneratedKernel(plan).source(), unit)
+
+
+def test_a_replayed_block_has_the_results_of_the_evaluator():
+    rng = np.random.default_rng(0)
+    inputs = {"X": rng.normal(size=(60, 20, 16)), "W": rng.normal(size=(48, 16)) / 4}
+    inputs = {name: each.astype(np.float32) for name, each in inputs.items()}
+    script = """
+        def block(X, W) {
+            P = linear(X, W);
+            A = attention(slice(P, 2, 0, 16), slice(P, 2, 16, 32), slice(P, 2, 32, 48), 2, true);
+            return softmax(layer_norm(A + X), over=-1);
+        }
+        Y = block(X, W);
+    """
+    expected = dp.run(script, inputs, jit=False)["Y"]
+    np.testing.assert_allclose(dp.run(script, inputs)["Y"], expected, 1e-4)

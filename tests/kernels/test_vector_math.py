@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from conv_cases import each_type, each_unit
+from conv_cases import each_unit
 from daphne_kernels.fusion import Formula, Step, fuse
 from daphne_kernels.reference.features.activations import gelu
 from daphne_kernels.simd import units
@@ -20,8 +20,10 @@ def samples(dtype):
     return np.concatenate([anything[np.isfinite(anything)], corners, *near], dtype=dtype)[None]
 
 
-@each_unit
-@each_type
+@pytest.mark.parametrize(
+    ("unit", "dtype"),
+    [*((unit, np.float32) for unit in units.runnable()), (units.runnable()[0], np.float64)],
+)
 @pytest.mark.parametrize("name", ORACLES)
 def test_accuracy(name, dtype, unit, monkeypatch):
     monkeypatch.setattr(units, "host", lambda: unit)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daphne_kernels.reference.features.attention import attention
 from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Operation
 from daphne_kernels.simd.schedule.builder import Schedule
@@ -19,6 +20,7 @@ from daphne_py.graph.replay.graph import (
     ordered,
     preliminaries,
     readers,
+    seen,
 )
 from daphne_py.graph.replay.joins import assemble
 from daphne_py.graph.replay.recipes import assigned, recipe_of
@@ -96,6 +98,8 @@ class _Lowering:
             return self._view(node)
         if node.is_kept:
             return self._derived(node)
+        if node.operation is attention and (found := self._attended(node)):
+            return found
         operands = [self._operand(each) for each in node.operands]
         if vectors := node.operation.traits.vectors:
             operands[vectors] = [each and _as_vector(each) for each in operands[vectors]]
@@ -114,6 +118,22 @@ class _Lowering:
             report = label.note if label else None
             run = partial(operation, hint=hint, report=report, savings=node.site.context.savings)
         return self.schedule.call(run, operands, (tuple(node.shape), node.type.dtype))[0]
+
+    def _attended(self, node: Node) -> Buffer | None:
+        """Its scheduler reads slices of one projection in place, which no matrix could describe."""
+        *matrices, mask, heads = node.operands
+        if node.site.hint or not all(each.size for each in matrices):
+            return None
+        operands = []
+        for each, tokens in zip(matrices, (heads.queries, heads.keys, heads.keys), strict=True):
+            (base, view), dims = seen(each), (each.shape[0], tokens, each.shape[1] // tokens)
+            whole, steps = self.buffer(base), view.strides(dims)
+            if steps and view.is_forward and whole.is_contiguous:
+                strides = tuple(step * whole.itemsize for step in steps)
+                operands.append(_seen_through(whole, view)._replace(shape=dims, strides=strides))
+            else:
+                operands.append(self.buffer(each))
+        return self._launched(attention, [*operands, self._operand(mask), heads], self._label(node))
 
     def _operand(self, operand: Any) -> Any:
         if isinstance(operand, Node):

@@ -1,7 +1,7 @@
 """Lays a fused formula out in tiles, and runs its generated loop on the thread pool."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.fused.plan import SUMS, FusedPlan, Sizes
 from daphne_kernels.simd.operands import NO_GENERATOR, TASK_CELLS
 from daphne_kernels.simd.runtime import generated
-from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Direct
 from daphne_kernels.simd.schedule.places import Buffer, Home
 from daphne_kernels.simd.schedule.plan import MOST_ARGUMENTS
 from daphne_kernels.system import buffers
+
+if TYPE_CHECKING:
+    from daphne_kernels.simd.schedule.builder import Schedule
 
 # A tile holds all the terms that the reference adds in order, so such sums get the same bits.
 _TILE_CELLS = ORDERED_TERMS
@@ -26,7 +28,7 @@ _COLUMN_TILE_WIDTH = 512
 _WIDEST_FLATTENED = 2048  # columns whose partial sums stay in the first cache
 
 
-def scheduler(schedule: Schedule, formula: Formula, *operands: Any) -> Buffer | Cannot:
+def scheduler(schedule: "Schedule", formula: Formula, *operands: Any) -> Buffer | Cannot:
     """Steps may also name ReLU and `traceable` operations. An operand may be a constant."""
     if formula.aggregate or 0 in formula.shape:
         return Cannot("it has an aggregate, or no cells")

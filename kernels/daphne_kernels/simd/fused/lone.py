@@ -1,7 +1,7 @@
 """Single operations that run as a formula."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from daphne_kernels.fusion import Fault, Formula, Step, fuse
 from daphne_kernels.registry import Answer, Array, Cannot, Slower
 from daphne_kernels.simd.fused.kernel import scheduler
 from daphne_kernels.simd.operands import once_repaid, refusal
-from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Direct
 from daphne_kernels.simd.schedule.places import Buffer
+
+if TYPE_CHECKING:
+    from daphne_kernels.simd.schedule.builder import Schedule
 
 _REPAYING_CELLS = 1 << 26  # NumPy adds about this many in the time of one compilation
 _ONLY_BETWEEN_LAUNCHES = Cannot("it runs only between the launches of a replayed function")
@@ -48,7 +50,7 @@ def _function(name: str, fewest_cells: int | None = None) -> Direct:
         is_large = cells.size >= (fewest_cells or fusion.VECTOR_FUNCTION_CELLS)
         return refusal(cells) or (run if is_large else Slower("there are too few cells", run))
 
-    def scheduled(schedule: Schedule, *operands: Any) -> Any:
+    def scheduled(schedule: "Schedule", *operands: Any) -> Any:
         found = answer(*operands)
         if type(found) is Cannot or (type(found) is Slower and not schedule.is_forced):
             return found
@@ -57,7 +59,7 @@ def _function(name: str, fewest_cells: int | None = None) -> Direct:
     return Direct(scheduled, answer)
 
 
-def _whole_numbers(schedule: Schedule, cells: Buffer, count: int, what: str) -> Any:
+def _whole_numbers(schedule: "Schedule", cells: Buffer, count: int, what: str) -> Any:
     """A wrong number becomes NaN, whose cast is a fault. The launches after it then read 0."""
     if not (schedule.takes_small_work and count and cells.dtype.kind in "biuf"):
         return _ONLY_BETWEEN_LAUNCHES

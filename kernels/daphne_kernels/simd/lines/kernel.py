@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from daphne_kernels.catalog import FEWEST_IN_LINES
 from daphne_kernels.reference.features.attention import Heads
 from daphne_kernels.reference.features.lines import Lines
 from daphne_kernels.reference.features.normalization import Norm
@@ -18,7 +19,6 @@ from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Direct, Scheduled
 from daphne_kernels.simd.schedule.places import Buffer
 
-_FEWEST_CELLS = 1 << 16
 _SHORTEST = 8  # NumPy takes shorter lines, or planes, side by side
 _WORK_PER_VECTOR, _WORK_PER_LINE = 30, 200
 _NO_RUN: Any = None
@@ -58,7 +58,7 @@ def _declined(schedule: Schedule, lines: Lines, cells: Any, *others: Buffer | No
         return Cannot("the cells of a line are not adjacent")
     if not schedule.is_forced and lines.length < _SHORTEST and cells.size >= TASK_CELLS:
         return Slower("the lines are too short", _NO_RUN)
-    if cells.size < _FEWEST_CELLS and not schedule.takes_small_work:
+    if cells.size < FEWEST_IN_LINES and not schedule.takes_small_work:
         return Slower("there are too few cells", _NO_RUN)
     return None
 

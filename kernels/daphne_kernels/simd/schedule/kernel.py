@@ -10,7 +10,6 @@ from daphne_kernels.registry import Answer, Cannot, Slower
 from daphne_kernels.simd import units
 from daphne_kernels.simd.operands import NO_GENERATOR
 from daphne_kernels.simd.runtime.generated import LOADED_KERNELS
-from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.places import Buffer, Home
 
 _ANYWHERE = Home("given")
@@ -53,6 +52,9 @@ class Direct(Scheduled):
 
 @functools.lru_cache(maxsize=4 * LOADED_KERNELS, typed=True)
 def _answer(scheduler: Any, unit: units.VectorUnit, is_forced: bool, *layouts: Hashable) -> Any:
+    # Not at the top, since small calls that `Direct` answers should load little.
+    from daphne_kernels.simd.schedule.builder import Schedule
+
     schedule = Schedule(is_forced)
     found = scheduler(schedule, *(schedule.given(e) if type(e) is Buffer else e for e in layouts))
     if type(found) is Cannot:
