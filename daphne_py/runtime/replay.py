@@ -46,7 +46,8 @@ class Replays:
             self.verdicts[overloads] = _is_inference(overloads)
         if not self.verdicts[overloads] or stack.depth > _DEEPEST:
             return None
-        if not context.computes or context.operations or context.backend:
+        is_split = context.backend and not context.backend.takes_all
+        if not context.computes or context.operations or is_split:
             return None
         if self.replayer is None:
             from daphne_py.graph.replay.cache import Replayer

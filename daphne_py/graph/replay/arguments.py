@@ -9,7 +9,7 @@ from daphne_py.graph.replay.graph import Given
 from daphne_py.values.containers import Dict, List
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage.base import Undecided
-from daphne_py.values.storage.dense import Dense
+from daphne_py.values.storage.dense import ArrayStorage, Dense
 from daphne_py.values.types import OF_SCALAR, STR
 
 _MOST_MEMBERS = 8192  # in one argument
@@ -42,14 +42,15 @@ class Digest:
     def _key_of(self, value: Any, depth: int) -> Hashable:
         kind = type(value)
         if kind is Matrix:
-            if type(value.storage) is not Dense or value.type is STR:
+            storage = value.storage
+            if not isinstance(storage, ArrayStorage) or value.type is STR:
                 raise Undecided
-            array = value.storage.array
-            if not (flags := array.flags).aligned:
+            array = storage.array
+            if type(storage) is Dense and not array.flags.aligned:
                 raise Undecided
             self.matrices.append(value)
             self.cells += array.size
-            return value.dims, value.type, array.strides, flags.writeable
+            return value.dims, value.type, array.strides, storage.borrowed
         if kind in OF_SCALAR:
             return kind, value if kind is str else repr(value)  # 0.0 equals -0.0, and NaN nothing
         if kind is not Dict and kind is not List:
@@ -77,11 +78,12 @@ def _of_container(container: Dict | List, depth: int) -> Digest:
     return digest
 
 
-def leaves_for(matrices: Sequence[Matrix]) -> list[Given]:
+def leaves_for(matrices: Sequence[Matrix], on_host: bool) -> list[Given]:
     leaves = []
     for number, matrix in enumerate(matrices):
         leaves.append(leaf := Given(number, matrix.shape, matrix.type))
-        leaf.strides, leaf.is_borrowed = matrix.to_host().strides, matrix.storage.borrowed
+        leaf.is_borrowed = matrix.storage.borrowed
+        leaf.strides = matrix.to_host().strides if on_host else ()
     return leaves
 
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from daphne_kernels.registry import Array
-from daphne_kernels.simd.schedule.program import Binding
+from daphne_kernels.simd.schedule.program import Binding, Program
 from daphne_py.graph.replay.arguments import Digest
-from daphne_py.graph.replay.lowering import Lowered
 
 
 class _Partial(NamedTuple):
@@ -16,8 +15,11 @@ class _Partial(NamedTuple):
     missing: list[int]
 
 
-def bound(code: Lowered, arguments: Digest, constants: Sequence[Array]) -> Binding:
-    (program, numbers), matrices = code, arguments.matrices
+def bound(
+    program: Program, numbers: Sequence[int], arguments: Digest, constants: Sequence[Array]
+) -> Binding:
+    """`numbers` has the leaf's number for each of the program's operands."""
+    matrices = arguments.matrices
 
     def operand(position: int) -> tuple[int, Array, Any]:
         if (number := numbers[position]) >= len(matrices):

@@ -6,22 +6,19 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from daphne_kernels.fusion import Fault
+from daphne_kernels.reference.elementwise import identity
 from daphne_kernels.simd import units
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import FAILURES, Span
 from daphne_py.graph.record import Node, node_of
 from daphne_py.graph.replay.arguments import Digest, leaves_for, stand_in
-from daphne_py.graph.replay.binding import bound
-from daphne_py.graph.replay.epilogues import fuse_epilogues
-from daphne_py.graph.replay.formulas import fuse_formulas
+from daphne_py.graph.replay.device import DeviceProgram
 from daphne_py.graph.replay.graph import MOVES, Given, contents, ordered
-from daphne_py.graph.replay.joins import merge_joins
-from daphne_py.graph.replay.layout import laid_out
-from daphne_py.graph.replay.lowering import Lowered, lowered
+from daphne_py.graph.replay.lowering import HostProgram
 from daphne_py.graph.replay.recording import Recording
-from daphne_py.graph.replay.rules import RULES
 from daphne_py.graph.replay.weights import mark_weights
 from daphne_py.syntax.collector import collector_paused
+from daphne_py.values.compute import compute
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
 from daphne_py.values.dims import dims_of
 from daphne_py.values.matrix import Matrix, Shape
@@ -33,6 +30,7 @@ _ROOM = 20_000  # of each cache, in nodes, or in kilobytes of constants
 
 Kept = TypeVar("Kept")
 Run: TypeAlias = Callable[[list[Any]], list[Any]]
+Code: TypeAlias = HostProgram | DeviceProgram
 
 
 class Profile(Protocol):
@@ -74,9 +72,10 @@ class _Slot(NamedTuple):
 class _Plan(NamedTuple):
     """What calls with one key do. Without code, they are the evaluator's."""
 
-    code: Lowered | None = None
+    code: Code | None = None
     constants: Sequence[Any] = ()
     results: Sequence[Any] = ()
+    site: Site | None = None  # at which results get their dims
     warnings: Sequence[tuple[Site, tuple[Any, ...]]] = ()
 
 
@@ -84,7 +83,7 @@ class Replayer:
     def __init__(self, context: Context, profile: Profile | None) -> None:
         self.context, self.profile = context, profile
         self.plans: Recent[_Plan] = Recent()
-        self.programs: Recent[Lowered] = Recent()
+        self.programs: Recent[Code] = Recent()
 
     def forget(self) -> None:
         """For when a function is defined. A program stays right for the graph it was made of."""
@@ -94,24 +93,25 @@ class Replayer:
         """None if the evaluator is to do the call. `run` is its way, on other values."""
         try:
             digest = Digest(values)
-            if digest.cells < FEWEST_CELLS or (unit := units.host()) is None:
+            if digest.cells < FEWEST_CELLS or not (target := self.context.backend or units.host()):
                 return None
-            key = callee, unit, digest.key
+            key = callee, target, digest.key
             plan = self.plans.get(key) or self.plans.put(key, *self._plan(digest, values, run))
             if plan.code is None:
                 return None
             on_step = self.profile.note_step if self.profile else None
-            arrays = plan.code.program.finish(bound(plan.code, digest, plan.constants), on_step)
+            arrays = plan.code.run(digest, plan.constants, on_step)
         except (Undecided, Fault, *FAILURES):
             return None
         for site, warning in plan.warnings:
             site.warn(*warning)
         sources = {"program": arrays, "matrix": digest.matrices, "argument": values}
-        return [_filled(each, sources) for each in plan.results]
+        return [_filled(each, sources, plan.site) for each in plan.results]
 
     @collector_paused()
     def _plan(self, digest: Digest, values: list[Any], run: Run) -> tuple[_Plan, int]:
-        recording = Recording(leaves_for(digest.matrices))
+        on_host = not self.context.backend
+        recording = Recording(leaves_for(digest.matrices, on_host), on_host)
         supply = iter(recording.givens)
         given = [stand_in(each, supply) for each in values]
         outputs: dict[Node, int] = {}
@@ -125,20 +125,24 @@ class Replayer:
         roots = recording.roots(list(outputs))
         nodes = ordered(roots)
         # A single operation has nothing to gain.
-        if sum(type(node) is Node and node.operation not in MOVES for node in nodes) < 2:
+        work = [node for node in nodes if type(node) is Node and node.operation not in MOVES]
+        if len(work) < 2:
             return _Plan(), 8
         mark_weights(nodes)
         signature = self._signature(recording, roots, len(outputs))
+        constants: list[Any] = [leaf.constant for leaf in recording.givens[len(digest.matrices) :]]
+        held = constants + [each for each in leaves(List(results)) if type(each) is Matrix]
+        cost = len(nodes) + len(digest.matrices) // 8 + sum(each.size for each in held) // 256
         if (code := self.programs.get(signature)) is None:
-            roots = laid_out(nodes, roots, RULES)
-            merge_joins(roots)
-            fuse_epilogues(roots)
-            fuse_formulas(roots)
-            code = lowered(roots, len(outputs), self.profile is not None)
-            self.programs.put(signature, code, len(nodes) + recording.constant_cells // 256)
-        constants = [leaf.constant for leaf in recording.givens[len(digest.matrices) :]]
-        plan = _Plan(code, constants, results, recording.warnings)
-        return plan, len(nodes) + recording.constant_cells // 256
+            if not on_host:
+                code = DeviceProgram(nodes, roots, len(outputs))
+            else:
+                code = HostProgram(nodes, roots, len(outputs), self.profile is not None)
+            self.programs.put(signature, code, cost)
+        if not on_host:  # as matrices, they cross to it only once
+            constants = [leaf.evaluate() for leaf in recording.givens[len(digest.matrices) :]]
+        site = Site(self.context, work[0].site.span, None)
+        return _Plan(code, constants, results, site, recording.warnings), cost
 
     def _signature(self, recording: Recording, roots: Sequence[Node], count: int) -> Hashable:
         """All that a program depends on. Constants other than weights are its operands."""
@@ -151,7 +155,7 @@ class Replayer:
         ]
         places = [node.site for node in recording.nodes.values()] if self.profile else []
         ends = count, *(numbers[root] for root in roots)
-        return units.host(), ends, *givens, *recording.nodes, *places
+        return self.context.backend or units.host(), ends, *givens, *recording.nodes, *places
 
 
 def _template(value: Any, arguments: Sequence[Any], outputs: dict[Node, int]) -> Any:
@@ -168,9 +172,9 @@ def _template(value: Any, arguments: Sequence[Any], outputs: dict[Node, int]) ->
     return _Slot("program", outputs.setdefault(node, len(outputs)), value.shape, value.type)
 
 
-def _filled(template: Any, sources: dict[str, Any]) -> Any:
+def _filled(template: Any, sources: dict[str, Any], site: Any) -> Any:
     if type(template) is List or type(template) is Dict:
-        return with_leaves(template, (_filled(each, sources) for each in leaves(template)))
+        return with_leaves(template, (_filled(each, sources, site) for each in leaves(template)))
     if type(template) is not _Slot:
         return template
     source, number, shape, value_type = template
@@ -180,4 +184,4 @@ def _filled(template: Any, sources: dict[str, Any]) -> Any:
     if type(found) is not Matrix:
         return Matrix(found, value_type, shape)
     is_same = found.dims == dims_of(shape) and found.type is value_type
-    return found if is_same else Matrix(found.to_host(), value_type, shape)
+    return found if is_same else compute(site, identity, (found,), [(shape, value_type)])

@@ -51,6 +51,21 @@ class Given(Node):
         return Matrix(self.constant, self.type) if is_matrix(self) else self.constant
 
 
+class Label:
+    """What a profile says of the steps of one node."""
+
+    __slots__ = ("kernel", "name", "shapes", "site")
+
+    def __init__(self, node: Node) -> None:
+        self.site = node.site
+        self.name = "copy" if node.operation is strided else node.operation.name
+        self.shapes = [tuple(each.shape) for each in (*node.inputs[:2], node) if is_matrix(each)]
+        self.kernel = "generated"
+
+    def note(self, kernel: str) -> None:
+        self.kernel = f"{kernel} (host call)"
+
+
 def ordered(roots: Iterable[Node]) -> list[Node]:
     """All that the roots need, each after its inputs. This is what leaves dead code out."""
     found: dict[Node, None] = {}

@@ -2,65 +2,70 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from daphne_kernels.reference.features.attention import attention
 from daphne_kernels.reference.reorganize import assign
-from daphne_kernels.registry import Operation
+from daphne_kernels.registry import Array, Operation
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.simd.schedule.kernel import Scheduled
 from daphne_kernels.simd.schedule.places import Buffer, Home, row_major
-from daphne_kernels.simd.schedule.program import Program
 from daphne_py.graph.record import Node
+from daphne_py.graph.replay.arguments import Digest
+from daphne_py.graph.replay.binding import bound
+from daphne_py.graph.replay.epilogues import fuse_epilogues
+from daphne_py.graph.replay.formulas import fuse_formulas
 from daphne_py.graph.replay.graph import (
     Given,
-    is_matrix,
+    Label,
     ordered,
     preliminaries,
     readers,
     seen,
 )
-from daphne_py.graph.replay.joins import assemble
+from daphne_py.graph.replay.joins import assemble, merge_joins
+from daphne_py.graph.replay.layout import laid_out
 from daphne_py.graph.replay.recipes import assigned, recipe_of
+from daphne_py.graph.replay.rules import RULES
 from daphne_py.graph.replay.views import View, strided
 
 _NOWHERE = Home("given")
 
 
-class Label:
-    """What a profile says of the steps of one node."""
-
-    __slots__ = ("kernel", "name", "shapes", "site")
-
-    def __init__(self, node: Node) -> None:
-        self.site = node.site
-        self.name = "copy" if node.operation in (strided, assemble) else node.operation.name
-        self.shapes = [tuple(each.shape) for each in (*node.inputs[:2], node) if is_matrix(each)]
-        self.kernel = "generated"
-
-    def note(self, kernel: str) -> None:
-        self.kernel = f"{kernel} (host call)"
-
-
-class Lowered(NamedTuple):
-    program: Program
-    givens: list[int]  # the number of the leaf for each of its operands
-
-
-def lowered(roots: Sequence[Node], result_count: int, is_timed: bool) -> Lowered:
+class HostProgram:
     """The roots after the results are computed only for their errors."""
-    nodes = ordered(roots)
-    lowering, first = _Lowering(nodes, roots, is_timed), preliminaries(nodes)
-    for node in sorted(nodes, key=lambda node: node not in first):
-        if not node.is_kept and node.operation is not strided:
-            lowering.buffer(node)
-    for root in roots[result_count:]:
-        lowering.buffer(root)
-    results = [lowering.result(root) for root in roots[:result_count]]
-    program = lowering.schedule.program(*results, by_label=is_timed)
-    return Lowered(program, lowering.givens)
+
+    def __init__(
+        self, nodes: Sequence[Node], roots: Sequence[Node], result_count: int, is_timed: bool
+    ) -> None:
+        roots = rewritten(nodes, roots)
+        nodes = ordered(roots)
+        lowering, first = _Lowering(nodes, roots, is_timed), preliminaries(nodes)
+        for node in sorted(nodes, key=lambda node: node not in first):
+            if not node.is_kept and node.operation is not strided:
+                lowering.buffer(node)
+        for root in roots[result_count:]:
+            lowering.buffer(root)
+        results = [lowering.result(root) for root in roots[:result_count]]
+        self.program = lowering.schedule.program(*results, by_label=is_timed)
+        self._numbers = lowering.givens
+
+    def run(
+        self, arguments: Digest, constants: Sequence[Any], on_step: Callable[..., None] | None
+    ) -> list[Array]:
+        return self.program.finish(
+            bound(self.program, self._numbers, arguments, constants), on_step
+        )
+
+
+def rewritten(nodes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    roots = laid_out(nodes, roots, RULES)
+    merge_joins(roots)
+    fuse_epilogues(roots)
+    fuse_formulas(roots)
+    return roots
 
 
 class _Lowering:
@@ -68,7 +73,7 @@ class _Lowering:
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Node], is_timed: bool) -> None:
         self.schedule = Schedule()
-        self.givens: list[int] = []
+        self.givens: list[int] = []  # the number of the leaf for each operand of the program
         self._is_timed = is_timed
         self._buffers: dict[Node, Buffer] = {}
         self._copies: dict[Hashable, Buffer] = {}

@@ -41,10 +41,10 @@ class Recipe:
         return values[-1]
 
 
-def recipe_of(root: Node) -> tuple[Recipe, list[Node]]:
+def recipe_of(root: Node) -> tuple[Recipe, list[Given]]:
     """With the arguments that it takes."""
     nodes = ordered([root])
-    sources: list[Node] = [e for e in nodes if type(e) is Given and e.constant is None]
+    sources = [e for e in nodes if type(e) is Given and e.constant is None]
     computed = [each for each in nodes if type(each) is not Given]
     known: dict[Node, Any] = {each: each.constant for each in nodes if type(each) is Given}
     known |= {each: _Earlier(at) for at, each in enumerate((*sources, *computed))}

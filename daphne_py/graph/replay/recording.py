@@ -37,7 +37,7 @@ class Recording(Executor):
 
     computes = False
 
-    def __init__(self, arguments: Sequence[Given]) -> None:
+    def __init__(self, arguments: Sequence[Given], is_on_host: bool = True) -> None:
         self.givens = list(arguments)
         self.constant_cells = 0
         self.warnings: list[tuple[Site, tuple[Any, ...]]] = []
@@ -46,6 +46,7 @@ class Recording(Executor):
         self.nodes: dict[Hashable, Node] = {}  # by operation and operands, in that order too
         self._constants: dict[Hashable, Given] = {}
         self._steps = 0
+        self._is_on_host = is_on_host
         self.statements: Sequence[Span] | None = None  # under way, if there is a profile
 
     def apply(
@@ -73,7 +74,7 @@ class Recording(Executor):
         return Matrix(node, value_type, shape)
 
     def lacks_cells(self, value: object) -> bool:
-        return node_of(value) is not None
+        return self._is_on_host and node_of(value) is not None
 
     def before_effect(self) -> None:
         raise Undecided

@@ -9,6 +9,7 @@ from daphne_kernels.geometry import Selection
 from daphne_kernels.reference.reorganize import assign
 from daphne_kernels.registry import Array, Operation
 from daphne_kernels.system import buffers
+from daphne_kernels.system.keeper import Keeper
 from daphne_py.values.storage.base import Caller, Spec, Storage, require_room
 from daphne_py.values.types import BY_DTYPE
 
@@ -38,7 +39,8 @@ class Twin(NamedTuple):
 class ArrayStorage(Storage):
     """An array of NumPy's or of a backend's."""
 
-    __slots__ = ("array", "twin")
+    __slots__ = ("array", "keeper", "twin")
+    keeper: Keeper  # unset until it is asked for, which keeps new matrices cheap
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -53,9 +55,18 @@ class ArrayStorage(Storage):
             getrefcount(self.array.base) == _ALONE and self._owns(self.array.base)
         )
 
+    def kept(self) -> Keeper:
+        """Where replay keeps what it derives from these weights, until they are written."""
+        if not hasattr(self, "keeper"):
+            self.keeper = {}
+        return self.keeper
+
     def _let_go(self) -> bool:
-        """Drops any further reference of its own to the array. True if no other is left."""
-        return False
+        """Drops the keeper, which refers to the array. True if nothing else does."""
+        if not hasattr(self, "keeper"):
+            return False
+        del self.keeper
+        return getrefcount(self.array) == _ALONE
 
     @staticmethod
     def _owns(array: object) -> bool:
@@ -73,26 +84,13 @@ class ArrayStorage(Storage):
 class Dense(ArrayStorage):
     """A NumPy array. A borrowed one is read-only."""
 
-    __slots__ = ("keeper",)  # unset until it is asked for, which keeps new matrices cheap
-    keeper: dict[Any, Any]
+    __slots__ = ()
     suits_frames = True
     _owns = staticmethod(buffers.owns_memory)
 
     @property
     def borrowed(self) -> bool:
         return not self.array.flags.writeable
-
-    def kept(self) -> dict[Any, Any]:
-        """Where replay keeps what it derives from these weights, until they are written."""
-        if not hasattr(self, "keeper"):
-            self.keeper = {}
-        return self.keeper
-
-    def _let_go(self) -> bool:
-        if not hasattr(self, "keeper"):
-            return False
-        del self.keeper
-        return getrefcount(self.array) == _ALONE
 
     def to_host(self) -> Array:
         return self.array

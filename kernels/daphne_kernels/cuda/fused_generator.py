@@ -8,7 +8,8 @@ import numpy as np
 from daphne_kernels.cuda import compiler, launch
 from daphne_kernels.cuda.c_target import CTarget, type_name
 from daphne_kernels.fusion import Step
-from daphne_kernels.simd.codegen.lowering import Term, combine, lower, neutral
+from daphne_kernels.simd.codegen.lowering import Term, combine, neutral
+from daphne_kernels.simd.codegen.operations import lower_operation
 
 # Otherwise a product and a sum would round once, where the script's operators round twice.
 OPTIONS = (*compiler.OPTIONS, "--fmad=false")
@@ -27,7 +28,7 @@ def generate(
     target, terms, parameters = CTarget(), list[Term](), {}
     for name, dtype, inputs in steps:
         if name != "operand":
-            terms.append(lower(target, name, [terms[i] for i in inputs], dtype))
+            terms.append(lower_operation(target, name, [terms[i] for i in inputs], dtype))
             continue
         operand, kind = f"x{inputs[0]}", type_name(dtype)
         if scalars[inputs[0]]:

@@ -63,9 +63,15 @@ class _Batch(NamedTuple):
         return gpu.cupy.empty(self.channels * self.parts, np.float64)
 
 
+def batch_norm_scale(
+    gpu: Launcher, gamma: DeviceArray, variance: DeviceArray, eps: float
+) -> DeviceArray:
+    return gpu.filled("running_scale", gamma.dtype, (gamma.size, 1), gamma, variance, float(eps))
+
+
 def batch_norm2d(gpu: Launcher, images: DeviceArray, *others: Any) -> DeviceArray:
     gamma, beta, mean, variance, eps = others
-    scale = gpu.filled("running_scale", images.dtype, gamma.shape, gamma, variance, float(eps))
+    scale = batch_norm_scale(gpu, gamma, variance, eps)
     batch = struct(*_Batch.of(images, gamma.size))
     return gpu.filled("normalize", images.dtype, images.shape, images, mean, scale, beta, batch)
 

@@ -20,6 +20,7 @@ _CONVOLUTIONS = {
 _LAYERS: dict[Operation, Run] = {
     pooling.max_pool2d: partial(layers.pool, "max_pool"),
     pooling.avg_pool2d: partial(layers.pool, "avg_pool"),
+    per_channel.batch_norm_scale: layers.batch_norm_scale,
     per_channel.batch_norm2d: layers.batch_norm2d,
     probabilities.softmax: layers.softmax,
     pooling.max_pool2d_backward: layers.max_pool2d_backward,

@@ -14,7 +14,8 @@ from daphne_kernels.registry import OPERATIONS
 from daphne_kernels.simd.codegen.approximations import FORMATS, GELU_LIMIT, normal_tail, scaled_erfc
 from daphne_kernels.simd.codegen.builder import Vector
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget
-from daphne_kernels.simd.codegen.lowering import Term, lower
+from daphne_kernels.simd.codegen.lowering import Term
+from daphne_kernels.simd.codegen.operations import lower_operation
 from daphne_kernels.tracing import traced
 
 SIDE_BY_SIDE = 4  # so many vectors at once keep the processor busy through a long function
@@ -202,21 +203,9 @@ class VectorTarget(LlvmTarget):
 
     def operation(self, name: str, operands: list[Term], dtype: np.dtype[Any]) -> Term:
         """A step of `lowering`, or ReLU, or a `traceable` operation."""
-        if name == "relu":
-            return lower(self, "maximum", [self.constant(0, dtype), *operands], dtype)
         if name == "gelu" and dtype == np.float32:
             return VectorMath(self, dtype).gelu(*operands)
-        if name not in OPERATIONS or not OPERATIONS[name].traits.traceable:
-            return self._step(name, operands, dtype)
-        trace = traced(OPERATIONS[name].reference, dtype, len(operands))
-        given = [*operands, *(self.constant(each, dtype) for each in trace.constants)]
-        terms: list[Term] = []
-        for step, _, inputs in trace.steps:
-            if step == "operand":
-                terms.append(given[inputs[0]])
-            else:
-                terms.append(self._step(step, [terms[at] for at in inputs], dtype))
-        return terms[-1]
+        return lower_operation(self, name, operands, dtype, self._step)
 
 
 def function_of(name: str, cells: Vector) -> Vector:

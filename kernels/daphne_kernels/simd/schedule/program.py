@@ -1,28 +1,25 @@
 """A finished schedule, which runs on any arrays of the layouts that it was made for."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, count, groupby, repeat
 from time import perf_counter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.fusion import Fault
 from daphne_kernels.registry import Array
+from daphne_kernels.rounding import round_up
 from daphne_kernels.simd.runtime.tasks import address
 from daphne_kernels.simd.schedule import arena
 from daphne_kernels.simd.schedule.places import Buffer, Home
 from daphne_kernels.simd.schedule.sequence import LaunchSequence
 from daphne_kernels.simd.schedule.steps import Derivation, HostCall, Launch
 from daphne_kernels.system import buffers, memory
+from daphne_kernels.system.keeper import Keeper, keep, recall
 from daphne_kernels.system.machine import LINE_BYTES
 
-# What has been derived from one matrix: by its key, the arrays it came from, and the result.
-# Holding those arrays makes them shared, so a write to one of them goes to a copy.
-Keeper: TypeAlias = dict[Hashable, tuple[list[Array], Array]]
-
 _BYTE = np.dtype(np.uint8)
-_MOST_KEPT = 8  # in one keeper
 
 
 class Binding(NamedTuple):
@@ -131,7 +128,7 @@ class Program:
         addresses, numbers = binding.addresses, self.numbers
         if self.flags.stop:
             memory.require(self.flags.stop, "a function's intermediate results")
-            block = buffers.empty((self.flags.stop + LINE_BYTES,), _BYTE)
+            block = buffers.empty((_coarse(self.flags.stop + LINE_BYTES),), _BYTE)
             block = block[-(start := address(block)) % LINE_BYTES :]
             block[self.flags] = 0
             addresses += self.in_arena * (start + -start % LINE_BYTES)
@@ -182,13 +179,15 @@ class Program:
             return
         own = self.numbers[result.home]
         keeper = binding.keepers[own] = binding.keepers[places[0]]
-        kept = keeper.get(key)
-        if kept is None or any(a is not b for a, b in zip(kept[0], memories, strict=True)):
+        if (kept := recall(keeper, key, memories)) is None:
             views = [each.view_of(array) for each, array in zip(sources, memories, strict=True)]
-            kept = keeper[key] = memories, _on_a_line(program.run(views)[0])
-            if len(keeper) > _MOST_KEPT:
-                del keeper[next(iter(keeper))]
-        binding.arrays[own], binding.addresses[own] = kept[1], address(kept[1])
+            kept = keep(keeper, key, memories, _on_a_line(program.run(views)[0]))
+        binding.arrays[own], binding.addresses[own] = kept, address(kept)
+
+
+def _coarse(size: int) -> int:
+    """So that programs for similar sizes reuse one block, since new pages are slow to touch."""
+    return round_up(size, 1 << max(size.bit_length() - 2, 0))
 
 
 def _on_a_line(array: Array) -> Array:
