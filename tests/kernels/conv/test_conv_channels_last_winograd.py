@@ -169,7 +169,7 @@ def test_every_size_runs_the_same_code_and_any_team_gives_the_same_bits(monkeypa
     assert len(plans) == 1
 
 
-@pytest.mark.parametrize(("size", "channels", "is_slower"), [(14, 64, 0), (2, 64, 1), (56, 3, 1)])
+@pytest.mark.parametrize(("size", "channels", "is_slower"), [(28, 64, 0), (9, 64, 1), (99, 3, 1)])
 def test_it_gives_way_where_it_saves_nothing(size, channels, is_slower):
     case = Case.random(shape(channels, 64, (size, 3, 1, 1), (size, 3, 1, 1)), False, images=1)
     assert isinstance(kernel.fused_conv2d(*case[:4], ()), Slower) == is_slower

@@ -10,7 +10,7 @@ from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Cannot, Slower
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import operands, units
-from daphne_kernels.simd.conv.calls import LEAST_GAIN
+from daphne_kernels.simd.conv.calls import FEWEST_PRODUCTS, LEAST_GAIN
 from daphne_kernels.simd.conv.problem import SlidingAxis
 from daphne_kernels.simd.conv.winograd.accuracy import CHUNK_BYTES
 from daphne_kernels.simd.conv.winograd.channels_last import tiling
@@ -171,7 +171,7 @@ class Layer:
 
     def is_faster(self) -> bool:
         plain = self.images * self.geometry.output_cells * self.geometry.filter_cells
-        return self.cost() * LEAST_GAIN < plain / self.plan.lanes
+        return plain >= FEWEST_PRODUCTS and self.cost() * LEAST_GAIN < plain / self.plan.lanes
 
     def convolve(
         self,

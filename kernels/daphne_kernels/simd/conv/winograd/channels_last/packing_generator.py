@@ -1,6 +1,6 @@
 """Generates the repacking of filters, and finds what the guard must know of them."""
 
-from daphne_kernels.simd.codegen import transpose
+from daphne_kernels.simd.codegen import lanewise, transpose
 from daphne_kernels.simd.codegen.builder import Code, TaskCode, Variable
 from daphne_kernels.simd.conv.winograd.channels_last.guard import Facts
 from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import (
@@ -9,6 +9,8 @@ from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import (
     PackingArguments,
     PackingPlan,
 )
+
+_SAMPLES = 128  # about so many of a block's vectors are looked at for its facts
 
 
 def generate(plan: PackingPlan) -> Code:
@@ -22,18 +24,23 @@ def generate(plan: PackingPlan) -> Code:
             # The last filter repeats, so that the lanes beyond it pass the guard as it does.
             numbers = [(task * block + lane + nth).at_most(given.count - 1) for nth in range(lanes)]
             rows = [code.floats(given.filters) + number * terms for number in numbers]
-            for first in code.range(0, terms, lanes):
-                inside = code.lanes_between(0, terms - first)
+            for first, inside in lanewise.vectors(code, 0, terms):
                 square = transpose.columns(code, [row + first for row in rows], inside)
                 for nth, weights in enumerate(square):
-                    (packed + ((first + nth).at_most(terms) * block + lane)).store(weights)
-            for tap in code.range(0, given.taps):
-                energy = Variable(code.zeros())
-                for term in code.range(tap, terms, given.taps):
-                    weights = (packed + (term * block + lane)).load()
+                    # Rows beyond the last term land among the energies, which are written later.
+                    term = first + nth if inside is None else (first + nth).at_most(terms)
+                    (packed + (term * block + lane)).store(weights)
+        for tap in code.range(0, given.taps):
+            held = [Variable(code.zeros()) for _ in range(VECTORS)]
+            for term in code.range(tap, terms, given.taps):
+                row = (packed + term * block).vectors(VECTORS)
+                for energy, weights in zip(held, row, strict=True):
                     energy.add_product(weights, weights)
-                    facts.add(weights)
-                (energies + (tap * block + lane)).store(energy.value)
+            for nth, energy in enumerate(held):
+                (energies + (tap * block + nth * lanes)).store(energy.value)
+        # A fact that the sample misses costs time, but no accuracy.
+        for at in code.range(0, terms * block, (terms // _SAMPLES * 2 + 1) * lanes):
+            facts.add((packed + at).load())
         for fact in Fact:
             (energies + (given.taps * block + fact * lanes)).store(facts.found(fact))
     return code

@@ -15,7 +15,7 @@ Given = TypeVar("Given")
 
 
 class Fact(IntEnum):
-    """The vectors of a block's last row. Their lanes are positive if the fact holds."""
+    """The vectors of a block's last row. Their lanes are positive if the fact is known to hold."""
 
     HAS_NEGATIVE = 0
     HAS_FRACTION = 1
