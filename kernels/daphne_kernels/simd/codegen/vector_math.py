@@ -14,7 +14,7 @@ from daphne_kernels.registry import OPERATIONS
 from daphne_kernels.simd.codegen.approximations import FORMATS, GELU_LIMIT, normal_tail, scaled_erfc
 from daphne_kernels.simd.codegen.builder import Vector
 from daphne_kernels.simd.codegen.llvm_target import LlvmTarget
-from daphne_kernels.simd.codegen.lowering import Term
+from daphne_kernels.simd.codegen.lowering import Term, lower
 from daphne_kernels.simd.codegen.operations import lower_operation
 from daphne_kernels.tracing import traced
 
