@@ -37,6 +37,7 @@ from daphne_py.values.types import (
 )
 from daphne_py.values.value import Value, describe
 
+_SHORT_TEXT = 1000
 ScalarFunction = Callable[[Any, Any], Scalar]
 Rule = Literal["arithmetic", "addition", "subtraction", "fraction", "comparison", "logic", "text"]
 
@@ -81,6 +82,9 @@ class BinaryOperator:
             mixed = on_floats if name in ("+", "-", "*", "/") else _on_floats(on_floats)
             for pair in ((int, float), (float, int), (Size, float), (float, Size)):
                 self.shortcuts[pair] = mixed
+        if rule == "addition":  # as in the names of weights
+            for pair in ((str, str), (str, int)):
+                self.shortcuts[pair] = _join_short
 
     def types(self, left: ValueType, right: ValueType) -> tuple[ValueType, ValueType]:
         """The type that both operands are cast to, and the type of the result."""
@@ -146,6 +150,12 @@ class BinaryOperator:
 
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
         """Takes its operands over in a list, so that a temporary's buffer can hold the result."""
+        shortcut = self.shortcuts.get((type(pair[0]), type(pair[1])))
+        if shortcut and not site.hint and site.context.executor.allows_shortcut():
+            try:
+                return shortcut(*pair)
+            except (ValueError, OverflowError):
+                pass
         common, result = self.types(cell_type(pair[0], self.what), cell_type(pair[1], self.what))
         if not (isinstance(pair[0], Matrix) or isinstance(pair[1], Matrix)):
             left, right = as_cell(pair[0], common, 1), as_cell(pair[1], common, 1)
@@ -209,6 +219,13 @@ def _require_room_for_strings(site: Site, shape: Shape, *operands: Matrix | Arra
         cells = [each.to_host() if isinstance(each, Matrix) else each for each in operands]
         what = f"the text of a {shape[0]}x{shape[1]} matrix"
         require_room_for_text(what, shape[0] * shape[1], *cells)
+
+
+def _join_short(left: str, right: str | int) -> str:
+    """A long result is left to the kernel, which asks for room first."""
+    if len(left) + len(ending := str(right)) > _SHORT_TEXT:
+        raise OverflowError
+    return left + ending
 
 
 def _on_floats(function: ScalarFunction) -> ScalarFunction:

@@ -42,6 +42,10 @@ class Executor:
         """The result, or a tuple of several. To keep a list of operands, copy it first."""
         return compute(site, operation, operands, specs)
 
+    def allows_shortcut(self) -> bool:
+        """Whether an operator may skip `apply` for two scalars, though `computes` is false."""
+        return False
+
     def lacks_cells(self, value: object) -> bool:
         """Whether it is a recorded matrix, for which builtins avoid reading or listing cells."""
         return False

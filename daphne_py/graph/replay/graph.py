@@ -71,10 +71,11 @@ def ordered(roots: Iterable[Node]) -> list[Node]:
     found: dict[Node, None] = {}
     pending = list(roots)[::-1]
     while pending:
-        node = pending[-1]
-        if missing := [each for each in node.inputs if each not in found]:
-            pending += missing[::-1]
-        else:
+        height = len(pending)
+        for each in reversed(pending[-1].inputs):
+            if each not in found:
+                pending.append(each)
+        if len(pending) == height:
             found[pending.pop()] = None
     return list(found)
 

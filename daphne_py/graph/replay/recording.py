@@ -73,6 +73,10 @@ class Recording(Executor):
             node = self._node(site, operation, given, specs[0])
         return Matrix(node, value_type, shape)
 
+    def allows_shortcut(self) -> bool:
+        self.before_loop(1)
+        return True
+
     def lacks_cells(self, value: object) -> bool:
         return self._is_on_host and node_of(value) is not None
 

@@ -43,7 +43,7 @@ class Program:
         fault: Buffer | None,
         by_label: bool = False,
     ) -> None:
-        self.derivations, self.results = derivations, results
+        self.results = results
         lifetimes: dict[Home, tuple[int, int]] = {}
         used = [step.buffers for step in steps]
         for at, own in enumerate(used):
@@ -151,8 +151,7 @@ class Program:
             for number in spent:
                 arrays[number] = None
             if on_step:
-                first = work.launches[0] if isinstance(work, LaunchSequence) else work
-                on_step(first.label, perf_counter() - began)
+                on_step(work.label, perf_counter() - began)
         return [each.view_of(arrays[numbers[each.home]]) for each in self.results]
 
     def _call(

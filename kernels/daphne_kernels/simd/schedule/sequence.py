@@ -16,7 +16,8 @@ class LaunchSequence:
     """`numbers` gives each home's place among the addresses that `run` takes."""
 
     def __init__(self, launches: Sequence[Launch], numbers: Mapping[Home, int]) -> None:
-        self.launches = launches  # their kernels keep the code in memory
+        self.kernels = [each.kernel for each in launches]  # which keep the code in memory
+        self.label = launches[0].label
         self.work = sum(each.work for each in launches)
         self.most_threads = max(tasks.useful_threads(each.count, self.work) for each in launches)
         self.scratch_bytes = max(each.task.scratch_bytes for each in launches)
@@ -51,7 +52,7 @@ class LaunchSequence:
         table = self.table.copy()
         table[self.cells] = addresses[self.homes] + self.offsets
         team = min(threads.count(), self.most_threads)
-        start, count = tasks.address(table), len(self.launches)
+        start, count = tasks.address(table), len(self.kernels)
         arguments = [start, count, start + 8 * ROW * count, tasks.shares(team), standby.GIVE_WAY, 0]
         needs = team, self.work, self.scratch_bytes, (keep_alive, table)
         tasks.share(self.runner, arguments, *needs, generated.meeting)
