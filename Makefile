@@ -18,6 +18,12 @@ test-torch:
 	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch, transformers'
 	$(VENV)-torch/bin/pytest -q tests/*/test_*against_torch.py
 
+# ONNX's own tests, and fine-tuning against PyTorch. They are too slow for `make test`.
+.PHONY: test-onnx
+test-onnx:
+	$(MAKE) VENV=$(VENV)-torch $(VENV)-torch/.installed-test-torch
+	$(VENV)-torch/bin/pytest -q tests/onnx_import/conformance.py
+
 # Compiles the CUDA kernels with no GPU: with the CuPy that pip picks today under CUDA 12, and with
 # the oldest that pyproject.toml allows under CUDA 13. These environments hold only CuPy, NVRTC and
 # its headers, and borrow the rest from the one for tests.
@@ -64,7 +70,8 @@ $(VENV)/.installed-bench: $(VENV)/.installed
 	$(BIN)/pip install -q --no-deps 'openvino>=2025.1'
 	touch $@
 
-docs: $(VENV)/.installed-plot
+docs: $(VENV)/.installed-plot $(VENV)/.installed-onnx
+	$(BIN)/python -m daphne_py.onnx.manual docs/onnx.md
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md
 	$(BIN)/python scripts/benchmarks/chart.py
 

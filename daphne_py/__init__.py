@@ -7,6 +7,7 @@ if TYPE_CHECKING:
 
     from daphne_py.diagnostics import DaphneError
     from daphne_py.interpreter import Interpreter, run, run_file
+    from daphne_py.onnx.importer import Network
 else:
 
     def __getattr__(name: str) -> object:
@@ -22,7 +23,14 @@ else:
 
 
 __version__ = "0.1.0"
-__all__ = ["DaphneError", "Interpreter", "run", "run_file"]
+__all__ = ["DaphneError", "Interpreter", "load_onnx", "run", "run_file"]
+
+
+def load_onnx(model: "Any", **options: "Any") -> "Network":
+    """An ONNX file or `ModelProto` as a function of arrays. It takes `Interpreter`'s options."""
+    from daphne_py.onnx.importer import Network
+
+    return Network(model, **options)
 
 
 def load_ipython_extension(shell: "Any") -> None:

@@ -32,6 +32,8 @@ from daphne_py.runtime.session import Session
 from daphne_py.syntax import nodes
 from daphne_py.syntax.parser import is_name, parse, parse_expression
 from daphne_py.values.casts import to_scalar
+from daphne_py.values.compute import moved_to
+from daphne_py.values.containers import Dict
 from daphne_py.values.function import Function
 from daphne_py.values.types import Scalar
 from daphne_py.values.value import Value
@@ -263,6 +265,17 @@ class Interpreter(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<Interpreter with {', '.join(self) or 'no variables'}>"
+
+    def keep(self, name: str, arrays: dict[str, Any]) -> None:
+        """For `load_onnx`: a dict of the script's own matrices, as `readTensors` would give.
+
+        Unlike borrowed arrays, they cannot change unseen. `arrays` is emptied as they are made.
+        """
+        entries = {}
+        for key in list(arrays):
+            interop.adopt(holder := [arrays.pop(key).copy()], 0, f"`{key}`", shaped=True)
+            entries[key] = moved_to(self._backend, holder[0]) if self._backend else holder[0]
+        self._session.assign(name, Dict(entries))
 
     def take(self, name: str) -> Any:
         """Remove a variable and give its value, without the copy that `it[name]` makes."""

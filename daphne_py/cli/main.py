@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "run a script",
     "repl": "type statements and see their values (the default)",
     "check": "find errors in scripts without running them",
+    "import": "turn an ONNX model into a script",
     "info": "show versions, the vector unit, threads and folders",
 }
 _USAGE = "usage: daphpy COMMAND [--help] ...\n       daphpy --version\n\n" + "".join(
@@ -123,8 +124,9 @@ def _dispatch(arguments: list[str]) -> int:
 
     from daphne_py.diagnostics import DaphneError
 
+    module = "importing" if name == "import" else name  # `import` is a keyword
     try:
-        status: int = importlib.import_module(f"daphne_py.cli.{name}").main(rest)
+        status: int = importlib.import_module(f"daphne_py.cli.{module}").main(rest)
     except DaphneError as error:
         sys.stdout.flush()
         print(error, file=sys.stderr)

@@ -11,6 +11,7 @@ NAMES = (
     "filter_gradient",
     "networks",
     "products",
+    "importing",
     "memory",
     "startup",
     "language",

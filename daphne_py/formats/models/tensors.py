@@ -1,14 +1,14 @@
 """Named tensors in a safetensors file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from daphne_kernels.reference.convert import from_bfloat16
+from daphne_kernels.registry import Array
 from daphne_kernels.system import memory
 from daphne_py.diagnostics import DaphneError, counted, spelling_hint
 from daphne_py.formats import atomic
@@ -35,6 +35,7 @@ _TYPES = {
     "F64": F64,
 }
 _NAMES_SHOWN = 8
+_LONGEST_HEADER = 100_000_000  # bytes; readers refuse more
 
 
 def read(path: Path, name: str | None = None) -> dict[str, Matrix]:
@@ -104,15 +105,23 @@ def _unknown(name: str, names: Sequence[str]) -> DaphneError:
 def write(path: Path, matrices: Mapping[str, Matrix]) -> None:
     if "__metadata__" in matrices:
         raise unfit("the format reserves the name `__metadata__`")
-    memory.require(3 * sum(matrix.to_host().nbytes for matrix in matrices.values()), "the file")
-    # The library copies an array's memory as it lies, whatever its strides.
-    arrays = {
-        name: np.ascontiguousarray(matrix.to_host()).reshape(matrix.dims)
-        for name, matrix in matrices.items()
-    }
-    try:
-        content = safetensors.numpy.save(arrays)
-    except safetensors.SafetensorError as error:
-        raise unfit(str(error)) from None
+    arrays = {name: matrix.to_host().reshape(matrix.dims) for name, matrix in matrices.items()}
     with atomic.replacing(path) as file:
-        file.write(content)
+        file.writelines(pieces(arrays))
+
+
+def pieces(arrays: Mapping[str, Array]) -> Iterator[bytes]:
+    """A file's content, tensor by tensor. The library would hold two more copies of them all."""
+    header, end = {}, 0
+    widest_first = sorted(arrays, key=lambda name: -arrays[name].itemsize)  # so each is aligned
+    for name in widest_first:
+        cells, start, end = arrays[name], end, end + arrays[name].nbytes
+        kind = "BOOL" if cells.dtype == bool else f"{cells.dtype.kind.upper()}{8 * cells.itemsize}"
+        header[name] = {"dtype": kind, "shape": cells.shape, "data_offsets": (start, end)}
+    text = json.dumps({name: header[name] for name in arrays}, ensure_ascii=False).encode()
+    if len(text := text + b" " * (-len(text) % 8)) > _LONGEST_HEADER:
+        raise unfit("the names of its tensors are too long")
+    yield len(text).to_bytes(8, "little") + text
+    for name in widest_first:
+        memory.require(arrays[name].nbytes, "a tensor")
+        yield arrays[name].tobytes()

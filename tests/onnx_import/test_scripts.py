@@ -1,0 +1,111 @@
+"""Imported scripts give ONNX's results, with the layers put together again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import daphne_py as dp
+from daphne_py.onnx.manual import manual_table
+from onnx_import.support import checked_script, model_of, normal
+
+NUMBERS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "zero": 0.0, "eps": 1e-3}
+NUMBERS |= {"root2": 2**0.5, "cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}
+MOMENT = "s = Pow(c, two) v = ReduceMean<axes=[{}]>(s) e = Add(v, eps) r = Sqrt(e) n = Div(c, r)"
+CENTRED = "m = ReduceMean<axes=[{0}]>(x) c = Sub(x, m) " + MOMENT.replace("{}", "{0}")
+ERF = "a = Div(x, {}) e = Erf(a) p = Add(e, one) m = Mul(x, p) y = Mul(m, half)"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "line"),
+    [
+        (ERF.format("root2"), "gelu(x)"),
+        (ERF.format("two"), "x * (erf(x / 2.0f) + 1.0f) * 0.5f"),
+        (
+            "p = Pow(x, three) c = Mul(cubic, p) s = Add(x, c) a = Mul(s, slope) t = Tanh(a) "
+            "u = Add(one, t) h = Mul(half, x) y = Mul(h, u)",
+            'gelu(x, approximate="tanh")',
+        ),
+        ("s = Sigmoid(x) y = Mul(s, x)", "silu(x)"),
+        ("a = Add(x, three) c = Clip(a, zero, six) m = Mul(x, c) y = Div(m, six)", "hardswish(x)"),
+        (
+            CENTRED.format(-1) + " t = Mul(n, g) y = Add(t, b)",
+            'layer_norm(x, P["g"], P["b"], eps=0.001)',
+        ),
+        (CENTRED.format(1) + " y = Identity(n)", "sqrt(mean("),
+        (
+            "c = Identity(x) " + MOMENT.format(2) + " y = Mul(g, n)",
+            'rms_norm(x, P["g"], eps=0.001)',
+        ),
+        ("m = MatMul(x, w) y = Add(b, m)", 'linear(x, P["w"], P["b"])'),
+        ("y = Sqrt(x)", "onnx.root(x)"),
+        ("r = Log(x) y = ReduceMax<axes=[1]>(r)", "onnx.aggMaxOrNan(onnx.logarithm(x), over=1)"),
+        ("c = Greater(x, zero) f = Cast<to=1>(c) y = Mul(f, half)", "as.f32(x > 0.0f) * 0.5f"),
+        ("h = Cast<to=10>(x) y = Cast<to=1>(h)", "onnx.half(x)"),
+    ],
+)
+def test_forms(nodes, line):
+    weights = {"g": normal(4), "b": normal(4), "w": normal(4, 4)}
+    model = model_of(f"(float[n, t, 4] x) => (float y) {{ {nodes} }}", **NUMBERS, **weights)
+    assert line in checked_script(model, {"x": normal(2, 3, 4)}, {"x": normal(1, 1, 4)})
+
+
+def test_attention_with_one_projection_and_a_mask():
+    model = model_of(
+        """(float[n, t, 12] x, bool[n, 1, 1, t] seen) => (float y) {
+            size = Shape<end=2>(x) five = Concat<axis=0>(size, parts) r = Reshape(x, five)
+            p = Transpose<perm=[2, 0, 3, 1, 4]>(r)
+            q = Gather(p, i0) k = Gather(p, i1) v = Gather(p, i2)
+            kt = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, kt) scaled = Div(s, three)
+            masked = Where(seen, scaled, never) w = Softmax(masked) o = MatMul(w, v)
+            back = Transpose<perm=[0, 2, 1, 3]>(o) y = Reshape(back, joined)
+        }""",
+        parts=[3, 2, 2],
+        joined=[0, 0, -1],
+        three=3.0,
+        never=-np.inf,
+        **{f"i{at}": at for at in range(3)},
+    )
+    seen = np.array([[1, 1, 0], [1, 0, 0]], bool).reshape(2, 1, 1, 3)
+    feeds = [{"x": normal(n, t, 12), "seen": seen[:n, ..., :t]} for n, t in ((2, 3), (1, 1))]
+    script = checked_script(model, *feeds)
+    assert "attention(q, k, v, 2, mask=mask, scale=0.333" in script
+    assert "permute" not in script
+
+
+def test_a_row_against_a_column_and_a_column_of_positions():
+    model = model_of(
+        "(float[n, 1] a, float[m] b, int64[n, k] i) => (float y, float z) "
+        "{ y = Add(a, b) z = Gather(b, i) }"
+    )
+    feed = {"a": normal(2, 1), "b": normal(3), "i": np.array([[-1], [0]])}
+    assert "take(" in checked_script(model, feed)
+
+
+def test_a_shared_weight_is_one_member_and_statistics_are_not_trained():
+    model = model_of(
+        """(int64[n, t] ids) => (float y) {
+            e = Gather(table, ids) b = BatchNormalization(e, g, h, m, v)
+            w = Transpose(table) y = MatMul(b, w)
+        }""",
+        table=normal(5, 3),
+        **{name: 1 + normal(2) ** 2 for name in "ghmv"},
+    )
+    interpreter = dp.load_onnx(model).interpreter
+    interpreter.run("def loss(P) { return sum(forward(P, [0, 1, 4, -1](2, 2)) ^ 2); }")
+    found = {key: bool(each.any()) for key, each in interpreter.eval("grad(loss, P)").items()}
+    assert found == {"table": True, "g": True, "h": True, "m": False, "v": False}
+
+
+def test_inputs_are_held_to_the_dims_that_the_script_relies_on():
+    network = dp.load_onnx(model_of("(float[n, 2, 3] a, float[n] b) => (float y) { y = Relu(a) }"))
+    assert network(normal(4, 2, 3).astype(float), b=normal(4)).dtype == np.float32
+    with pytest.raises(dp.DaphneError, match=r"`a` must have the dims \(4, 2, 3\), not \(4, 3, 2"):
+        network(normal(4, 3, 2), normal(4))
+    with pytest.raises(dp.DaphneError, match="takes 2 inputs: `a`, `b`"):
+        network(normal(4, 2, 3))
+
+
+def test_the_manual_has_the_table_of_operators():
+    page = (Path(__file__).parents[2] / "docs/onnx.md").read_text("utf-8")
+    assert page.endswith(manual_table()), "run `make docs`"
