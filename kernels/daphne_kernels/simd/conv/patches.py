@@ -84,8 +84,12 @@ class PatchGenerator(Generic[AnyPlan]):
         plane, channels = plan.problem.input_plane, ceil_div(plan.problem.channels, blocks)
         rows, columns = min(plan.rows.reach, height.size), min(plan.columns.reach, width.size)
         top, left = (first.at_least(0) for first in patch.origin(plan.problem))
-        start = self.input_planes(patch, 0) + (block * (channels * plane) + top * width.size + left)
-        return [Prefetcher(start, channels, (rows - 1) * width.size + columns, plane, steps)]
+        start = self.input_planes(patch, 0) + (top * width.size + left)
+        length = (rows - 1) * width.size + columns
+        if plan.problem.channels < blocks:  # then each takes a part of every channel
+            part = ceil_div(length, blocks)
+            return [Prefetcher(start + block * part, plan.problem.channels, part, plane, steps)]
+        return [Prefetcher(start + block * (channels * plane), channels, length, plane, steps)]
 
     def fetch_output(self, patch: Patch, first: Int, filters: int, steps: int) -> Prefetcher:
         plan, height, width = self.plan, self.plan.rows.axis, self.plan.columns.axis

@@ -135,16 +135,18 @@ class _Generator(PatchGenerator[DirectPlan]):
         if plan.unit.registers - (filters * vectors + vectors + 1) < _SPARE_REGISTERS:
             code.vacate_registers()
         held = code.tile(filters, vectors)
-        for term in code.range(chunk, (chunk + plan.chunk).at_most(block.stop)):
-            offset, tap_weights = self._term(block, term)
-            step = plan.problem.filter_step
-            if plan.weight_cells:
-                tap_weights, step = self.gathered + (term - chunk) * plan.tile.filters, 1
-            seen = (inputs + offset).vectors(vectors, mask if plan.in_place else None)
-            for prefetcher in ahead:
-                prefetcher.advance()
-            weights = ((tap_weights + f * step).broadcast() for f in range(filters))
-            code.add_outer_product(held, weights, seen)
+        count = plan.unroll if vectors == plan.tile.vectors else 1
+        for first in code.range(chunk, (chunk + plan.chunk).at_most(block.stop), count):
+            for later in range(count):
+                term, step = first + later, plan.problem.filter_step
+                offset, tap_weights = self._term(block, term)
+                if plan.weight_cells:
+                    tap_weights, step = self.gathered + (term - chunk) * plan.tile.filters, 1
+                seen = (inputs + offset).vectors(vectors, mask if plan.in_place else None)
+                for prefetcher in ahead if later < plan.fetches else ():
+                    prefetcher.advance()
+                weights = ((tap_weights + f * step).broadcast() for f in range(filters))
+                code.add_outer_product(held, weights, seen)
 
         sums = block.sums + cell
         if plan.writes_through:

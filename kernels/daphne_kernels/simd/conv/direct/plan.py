@@ -147,10 +147,24 @@ class DirectPlan(PatchPlan):
         return odd_lines(self.chunk * self.tile.filters, self.itemsize)
 
     @property
+    def unroll(self) -> int:
+        """The terms in a round of the innermost loop. They divide a short sum evenly."""
+        terms = self.problem.terms
+        if self.problem.backward or self.problem.pointwise or self.chunk < terms:
+            return 1
+        return next(each for each in (3, 4, 5, 7, 2, 1) if terms % each == 0)
+
+    @property
+    def fetches(self) -> int:
+        """How often such a round prefetches: enough for the tile's own results."""
+        lines = self.tile.filters * self.tile_cells * self.itemsize / LINE_BYTES
+        return min(self.unroll, math.ceil(lines * self.unroll / self.problem.terms))
+
+    @property
     def steps(self) -> int:
-        """How often one task goes round the innermost loop of a whole tile."""
+        """How often one task prefetches in the innermost loop of a whole tile."""
         tiles = max(1, self.vectors(self.rows.outputs) // self.tile.vectors)
-        return tiles * self.problem.terms
+        return tiles * self.problem.terms // self.unroll * self.fetches
 
     def vectors(self, rows: int) -> int:
         return ceil_div((rows - 1) * self.pitch + self.width, self.lanes)
