@@ -196,7 +196,7 @@ def test_what_it_declines_is_left_to_im2col(height, backward, reason):
 @pytest.mark.parametrize("images", [2, 8])
 def test_a_tile_keeps_its_sums_in_registers(backward, geometry, images):
     plan = direct_plan.choose(Problem.of(geometry, backward), units.AVX2, 4, True, images)
-    assert not spilled_sums(plan, [math.prod(plan.tile)])
+    assert not spilled_sums(plan, [math.prod(plan.tile) * plan.unroll])
 
 
 def test_a_dilated_layer_is_streamed_in_pieces():
