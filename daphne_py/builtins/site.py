@@ -88,6 +88,7 @@ class Context:
         self.shaped = False  # whether Python gets arrays with their dims
         self.executor = Executor()
         self.computes = True  # the executor's, at hand for the fast paths
+        self.chainer: Callable[[], Executor] | None = None  # makes what computes under a tape
         # Told the name of each operation and of the kernel that computes it.
         self.on_kernel: Callable[[str, str], None] | None = None
         # Told any text before it is written, and whether it goes to stderr.

@@ -3,11 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from daphne_py.builtins.site import Context
+from daphne_py.builtins.site import Context, Executor
 from daphne_py.runtime.functions import CallStack
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.runtime.progress import Progress
 from daphne_py.runtime.replay import Replays
+
+
+def _chainer() -> Executor:
+    from daphne_py.graph.chains import Chainer
+
+    return Chainer()
 
 
 @dataclass
@@ -21,4 +27,5 @@ class Machine:
 
     def __post_init__(self) -> None:
         if self.jit:
+            self.context.chainer = _chainer
             self.stack.replays = Replays(self.context, self.profiler)

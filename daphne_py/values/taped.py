@@ -21,6 +21,16 @@ def bypass() -> Refusal:
     return Refusal("gradient", f"{message}; {HOLD_CONSTANT}")
 
 
+class Postponed(Storage):
+    """Cells that are computed on demand. Only the tape and `Taped` hold such a matrix."""
+
+    def result(self) -> Matrix:
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        """The script is done with the result, so it may go if it is cheap to compute again."""
+
+
 class Taped(Storage):
     """Its cells can be read only through an operation, so that nothing bypasses the tape."""
 
@@ -31,6 +41,10 @@ class Taped(Storage):
 
     def to_host(self) -> Array:
         raise bypass()
+
+    def __del__(self) -> None:
+        if isinstance(self.matrix.storage, Postponed):
+            self.matrix.storage.forget()
 
 
 class TapedF64(float):
@@ -69,8 +83,18 @@ def source_of(value: Any) -> Source | None:
     return value.source if kind is TapedF64 or kind is TapedF32 or kind is TapedCell else None
 
 
+def settled(value: Any) -> Any:
+    is_postponed = type(value) is Matrix and isinstance(value.storage, Postponed)
+    return value.storage.result() if is_postponed else value
+
+
 def untaped(value: Any) -> Any:
     """The same value as a constant."""
+    return settled(unwrapped(value))
+
+
+def unwrapped(value: Any) -> Any:
+    """`untaped` for the tape itself, which leaves a postponed matrix as it is."""
     if (kind := type(value)) is Matrix:
         return value.storage.matrix if type(value.storage) is Taped else value
     if kind is TapedCell:

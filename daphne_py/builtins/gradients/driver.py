@@ -13,7 +13,7 @@ from daphne_py.values.casts import to_scalar, wrong_type
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.taped import as_constant, source_of, untaped
+from daphne_py.values.taped import as_constant, settled, source_of, untaped
 from daphne_py.values.types import OF_SCALAR, STR, ValueType
 from daphne_py.values.value import Value, describe
 
@@ -23,7 +23,8 @@ def differentiate(
 ) -> list[Value]:
     """The function's results, with the gradient after the first."""
     current = site.context.executor
-    tape = current if isinstance(current, Tape) else Tape(current)
+    chainer = site.context.chainer if site.context.computes else None
+    tape = current if isinstance(current, Tape) else Tape(current, chainer() if chainer else None)
     return site.context.run_with(tape, _differentiate, site, tape, function, argument, others)
 
 
@@ -86,5 +87,5 @@ def require_loss(name: str, results: Sequence[Any]) -> None:
 def _gradient(site: Site, backward: Backward, entry: Entry, member: Any) -> Value:
     shape, value_type = entry.outlines[0]
     term = backward.taken(site, (entry, 0))
-    matrix = term.matrix() if term else fill(site, value_type.scalar(0), *shape)
+    matrix = settled(term.matrix()) if term else fill(site, value_type.scalar(0), *shape)
     return site.with_dims(matrix, shape) if type(member) is Matrix else to_scalar(matrix, "")

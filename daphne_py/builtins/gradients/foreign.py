@@ -12,7 +12,7 @@ from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_scalar
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
 from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.taped import as_constant, source_of
+from daphne_py.values.taped import as_constant, settled, source_of
 from daphne_py.values.types import OF_SCALAR, STR
 from daphne_py.values.value import describe
 
@@ -62,7 +62,7 @@ def _gradient_of(site: Site, result: Any, terms: Any) -> Any:
     if not _outline(result):
         return result
     own, term = term_of(site, result), next(terms)
-    matrix = term.matrix() if term else fill(site, own.type.scalar(0), *own.shape)
+    matrix = settled(term.matrix()) if term else fill(site, own.type.scalar(0), *own.shape)
     return site.with_dims(matrix, own.shape) if type(result) is Matrix else to_scalar(matrix, "")
 
 

@@ -15,7 +15,7 @@ from daphne_py.values.casts import to_scalar
 from daphne_py.values.containers import borrows
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Spec
-from daphne_py.values.taped import Source, TapedCell, source_of, taped, untaped
+from daphne_py.values.taped import Source, TapedCell, source_of, settled, taped, unwrapped
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, ValueType
 
 _serials = itertools.count()
@@ -55,8 +55,10 @@ class Tape(Executor):
 
     computes = False
 
-    def __init__(self, inner: Executor) -> None:
+    def __init__(self, inner: Executor, chainer: Executor | None = None) -> None:
         self.inner = inner
+        self.computes_constants = inner.computes
+        self._worker = chainer or inner  # which may postpone a result
         self.depth = 0  # how many calls of `grad` are running their function
         self._borrowing: WeakSet[ValueTerm] = WeakSet()
 
@@ -64,7 +66,7 @@ class Tape(Executor):
         """Python is about to run, and may write the arrays that pullbacks still need."""
         for term in self._borrowing:
             if term.value is not None:
-                own, source = untaped(term.value).copy(), source_of(term.value)
+                own, source = unwrapped(term.value).copy(), source_of(term.value)
                 term.value = taped(own, source) if source else own
         self._borrowing.clear()
 
@@ -72,8 +74,10 @@ class Tape(Executor):
         self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
     ) -> Any:
         sources = {at: source for at, each in enumerate(operands) if (source := source_of(each))}
-        if not sources:
-            return self.inner.apply(site, operation, operands, specs)
+        if not sources and self.depth:
+            return self._constant(site, operation, operands, specs)
+        if not sources:  # the last pass backward, during which no script runs
+            return self._worker.apply(site, operation, operands, specs)
         operands = operands if type(operands) is list else list(operands)
         rule, pullbacks, results = operation.gradient, None, []
         # A hint is for the operation as it is written, and not for those of its rule.
@@ -90,15 +94,23 @@ class Tape(Executor):
             )
             pullbacks = _only_wanted(pullbacks, sources)
         # In place, so that a temporary that no pullback needs can hold the result.
-        operands[:] = map(untaped, operands)
-        found = self.inner.apply(site, operation, operands, specs)
+        operands[:] = map(unwrapped, operands)
         if not sources:
-            return found
+            return self._constant(site, operation, operands, specs)
+        found = self._worker.apply(site, operation, operands, specs)
         entry = Entry(unhinted, operation, sources, pullbacks)
         followed = [entry.follow(each) for each in (found if len(specs) > 1 else [found])]
         for term, result in zip(results, followed, strict=False):
-            term.value = result if self.depth > 1 else untaped(result)
+            term.value = result if self.depth > 1 else unwrapped(result)
         return tuple(followed) if len(specs) > 1 else followed[0]
+
+    def _constant(
+        self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
+    ) -> Any:
+        """A result that is not followed, and so must not be postponed."""
+        operands = operands if type(operands) is list else list(operands)
+        operands[:] = map(settled, operands)
+        return self.inner.apply(site, operation, operands, specs)
 
     def _terms(
         self, site: Site, operation: Operation, operands: list[Any], stay_taped: bool
@@ -114,9 +126,9 @@ class Tape(Executor):
             elif not (source or type(each) is Matrix):
                 terms.append(each)
                 continue
-            terms.append(term := term_of(site, each if stay_taped else untaped(each)))
+            terms.append(term := term_of(site, each if stay_taped else unwrapped(each)))
             term.is_wanted = source is not None
-            if borrows(untaped(each)):
+            if borrows(unwrapped(each)):
                 self._borrowing.add(term)
         return terms
 

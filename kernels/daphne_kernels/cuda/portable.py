@@ -62,6 +62,7 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         *(normalization.normalize, normalization.normalize_backward, embedding.embedding),
         *(probabilities.softmax_backward, probabilities.log_softmax_backward),
         *(normalization.normalize_backward_gamma, attention.additive_mask),
+        normalization.group_norm_backward,
     ]
     bound = functools.partial
 

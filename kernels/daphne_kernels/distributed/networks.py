@@ -9,6 +9,7 @@ from daphne_kernels.distributed.reductions import added
 from daphne_kernels.distributed.rowwise import blockwise, by_rows
 from daphne_kernels.distributed.split import Split
 from daphne_kernels.distributed.tasks import Remote
+from daphne_kernels.reference.features.normalization import normalize_backward
 from daphne_kernels.reference.per_channel import batch_norm2d, by_channel, moment_results
 from daphne_kernels.registry import Array
 
@@ -62,6 +63,12 @@ def batch_norm_train(engine: Engine, kernel: Remote, images: Split, *others: Any
 
 def _parameter_gradients(kernel: Remote, *operands: Array) -> Array:
     return np.array(kernel(*operands)[1:], np.float64)
+
+
+def group_norm_backward(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+    partials = blockwise(engine, _parameter_gradients, [kernel, *operands], [1, 2])
+    of_input = by_rows(engine, Remote(normalize_backward.name), operands, [0, 1])
+    return of_input, *engine.reduce(partials, added)
 
 
 def _input_gradient(images: Array, gradient: Array, *vectors: Array) -> Array:

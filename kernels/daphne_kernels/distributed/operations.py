@@ -18,7 +18,7 @@ from daphne_kernels.reference import (
     reorganize,
 )
 from daphne_kernels.reference.convert import convert
-from daphne_kernels.reference.features import attention, embedding
+from daphne_kernels.reference.features import attention, embedding, normalization
 from daphne_kernels.registry import OPERATIONS, Array, Kernel, Operation, Slower, Traits
 
 # Once computed, a matrix this many times below the threshold is not worth a round trip.
@@ -77,6 +77,7 @@ STRATEGIES: dict[Operation, Strategy] = {
     **{each: strategy for each in OPERATIONS.values() if (strategy := _strategy_from(each.traits))},
     per_channel.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
     per_channel.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
+    normalization.group_norm_backward: _on_batches(2, networks.group_norm_backward),
     convolution.conv2d_backward_filter: _on_batches(2, networks.filter_gradient),
     attention.attention: _on_batches(3, networks.attention),
     embedding.embedding_backward: _on_batches(2, networks.filter_gradient),

@@ -54,6 +54,13 @@ def _channel_sums(planes: Array) -> Array:
     return result
 
 
+def moments(images: Array, channels: int) -> tuple[Array, Array]:
+    """Each channel's mean, and its variance in f64, as columns."""
+    planes, count = by_channel(images, channels), images.size // channels
+    mean = (_channel_sums(planes) / count).astype(images.dtype)
+    return mean, _channel_sums(np.square(planes - mean, dtype=np.float64)) / count
+
+
 def moment_results(
     mean: Array, variance: Array, old_mean: Array, old_variance: Array, eps: float, momentum: float
 ) -> tuple[Array, Array, Array, Array]:
@@ -77,10 +84,7 @@ def batch_norm2d_train(
     momentum: float,
 ) -> tuple[Array, Array, Array, Array, Array]:
     """The output, and then the `moment_results`."""
-    planes = by_channel(images, gamma.size)
-    count = images.size // gamma.size
-    mean = (_channel_sums(planes) / count).astype(images.dtype)
-    variance = _channel_sums(np.square(planes - mean, dtype=np.float64)) / count
+    mean, variance = moments(images, gamma.size)
     return (
         batch_norm2d.reference(images, gamma, beta, mean[:, 0], variance[:, 0], eps),
         *moment_results(mean, variance, running_mean, running_variance, eps, momentum),
@@ -89,9 +93,13 @@ def batch_norm2d_train(
 
 @operation_with(Traits(vectors=slice(2, 5)))
 def batch_norm2d_backward(
-    images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array
+    images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array, gate: Array | None = None
 ) -> tuple[Array, Array, Array]:
-    """For the input, and as columns for gamma and beta. The moments are the batch's own."""
+    """For the input, and as columns for gamma and beta. The moments are the batch's own.
+
+    If `gate` is the result of a ReLU that follows, `gradient` is that of this result.
+    """
+    gradient = gradient if gate is None else np.where(gate > 0, gradient, 0)
     dtype, count = images.dtype, images.size // gamma.size
     incoming = by_channel(gradient, gamma.size)
     normalized = (by_channel(images, gamma.size) - mean[:, None]) * inverse_deviation[:, None]

@@ -59,11 +59,27 @@ class Table:
         if all(isinstance(tap.sources, slice) for tap in self.taps):
             taps = (Tap(tap.sources, tap.targets, tap.weights) for tap in self.taps)
             return Table(self.out, self.size, tuple(taps))
+        targets, sources, weights = self._terms()
+        return Table.of(self.out, self.size, sources, targets, weights)
+
+    @cached_property
+    def by_target(self) -> tuple[Array, Array, Array, Array]:
+        """Where each target's terms start, their sources and weights, and the zero they add to.
+
+        That is -0 where the first tap has a term, so that the sum keeps the term's sign.
+        """
+        targets, sources, weights = self._terms()
+        order, zeros = np.argsort(targets, kind="stable"), np.zeros(self.out)
+        zeros[self.taps[0].targets] = -0.0
+        starts = np.searchsorted(targets[order], np.arange(self.out + 1))
+        return starts.astype(np.int64), sources[order].astype(np.int64), weights[order], zeros
+
+    def _terms(self) -> tuple[Array, ...]:
         terms = [
-            (_positions(sources), _positions(targets), np.ones(extent(targets)) if w is None else w)
+            (_positions(targets), _positions(sources), np.ones(extent(targets)) if w is None else w)
             for targets, sources, w in self.taps
         ]
-        return Table.of(self.out, self.size, *map(np.concatenate, zip(*terms, strict=True)))
+        return tuple(map(np.concatenate, zip(*terms, strict=True)))
 
 
 def _as_selection(positions: Array) -> Selection:

@@ -9,6 +9,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.geometry import Axis
 from daphne_kernels.registry import FLOATS, Answer, Array, Cannot, Run, Slower
 from daphne_kernels.simd import units
+from daphne_kernels.system import buffers
 
 TASK_CELLS = 1 << 13  # few enough to stay in a core's cache, and to share out evenly
 NO_GENERATOR = Cannot("there is no code generator for this processor")
@@ -66,6 +67,15 @@ def checked(what: str, operand: Array, shape: tuple[int, ...], like: Array) -> A
         message = f"the {what} is {operand.dtype}, but the input is {like.dtype}"
         raise KernelError("bad-argument", message)
     return operand
+
+
+def contiguous(operand: Array, shape: tuple[int, ...], like: Array) -> Array:
+    """The operand, checked, or a copy with its cells in order."""
+    if checked("operand", operand, shape, like).flags.c_contiguous:
+        return operand
+    copy = buffers.empty(shape, operand.dtype)
+    copy[...] = operand
+    return copy
 
 
 def accesses(operands: Sequence[Any], rows: int) -> tuple[str, ...]:

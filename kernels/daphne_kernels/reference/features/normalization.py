@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daphne_kernels.gradient import Composed, Pullbacks, Term, apply, rule_of
+from daphne_kernels.gradient import Composed, Jointly, Pullbacks, Term, apply, rule_of
 from daphne_kernels.reference.features.lines import (
     Lines,
     repeated_across,
@@ -90,6 +90,19 @@ def normalize_backward_gamma(cells: Array, gradient: Array, norm: Norm) -> Array
     return result
 
 
+@operation_with(Traits(vectors=slice(2, 3)))
+def group_norm_backward(
+    cells: Array, gradient: Array, gamma: Array | None, norm: Norm, gate: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """As `batch_norm2d_backward`. A row's features are its channels, and groups are whole ones."""
+    gradient = gradient if gate is None else np.where(gate > 0, gradient, 0)
+    of_gamma, of_beta = (
+        norm.features.view(terms).sum((0, 2), np.float64)[:, None]
+        for terms in (gradient * normalize.reference(cells, None, None, norm), gradient)
+    )
+    return normalize_backward.reference(cells, gradient, gamma, norm), of_gamma, of_beta
+
+
 @rule_of(normalize)
 def _(result: Term, cells: Term, gamma: Term | None, beta: Term | None, norm: Norm) -> Pullbacks:
     def of_gamma(d: Term) -> Term:
@@ -104,6 +117,14 @@ def _(result: Term, cells: Term, gamma: Term | None, beta: Term | None, norm: No
         assert beta is not None
         return summed_across(d, norm.features).reshaped(beta.shape)
 
+    def jointly(d: Term) -> list[Term | None]:
+        column = norm.features.length, 1
+        found = d.run(group_norm_backward, (cells, d, gamma, norm), [d.shape, column, column])
+        pairs = zip(found[1:], (gamma, beta), strict=True)
+        return [found[0], *(vector and each.reshaped(vector.shape) for each, vector in pairs)]
+
+    if cells.is_wanted and norm.features.inner > 1 and norm.groups.inner == 1 and norm.is_centered:
+        return Jointly(jointly)
     return (
         lambda d: apply(normalize_backward, cells, d, gamma, norm, shape=d.shape),
         of_gamma,
@@ -137,5 +158,14 @@ def _gamma_in_operations(cells: Term, gradient: Term, norm: Norm) -> Term:
     )
 
 
+
+
+def _all_in_operations(cells: Term, d: Term, gamma: Term | None, norm: Norm) -> tuple[Term, ...]:
+    terms = d * apply(normalize, cells, None, None, norm), d
+    of_cells = apply(normalize_backward, cells, d, gamma, norm, shape=d.shape)
+    return of_cells, *(summed_across(each, norm.features) for each in terms)
+
+
+group_norm_backward.gradient = Composed(_all_in_operations)
 normalize_backward.gradient = Composed(_backward_in_operations)
 normalize_backward_gamma.gradient = Composed(_gamma_in_operations)

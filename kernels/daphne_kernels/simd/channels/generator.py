@@ -15,11 +15,6 @@ def _relu(cells: Vector) -> Vector:
     return lanewise.where(lanewise.holds_or_nan(cells, ">", zeros), cells, zeros)
 
 
-def _relu_backward(cells: Vector, gradient: Vector) -> Vector:
-    zeros = cells.code.zeros()
-    return lanewise.where(lanewise.compare(cells, ">", zeros), gradient, zeros)
-
-
 def _norm_backward(cells: Vector, gradient: Vector, *of_channel: Vector) -> Vector:
     mean, inverse_deviation, of_beta, of_gamma, scale = of_channel
     return (gradient - of_beta - (cells - mean) * inverse_deviation * of_gamma) * scale
@@ -38,11 +33,14 @@ def _norm_gradients(
 
 FORMULAS: dict[str, Callable[..., Vector]] = {
     "relu": _relu,
-    "relu_backward": _relu_backward,
+    "add": Vector.__add__,
+    "gate": lanewise.gated,
     "bias": lambda cells, bias: cells + bias,
     "norm": lambda cells, mean, scale, beta: (cells - mean) * scale + beta,
     "norm_backward": _norm_backward,
 }
+_TAKE_IMAGES = ("add", "gate", "norm_backward")  # one each, after the cells
+_TAKE_VECTORS = ("bias", "norm", "norm_backward")  # all of them
 TERMS: dict[str, Callable[..., list[Vector]]] = {
     "cells": lambda cells: [widened(cells)],
     "squared_deviation": _squared_deviation,
@@ -53,10 +51,10 @@ TERMS: dict[str, Callable[..., list[Vector]]] = {
 def generate(plan: ChannelPlan) -> Code:
     kernel = _Kernel(plan)
     for task in kernel.code.tasks():
-        if plan.formula in FORMULAS:
-            kernel.apply(task)
-        else:
+        if plan.formula in TERMS:
             kernel.add_up(task)
+        else:
+            kernel.apply(task)
     return kernel.code
 
 
@@ -91,7 +89,10 @@ class _Kernel:
             for at, mask in lanewise.vectors(code, origin.at_least(start), end):
                 if self.plan.per_column:
                     values = self._of_columns(at - origin, mask)
-                cells = FORMULAS[self.plan.formula](*self._cells(at, mask), *values)
+                cells, *others = self._cells(at, mask)
+                for step in self.plan.formula.split():
+                    taken = [others.pop(0)] if step in _TAKE_IMAGES else []
+                    cells = FORMULAS[step](cells, *taken, *values * (step in _TAKE_VECTORS))
                 (code.floats(given.result) + at).store(cells, mask)
             channel.value += 1
             with code.when(channel.value > given.channels - 1):

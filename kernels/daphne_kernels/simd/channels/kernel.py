@@ -1,20 +1,23 @@
 """ReLU, bias and batch normalization with their gradients, through generated code."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference.per_channel import moment_results
+from daphne_kernels.reference.per_channel import batch_norm_scale, moment_results
 from daphne_kernels.registry import Answer, Array, Run
 from daphne_kernels.rounding import ceil_div
 from daphne_kernels.simd import units
+from daphne_kernels.simd.channels import group_kernel
 from daphne_kernels.simd.channels.plan import Arguments, ChannelPlan
-from daphne_kernels.simd.operands import TASK_CELLS, by_size, checked, once_repaid
+from daphne_kernels.simd.operands import TASK_CELLS, by_size, contiguous, once_repaid
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.system import buffers, machine
 
 _SMALL_PLANE = 16  # cells: below this, vectors run across channels so that they are full
+_FEWEST_CHANNELS = 8  # fewer are too few tasks for the threads
 _COLUMN_IMAGES = 32  # a walk down more rows than this would lose their lines from the cache
 _REPAYING_CELLS = 1 << 24  # NumPy takes about as long over these as one kernel takes to compile
 
@@ -34,7 +37,7 @@ def relu(cells: Array) -> Array:
 
 @_once_repaid
 def relu_backward(cells: Array, gradient: Array) -> Array:
-    return _Batch([cells, gradient]).apply("relu_backward")
+    return _Batch([gradient, cells]).apply("gate")
 
 
 @_once_repaid
@@ -42,45 +45,65 @@ def bias_add(images: Array, bias: Array) -> Array:
     return _Batch([images], bias.size).apply("bias", bias)
 
 
-def _normalized(
+@_once_repaid
+def batch_norm2d(
     images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
 ) -> Array:
-    scale = (gamma / np.sqrt(variance.astype(np.float64) + eps)).astype(images.dtype)
-    return _Batch([images], gamma.size).apply("norm", mean, scale, beta)
-
-
-batch_norm2d = _once_repaid(_normalized)
+    scale = batch_norm_scale.reference(gamma, variance, eps)
+    return _Batch([images], gamma.size).apply("norm", mean, scale[:, 0], beta)
 
 
 @_when_large
-def batch_norm2d_train(
-    images: Array,
-    gamma: Array,
-    beta: Array,
-    running_mean: Array,
-    running_variance: Array,
-    eps: float,
-    momentum: float,
-) -> tuple[Array, Array, Array, Array, Array]:
+def chain(cells: Array, steps: tuple[str, ...], *operands: Array) -> Array:
+    vectors = [each.reshape(-1) for each in operands[:3]] if "norm" in steps else []
+    batch = _Batch([cells, *operands[len(vectors) :]], vectors[0].size if vectors else None)
+    return batch.apply(" ".join(steps), *vectors)
+
+
+def _moments(images: Array, gamma: Array, beta: Array, *others: Any) -> tuple[Array, ...]:
     batch = _Batch([images], gamma.size)
-    count = images.size // gamma.size
-    mean = (batch.sums("cells", 1) / count).astype(images.dtype)
-    variance = batch.sums("squared_deviation", 1, mean[:, 0]) / count
-    return (
-        _normalized(batch.images[0], gamma, beta, mean[:, 0], variance[:, 0], eps),
-        *moment_results(mean, variance, running_mean, running_variance, eps, momentum),
-    )
+    if batch.is_by_channel:
+        found = group_kernel.channel_moments(batch.images[0], gamma.size)
+        mean, variance = found[:, :1].astype(images.dtype), found[:, 1:]
+    else:
+        count = images.size // gamma.size
+        mean = (batch.sums("cells", 1) / count).astype(images.dtype)
+        variance = batch.sums("squared_deviation", 1, mean[:, 0]) / count
+    scale = batch_norm_scale.reference(gamma, variance[:, 0], others[2])
+    return scale, *moment_results(mean, variance, *others)
+
+
+batch_norm2d_moments = _when_large(_moments)
+
+
+@_when_large
+def batch_norm2d_train(images: Array, gamma: Array, beta: Array, *others: Any) -> tuple[Array, ...]:
+    batch = _Batch([images], gamma.size)
+    scale, *moments = _moments(batch.images[0], gamma, beta, *others)
+    return batch.apply("norm", moments[2][:, 0], scale[:, 0], beta), *moments
 
 
 @_when_large
 def batch_norm2d_backward(
-    images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array
+    images: Array,
+    gradient: Array,
+    mean: Array,
+    inverse_deviation: Array,
+    gamma: Array,
+    gate: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     batch = _Batch([images, gradient], gamma.size)
-    sums = batch.sums("norm_gradients", 2, mean, inverse_deviation)
-    of_gamma, of_beta = (sums / (images.size // gamma.size)).astype(images.dtype).T
-    scale = gamma * inverse_deviation
-    result = batch.apply("norm_backward", mean, inverse_deviation, of_beta, of_gamma, scale)
+    images, gradient = batch.images
+    if batch.is_by_channel:
+        vectors = (contiguous(e, gamma.shape, images) for e in (gamma, mean, inverse_deviation))
+        result, sums = group_kernel.channel_gradients(images, gradient, gate, *vectors)
+    else:
+        if gate is not None:
+            batch.images[1] = _Batch([gradient, gate]).apply("gate")
+        sums = batch.sums("norm_gradients", 2, mean, inverse_deviation)
+        of_gamma, of_beta = (sums / (images.size // gamma.size)).astype(images.dtype).T
+        scale = gamma * inverse_deviation
+        result = batch.apply("norm_backward", mean, inverse_deviation, of_beta, of_gamma, scale)
     return result, sums[:, :1].copy(), sums[:, 1:].copy()
 
 
@@ -89,7 +112,7 @@ class _Batch:
 
     def __init__(self, images: Sequence[Array], channels: int | None = None) -> None:
         first = images[0]
-        self.images = [_dense(each, first.shape, first) for each in images]
+        self.images = [contiguous(each, first.shape, first) for each in images]
         self.channels = 1 if channels is None else channels
         self.count = 1 if channels is None else len(first)
         if channels is not None and (first.ndim != 2 or channels < 1 or first.shape[1] % channels):
@@ -98,6 +121,8 @@ class _Batch:
         self.plane = first.size if channels is None else first.shape[1] // channels
         self.per_column = channels is not None and self.plane < _SMALL_PLANE
         self.unit = units.required()
+        # Whether a task can have a whole channel, and pass over it again while it is in cache.
+        self.is_by_channel = self.channels >= _FEWEST_CHANNELS and not self.per_column
 
     def apply(self, formula: str, *vectors: Array) -> Array:
         first = self.images[0]
@@ -129,7 +154,7 @@ class _Batch:
     ) -> None:
         """Do `count` tasks, each of so many images and cells."""
         first, channels, plane = self.images[0], self.channels, self.plane
-        vectors = [_dense(vector, (channels,), first) for vector in vectors]
+        vectors = [contiguous(vector, (channels,), first) for vector in vectors]
         if self.per_column:
             vectors = [vector.repeat(plane) for vector in vectors] if plane != 1 else vectors
             channels, plane = 1, channels * plane
@@ -139,10 +164,6 @@ class _Batch:
         moved = len(self.images) * first.nbytes + result.nbytes
         arguments = [*fixed, *self.images, *vectors]
         generated.for_plan(plan).launch(arguments, count, moved / machine.BYTES_PER_FMA)
-
-
-def _dense(operand: Array, shape: tuple[int, ...], like: Array) -> Array:
-    return np.ascontiguousarray(checked("operand", operand, shape, like))
 
 
 def _added(parts: Array, axis: int) -> Array:

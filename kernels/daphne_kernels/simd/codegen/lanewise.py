@@ -60,6 +60,18 @@ def narrowed(cells: Vector) -> Vector:
     return Vector(code, code.emit.fptrunc(cells.ir, code.zeros().ir.type))
 
 
+def as_f64(number: Int) -> Vector:
+    """In every lane."""
+    code = number.code
+    return Vector(code, code.repeat(code.emit.sitofp(number.ir, _F64), code.lanes))
+
+
+def gated(gradient: Vector, gate: Vector) -> Vector:
+    """Zero unless the gate is above zero, as in a ReLU's gradient."""
+    zeros = gate.code.zeros()
+    return where(compare(gate, ">", zeros), gradient, zeros)
+
+
 def gather(sources: Sequence[Vector], picks: Sequence[int | None]) -> Vector:
     """For each lane, that cell of the sources laid end to end, or zero for None."""
     code = sources[0].code

@@ -7,7 +7,7 @@ import numpy as np
 from daphne_kernels.reference.optimizers import Update
 from daphne_kernels.registry import Answer, Array, Slower
 from daphne_kernels.simd import units
-from daphne_kernels.simd.operands import checked, refusal
+from daphne_kernels.simd.operands import contiguous, refusal
 from daphne_kernels.simd.optimizers.plan import TASK_CELLS, Arguments, OptimizerPlan
 from daphne_kernels.simd.runtime import generated, tasks
 from daphne_kernels.system import buffers, machine
@@ -28,7 +28,7 @@ def _run(update: Update, *arrays: Array) -> Any:
     operands, results = [], []
     for given in update.operands(arrays):
         shape, size = given[0].shape, given[0].size
-        old = [np.ascontiguousarray(checked("operand", each, shape, first)) for each in given]
+        old = [contiguous(each, shape, first) for each in given]
         new = [
             each if next(overwrites) else buffers.empty(shape, first.dtype)
             for each in (old[0], *old[2:])
