@@ -61,12 +61,13 @@ class Chainer(Executor):
         operands = operands if type(operands) is list else list(operands)
         if (join := _JOINS.get(operation)) and _is_joinable(site, operation, operands, specs[0]):
             return join(site, operation, operands, specs)
-        return self.compute(site, operation, operands, specs)
-
-    @staticmethod
-    def compute(site: Site, operation: Operation, operands: list[Any], specs: Sequence[Spec]) -> Any:
         operands[:] = map(settled, operands)
-        return compute(site, operation, operands, specs)
+        return super().apply(site, operation, operands, specs)
+
+
+def _computed(site: Site, operation: Operation, operands: list[Any], specs: Sequence[Spec]) -> Any:
+    operands[:] = map(settled, operands)
+    return compute(site, operation, operands, specs)
 
 
 def _is_joinable(site: Site, operation: Operation, operands: list[Any], spec: Spec) -> bool:
@@ -94,7 +95,12 @@ def _steps(value: Matrix) -> tuple[str, ...]:
 def _extended(site: Site, spec: Spec, value: Any, step: str, *more: Matrix) -> Matrix:
     steps = _steps(value)
     # A second sum would keep ever more operands alive, and a ReLU's result is needed by itself.
-    if not steps or len(steps) == _MOST_STEPS or "relu" in steps or (step == "add" and step in steps):
+    if (
+        not steps
+        or len(steps) == _MOST_STEPS
+        or "relu" in steps
+        or (step == "add" and step in steps)
+    ):
         operands = [settled(value), (step,)]
     else:
         first, _, *rest = value.storage.operands
@@ -104,7 +110,7 @@ def _extended(site: Site, spec: Spec, value: Any, step: str, *more: Matrix) -> M
 
 def _batch_norm(site: Site, _: Operation, operands: list[Any], specs: Sequence[Spec]) -> Any:
     images, beta = operands[0], operands[2]
-    scale, *moments = Chainer.compute(site, batch_norm2d_moments, operands, [specs[1], *specs[1:]])
+    scale, *moments = _computed(site, batch_norm2d_moments, operands, [specs[1], *specs[1:]])
     return _extended(site, specs[0], settled(images), "norm", moments[2], scale, beta), *moments
 
 
@@ -130,7 +136,7 @@ def _norm_backward(
     if _steps(operands[1]) == ("gate",):
         operands[1], gate = operands[1].storage.operands[::2]
         operands.append(gate)
-    return Chainer.compute(site, operation, operands, specs)
+    return _computed(site, operation, operands, specs)
 
 
 _JOINS = {

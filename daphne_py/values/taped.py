@@ -83,9 +83,12 @@ def source_of(value: Any) -> Source | None:
     return value.source if kind is TapedF64 or kind is TapedF32 or kind is TapedCell else None
 
 
+def is_postponed(value: Any) -> bool:
+    return type(value) is Matrix and isinstance(value.storage, Postponed)
+
+
 def settled(value: Any) -> Any:
-    is_postponed = type(value) is Matrix and isinstance(value.storage, Postponed)
-    return value.storage.result() if is_postponed else value
+    return value.storage.result() if is_postponed(value) else value
 
 
 def untaped(value: Any) -> Any:

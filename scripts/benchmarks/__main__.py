@@ -10,6 +10,7 @@ NAMES = (
     "conv",
     "filter_gradient",
     "networks",
+    "training",
     "products",
     "importing",
     "memory",

@@ -28,7 +28,9 @@ WITHOUT_RULE = {
     # These never run under `grad`.
     *(
         "fuse",
-        "optimizer_step", "chain", "batch_norm2d_moments",
+        "optimizer_step",
+        "chain",
+        "batch_norm2d_moments",
         "fused_linear",
         "fused_conv2d",
         "max_pool2d_channels_last",

@@ -1,7 +1,5 @@
 """Layers that `grad` joins give the very bits of those that it runs one by one."""
 
-import gc
-
 import numpy as np
 import pytest
 
@@ -34,7 +32,7 @@ def results(body, function, jit, python=None):
     if python:
         python(it, X)
     else:  # borrowed cells are not joined
-        it.run('X = X * 1; for (key in P) P[key] = P[key] * 1;')
+        it.run("X = X * 1; for (key in P) P[key] = P[key] * 1;")
     it.run(SCRIPT.replace("BODY", body) + f"L, G, Y = valueAndGrad({function}, P, X);")
     return [it["L"], it["Y"], *it["G"].values()]
 
@@ -66,12 +64,8 @@ def test_the_same_bits(body, function, ran):
 
 
 def test_a_residual_block_takes_few_passes_and_keeps_no_inner_result(ran):
-    gc.disable()
-    try:
-        body = 'Y = relu(P["A"]); return relu(bn(relu(bn(Y * X, P)) * X, P) + Y);'
-        results(body, "loss", jit=True)
-    finally:
-        gc.enable()
+    body = 'Y = relu(P["A"]); return relu(bn(relu(bn(Y * X, P)) * X, P) + Y);'
+    results(body, "loss", jit=True)
     assert ran == ["relu", "norm relu", "norm add relu", "norm relu", "gate add gate"]
 
 
@@ -81,7 +75,7 @@ def test_python_gets_cells_and_may_change_what_it_lent():
             X[...] = 0
             return 2 * Y
 
-        it.register_function("meddle", meddle, gradient=lambda d, Y: 2 * d)
+        it.register("meddle", meddle, gradient=lambda d, Y: 2 * d)
 
     body = 'Y = P["A"] * 1; Z = Y + X; return relu(meddle(Y + Y) + Y) * Z;'
     expected = results(body, "loss", False, python)

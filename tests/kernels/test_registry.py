@@ -7,8 +7,10 @@ import daphne_py as dp
 from conv_cases import Case, shape
 from daphne_kernels import catalog
 from daphne_kernels.errors import KernelError
-from daphne_kernels.reference import convolution
-from daphne_kernels.reference import chains  # noqa: F401 (it declares operations)
+from daphne_kernels.reference import (
+    chains,  # noqa: F401 (it declares operations)
+    convolution,
+)
 from daphne_kernels.registry import OPERATIONS, Assisted, Cannot, Kernel, Operation, Slower
 from kernel_choice import what_ran
 

@@ -15,7 +15,15 @@ from daphne_py.values.casts import to_scalar
 from daphne_py.values.containers import borrows
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Spec
-from daphne_py.values.taped import Source, TapedCell, source_of, settled, taped, unwrapped
+from daphne_py.values.taped import (
+    Source,
+    TapedCell,
+    is_postponed,
+    settled,
+    source_of,
+    taped,
+    unwrapped,
+)
 from daphne_py.values.types import BY_DTYPE, OF_SCALAR, ValueType
 
 _serials = itertools.count()
@@ -57,10 +65,13 @@ class Tape(Executor):
 
     def __init__(self, inner: Executor, chainer: Executor | None = None) -> None:
         self.inner = inner
-        self.computes_constants = inner.computes
         self._worker = chainer or inner  # which may postpone a result
         self.depth = 0  # how many calls of `grad` are running their function
         self._borrowing: WeakSet[ValueTerm] = WeakSet()
+
+    def allows_shortcut(self) -> bool:
+        """A followed scalar has a type of its own, for which there is none."""
+        return self.inner.computes or self.inner.allows_shortcut()
 
     def own_borrowed(self) -> None:
         """Python is about to run, and may write the arrays that pullbacks still need."""
@@ -93,6 +104,8 @@ class Tape(Executor):
                 *self._terms(unhinted, operation, operands, self.depth > 1),
             )
             pullbacks = _only_wanted(pullbacks, sources)
+        # A postponed result may be forgotten once its wrapper goes, so that waits for this use.
+        _held = [each for each in operands if is_postponed(unwrapped(each))]
         # In place, so that a temporary that no pullback needs can hold the result.
         operands[:] = map(unwrapped, operands)
         if not sources:

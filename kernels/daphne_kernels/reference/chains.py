@@ -3,7 +3,12 @@
 from typing import Any
 
 from daphne_kernels.reference.features.activations import relu, relu_backward
-from daphne_kernels.reference.per_channel import batch_norm_scale, by_channel, moment_results, moments
+from daphne_kernels.reference.per_channel import (
+    batch_norm_scale,
+    by_channel,
+    moment_results,
+    moments,
+)
 from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 

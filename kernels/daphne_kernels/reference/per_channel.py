@@ -93,7 +93,12 @@ def batch_norm2d_train(
 
 @operation_with(Traits(vectors=slice(2, 5)))
 def batch_norm2d_backward(
-    images: Array, gradient: Array, mean: Array, inverse_deviation: Array, gamma: Array, gate: Array | None = None
+    images: Array,
+    gradient: Array,
+    mean: Array,
+    inverse_deviation: Array,
+    gamma: Array,
+    gate: Array | None = None,
 ) -> tuple[Array, Array, Array]:
     """For the input, and as columns for gamma and beta. The moments are the batch's own.
 

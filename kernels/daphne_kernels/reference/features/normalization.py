@@ -158,8 +158,6 @@ def _gamma_in_operations(cells: Term, gradient: Term, norm: Norm) -> Term:
     )
 
 
-
-
 def _all_in_operations(cells: Term, d: Term, gamma: Term | None, norm: Norm) -> tuple[Term, ...]:
     terms = d * apply(normalize, cells, None, None, norm), d
     of_cells = apply(normalize_backward, cells, d, gamma, norm, shape=d.shape)

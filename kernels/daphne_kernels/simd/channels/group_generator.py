@@ -105,7 +105,9 @@ class _Group:
             for at, mask in self.vectors(plane, *streams):
                 incoming = (gradient + at).load(mask=mask)
                 if plan.is_gated:
-                    incoming = lanewise.gated(incoming, (code.floats(given.gate) + at).load(mask=mask))
+                    incoming = lanewise.gated(
+                        incoming, (code.floats(given.gate) + at).load(mask=mask)
+                    )
                     (result + at).store(incoming, mask)
                 self.add(of_channel[0], widened(incoming * normalized(at, mask)), mask)
                 of_channel[1].value += widened(incoming)

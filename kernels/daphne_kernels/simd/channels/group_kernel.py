@@ -16,7 +16,9 @@ from daphne_kernels.system import buffers, machine
 def channel_moments(images: Array, channels: int) -> Array:
     """For each channel, a row with its mean and variance, in f64."""
     sums, plane = np.empty((channels, 2)), images.shape[1] // channels
-    arguments: Arguments[Any] = Arguments(len(images), plane, channels, images, sums, 0, 0, 0, 0, 0, 0)
+    arguments: Arguments[Any] = Arguments(
+        len(images), plane, channels, images, sums, 0, 0, 0, 0, 0, 0
+    )
     _launch("moments", False, False, arguments, channels)
     return sums
 
@@ -60,7 +62,9 @@ def _gradients(
     result = buffers.empty(images.shape, images.dtype)
     sums = np.empty((count * channels if groups else channels, 2))
     sizes = channels // groups if groups else count, cols // channels, channels
-    arguments: Arguments[Any] = Arguments(*sizes, images, sums, result, gradient, gates, gamma, *moments)
+    arguments: Arguments[Any] = Arguments(
+        *sizes, images, sums, result, gradient, gates, gamma, *moments
+    )
     _launch("gradients", bool(groups), gate is not None, arguments, count * groups or channels)
     return result, sums
 

@@ -1,7 +1,5 @@
 """Resampling along one axis through generated code, which gives the reference's very bits."""
 
-import numpy as np
-
 from daphne_kernels.reference.resampling import Table
 from daphne_kernels.registry import Answer, Array, Cannot, Slower
 from daphne_kernels.rounding import ceil_div
