@@ -4,12 +4,12 @@ The chunks depend on the length of the sums alone, and nothing else here affects
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daphne_kernels.reference.epilogues import Epilogue
-from daphne_kernels.rounding import ceil_div
+from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import operands, units
 from daphne_kernels.simd.matmul.few_rows_plan import BLOCK_COLUMNS, FewRowsArguments, FewRowsPlan
 from daphne_kernels.simd.matmul.packing_plan import PackingArguments, PackingPlan
@@ -23,6 +23,8 @@ _TASKS_PER_THREAD = 8
 _LEAST_TASK_WORK = 20_000
 _MOST_TASK_WORK = 50_000_000  # so that Ctrl-C is noticed
 _MOST_TASK_ROWS = 512
+_SHORT_ROW_BYTES = 256  # the processor prefetches such rows by itself, as one stream
+_READING = {"panels": 1, "rows": 2, "segments": 2, "windows": 2, "columns": 4}  # relative costs
 
 
 class Factor(NamedTuple):
@@ -143,11 +145,13 @@ def multiply(
     panels = shape.groups * group_panels
     work = tiles * plan.rows * panels * vectors * (shape.segments * shape.run + machine.FMA_LATENCY)
     row_blocks, column_blocks = _blocks(plan, shape, tiles, panels, work)
+    fetched = shape.chunk[1] * itemsize if left.step > _SHORT_ROW_BYTES else 0
+    per_panel = round_up(ceil_div(fetched, panels // column_blocks), machine.LINE_BYTES)
     sizes = Sizes(
         *(shape.rows, shape.columns, group_columns, group_panels, panels),
         *(tiles, max(0, shape.rows - tiles * (plan.rows - 1)), row_blocks, column_blocks),
         *(shape.segments, shape.run, *shape.chunk, ceil_div(shape.run, shape.chunk[1])),
-        *(shape.chunks, 0 if finish.bias is None else itemsize),
+        *(shape.chunks, fetched, per_panel, 0 if finish.bias is None else itemsize),
         *(left.batch_step, left.segment_step, left.step),
         *(right.batch_step, right.segment_step, right.step),
     )
@@ -201,11 +205,3 @@ def _blocks(plan: ProductPlan, shape: Shape, tiles: int, panels: int, work: int)
         else:
             columns += 1
     return rows, columns
-
-
-_READING: dict[Literal["panels", "rows", "columns", "windows"], float] = {
-    "panels": 1,
-    "rows": 2,
-    "windows": 2,
-    "columns": 4,
-}

@@ -12,6 +12,7 @@ from daphne_kernels.registry import Answer, Array, Cannot, Slower
 
 _FEWEST_PRODUCTS = 1 << 23  # with fewer there is little to save
 FEWEST_LAYER_PRODUCTS = 1 << 25  # BLAS does fewer in under a millisecond
+_ROWS_FOR_READING = 16  # reading the weights takes as long as multiplying them by so many
 _FEWEST_PLANES = 16
 _FEWEST_FILTERS_TO_GATHER = 128  # for a stride, which takes a copy of the windows
 _OVERLAPPING = Cannot("it takes one group, no padding, and windows that do not overlap")
@@ -65,6 +66,6 @@ _linear, _SMALL_LINEAR = on_demand("layers", "linear", "compiling would take far
 
 
 def linear(inputs: Array, weights: Array, bias: Array | None, tokens: int) -> Answer:
-    if len(inputs) * tokens * weights.size < FEWEST_LAYER_PRODUCTS:
+    if max(len(inputs) * tokens, _ROWS_FOR_READING) * weights.size < FEWEST_LAYER_PRODUCTS:
         return _SMALL_LINEAR
     return _linear(inputs, weights, bias, tokens)

@@ -50,9 +50,13 @@ class _Product:
                 chunk = self._chunk(number)
                 panels = self._panels(block, number, chunk)
                 self._aim_prefetch(task, block, number)
+                row = Variable(self.left.first_row(block.tiles[0]))
                 for tile in code.range(*block.tiles):
-                    self.left.locate(start, chunk, block.tiles, tile)
-                    self._row_of_tiles(block, number, chunk, tile, panels)
+                    height = (tile < sizes.tall_tiles).select(plan.rows, plan.rows - 1)
+                    rows = height.at_most(sizes.rows - row.value)
+                    self.left.locate(start, chunk, block.tiles, tile, row.value, rows)
+                    self._row_of_tiles(block, number, chunk, row.value, rows, panels)
+                    row.value += rows
 
     def _block(self, task: Int) -> _Block:
         sizes = self.sizes
@@ -139,52 +143,45 @@ class _Product:
             self.run_end.value = jumps.select(self.run_end.value + self.pitch, self.run_end.value)
             self.ahead.value = jumps.select(self.run_end.value - self.run_bytes, self.ahead.value)
 
-    def _prefetch_rows(self, fetched: Variable[Int], share: Int) -> None:
-        """So many more bytes of each row of the tile below, in the chunk's first segment."""
-        code, rows, step = self.code, self.plan.rows, self.sizes.left_step
-        below = self.left.table.integer() + step * rows
-        start = (fetched.value + (LINE_BYTES - 1)) // LINE_BYTES * LINE_BYTES
-        fetched.value += share
-        for at in code.range(start, fetched.value, LINE_BYTES):
-            for row in range(rows):
-                code.floats(below + at + step * row).prefetch()
+    def _prefetch_rows(self, panel: Int) -> None:
+        """This panel's share of the next tile's rows, in the chunk's first segment."""
+        code, sizes, rows = self.code, self.sizes, self.plan.rows
+        start = panel * sizes.fetched_per_panel
+        with code.when(start < sizes.fetched_bytes):
+            step = sizes.left_step
+            below = self.left.table.integer() + step * rows
+            for at in code.range(start, start + sizes.fetched_per_panel, LINE_BYTES):
+                for row in range(rows):
+                    code.floats(below + at + step * row).prefetch()
 
     def _row_of_tiles(
-        self, block: _Block, number: Int, chunk: Chunk, tile: Int, panels: Int
+        self, block: _Block, number: Int, chunk: Chunk, row: Int, rows: Int, panels: Int
     ) -> None:
         code, plan, sizes = self.code, self.plan, self.sizes
-        row = self.left.first_row(tile)
-        rows = self.left.first_row(tile + 1) - row
-        row_cell, panel_bytes = (
-            (block.batch * sizes.rows + row) * sizes.columns,
-            self._panel_bytes(),
-        )
-        has_groups = plan.left == "windows"
-        first = block.panels[0]
+        row_cell, first = (block.batch * sizes.rows + row) * sizes.columns, block.panels[0]
+        has_groups, weights = plan.left == "windows", Variable(panels)
         group, nth = map(
             Variable, divmod(first, sizes.group_panels) if has_groups else (code.integer(0), first)
         )
-        fetched = Variable(code.integer(0))
-        share = (chunk.terms * plan.itemsize - 1) // (block.panels[1] - first) + 1
         for panel in code.range(0, block.panels[1] - first):
-            column, skipped = nth.value * plan.width, code.integer(0)
-            columns = sizes.group_columns - column
-            if has_groups:
-                column += group.value * sizes.group_columns
-                skipped = column if plan.group_lanes else group.value * sizes.run
-            place = Place(row, rows, column, columns, row_cell + column)
-            sums = code.tile(plan.rows, plan.vectors)
-            weights = panels + panel * panel_bytes
-            self.results.prefetch_below(place)
             if plan.left != "columns":
-                self._prefetch_rows(fetched, share)
+                self._prefetch_rows(panel)
+            column, skipped = nth.value * plan.width, code.integer(0)
+            if has_groups:
+                skipped = column if plan.group_lanes else group.value * sizes.run
+            sums = code.tile(plan.rows, plan.vectors)
             code.vacate_registers()
             with code.either(rows < plan.rows) as (short, tall):
                 with short:
-                    self._multiply(sums, plan.rows - 1, chunk, skipped, weights)
+                    self._multiply(sums, plan.rows - 1, chunk, skipped, weights.value)
                 with tall:
-                    self._multiply(sums, plan.rows, chunk, skipped, weights)
-            self.results.store(sums, place, number)
+                    self._multiply(sums, plan.rows, chunk, skipped, weights.value)
+            columns = sizes.group_columns - column
+            if has_groups:
+                column += group.value * sizes.group_columns
+            place = Place(row, rows, column, columns, row_cell + column)
+            self.results.store(sums, place, number < 1, number + 2 > sizes.chunks)
+            weights.value += self._panel_bytes()
             nth.value += 1
             if has_groups:
                 goes_on = nth.value < sizes.group_panels
@@ -194,7 +191,7 @@ class _Product:
     def _multiply(self, sums: Tile, rows: int, chunk: Chunk, skipped: Int, weights: Int) -> None:
         code, plan, step = self.code, self.plan, self.left.step
         position, whole = Variable(weights), chunk.terms // UNROLL * UNROLL
-        for segment in code.range(0, chunk.segments):
+        for segment in self.left.segments(chunk):
             entries = self.left.table + segment * plan.rows
             starts = [code.floats((entries + row).integer()) for row in range(rows)]
             if plan.group_lanes:

@@ -43,22 +43,30 @@ class LeftFactor:
         sizes = self.sizes
         return (tile * self.plan.rows - (tile - sizes.tall_tiles).at_least(0)).at_most(sizes.rows)
 
-    def locate(self, start: Int, chunk: Chunk, tiles: tuple[Int, Int], tile: Int) -> None:
-        """Fill the table for one of a task's tiles. Rows beyond the last get any valid address."""
+    def locate(
+        self, start: Int, chunk: Chunk, tiles: tuple[Int, Int], tile: Int, first: Int, rows: Int
+    ) -> None:
+        """Fill the table for one of a task's tiles. Rows beyond its last get any valid address."""
         if self.plan.left == "windows":
-            self._windows(start, chunk, self.first_row(tile))
-        elif self.plan.left == "rows":
-            self._rows(start, chunk, self.first_row(tile))
-        else:
+            self._windows(start, chunk, first)
+        elif self.plan.left == "columns":
             self._columns(start, chunk, tiles, tile)
+        else:
+            self._rows(start, chunk, first, rows)
 
-    def _rows(self, start: Int, chunk: Chunk, first: Int) -> None:
-        sizes, step, last = self.sizes, self.sizes.left_step, self.sizes.rows - 1
-        start += chunk.first_term * self.plan.itemsize
-        for segment in self.code.range(0, chunk.segments):
-            origin = start + (chunk.first_segment + segment) * sizes.left_segment_step
+    def segments(self, chunk: Chunk) -> Iterator[Int]:
+        has_several = self.plan.left in ("segments", "windows")
+        return self.code.range(0, chunk.segments) if has_several else iter([self.code.integer(0)])
+
+    def _rows(self, start: Int, chunk: Chunk, first: Int, rows: Int) -> None:
+        sizes, step = self.sizes, self.sizes.left_step
+        for segment in self.segments(chunk):
+            address = start + chunk.first_term * self.plan.itemsize + first * step
+            if self.plan.left == "segments":
+                address += (chunk.first_segment + segment) * sizes.left_segment_step
             for row in range(self.plan.rows):
-                self._enter(segment, row, origin + (first + row).at_most(last) * step)
+                self._enter(segment, row, address)
+                address = (rows > row + 1).select(address + step, address)
 
     def _columns(self, start: Int, chunk: Chunk, tiles: tuple[Int, Int], tile: Int) -> None:
         """In place, each term would be in a line of its own. The sum must be a single run."""
@@ -104,7 +112,7 @@ class LeftFactor:
         with code.either(meets_edge) as (one_by_one, all_at_once):
             with all_at_once:
                 step = self.sizes.left_step
-                for segment, (offset, _, _) in self._segments(chunk):
+                for segment, (offset, _, _) in self._taps(chunk):
                     for nth in range(rows):
                         self._enter(segment, nth, origin + offset + step * nth)
             with one_by_one:
@@ -118,7 +126,7 @@ class LeftFactor:
                             out_y.value = goes_on.select(out_y.value + 1, 0)
                             image.value += goes_on.select(0, 1)
 
-    def _segments(self, chunk: Chunk) -> Iterator[tuple[Int, list[Int]]]:
+    def _taps(self, chunk: Chunk) -> Iterator[tuple[Int, list[Int]]]:
         for segment in self.code.range(0, chunk.segments):
             entry = self.windows.end + (chunk.first_segment + segment) * 3
             yield segment, [(entry + nth).integer() for nth in range(3)]
@@ -126,10 +134,10 @@ class LeftFactor:
     def _window(self, chunk: Chunk, row: Int, origin: Int, y: Int, x: Int, is_cut: Flag) -> None:
         with self.code.either(is_cut) as (cut, whole):
             with cut:
-                for segment, (offset, dy, dx) in self._segments(chunk):
+                for segment, (offset, dy, dx) in self._taps(chunk):
                     self._at_edge(segment, row, origin + offset, y + dy, x + dx)
             with whole:
-                for segment, (offset, _, _) in self._segments(chunk):
+                for segment, (offset, _, _) in self._taps(chunk):
                     self._enter(segment, row, origin + offset)
 
     def _at_edge(self, segment: Int, row: Int, address: Int, y: Int, x: Int) -> None:

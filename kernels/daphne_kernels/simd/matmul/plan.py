@@ -37,6 +37,8 @@ class Sizes(NamedTuple, Generic[Number]):
     chunk_run: Number
     parts: Number  # of a run
     chunks: Number
+    fetched_bytes: Number  # of each row of the next tile, which are prefetched
+    fetched_per_panel: Number
     bias_step: Number  # 0 if there is no bias
     left_batch_step: Number
     left_segment_step: Number
@@ -70,7 +72,7 @@ class ProductPlan(NamedTuple):
     unit: VectorUnit
     itemsize: int
     vectors: int  # across a tile
-    left: Literal["rows", "columns", "windows"]
+    left: Literal["rows", "columns", "segments", "windows"]  # "segments" are rows in pieces
     right: Literal["rows", "columns", "panels"]
     epilogue: Epilogue = ()
     accesses: tuple[str, ...] = ()
@@ -95,7 +97,7 @@ class ProductPlan(NamedTuple):
     def scratch_parts(self) -> tuple[int, int, int, int]:
         """The bytes for a tile's sums, its rows' addresses, copies of those rows, and panels."""
         tile_cells = MOST_TERMS * MOST_ROWS
-        copies = {"rows": 0, "columns": PACKED_TILES, "windows": 2}[self.left]
+        copies = {"columns": PACKED_TILES, "windows": 2}.get(self.left, 0)
         return (
             MOST_ROWS * self.width * self.itemsize,
             8 * tile_cells,

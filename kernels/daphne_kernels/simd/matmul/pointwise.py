@@ -95,7 +95,7 @@ def backward_filter(
         dense = schedule.contiguous(planes)
         return Factor(dense, layout, pixels * itemsize, image * shape.segments, image)
 
-    left = factor(gradient, "rows")
+    left = factor(gradient, "segments")
     right = factor(_windows(schedule.contiguous(images), geometry), "columns")
     sums = schedule.empty((slices, geometry.filters * cells), images.dtype)
     blocking.multiply(schedule, left, right, shape, Finish(), sums)

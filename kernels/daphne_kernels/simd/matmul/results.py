@@ -33,11 +33,6 @@ class Place(NamedTuple):
     cell: Int
 
 
-class _Addends(NamedTuple):
-    start: Pointer
-    pitch: Int
-
-
 class Results:
     def __init__(
         self,
@@ -53,36 +48,20 @@ class Results:
         self.result, self.bias, self.zeros, self.scratch = result, bias, zeros, scratch
         self.epilogue = EpilogueCode(self.code, plan.epilogue, plan.accesses, operands)
 
-    def prefetch_below(self, place: Place) -> None:
-        """The processor does not foresee so many short runs."""
-        plan, pitch = self.plan, self.sizes.columns * self.plan.itemsize
-        wholes = [address for access, address in self.epilogue.operands if access == "whole"]
-        below = place.cell * plan.itemsize + pitch * plan.rows
-        for start in (self.result, *wholes):
-            for row in range(plan.rows):
-                for offset in range(0, plan.width * plan.itemsize, LINE_BYTES):
-                    self.code.floats(start + below + pitch * row + offset).prefetch()
-
-    def store(self, sums: Tile, place: Place, chunk: Int) -> None:
-        code, plan, sizes = self.code, self.plan, self.sizes
-        is_first, is_last, pitch = chunk < 1, chunk + 2 > sizes.chunks, sizes.columns
-        bias = self.zeros if plan.has_row_bias else self.bias + place.column * sizes.bias_step
-        start = code.floats(bias).where(is_first, code.floats(self.result) + place.cell)
-        addends = _Addends(start, is_first.select(0, pitch))
+    def store(self, sums: Tile, place: Place, is_first: Flag, is_last: Flag) -> None:
+        """The flags tell which chunk this is."""
+        code, plan = self.code, self.plan
         is_short = _instructions(plan) <= _SHORT_EPILOGUE
         is_whole = (place.columns > plan.width - 1) & (place.rows > plan.rows - 2)
         with code.either(is_whole if is_short else is_whole & ~is_last) as (whole, otherwise):
             with whole:
-                if is_short and (plan.epilogue or plan.has_row_bias):
-                    with code.either(is_last) as (last, earlier):
-                        with last:
-                            self._from_registers(sums, place, addends, pitch, finishes=True)
-                        with earlier:
-                            self._from_registers(sums, place, addends, pitch, finishes=False)
-                else:
-                    self._from_registers(sums, place, addends, pitch, finishes=False)
+                self._from_registers(sums, place, is_first, is_last if is_short else None)
             with otherwise:
-                self._through_memory(sums, place, addends, pitch, is_last)
+                self._through_memory(sums, place, is_first, is_last)
+
+    def _bias(self, place: Place) -> Pointer:
+        by_column = self.bias + place.column * self.sizes.bias_step
+        return self.code.floats(self.zeros if self.plan.has_row_bias else by_column)
 
     def _finished(
         self, total: Vector, place: Place, row: Index, at: Index, cell: Int, mask: Flag | None
@@ -92,40 +71,61 @@ class Results:
         return self.epilogue(total, place.column + at, cell, mask)
 
     def _from_registers(
-        self, sums: Tile, place: Place, addends: _Addends, pitch: Int, finishes: bool
+        self, sums: Tile, place: Place, is_first: Flag, is_last: Flag | None
     ) -> None:
-        code, plan = self.code, self.plan
+        """A tile that is a row short stores its last row first, where the one above replaces it."""
+        code, plan, pitch = self.code, self.plan, self.sizes.columns
+        rows: list[Index] = [*range(plan.rows - 1), place.rows - 1]
+        cells = [place.cell]
+        while len(cells) < plan.rows - 1:
+            cells.append(cells[-1] + pitch)
+        cells.append((place.rows < plan.rows).select(cells[-1], cells[-1] + pitch))
+        result = code.floats(self.result)
+        with code.either(is_first) as (first, later):
+            with first:
+                biases = self._bias(place).vectors(plan.vectors)
+                for (_, nth), total in sums.items():
+                    total.value += biases[nth]
+            with later:
+                for (row, nth), total in sums.items():
+                    total.value += (result + cells[row] + nth * code.lanes).load()
+        if is_last is not None and (plan.epilogue or plan.has_row_bias):
+            with code.when(is_last):
+                for (row, nth), total in sums.items():
+                    at = nth * code.lanes
+                    total.value = self._finished(
+                        total.value, place, rows[row], at, cells[row] + at, None
+                    )
+        for (row, nth), total in reversed(sums.items()):
+            (result + cells[row] + nth * code.lanes).store(total.value)
+        self._prefetch_below(cells, pitch)
 
-        def store(row: int) -> None:
-            for nth in range(plan.vectors):
-                at = nth * code.lanes
-                cell = place.cell + pitch * row + at
-                total = sums[row, nth].value + (addends.start + addends.pitch * row + at).load()
-                if finishes:
-                    total = self._finished(total, place, row, at, cell, None)
-                (code.floats(self.result) + cell).store(total)
+    def _prefetch_below(self, cells: list[Int], pitch: Int) -> None:
+        """The next tile's cells. The processor does not foresee so many short runs."""
+        plan = self.plan
+        wholes = [address for access, address in self.epilogue.operands if access == "whole"]
+        for start in (self.result, *wholes):
+            below = (self.code.floats(start) + pitch * plan.rows).pinned()
+            for cell in cells:
+                for at in range(0, plan.width, LINE_BYTES // plan.itemsize):
+                    (below + cell + at).prefetch()
 
-        for row in range(plan.rows - 1):
-            store(row)
-        with code.when(place.rows > plan.rows - 1):
-            store(plan.rows - 1)
-
-    def _through_memory(
-        self, sums: Tile, place: Place, addends: _Addends, pitch: Int, is_last: Flag
-    ) -> None:
+    def _through_memory(self, sums: Tile, place: Place, is_first: Flag, is_last: Flag) -> None:
         """In loops, which keeps the code small."""
         code, width, held = self.code, self.plan.width, self.code.floats(self.scratch)
         for (row, nth), total in sums.items():
             (held + (row * width + nth * code.lanes)).store(total.value)
+        result, pitch, bias = code.floats(self.result), self.sizes.columns, self._bias(place)
 
         def store(at: Int, mask: Flag | None) -> None:
             for row in code.range(0, place.rows):
                 cell = place.cell + row * pitch + at
-                addend = (addends.start + (row * addends.pitch + at)).load(mask=mask)
+                addend = (bias + at).where(is_first, result + cell).load(mask=mask)
                 total = Variable((held + (row * width + at)).load() + addend)
                 with code.when(is_last):
                     total.value = self._finished(total.value, place, row, at, cell, mask)
-                (code.floats(self.result) + cell).store(total.value, mask)
+                (result + cell).store(total.value, mask)
+                (result + (cell + pitch * self.plan.rows)).prefetch()
 
         columns = place.columns.at_most(width)
         whole = columns // code.lanes * code.lanes
