@@ -4,9 +4,10 @@ Name workloads or value types to run only those: `python -m benchmarks.gpu W1 W2
 """
 
 import importlib
+import importlib.util
 import statistics
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,30 +18,70 @@ from benchmarks import timing
 from benchmarks.workloads import TOLERANCES, VALUE_TYPES, WORKLOADS, Workload
 from daphne_kernels.registry import Array
 
+# As PyTorch ships, cuDNN may round a convolution's f32 operands to TF32, which has 11 bits.
+_TF32_OFF, _AS_SHIPPED = "TF32 off", "as shipped"
 # cuDNN may choose Winograd or FFT, which round more. This only shows that it does the same job.
-_PEER_TOLERANCE = 1e-3
+PEER_TOLERANCES = {_TF32_OFF: 1e-3, _AS_SHIPPED: 2e-2}
+PEER_COLUMNS = [cell for mode in PEER_TOLERANCES for cell in (f"cuDNN {mode}, ms", "Speed-up")]
 _ALGORITHMS = {"W2": ("direct", "im2col", "naive")}
 _HEADER = (
-    *("Workload", "Type", "Kernel", "daphpy, ms", "cuDNN, ms"),
-    *("Speed-up", "Over naive", "GFLOP/s", "First call, ms"),
+    *("Workload", "Type", "Kernel", "daphpy, ms", *PEER_COLUMNS),
+    *("Over naive", "GFLOP/s", "First call, ms"),
 )
 
 
 def main(only: Collection[str] = ()) -> None:
-    try:
-        daphne_py.Interpreter(device="cuda")
-        torch = importlib.import_module("torch")
-    except (daphne_py.DaphneError, ImportError) as error:
-        raise SystemExit(f"the GPU benchmark cannot run: {error}") from None
-    if not (torch.cuda.is_available() and torch.backends.cudnn.is_available()):
+    require_device()
+    if (torch := torch_with_cudnn()) is None:
         raise SystemExit("the GPU benchmark needs a PyTorch that was built with CUDA and cuDNN")
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    print(f"{torch.cuda.get_device_name()}, {versions}, TF32 off\n")
+    print(f"{torch.cuda.get_device_name()}, {versions}\n")
     names = [name for name in WORKLOADS if name in only] or list(WORKLOADS)
     value_types = [name for name in VALUE_TYPES if name in only] or list(VALUE_TYPES)
     timing.print_table(_HEADER, (row for kind in value_types for row in _rows(torch, names, kind)))
+
+
+def require_device() -> None:
+    try:
+        daphne_py.Interpreter(device="cuda")
+    except daphne_py.DaphneError as error:
+        raise SystemExit(f"the GPU benchmark cannot run: {error}") from None
+
+
+def torch_with_cudnn() -> Any:
+    """PyTorch, set to try cuDNN's algorithms and keep the fastest. None if there is none."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    torch = importlib.import_module("torch")
+    torch.backends.cudnn.benchmark = True
+    return torch if torch.cuda.is_available() and torch.backends.cudnn.is_available() else None
+
+
+def in_both_modes(torch: Any, action: Callable[[], Any]) -> dict[str, Callable[[], Any]]:
+    def run(allows_tf32: bool) -> Any:
+        torch.backends.cudnn.allow_tf32 = allows_tf32
+        return action()
+
+    return {_TF32_OFF: partial(run, False), _AS_SHIPPED: partial(run, True)}
+
+
+def fastest_peers(times: Mapping[str, float]) -> list[float | None]:
+    """For each mode, among the contenders whose names start with it."""
+    return [
+        min((seconds for name, seconds in times.items() if name.startswith(mode)), default=None)
+        for mode in PEER_TOLERANCES
+    ]
+
+
+def peer_cells(ours: float, peers: list[float | None]) -> Iterator[str]:
+    for peer in peers:
+        yield from (f"{peer * 1e3:.3f}", f"{peer / ours:.2f}x") if peer else ("", "")
+
+
+def finished(action: Callable[[], object]) -> Callable[[], object]:
+    """It waits for the whole device, and so for PyTorch too."""
+    synchronize = importlib.import_module("cupy").cuda.runtime.deviceSynchronize
+    return lambda: (action(), synchronize())
 
 
 def _rows(torch: Any, names: list[str], value_type: str) -> Iterator[tuple[str, ...]]:
@@ -48,20 +89,20 @@ def _rows(torch: Any, names: list[str], value_type: str) -> Iterator[tuple[str, 
     for name in names:
         kernels = _ALGORITHMS.get(name, ("direct",))
         times, first_calls = _measure(torch, name, value_type, kernels)
-        peer = min(seconds for contender, seconds in times.items() if contender not in kernels)
-        speedups.append(peer / times["direct"])
+        peers = fastest_peers(times)
+        speedups.append([peer / times["direct"] for peer in peers if peer])
         for kernel in kernels:
             ours = times[kernel]
             yield (
-                *(name, value_type, kernel, f"{ours * 1e3:.3f}", f"{peer * 1e3:.3f}"),
-                f"{peer / ours:.2f}x",
+                *(name, value_type, kernel, f"{ours * 1e3:.3f}", *peer_cells(ours, peers)),
                 f"{times['naive'] / ours:.1f}x" if "naive" in kernels else "",
                 f"{WORKLOADS[name].flops / ours / 1e9:.0f}",
                 f"{first_calls[kernel] * 1e3:.0f}",
             )
     if len(speedups) > 1:
-        mean = statistics.geometric_mean(speedups)
-        yield ("Geometric mean", value_type, "direct", "", "", f"{mean:.2f}x", "", "", "")
+        means = map(statistics.geometric_mean, zip(*speedups, strict=True))
+        cells = (cell for mean in means for cell in ("", f"{mean:.2f}x"))
+        yield ("Geometric mean", value_type, "direct", "", *cells, "", "", "")
 
 
 def _measure(
@@ -72,10 +113,6 @@ def _measure(
     operands = workload.operands(value_type)
     interpreter = daphne_py.Interpreter(device="cuda")
     interpreter["X"], interpreter["W"], interpreter["b"] = map(cupy.asarray, operands)
-
-    def finished(action: Callable[[], object]) -> Callable[[], object]:
-        # It waits for the whole device, and so for PyTorch too.
-        return lambda: (action(), cupy.cuda.runtime.deviceSynchronize())
 
     def compare(contender: str, result: Array, tolerance: float) -> None:
         error = np.linalg.norm(result.reshape(exact.shape) - exact) / np.linalg.norm(exact)
@@ -90,8 +127,9 @@ def _measure(
         first_calls[kernel] = timing.seconds(contenders[kernel])
         compare(kernel, cupy.asnumpy(interpreter["Y"]), TOLERANCES[value_type])
     for layout, peer in _pytorch(torch, workload, *operands).items():
-        compare(f"PyTorch, {layout},", peer().cpu().numpy(), _PEER_TOLERANCE)
-        contenders[layout] = finished(peer)
+        for mode, run in in_both_modes(torch, peer).items():
+            compare(f"PyTorch, {layout}, {mode},", run().cpu().numpy(), PEER_TOLERANCES[mode])
+            contenders[f"{mode} {layout}"] = finished(run)
     # No threads spin here, and a pause would let the GPU lower its clock.
     return timing.medians(contenders, pause=0), first_calls
 

@@ -28,9 +28,9 @@ class Contest(NamedTuple):
     rows: Mapping[str, Mapping[str, Action]]  # each row's peers, of which the fastest counts
 
 
-def importing(*names: str, profile: bool = False) -> dp.Interpreter:
+def importing(*names: str, **options: Any) -> dp.Interpreter:
     paths = {"default_dirs": _FOLDERS}
-    interpreter = dp.Interpreter(profile=profile, import_paths=paths, shaped=True)
+    interpreter = dp.Interpreter(import_paths=paths, shaped=True, **options)
     interpreter.run("".join(f'import "{name}.daph";' for name in names))
     return interpreter
 
@@ -52,10 +52,11 @@ def layouts() -> dict[str, Callable[[Array], Any]]:
     }
 
 
-def compare(what: str, ours: Array, theirs: Array, tolerance: float = _TOLERANCE) -> None:
+def compare(what: str, ours: Array, theirs: Array, tolerance: float = _TOLERANCE) -> float:
     error = np.linalg.norm(ours - theirs) / np.linalg.norm(ours)
     if not error <= tolerance:
         raise SystemExit(f"{what}: the result differs from its peer's by {error:.1e}")
+    return float(error)
 
 
 def in_fresh_process(measure: Callable[..., Result], *arguments: Any) -> Result:
