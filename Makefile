@@ -137,6 +137,7 @@ data/%: | $(VENV)/.installed-examples
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q -j0 daphne_py kernels  # pip does so only for a regular install
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed

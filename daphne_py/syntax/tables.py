@@ -1,17 +1,19 @@
-"""Has Lark compile the grammar, and keeps the result as plain data.
+"""Has Lark compile the grammar, and keeps the result as plain data in tables.json.
 
-Only a cold cache loads Lark. It does not promise the layout of its rules and parse table, so
-pyproject.toml bounds its version, and a test compares our parser with Lark's own.
+`python -m daphne_py.syntax.tables` rewrites that file. Until then, a changed grammar is compiled at
+every start. Lark does not promise the layout of its rules and parse table, so pyproject.toml bounds
+its version, and a test compares our parser with Lark's own.
 """
 
 import functools
-import pickle
+import json
 import re
+import zlib
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from daphne_kernels.system.cache import cached
-
+FILE = Path(__file__).with_suffix(".json")
 END, STRAY, IGNORED = "END", "STRAY", "IGNORED"  # kinds of token besides the grammar's terminals
 
 
@@ -35,22 +37,33 @@ class Tables(NamedTuple):
 
 @functools.cache
 def tables() -> Tables:
-    grammar = (files("daphne_py.grammar") / "daphne.lark").read_text(encoding="utf-8")
-    key = f"parser {grammar} {(files('daphne_py.syntax') / 'tables.py').read_bytes()!r}"
-    loaded: Tables = pickle.loads(cached(key, lambda: pickle.dumps(_compiled(grammar))))
-    return loaded
+    grammar, data = grammar_text(), json.loads(FILE.read_bytes())
+    if data["checksum"] != _checksum(grammar):
+        data = compiled(grammar)
+    rules = [
+        Rule(*rule[:3], rule[3] if rule[3] is None else tuple(rule[3])) for rule in data["rules"]
+    ]
+    actions: dict[int, dict[str, int | Rule]] = {}
+    for state, (shifts, reductions) in enumerate(data["states"]):
+        actions[state] = row = shifts
+        for rule, lookaheads in reductions:
+            row.update(dict.fromkeys(data["lookaheads"][lookaheads], rules[rule]))
+    scanner, number_and_comma = map(re.compile, data["patterns"])
+    return Tables(scanner, number_and_comma, data["fixed"], actions, 0, data["accept"])
 
 
-def _compiled(grammar: str) -> Tables:
+def grammar_text() -> str:
+    return (files("daphne_py.grammar") / "daphne.lark").read_text(encoding="utf-8")
+
+
+def _checksum(grammar: str) -> int:
+    return zlib.crc32(grammar.encode())
+
+
+def compiled(grammar: str) -> dict[str, Any]:
     from lark import Lark
 
     lark = Lark(grammar, parser="lalr", lexer="basic", start="script")
-    table = lark.parse_interactive("").parser_state.parse_conf
-    rules = {rule: _rule(rule) for rule in lark.rules}
-    actions = {
-        state: {str(symbol).lstrip("$"): rules.get(step, step) for symbol, (_, step) in row.items()}
-        for state, row in table.states.items()
-    }
     terminals = sorted(lark.terminals, key=lambda each: -each.priority)
     fixed = {t.pattern.value: str(t.name) for t in terminals if t.pattern.type == "str"}
     patterns = {t.name: t.pattern.to_regexp() for t in terminals if t.pattern.type == "re"}
@@ -59,10 +72,43 @@ def _compiled(grammar: str) -> Tables:
     marks = sorted((text for text in fixed if not text.isidentifier()), key=len, reverse=True)
     patterns |= {"MARK": "|".join(map(re.escape, marks)), STRAY: ".", END: r"\Z"}
     groups = "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
-    scanner = re.compile(f"(?P<{IGNORED}>{ignored})*(?:{groups})")
+    scanner = f"(?P<{IGNORED}>{ignored})*(?:{groups})"
     number = "|".join(f"(?P<{name}>{patterns[name]})" for name in ("FLOAT", "INTEGER"))
-    number_and_comma = re.compile(f"(?:{ignored})*+(?P<minus>-)?(?>{number}) *,")
-    return Tables(scanner, number_and_comma, fixed, actions, table.start_state, table.end_state)
+    number_and_comma = f"(?:{ignored})*+(?P<minus>-)?(?>{number}) *,"
+    return {
+        "checksum": _checksum(grammar),
+        "patterns": [scanner, number_and_comma],
+        "fixed": fixed,
+        **_automaton(lark),
+    }
+
+
+def _automaton(lark: Any) -> dict[str, Any]:
+    """Lark's numbers differ from run to run, so all are numbered anew, in order of first use."""
+    table = lark.parse_interactive("").parser_state.parse_conf
+    reached, states = [table.start_state], []
+    rules: dict[Rule, int] = {}
+    lookaheads: dict[tuple[str, ...], int] = {}
+    for state in reached:  # which grows meanwhile
+        shifts, reductions = {}, dict[int, list[str]]()
+        for name, (_, step) in sorted(table.states[state].items()):
+            symbol = str(name).lstrip("$")
+            if isinstance(step, int):
+                reached += [] if step in reached else [step]
+                shifts[symbol] = reached.index(step)
+            else:
+                reductions.setdefault(rules.setdefault(_rule(step), len(rules)), []).append(symbol)
+        numbered = [
+            (rule, lookaheads.setdefault(tuple(symbols), len(lookaheads)))
+            for rule, symbols in reductions.items()
+        ]
+        states.append((shifts, numbered))
+    accept = reached.index(table.end_state)
+    return {"accept": accept, "rules": [*rules], "lookaheads": [*lookaheads], "states": states}
+
+
+def file_text() -> str:
+    return json.dumps(compiled(grammar_text()), separators=(",", ":")) + "\n"
 
 
 def _rule(rule: Any) -> Rule:
@@ -79,3 +125,7 @@ def _rule(rule: Any) -> Rule:
         method = "more_repeats" if rule.expansion[0] == rule.origin else "repeats"
     as_written = arguments == list(range(length))
     return Rule(symbol, length, method, None if as_written else tuple(arguments))
+
+
+if __name__ == "__main__":
+    FILE.write_text(file_text(), encoding="utf-8")

@@ -8,6 +8,7 @@ import lark
 import pytest
 
 from daphne_py.diagnostics import DaphneError, Source
+from daphne_py.syntax import tables
 from daphne_py.syntax.parser import parse
 
 ROOT = Path(__file__).parents[2]
@@ -94,3 +95,14 @@ def test_the_collector_is_left_as_it_was(text):
         with suppress(DaphneError):
             parse(Source(text, "s"))
         assert gc.isenabled() == is_on
+
+
+def test_the_shipped_tables_are_those_of_the_grammar():
+    advice = "run `python -m daphne_py.syntax.tables`"
+    assert tables.FILE.read_text("utf-8") == tables.file_text(), advice
+
+
+def test_a_changed_grammar_is_compiled_anew(monkeypatch):
+    changed = tables.grammar_text().replace('"while"', '"whilst"')
+    monkeypatch.setattr(tables, "grammar_text", lambda: changed)
+    assert tables.tables.__wrapped__().fixed["whilst"] == "WHILE"
