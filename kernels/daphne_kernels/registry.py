@@ -15,6 +15,7 @@ import numpy as np
 
 from daphne_kernels import catalog
 from daphne_kernels.errors import KernelError
+from daphne_kernels.system import compile_time
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Run: TypeAlias = Callable[..., Any]
@@ -60,6 +61,7 @@ class Kernel:
         self.fewest_cells = fewest_cells  # of some operand, or else only a hint or replay asks it
 
     @cached_property
+    @compile_time.counted()
     def answer(self) -> Callable[..., Answer]:
         given = self._answer
         return pkgutil.resolve_name(f"daphne_kernels.{given}") if isinstance(given, str) else given

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from daphne_kernels.system import compile_time
 from daphne_kernels.system.cache import cached
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--device-as-default-execution-space")
@@ -28,7 +29,8 @@ def kernel(cupy: Any, source: str, name: str, options: tuple[str, ...] = OPTIONS
         return f"{binary.symbol}\n".encode() + binary.image
 
     key = repr(("cuda", _call("nvrtcVersion"), options, name, source))
-    symbol, image = cached(key, build).split(b"\n", 1)
+    with compile_time.counted():
+        symbol, image = cached(key, build).split(b"\n", 1)
     with tempfile.TemporaryDirectory(prefix="daphpy-") as folder:  # CuPy loads only from a file
         path = Path(folder, "kernel")
         path.write_bytes(image)

@@ -1,4 +1,4 @@
-"""The user's own on-disk cache for compiled kernels and parser tables.
+"""The user's own on-disk cache for compiled kernels and their plans.
 
 It only ever saves time: an entry that is damaged or cannot be written is built again.
 """
@@ -27,8 +27,8 @@ def folder() -> Path:
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` gives. `key` must name everything that the result depends on."""
-    name = hashlib.sha256(key.encode()).hexdigest()
-    path = folder() / (name + _SUFFIX)
+    path = _path(key)
+    name = path.stem
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         content = entry[_DIGEST_BYTES:]
@@ -38,6 +38,15 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError):
         _store(path, _digest(name, content) + content)
     return content
+
+
+def holds(key: str) -> bool:
+    """The entry may still turn out to be damaged."""
+    return os.access(_path(key), os.R_OK)
+
+
+def _path(key: str) -> Path:
+    return folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
 
 
 def _digest(name: str, content: bytes) -> bytes:

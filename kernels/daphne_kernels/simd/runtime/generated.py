@@ -12,7 +12,7 @@ import importlib
 import os
 import pickle
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -20,7 +20,7 @@ import daphne_kernels
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.runtime import loader, tasks
 from daphne_kernels.simd.units import VectorUnit, runnable
-from daphne_kernels.system import cache
+from daphne_kernels.system import cache, compile_time
 
 LOADED_KERNELS = 512
 
@@ -37,6 +37,7 @@ class Task(NamedTuple):
     tables: tuple[Array, ...] = ()  # of integers, to be passed among the arguments
 
 
+@compile_time.counted()
 def link(code: bytes, arity: int, unit: VectorUnit) -> Callable[..., int]:
     """Object code as a function of 64-bit integers, which runs without the GIL."""
     linked = loader.link(code, tasks.ENTRY)
@@ -65,8 +66,12 @@ class GeneratedKernel(Generic[AnyPlan]):
     def function(self, before_compiling: Callable[[], None] = lambda: None) -> Callable[..., int]:
         """`before_compiling` is called if the cache lacks the code, and may refuse by raising."""
         if self._function is None:
-            code, arity = _cached(repr(self.plan), lambda: self._compile(before_compiling))
-            self._function = link(code, arity, self.unit)
+            return self._load(lambda: self._compile(before_compiling))
+        return self._function
+
+    def _load(self, build: Callable[[], tuple[bytes, int]]) -> Callable[..., int]:
+        code, arity = _cached(repr(self.plan), build)
+        self._function = link(code, arity, self.unit)
         return self._function
 
     def launch(
@@ -109,6 +114,27 @@ def meeting() -> Callable[..., int]:
     return _StandbyKernel(_StandbyPlan(runnable()[-1])).function()
 
 
+@compile_time.counted()
+def compile_together(kernels: Iterable[GeneratedKernel[Any]]) -> None:
+    """Compiles in parallel those that the cache lacks, if there are several."""
+    unloaded = {repr(each.plan): each for each in dict.fromkeys(kernels) if not each._function}
+    missing = [each for key, each in unloaded.items() if not cache.holds(_full_key(key))]
+    if len(missing) < 2:
+        return
+    from daphne_kernels.simd.runtime import parallel
+
+    arities = []
+
+    def sources() -> Iterator[tuple[str, VectorUnit]]:
+        for kernel in missing:
+            code = kernel._generate()
+            arities.append(code.arity)
+            yield str(code), kernel.unit
+
+    for kernel, code, arity in zip(missing, parallel.object_codes(sources()), arities, strict=True):
+        kernel._load(lambda: (code, arity))  # noqa: B023
+
+
 # For plans that take no search.
 for_plan = functools.lru_cache(maxsize=LOADED_KERNELS, typed=True)(GeneratedKernel)
 
@@ -123,8 +149,13 @@ def planned(choose: Callable[..., object], *request: Hashable) -> Any:
     return None if plan is None else GeneratedKernel(plan)
 
 
+@compile_time.counted()
 def _cached(key: str, build: Callable[[], object]) -> Any:
-    return pickle.loads(cache.cached(f"{key} {_versions()}", lambda: pickle.dumps(build())))
+    return pickle.loads(cache.cached(_full_key(key), lambda: pickle.dumps(build())))
+
+
+def _full_key(key: str) -> str:
+    return f"{key} {_versions()}"
 
 
 @functools.cache

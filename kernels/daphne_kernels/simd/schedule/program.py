@@ -10,6 +10,7 @@ import numpy as np
 from daphne_kernels.fusion import Fault
 from daphne_kernels.registry import Array
 from daphne_kernels.rounding import round_up
+from daphne_kernels.simd.runtime.generated import compile_together
 from daphne_kernels.simd.runtime.tasks import address
 from daphne_kernels.simd.schedule import arena
 from daphne_kernels.simd.schedule.places import Buffer, Home
@@ -74,6 +75,7 @@ class Program:
         self._unbound = Binding(arrays, np.array(addresses, np.int64), keepers, list(derivations))
         # The givens with which something is kept.
         self.keeping = {self.numbers[each.sources[0].home] for each in derivations}
+        compile_together(step.kernel for step in steps if type(step) is Launch)
         self.stages = self._stages(steps, used, seen, lifetimes, by_label)
 
     def _stages(
