@@ -1,5 +1,6 @@
 """scripts/gpu-check works from a checkout that has only what it lists, here on CuPy's stand-in."""
 
+import importlib
 import runpy
 import subprocess
 import sys
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from script_cases import ON_GPU
+from cuda.kernel_cases import needs_kernels
+from script_cases import ON_GPU, cuda_device
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="the check itself is running")
 CHECK = Path(__file__).parents[2] / "scripts" / "gpu-check"
+PATHS = [str(CHECK.parents[1] / folder) for folder in ("", "kernels", "scripts")]
 # What pytest and Hypothesis bring along.
 BROUGHT = "pluggy", "iniconfig", "packaging", "pygments", "sortedcontainers", "attrs"
 
@@ -56,3 +59,17 @@ def test_a_script_and_the_tests_need_nothing_more(bare_python, tmp_path, monkeyp
     assert done.returncode == 0, done.stdout + done.stderr
     assert "\n162\n" in done.stdout
     assert "1 passed" in done.stdout
+    imports = f"import sys; sys.path += {PATHS}; import benchmarks.networks.on_gpu"
+    subprocess.run([python, "-c", imports], check=True)
+
+
+@needs_kernels
+def test_a_network_is_compared_with_the_cpu(monkeypatch):
+    monkeypatch.syspath_prepend(CHECK.parent)
+    on_gpu = importlib.import_module("benchmarks.networks.on_gpu")
+    (case,) = (each._replace(dims=(2, 5)) for each in on_gpu.CASES if each.script == "transformer")
+    with cuda_device() as cupy:
+        assert float(on_gpu.row(case, "f64", None, rounds=1)[3]) < 1e-12
+        monkeypatch.setattr(cupy, "asnumpy", lambda array: 1.001 * array.get())
+        with pytest.raises(SystemExit, match="on the GPU: the result differs"):
+            on_gpu.row(case, "f64", None, rounds=1)
