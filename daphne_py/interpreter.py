@@ -86,6 +86,7 @@ class Interpreter(MutableMapping[str, Any]):
         self._profiler = Profiler(backend.synchronize if backend else None) if profile else None
         if self._profiler:
             context.on_kernel = self._profiler.note_kernel
+            context.compute, context.profile = self._profiler.compute, self._profiler
             if backend:
                 backend.on_transfer = self._profiler.note_transfer
         meter = _progress_meter(context) if progress and context.stderr.isatty() else None
@@ -202,11 +203,13 @@ class Interpreter(MutableMapping[str, Any]):
     def builtins(self) -> Mapping[str, Builtin]:
         return self._builtins
 
-    def profile_report(self) -> str:
-        """The table of `--profile` for all that has run so far."""
+    def profile_report(self, rows: int | None = None) -> str:
+        """The tables of `--profile` for all that has run so far, whole or their slowest `rows`."""
         if self._profiler is None:
             raise DaphneError("option", "this interpreter was made without `profile=True`")
-        return self._profiler.report()
+        if rows is not None and (type(rows) is not int or rows < 1):
+            raise DaphneError("option", f"the number of rows must be 1 or more, not {rows!r}")
+        return self._profiler.report(rows)
 
     def _borrowed(self, value: Any, what: str) -> Value:
         return interop.from_python(value, what, self._backend, self._import_function, self._shaped)

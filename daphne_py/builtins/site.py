@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TextIO, TypeVar, overload
+from typing import Any, Protocol, TextIO, TypeVar, overload
 
 from daphne_kernels.backend import Backend
 from daphne_kernels.reference.aggregate import smallest
@@ -40,7 +40,7 @@ class Executor:
         self, site: "Site", operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
     ) -> Any:
         """The result, or a tuple of several. To keep a list of operands, copy it first."""
-        return compute(site, operation, operands, specs)
+        return site.context.compute(site, operation, operands, specs)
 
     def allows_shortcut(self) -> bool:
         """Whether an operator may skip `apply` for two scalars, though `computes` is false."""
@@ -74,6 +74,16 @@ class Executor:
             site.warn(*INTEGER_POWER)
 
 
+class BackwardProfile(Protocol):
+    """What `grad` needs of a profiler."""
+
+    def statements(self) -> Sequence[Span]: ...
+
+    def backward(
+        self, site: "Site", statements: Sequence[Span], work: Callable[[], None]
+    ) -> None: ...
+
+
 class Context:
     """What all the call sites of one interpreter share."""
 
@@ -91,6 +101,8 @@ class Context:
         self.chainer: Callable[[], Executor] | None = None  # makes what computes under a tape
         # Told the name of each operation and of the kernel that computes it.
         self.on_kernel: Callable[[str, str], None] | None = None
+        self.compute: Callable[..., Any] = compute  # a profiler puts its own here
+        self.profile: BackwardProfile | None = None
         # Told any text before it is written, and whether it goes to stderr.
         self.on_write: Callable[[str, bool], None] | None = None
         # Copies of the operations that this interpreter has more kernels for.
@@ -180,7 +192,7 @@ class Site:
             site = Site(context, self.span, None)  # a step on the way has no hint and no report
             site.backend = self.backend
         if context.computes:
-            return compute(site, operation, operands, specs)
+            return context.compute(site, operation, operands, specs)
         return context.executor.apply(site, operation, operands, specs)
 
     def cast(self, matrix: Matrix, value_type: ValueType) -> Matrix:

@@ -8,6 +8,8 @@ from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.interpreter import Arguments, Interpreter
 from daphne_py.syntax import collector
 
+_PROFILE_ROWS = 20
+
 
 def main(arguments: list[str]) -> int:
     parser = Parser("run", "Run a DaphneDSL script.")
@@ -18,19 +20,27 @@ def main(arguments: list[str]) -> int:
     parser.add_machine_options()
     parser.add_script_options()
     parser.add_argument(
-        "--profile", action="store_true", help="show each line's time, calls and kernels on stderr"
+        "--profile", action="store_true", help="show the slowest lines and operations on stderr"
+    )
+    parser.add_argument(
+        "--profile-rows", type=int, metavar="N", help=f"--profile with N rows, not {_PROFILE_ROWS}"
     )
     options = parser.parse_intermixed_args(arguments)
+    if options.profile_rows is not None and options.profile_rows < 1:
+        parser.error("--profile-rows must be 1 or more")
+    rows = options.profile_rows or (_PROFILE_ROWS if options.profile else None)
     args = script_arguments(options.pairs, options.args)
     source = read_script(options.script)
     collector.promote = gc.freeze
     with interpreter_options(options) as chosen:
-        interpreter = Interpreter(**chosen, profile=options.profile, progress=True)
-        _run(interpreter, source, args, options.profile)
+        interpreter = Interpreter(**chosen, profile=bool(rows), progress=True)
+        _run(interpreter, source, args, rows)
     return 0
 
 
-def _run(interpreter: Interpreter, source: Source, args: Arguments, profile: bool) -> None:
+def _run(
+    interpreter: Interpreter, source: Source, args: Arguments, profile_rows: int | None
+) -> None:
     started = True
     try:
         interpreter.run_last(source, args)
@@ -39,6 +49,6 @@ def _run(interpreter: Interpreter, source: Source, args: Arguments, profile: boo
         raise
     finally:
         # Also after an error or Ctrl-C: a run that takes too long is the one to profile.
-        if profile and started:
+        if profile_rows and started:
             sys.stdout.flush()
-            sys.stderr.write(interpreter.profile_report())
+            sys.stderr.write(interpreter.profile_report(profile_rows))

@@ -126,8 +126,8 @@ def test_profile_gives_calls_and_kernels_by_line(run):
         script + convolve.format("") + convolve.format("::im2col"), "--profile"
     )
     assert (status, output) == (0, "")
-    assert re.search(r"s.daph:3 +[\d.]+ +3 .* conv2d::direct\n", report)
-    assert re.search(r"s.daph:4 +[\d.]+ +1 .* conv2d::im2col\n", report)
+    assert re.search(r"s.daph:3 .*% +[\d.]* +3 .* conv2d::direct\n", report)
+    assert re.search(r"s.daph:4 .*% +[\d.]* +1 .* conv2d::im2col\n", report)
 
 
 def test_missing_script_and_standard_input(capsys, monkeypatch):

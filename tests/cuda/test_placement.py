@@ -28,11 +28,12 @@ def it():
 
 def transfers(interpreter):
     """(line, count, destination, bytes) for each that the profile shows."""
-    return [
+    found = [
         (int(row.split()[0].split(":")[1]), int(count), place, int(size))
         for row in interpreter.profile_report().splitlines()
         for count, place, size in re.findall(r"(\d+) transfers? to (\w+) \((\d+) B\)", row)
     ]
+    return sorted(found, key=lambda each: each[0])
 
 
 LOOP = """W = rand(4, 4, -1.0, 1.0, 1, 7);

@@ -1,5 +1,6 @@
 """The pass from a result back along the tape."""
 
+from functools import partial
 from typing import Any
 
 from daphne_kernels.gradient import Jointly, Region, Term
@@ -27,7 +28,11 @@ class Backward:
         while entries:
             entry = entries.pop()
             try:
-                self._go_through(entry, needed)
+                if profile := entry.site.context.profile:
+                    work = partial(self._go_through, entry, needed)
+                    profile.backward(entry.site, entry.statements, work)
+                else:
+                    self._go_through(entry, needed)
             except FAILURES as failure:
                 raise located(failure, entry.site.span) from failure.__cause__
             if not self.keeps_tape:

@@ -32,7 +32,7 @@ _serials = itertools.count()
 class Entry:
     """One operation on the tape. It holds no cells but those that its pullbacks need."""
 
-    __slots__ = ("operation", "outlines", "pullbacks", "serial", "site", "sources")
+    __slots__ = ("operation", "outlines", "pullbacks", "serial", "site", "sources", "statements")
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Entry:
         self.pullbacks = pullbacks  # None if there is no rule
         self.outlines: list[tuple[Shape, ValueType]] = []  # of the results
         self.serial = next(_serials)
+        self.statements = profile.statements() if (profile := site.context.profile) else ()
 
     def follow(self, result: Any) -> Any:
         """The operation's next result, taped if it holds floats."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 from daphne_kernels.fusion import Fault
 from daphne_kernels.reference.elementwise import identity
 from daphne_kernels.simd import units
+from daphne_kernels.system import compile_time
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import FAILURES, Span
 from daphne_py.graph.record import Node, node_of
@@ -109,6 +110,7 @@ class Replayer:
         return [_filled(each, sources, plan.site) for each in plan.results]
 
     @collector_paused()
+    @compile_time.counted()
     def _plan(self, digest: Digest, values: list[Any], run: Run) -> tuple[_Plan, int]:
         on_host = not self.context.backend
         recording = Recording(leaves_for(digest.matrices, on_host), on_host)

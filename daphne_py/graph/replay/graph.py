@@ -59,7 +59,7 @@ class Label:
     def __init__(self, node: Node) -> None:
         self.site = node.site
         self.name = "copy" if node.operation is strided else node.operation.name
-        self.shapes = [tuple(each.shape) for each in (*node.inputs[:2], node) if is_matrix(each)]
+        self.shapes = [each.shape for each in (*node.inputs[:2], node) if is_matrix(each)]
         self.kernel = "generated"
 
     def note(self, kernel: str) -> None:

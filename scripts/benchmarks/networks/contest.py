@@ -89,4 +89,4 @@ def print_profile(interpreter: dp.Interpreter, action: Action) -> None:
     """Over enough calls that the first hardly shows."""
     action()
     timing.medians({"ours": action}, rounds=1, turn=WARM_UP_SECONDS)
-    print(interpreter.profile_report())
+    print(interpreter.profile_report(rows=30))
