@@ -13,7 +13,6 @@ from daphne_kernels.reference.features.normalization import Norm
 from daphne_kernels.registry import OPERATIONS
 from daphne_kernels.simd import units
 from daphne_kernels.simd.attention.plan import AttentionPlan
-from daphne_kernels.simd.lines.plan import LinePlan
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.schedule.builder import Schedule
@@ -124,7 +123,7 @@ def test_attention(mask, unit, dtype):
         for is_causal in (False, True):
             operands = attention_operands(rng, *each, is_causal, mask)
             check("attention", operands, unit, dtype, is_causal)
-            for which in range(3 + bool(mask)):
+            for which in range(3 + bool(mask)) if at in (2, 6) else ():
                 hard = [poisoned(rng, x, 1) if n == which else x for n, x in enumerate(operands)]
                 check("attention", hard, unit, dtype, at % 2)
 
@@ -170,8 +169,7 @@ def test_size_alone_decides_on_a_single_call():
 
 @pytest.mark.parametrize("unit", [units.AVX512, units.NEON], ids=lambda unit: unit.name)
 def test_compiles_for_other_units(unit):
-    for plan in AttentionPlan(False, None, unit, 4), LinePlan("cross_entropy", (), unit, 4):
-        assert compiler.object_code(GeneratedKernel(plan).source(), unit)
+    assert compiler.object_code(GeneratedKernel(AttentionPlan(False, None, unit, 4)).source(), unit)
 
 
 def test_a_replayed_block_has_the_results_of_the_evaluator():

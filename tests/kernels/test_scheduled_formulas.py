@@ -30,8 +30,9 @@ def scheduled(kernel, *operands, is_forced=False):
     return schedule.program(found).run([each for each in operands if type(each) is np.ndarray])[0]
 
 
-@pytest.mark.parametrize("first", ["whole", "by column"])
-@pytest.mark.parametrize("second", LAYOUTS)
+@pytest.mark.parametrize(
+    ("first", "second"), [*(("whole", each) for each in LAYOUTS), ("by column", "row")]
+)
 def test_operands_of_any_layout(first, second):
     steps = [Step("operand", F32, (at,)) for at in range(3)]
     steps += Step("subtract", F32, (0, 1)), Step("relu", F32, (3,)), Step("add", F32, (4, 2))

@@ -60,10 +60,9 @@ def attention(
         _look_for_outliers(schedule, operands, mask, heads, has_outliers)
     result = schedule.empty((batch, heads.queries * heads.count * heads.outputs), dtype)
     kind = mask and ("scores" if sizes.mask_query_step and not by_query else "keys")
-    arguments = Arguments[Any](
-        *(np.array(sizes, np.int64), *operands, mask or 0, result),
-        *(np.array([heads.scale], dtype), has_outliers),
-    )
+    table, scale = np.array(sizes, np.int64), np.array([heads.scale], dtype)
+    queries, keys, values = operands
+    arguments = Arguments[Any](table, queries, keys, values, mask or 0, result, scale, has_outliers)
     scores = batch * math.prod(heads.score_dims)
     scratch = (CHUNK + max(PADDING, lanes)) * width + (CHUNK + width) * sizes.output_room
     scratch += task_queries * (2 + sizes.feature_room + sizes.output_room)

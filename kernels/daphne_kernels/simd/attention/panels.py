@@ -187,8 +187,8 @@ class Panels:
             for at in code.range(0, sizes.outputs, lanes):
                 sums = self._sums(state) + (at * width + first)
                 square = [(sums + nth * width).load() * factors for nth in range(lanes)]
-                for nth, row in enumerate(transpose.transposed(code, square)):
-                    (self.results + ((first + nth) * sizes.output_room + at)).store(row)
+                for nth, cells in enumerate(transpose.transposed(code, square)):
+                    (self.results + ((first + nth) * sizes.output_room + at)).store(cells)
         for row in code.range(0, queries):
             self._copy(
                 self.results + row * sizes.output_room, result + row * self.block.result_step

@@ -17,9 +17,6 @@ class EpilogueCode(VectorTarget):
         super().__init__(code, code.lanes)
         self.steps, self.operands = steps, list(zip(accesses, addresses, strict=True))
 
-    def fault(self, condition: Term) -> None:
-        raise AssertionError("no operation of an epilogue can fail")
-
     def __call__(
         self, sums: Vector, channel: Index, cell: Index, mask: Flag | None = None
     ) -> Vector:

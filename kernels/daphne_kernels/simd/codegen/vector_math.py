@@ -181,6 +181,9 @@ def is_long(step: Step) -> bool:
 class VectorTarget(LlvmTarget):
     """For code on vectors, which calls no library."""
 
+    def fault(self, condition: Term) -> None:
+        raise AssertionError("only a subclass takes operations that can fail")
+
     def function(self, name: str, *arguments: Term) -> Term:
         if name == "fmod":
             return self.apply("%", *arguments)

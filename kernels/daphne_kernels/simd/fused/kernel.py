@@ -40,7 +40,7 @@ def scheduler(schedule: "Schedule", formula: Formula, *operands: Any) -> Buffer 
     arrays = _flattened(arrays)
     plan = _plan(formula, arrays, None, None)
     table, (down, across), work = _tiles(plan, arrays, TASK_CELLS)
-    arguments = table, result, schedule.fault, *arrays
+    arguments: tuple[Any, ...] = table, result, schedule.fault, *arrays
     schedule.launch(generated.for_plan(plan), arguments, down * across, work)
     return result.T if is_transposed else result
 

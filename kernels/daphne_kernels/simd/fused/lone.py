@@ -64,7 +64,7 @@ def _whole_numbers(schedule: "Schedule", cells: Buffer, count: int, what: str) -
     if not (schedule.takes_small_work and count and cells.dtype.kind in "biuf"):
         return _ONLY_BETWEEN_LAUNCHES
     f64, int64 = np.dtype(np.float64), np.dtype(np.int64)
-    operands = cells, np.float64(count - 1), np.float64(0), np.float64(np.nan), np.int64(0)
+    operands: list[Any] = [cells, *np.array([count - 1, 0, np.nan]), np.int64(0)]
     steps = [Step("operand", each.dtype, (at,)) for at, each in enumerate(operands)]
     given, last, zero, nan, first = range(len(operands))
 
