@@ -10,6 +10,7 @@ KERNELS: dict[str, list[tuple[str, str] | tuple[str, str, int]]] = {
     "conv2d": [
         ("depthwise", "simd.conv.depthwise.kernel:Depthwise.forward"),
         ("sparse", "simd.conv.skip_zeros.kernel:SkipZeros.forward"),
+        ("regions", "simd.conv.regions.kernel:Regions.forward"),
         ("winograd", "simd.conv.winograd.kernel:Winograd.forward"),
         ("product", "simd.matmul.calls:forward"),
         ("direct", "simd.conv.direct.kernel:Direct.forward"),
