@@ -160,7 +160,7 @@ def multiply(
     zeros = schedule.constant(np.zeros(max(plan.width, padding), result.dtype))
     bias = zeros if finish.bias is None else schedule.contiguous(finish.bias)
     table = np.array([*sizes, *left.windows], np.int64)
-    arguments = table, left.cells, right.cells, bias, zeros, result, *others
+    arguments: list[Any] = [table, left.cells, right.cells, bias, zeros, result, *others]
     count = shape.batch * row_blocks * column_blocks
     schedule.launch(for_plan(plan), arguments, count, shape.batch * work, only_if)
 
@@ -182,8 +182,7 @@ def multiply_few_rows(
     )
     kernel = for_plan(FewRowsPlan(unit, itemsize, right.layout, finish.epilogue, accesses))
     work = shape.columns * shape.run * itemsize / machine.BYTES_PER_FMA
-    given: list[Any] = [*arguments, *others]
-    schedule.launch(kernel, given, ceil_div(shape.columns, block), work)
+    schedule.launch(kernel, (*arguments, *others), ceil_div(shape.columns, block), work)
 
 
 def _blocks(plan: ProductPlan, shape: Shape, tiles: int, panels: int, work: int) -> tuple[int, int]:
