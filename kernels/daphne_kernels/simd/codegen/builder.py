@@ -368,10 +368,7 @@ class Code:
             part = Vector(self, vector).pick(range(first, first + lanes)).ir
             signature = ir.FunctionType(part.type, [part.type])
             parts.append(Vector(self, self.emit.asm(signature, "", register, [part], True)))
-        while len(parts) > 1:
-            lanes *= 2
-            parts = [a.pick(range(lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0].ir
+        return joined(parts).ir
 
     def finish(self, result: Index) -> None:
         self.emit.ret(_integer(result))
@@ -423,6 +420,14 @@ class TaskCode(Code):
             with self.when(done.value > control.quota // 2):
                 self.finish(1)
         self.finish(1)
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """End to end. Their number must be a power of two."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].ir.type.count)
+        parts = [a.pick(lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 def _integer(value: Index) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from daphne_kernels.reference.epilogues import Epilogue
-from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Vector
+from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Vector, joined
 from daphne_kernels.simd.codegen.lowering import Term
 from daphne_kernels.simd.codegen.vector_math import VectorTarget
 
@@ -20,11 +20,15 @@ class EpilogueCode(VectorTarget):
     def __call__(
         self, sums: Vector, channel: Index, cell: Index, mask: Flag | None = None
     ) -> Vector:
-        """`channel` and `cell` are the first lane's column, and its place in the whole result.
+        """`channel` and `cell` are the first lane's column, and its place in the whole result."""
+        return self.together([sums], [(channel, cell)], mask)[0]
 
-        `sums` may be several vectors long, which hides the latency of a long epilogue.
-        """
-        code, self.lanes = self.code, sums.ir.type.count
+    def together(
+        self, parts: Sequence[Vector], places: Sequence[tuple[Index, Index]], mask: Flag | None
+    ) -> list[Vector]:
+        """The same for 1, 2 or 4 vectors, which hides the latency of a long epilogue."""
+        code, sums = self.code, joined(parts)
+        self.lanes = sums.ir.type.count
         terms: list[Term] = []
         for name, dtype, inputs in self.steps:
             if name != "operand":
@@ -33,10 +37,14 @@ class EpilogueCode(VectorTarget):
                 terms.append(Term(sums.ir, dtype))
             else:
                 access, address = self.operands[inputs[0] - 1]
-                place = code.floats(address) + {"row": channel, "whole": cell}.get(access, 0)
+                start = code.floats(address)
                 if access == "number":
-                    cells = place.load(1).pick([0] * self.lanes)
+                    cells = start.load(1).pick([0] * self.lanes)
                 else:
-                    cells = place.load(self.lanes, mask)
+                    offsets = (channel if access == "row" else cell for channel, cell in places)
+                    cells = joined([(start + each).load(mask=mask) for each in offsets])
                 terms.append(Term(cells.ir, dtype))
-        return Vector(code, terms[-1].handle) if terms else sums
+        found = Vector(code, terms[-1].handle) if terms else sums
+        if len(parts) == 1:
+            return [found]
+        return [found.pick(range(at, at + code.lanes)) for at in range(0, self.lanes, code.lanes)]

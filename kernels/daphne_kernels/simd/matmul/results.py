@@ -17,6 +17,7 @@ from daphne_kernels.simd.codegen.builder import (
     Vector,
 )
 from daphne_kernels.simd.codegen.epilogue import EpilogueCode
+from daphne_kernels.simd.codegen.vector_math import SIDE_BY_SIDE, is_long
 from daphne_kernels.simd.matmul.plan import ProductPlan, Sizes
 from daphne_kernels.system.machine import LINE_BYTES
 
@@ -127,7 +128,29 @@ class Results:
                 (result + cell).store(total.value, mask)
                 (result + (cell + pitch * self.plan.rows)).prefetch()
 
+        def finish_several(first: Int) -> None:
+            """The last row may come twice."""
+            spots, totals = [], []
+            for nth in range(SIDE_BY_SIDE):
+                row = (first + nth // self.plan.vectors).at_most(place.rows - 1)
+                at = nth % self.plan.vectors * code.lanes
+                spots.append((place.column + at, cell := place.cell + row * pitch + at))
+                addend = (bias + at).where(is_first, result + cell).load()
+                totals.append((held + (row * width + at)).load() + addend)
+            totals = self.epilogue.together(totals, spots, None)
+            for (_, cell), total in zip(spots, totals, strict=True):
+                (result + cell).store(total)
+                (result + (cell + pitch * self.plan.rows)).prefetch()
+
         columns = place.columns.at_most(width)
+        goes_together = any(map(is_long, self.plan.epilogue)) and not self.plan.has_row_bias
+        if goes_together and SIDE_BY_SIDE % self.plan.vectors == 0:
+            is_full = is_last & (columns > width - 1)
+            for first in code.range(
+                0, is_full.select(place.rows, 0), SIDE_BY_SIDE // self.plan.vectors
+            ):
+                finish_several(first)
+            columns = is_full.select(0, columns)
         whole = columns // code.lanes * code.lanes
         for at in code.range(0, whole, code.lanes):
             store(at, None)
