@@ -20,6 +20,8 @@ def generate(plan: WindowPlan) -> Code:
     given = Arguments(*code.arguments[:split])
     table = code.integers(given.sizes)
     sizes = Sizes(*((table + at).integer() for at in range(len(Sizes._fields))))
+    if plan.height:
+        sizes = sizes._replace(window_height=code.integer(plan.height))
     epilogue = EpilogueCode(code, plan.epilogue, plan.accesses, code.arguments[split:])
     chunks = (sizes.channels + sizes.chunk - 1) // sizes.chunk
     whole, single = (_Tile(code, plan, given, sizes, epilogue, count) for count in (TILE, 1))
@@ -111,7 +113,8 @@ class _Tile:
         code, plan = self.code, self.plan
         neutral = code.constant(float("-inf")) if plan.combination == "maximum" else code.zeros()
         totals = [Variable(neutral) for _ in range(self.outputs)]
-        for row in code.range(0, self.sizes.window_height):
+        unrolled = map(code.integer, range(plan.height))
+        for row in unrolled if plan.height else code.range(0, self.sizes.window_height):
             table = (code.scratch(8) + row * self.entries).pinned()
             own = (weights + row * (plan.taps * code.lanes)).pinned()
             for first in range(0, plan.taps, TILE):

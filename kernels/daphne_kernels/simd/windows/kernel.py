@@ -28,6 +28,7 @@ from daphne_kernels.simd.windows.plan import (
 from daphne_kernels.system import machine
 
 _FEWEST_CHUNK_VECTORS = 8  # that make up for listing a tile's pixels
+_UNROLLED_TAPS = 9
 _LONGEST_POOLED_SIDE = 4  # longer windows are pooled one axis at a time
 _SMALL_PLANE = 256  # pixels, which global pooling takes as one axis
 
@@ -105,6 +106,8 @@ def _slide(
     plan = WindowPlan(
         unit, dtype.itemsize, combination, width.window, step, channels < lanes, epilogue, kinds
     )
+    if taps <= _UNROLLED_TAPS and height.window == width.window:
+        plan = plan._replace(height=height.window)
     # A task's weights stay in the first-level cache.
     most = lanes * max(_FEWEST_CHUNK_VECTORS, unit.caches.l1 // 3 // taps // unit.vector_bytes)
     chunk = round_up(ceil_div(channels, ceil_div(channels, most)), lanes)

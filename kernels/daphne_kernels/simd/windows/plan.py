@@ -22,6 +22,7 @@ class WindowPlan(NamedTuple):
     is_masked: bool  # whether the channels are too few to fill a vector
     epilogue: Epilogue = ()
     accesses: tuple[str, ...] = ()
+    height: int = 0  # of a window so small that its rows are unrolled; otherwise an argument
 
     def columns(self, outputs: int) -> int:
         """The pixels of one row that so many outputs read."""
