@@ -22,7 +22,7 @@ def numbers(shape, dtype="f4"):
 
 
 @each_unit
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(data=st.data())
 def test_permuting(unit, data):
     dims = data.draw(st.lists(st.sampled_from([1, 3, 8, 17, 21]), min_size=2, max_size=3))

@@ -59,7 +59,7 @@ class Standby:
             return False
         try:
             board, own = self._board, scratch()
-            job = helpers, address_of(function), *arguments
+            job: list[Any] = [helpers, address_of(function), *arguments]
             board[Board.SEATS : Board.SEATS + len(job)] = job
             if (present := self._invitations - board[Board.DEPARTURES]) < helpers:
                 self._invite(meet, helpers, present, scratch)
