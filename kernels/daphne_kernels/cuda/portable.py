@@ -163,7 +163,8 @@ def _extreme(which: str, cells: Array, axis: int | None) -> Any:
     neutral = np.inf if which == "min" else -np.inf
     if not cells.size:
         if axis is None:
-            return convert(np.array(neutral, ndmin=2), cells.dtype)
+            limit = max(neutral, 0.0) if cells.dtype.kind == "b" else neutral  # -inf is true
+            return convert(np.array(limit, ndmin=2), cells.dtype)
         return cells[:, :1] if axis else cells[:1]
     if cells.dtype.kind != "f":
         return getattr(cells, which)(axis, keepdims=True)

@@ -95,7 +95,8 @@ def _extreme(name: str, pick: np.ufunc, neutral: float) -> Operation:
 
     def run(cells: Array, axis: int | None) -> Array:
         if axis is None and not cells.size:
-            result: Array = convert(np.full((1, 1), neutral), cells.dtype)
+            limit = max(neutral, 0.0) if cells.dtype.kind == "b" else neutral  # -inf is true
+            result: Array = convert(np.full((1, 1), limit), cells.dtype)
             return result
         result = _reduce(pick, cells, axis, cells.dtype)
         if cells.dtype.kind != "f" or np.count_nonzero(result) == result.size:
