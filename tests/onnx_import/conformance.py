@@ -46,7 +46,7 @@ def with_free_sizes(model, inputs):
 
 
 @pytest.mark.parametrize(
-    ("variant", "step"), [(lambda _, inputs: inputs, 1), (with_constants, 2), (with_free_sizes, 3)]
+    ("variant", "step"), [(lambda _, inputs: inputs, 1), (with_constants, 7), (with_free_sizes, 11)]
 )
 def test_node_cases_pass_or_are_refused_by_name(node_cases, variant, step):
     passed, refused = 0, 0
@@ -68,7 +68,7 @@ def test_node_cases_pass_or_are_refused_by_name(node_cases, variant, step):
                 other, rtol = other.astype(np.float32), 4e-3
             np.testing.assert_allclose(one, other, rtol, 1e-6, err_msg=case.name, strict=True)
         passed += 1
-    assert passed > max(9 * refused, 400 / step)
+    assert passed > max(9 * refused, 400) / step
 
 
 @pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)

@@ -73,6 +73,21 @@ def test_attention_with_one_projection_and_a_mask():
     assert "permute" not in script
 
 
+def test_a_mask_that_hides_nothing_is_dropped():
+    model = model_of(
+        """(float[n, 3, 4] x) => (float y) {
+            n = Shape<end=1>(x) size = Concat<axis=0>(n, ones) seen = Expand(all, size)
+            mask = Where(seen, zero, never) k = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, k)
+            masked = Add(s, mask) w = Softmax(masked) y = MatMul(w, x)
+        }""",
+        ones=[1, 1],
+        all=np.ones((3, 3), bool),
+        zero=0.0,
+        never=-np.inf,
+    )
+    assert "attention(x, x, x, 1, scale=1.0)" in checked_script(model, {"x": normal(2, 3, 4)})
+
+
 def test_a_row_against_a_column_and_a_column_of_positions():
     model = model_of(
         "(float[n, 1] a, float[m] b, int64[n, k] i) => (float y, float z) "
@@ -80,6 +95,11 @@ def test_a_row_against_a_column_and_a_column_of_positions():
     )
     feed = {"a": normal(2, 1), "b": normal(3), "i": np.array([[-1], [0]])}
     assert "take(" in checked_script(model, feed)
+
+
+def test_embeddings_of_a_single_token():
+    model = model_of("(int64[n, t] i) => (float y) { y = Gather(w, i) }", w=normal(5, 3))
+    assert "onnx.embed(" in checked_script(model, {"i": np.array([[-1], [2]])})
 
 
 def test_a_shared_weight_is_one_member_and_statistics_are_not_trained():

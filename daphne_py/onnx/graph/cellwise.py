@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daphne_py.onnx.graph import sizes
-from daphne_py.onnx.graph.layout import reshape, with_rank
+from daphne_py.onnx.graph.layout import fill, repeated_cell, reshape, with_rank
 from daphne_py.onnx.graph.tensor import (
     BOOL,
     DType,
@@ -89,6 +89,11 @@ def cellwise(op: str, *given: Any, dtype: DType | None = None) -> Tensor:
     ]
     if known := _known(op, operands, dims, dtype):
         return known
+    if any(each.op == "fill" for each in operands) and None not in dims:
+        cells = [repeated_cell(each) for each in operands]
+        is_uniform = all(cell is not None for cell in cells)
+        if is_uniform and (known := _known(op, list(map(constant, cells)), [], dtype)):
+            return fill(number(known), dims)
     args = [
         number(each) if each.op == "constant" and each.value.size == 1 else with_rank(each, rank)
         for each in operands
@@ -140,22 +145,20 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 
 def root(x: Tensor) -> Tensor:
     """DaphneDSL's `sqrt` refuses a negative value, where ONNX gives NaN."""
-    return cellwise("sqrt" if is_never_negative(x) else "onnx.root", x)
+    return cellwise("sqrt" if _is_never_negative(x) else "onnx.root", x)
 
 
-def is_never_negative(x: Any, depth: int = 6) -> bool:
+def _is_never_negative(x: Any, depth: int = 6) -> bool:
     if not isinstance(x, Tensor):
-        return sizes.never_negative(x) if isinstance(x, sizes.Size) else bool(x >= 0)
+        return bool(x >= 0)
     if x.op == "constant":
         return not (x.value < 0).any()
     if not depth:
         return False
     if x.op in ("reshape", "slice", "expand", "fill") or (x.is_float and x.op in ("sum", "mean")):
-        return is_never_negative(x.args[0], depth - 1)
-    if x.op == "onnx.range":
-        return is_never_negative(x.args[0], 0) and is_never_negative(x.args[2], 0)
+        return _is_never_negative(x.args[0], depth - 1)
     if x.is_float and x.op == "+":
-        return all(is_never_negative(each, depth - 1) for each in x.args)
+        return all(_is_never_negative(each, depth - 1) for each in x.args)
     return x.is_float and squared(x) is not None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from daphne_py.onnx.graph import sizes
 from daphne_py.onnx.graph.sizes import Dim, never_negative, product
-from daphne_py.onnx.graph.tensor import Tensor, are_fixed, call, folded, number, unless
+from daphne_py.onnx.graph.tensor import Tensor, are_fixed, call, folded, unless
 
 _BEYOND_ANY_END = 2**31 - 1  # exporters write the largest integer of either width
 
@@ -70,6 +70,13 @@ def fill(value: Any, dims: Sequence[Dim]) -> Tensor:
     return known or call("fill", value.dtype, result, value, *dims)
 
 
+def repeated_cell(x: Tensor) -> Any:
+    """The value that every cell is known to have, or None."""
+    if x.op == "constant" and x.value.size and (x.value == x.value.flat[0]).all():
+        return x.value.flat[0]
+    return x.args[0] if x.op == "fill" else None
+
+
 def expand(x: Tensor, wanted: Sequence[Dim]) -> Tensor:
     """Both sides broadcast."""
     x = with_rank(x, max(x.rank, len(wanted)))
@@ -82,8 +89,8 @@ def expand(x: Tensor, wanted: Sequence[Dim]) -> Tensor:
         dims.append(either if found is None else found)
     if tuple(dims) == x.dims:
         return x
-    if x.op == "constant" and x.value.size == 1:
-        return fill(number(x), dims)
+    if (cell := repeated_cell(x)) is not None:
+        return fill(cell, dims)
     known = folded(lambda cells: np.broadcast_to(cells, dims), [x], dims, x.dtype)
     return known or call("expand", x.dtype, dims, x, *dims)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daphne_py.onnx.graph import layout, sizes
-from daphne_py.onnx.graph.cellwise import cast, is_never_negative
+from daphne_py.onnx.graph.cellwise import cast
 from daphne_py.onnx.graph.sizes import Dim
 from daphne_py.onnx.graph.tensor import (
     INT64,
@@ -51,12 +51,10 @@ def split(
     return [layout.cut(x, axis, start, end) for start, end in itertools.pairwise([0, *ends])]
 
 
-@operator("Gather", "`take` or `embedding`")
+@operator("Gather", "`take` or `onnx.embed`")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if x.op == "weight" and x.rank == 2 and x.axis(axis) == 0 and indices.rank == 2:
-        if not is_never_negative(indices):
-            indices = call("onnx.fromStart", INT64, indices.dims, indices, x.dims[0])
-        return call("embedding", x.dtype, (*indices.dims, x.dims[1]), indices, x)
+        return call("onnx.embed", x.dtype, (*indices.dims, x.dims[1]), indices, x)
     return layout.take(x, axis, indices)
 
 

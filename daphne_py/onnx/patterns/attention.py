@@ -56,6 +56,7 @@ def attention(result: Tensor) -> Tensor | None:
     if not (isinstance(heads, int) and isinstance(width, int) and width):
         return None
     scale *= by_queries * by_keys
+    masks = [each for each in masks if layout.repeated_cell(each) != 0]
     mask = functools.reduce(functools.partial(cellwise, "+"), masks) if masks else None
     if mask and result.rank == 3:
         mask = layout.reshape(mask, (mask.dims[0], 1, *mask.dims[1:]))

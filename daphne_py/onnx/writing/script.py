@@ -19,7 +19,7 @@ _LAYERS = (
     "linear",
     "matmul",
     "attention",
-    "embedding",
+    "embed",
     "_norm",
     "_pool",
     "upsample",
