@@ -1,5 +1,6 @@
 """What every generated convolution does with a call: answer for it, and check its operands."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
@@ -25,6 +26,22 @@ def usual_batch(images: int) -> int:
     return max(images, 1) if images <= _EXACT_BATCHES else _USUAL_BATCH
 
 
+def _products(operands: tuple[Any, ...]) -> int:
+    geometry: ConvGeometry = operands[-1]
+    return len(operands[0]) * geometry.output_cells * geometry.filter_cells
+
+
+@functools.cache
+def _too_small(algorithm: Any, *direction: bool) -> Slower:
+    """Made once, and given before anything else is asked, as small calls notice every check."""
+
+    def run(*operands: Any) -> Any:
+        call = algorithm(*direction, *operands)
+        return call.refusal() or call.run()
+
+    return Slower("there are too few products", run)
+
+
 class Call(ABC):
     """One set of operands, as one algorithm sees them."""
 
@@ -43,10 +60,6 @@ class Call(ABC):
     def run(self) -> Array | Assisted | Cannot: ...
 
     def answer(self) -> Answer:
-        if fewest := self.fewest_products:  # asked first, as small calls notice every check
-            geometry = self.geometry
-            if len(self.images) * geometry.output_cells * geometry.filter_cells < fewest:
-                return Slower("there are too few products", lambda *_: self.refusal() or self.run())
         if refused := self.refusal():
             return refused
         reason, run = self.slower(), lambda *_: self.run()
@@ -64,10 +77,14 @@ class Convolution(Call):
 
     @classmethod
     def forward(cls, *operands: Any) -> Answer:
+        if _products(operands) < cls.fewest_products:
+            return _too_small(cls, False)
         return cls(False, *operands).answer()
 
     @classmethod
     def backward_data(cls, *operands: Any) -> Answer:
+        if _products(operands) < cls.fewest_products:
+            return _too_small(cls, True)
         return cls(True, *operands).answer()
 
     def by(self, algorithm: type[Algorithm]) -> Algorithm:
@@ -93,6 +110,8 @@ class FilterGradient(Call):
 
     @classmethod
     def backward_filter(cls, *operands: Any) -> Answer:
+        if _products(operands) < cls.fewest_products:
+            return _too_small(cls)
         return cls(*operands).answer()
 
     def prepare(self) -> bool:
