@@ -59,11 +59,16 @@ def _exit_on_interrupt() -> bool:
 
 def _load_interpreter() -> None:
     """NumPy turns a KeyboardInterrupt during its import into an ImportError."""
+    import gc
     import signal
 
     if sys.argv[1:2] not in (["--version"], ["-h"], ["--help"]) and _exit_on_interrupt():
+        # Modules last as long as the process, so the cycle collector need never scan them.
+        gc.disable()
         import daphne_py.interpreter  # noqa: F401
 
+        gc.freeze()
+        gc.enable()
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

@@ -65,18 +65,20 @@ def empty_cache() -> None:
         (name, *(f"{seconds:.2f}" for seconds in times))
         for name, times in zip(("Empty", "Warm"), np.median(rounds, axis=0), strict=True)
     )
-    header = "ResNet-50, cache", "`load_onnx`, s", "First call, s", "To the first result, s"
+    header = "ResNet-50, cache", "`import onnx`, s", "`load_onnx`, s", "First call, s", "All, s"
     timing.print_table(header, rows)
 
 
 def _start(cache: str) -> tuple[tuple[float, ...], Array]:
     os.environ["DAPHPY_CACHE_DIR"] = cache
     inputs, start = RESNET50.inputs(1), time.perf_counter()
+    importlib.import_module("onnx")
+    imported = time.perf_counter()
     network = dp.load_onnx(model_file(RESNET50.name))
     loaded = time.perf_counter()
     result = network(**inputs)
     end = time.perf_counter()
-    return (loaded - start, end - loaded, end - start), result
+    return (imported - start, loaded - imported, end - loaded, end - start), result
 
 
 def new_sizes() -> None:
