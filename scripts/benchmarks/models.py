@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ def vision_torch() -> Any:
     """PyTorch, ready for torchvision, whose wheel lacks two operators beside the CPU build."""
     import torch
 
-    for name in ("nms", "qnms"):
+    # Beside its own kind of build it defines them itself, and twice is an error.
+    is_mixed = "+cpu" in torch.__version__ and "+cpu" not in metadata.version("torchvision")
+    for name in ("nms", "qnms") if is_mixed else ():
         torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
     return torch
 

@@ -24,8 +24,11 @@ _SIZES = (256, 256), (200, 300), (240, 320), (231, 187), (160, 160)
 
 
 def peak_memory(names: Collection[str]) -> None:
-    """Of the whole process, through loading the file and three calls. Ours has to compile."""
-    header = "Network", "Batch", "daphpy, MB", "ONNX Runtime, MB", "Share"
+    """Of the whole process, through loading the file and three calls.
+
+    With an empty cache it holds LLVM too. The workers that help to compile are not counted.
+    """
+    header = "Network", "Batch", "ONNX Runtime, MB", "daphpy, MB", "Share", "Compiling, MB", "Share"
     models = among((*MAIN, *FURTHER), names) if names else MAIN
     timing.print_table(header, (_peaks(each, batch) for each in models for batch in each.batches))
 
@@ -33,10 +36,15 @@ def peak_memory(names: Collection[str]) -> None:
 def _peaks(model: Model, batch: int) -> tuple[object, ...]:
     sizes = runtimes.free_sizes(model_file(model.name), model.inputs(batch))
     with tempfile.TemporaryDirectory() as cache:
-        ours, found = in_fresh_process(_our_peak, model, batch, cache)
+        (empty, _), (warm, found) = (
+            in_fresh_process(_our_peak, model, batch, cache) for _ in range(2)
+        )
     theirs, expected = in_fresh_process(_their_peak, model, batch, sizes)
     compare(model.title, found, expected)
-    return model.title, batch, f"{ours / 1e6:.0f}", f"{theirs / 1e6:.0f}", f"{ours / theirs:.2f}"
+    ours = (
+        cell for each in (warm, empty) for cell in (f"{each / 1e6:.0f}", f"{each / theirs:.2f}")
+    )
+    return model.title, batch, f"{theirs / 1e6:.0f}", *ours
 
 
 def _our_peak(model: Model, batch: int, cache: str) -> tuple[int, Array]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.models import vision_torch
 from benchmarks.networks.contest import Contest, importing
 from daphne_kernels.system import threads
 
@@ -14,7 +15,7 @@ _TOKENS = 20
 
 
 def generation(profile: bool) -> Contest:
-    import torch
+    torch = vision_torch()  # transformers imports torchvision where it finds it
     import transformers
     from huggingface_hub import hf_hub_download
 

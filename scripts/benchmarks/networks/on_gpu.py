@@ -124,7 +124,8 @@ def _pytorch(torch: Any, images: Array, host: dp.Interpreter) -> dict[str, Actio
         found = torch.tensor(array).cuda()
         return found.contiguous(memory_format=layout) if array.ndim == 4 else found
 
-    given = {n: w if w.ndim == 4 or n == "fc.weight" else w.ravel() for n, w in host["P"].items()}
+    # A vector is a column here.
+    given = _each_array(lambda each: each.ravel() if each.shape[1:] == (1,) else each, host["P"])
     layouts = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
     return {
         name: resnet.torch_network(
