@@ -69,15 +69,17 @@ class Label:
 def ordered(roots: Iterable[Node]) -> list[Node]:
     """All that the roots need, each after its inputs. This is what leaves dead code out."""
     found: dict[Node, None] = {}
-    pending = list(roots)[::-1]
-    while pending:
-        height = len(pending)
-        for each in reversed(pending[-1].inputs):
-            if each not in found:
-                pending.append(each)
-        if len(pending) == height:
-            found[pending.pop()] = None
+    _visit(roots, found)
     return list(found)
+
+
+def _visit(nodes: Iterable[Node], found: dict[Node, None]) -> None:
+    """The evaluator's recursion limit is far above the depth of any recording."""
+    for node in nodes:
+        if node not in found:
+            if node.inputs:
+                _visit(node.inputs, found)
+            found[node] = None
 
 
 def hint_of(node: Node) -> str | None:
