@@ -43,7 +43,10 @@ class Parser(argparse.ArgumentParser):
             "--dask", metavar="local|ADDRESS", help="split large matrices over Dask workers"
         )
         self.add_argument(
-            "--no-jit", dest="jit", action="store_false", help="fuse and compile no script code"
+            "--no-jit",
+            dest="jit",
+            action="store_false",
+            help="fuse, compile and replay no script code",
         )
         self.add_argument(
             "--vec",

@@ -61,7 +61,7 @@ class Overloads:
     def plan(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:
         key = keywords, wanted, tuple(map(type_key, values)) if self._has_types else len(values)
         if (plan := self._plans.get(key)) is None:
-            plan = self._plans[key] = self._choose(values, keywords, wanted)
+            plan = self._plans[key] = self._choose([*values], keywords, wanted)
         return plan
 
     def _choose(self, values: list[Any], keywords: tuple[str, ...], wanted: int | None) -> _Plan:

@@ -12,10 +12,13 @@ from daphne_py.builtins.site import Context
 from daphne_py.runtime.functions import CallStack, Overloads, Routine
 from daphne_py.runtime.profiler import Profiler
 from daphne_py.syntax import nodes
+from daphne_py.values.containers import Dict, List
+from daphne_py.values.matrix import Matrix
 
 if TYPE_CHECKING:
     from daphne_py.graph.replay.cache import Replayer
 
+FEWEST_CELLS = 1 << 14  # in the arguments; on fewer, recording would take longer than computing
 # Each level of a recursion would otherwise try to record all those below it.
 _DEEPEST = 16
 
@@ -49,6 +52,14 @@ class Replays:
         is_split = context.backend and not context.backend.takes_all
         if not context.computes or context.operations or is_split:
             return None
+        cells = 0
+        for each in values:
+            if type(each) is Matrix:
+                cells += each.shape[0] * each.shape[1]
+            elif type(each) is Dict or type(each) is List:
+                cells = FEWEST_CELLS  # the replayer knows its size
+        if cells < FEWEST_CELLS:
+            return None
         if self.replayer is None:
             from daphne_py.graph.replay.cache import Replayer
 
@@ -57,6 +68,7 @@ class Replays:
             (overloads, keywords, wanted),
             values,
             lambda others: stack.call(overloads, others, keywords, wanted, None),
+            FEWEST_CELLS,
         )
 
 

@@ -25,7 +25,10 @@ _TOKENS: WeakValueDictionary[Hashable, _Token] = WeakValueDictionary()
 
 
 class Digest:
-    """What replay knows of some values. A container keeps its own until it changes."""
+    """What replay knows of some values. A container keeps its own until it changes.
+
+    The key has the values of the scalars in containers, but only the types of the others.
+    """
 
     def __init__(self, values: Sequence[Any], depth: int = 0) -> None:
         self.matrices: list[Matrix] = []
@@ -52,7 +55,7 @@ class Digest:
             self.cells += array.size
             return value.dims, value.type, array.strides, storage.borrowed
         if kind in OF_SCALAR:
-            return kind, value if kind is str else repr(value)  # 0.0 equals -0.0, and NaN nothing
+            return (kind, scalar_key(value)) if depth else kind
         if kind is not Dict and kind is not List:
             raise Undecided
         inner = _of_container(value, depth)
@@ -64,6 +67,23 @@ class Digest:
         self.matrices += inner.matrices
         self.cells += inner.cells
         return inner.key
+
+
+def scalar_key(value: Any) -> str:
+    """Its printed form, since 0.0 equals -0.0 and NaN equals nothing."""
+    return value if type(value) is str else repr(value)
+
+
+class WatchedVariables(list[Any]):
+    """A call's variables, which tell afterwards which of them were read."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        super().__init__(values)
+        self.read: set[Any] = set()
+
+    def __getitem__(self, slot: Any) -> Any:
+        self.read.add(slot)
+        return super().__getitem__(slot)
 
 
 def _of_container(container: Dict | List, depth: int) -> Digest:

@@ -12,7 +12,13 @@ from daphne_kernels.system import compile_time
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import FAILURES, Span
 from daphne_py.graph.record import Node, node_of
-from daphne_py.graph.replay.arguments import Digest, leaves_for, stand_in
+from daphne_py.graph.replay.arguments import (
+    Digest,
+    WatchedVariables,
+    leaves_for,
+    scalar_key,
+    stand_in,
+)
 from daphne_py.graph.replay.device import DeviceProgram
 from daphne_py.graph.replay.graph import MOVES, Given, contents, ordered
 from daphne_py.graph.replay.lowering import HostProgram
@@ -24,10 +30,10 @@ from daphne_py.values.containers import Dict, List, leaves, with_leaves
 from daphne_py.values.dims import dims_of
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.base import Undecided
-from daphne_py.values.types import ValueType
+from daphne_py.values.types import OF_SCALAR, ValueType
 
-FEWEST_CELLS = 1 << 14  # in the arguments; the evaluator is done with fewer before a recording is
 _ROOM = 20_000  # of each cache, in nodes, or in kilobytes of constants
+_FAILURE_COST = 8
 
 Kept = TypeVar("Kept")
 Run: TypeAlias = Callable[[list[Any]], list[Any]]
@@ -84,20 +90,22 @@ class Replayer:
     def __init__(self, context: Context, profile: Profile | None) -> None:
         self.context, self.profile = context, profile
         self.plans: Recent[_Plan] = Recent()
+        self.used_scalars: Recent[list[int]] = Recent()  # positions, by the rest of the key
         self.programs: Recent[Code] = Recent()
 
     def forget(self) -> None:
         """For when a function is defined. A program stays right for the graph it was made of."""
-        self.plans = Recent()
+        self.plans, self.used_scalars = Recent(), Recent()
 
-    def results(self, callee: Hashable, values: list[Any], run: Run) -> list[Any] | None:
+    def results(
+        self, callee: Hashable, values: list[Any], run: Run, fewest_cells: int
+    ) -> list[Any] | None:
         """None if the evaluator is to do the call. `run` is its way, on other values."""
         try:
             digest = Digest(values)
-            if digest.cells < FEWEST_CELLS or not (target := self.context.backend or units.host()):
+            if digest.cells < fewest_cells or not (target := self.context.backend or units.host()):
                 return None
-            key = callee, target, digest.key
-            plan = self.plans.get(key) or self.plans.put(key, *self._plan(digest, values, run))
+            plan = self._plan_for((callee, target, digest.key), digest, values, run)
             if plan.code is None:
                 return None
             on_step = self.profile.note_step if self.profile else None
@@ -109,27 +117,40 @@ class Replayer:
         sources = {"program": arrays, "matrix": digest.matrices, "argument": values}
         return [_filled(each, sources, plan.site) for each in plan.results]
 
+    def _plan_for(self, key: Hashable, digest: Digest, values: list[Any], run: Run) -> _Plan:
+        """Of the scalar arguments, only those count that some recording has read."""
+        used = self.used_scalars.get(key)
+        if used is None:
+            used = self.used_scalars.put(key, [], _FAILURE_COST)
+        if plan := self.plans.get((key, *((at, scalar_key(values[at])) for at in used))):
+            return plan
+        variables = WatchedVariables(values)
+        plan, cost = self._plan(digest, variables, run)
+        scalars = (at for at, each in enumerate(values) if type(each) in OF_SCALAR)
+        used[:] = [at for at in scalars if at in used or at in variables.read]
+        return self.plans.put((key, *((at, scalar_key(values[at])) for at in used)), plan, cost)
+
     @collector_paused()
     @compile_time.counted()
-    def _plan(self, digest: Digest, values: list[Any], run: Run) -> tuple[_Plan, int]:
+    def _plan(self, digest: Digest, variables: list[Any], run: Run) -> tuple[_Plan, int]:
         on_host = not self.context.backend
         recording = Recording(leaves_for(digest.matrices, on_host), on_host)
         supply = iter(recording.givens)
-        given = [stand_in(each, supply) for each in values]
+        variables[:] = given = [stand_in(each, supply) for each in variables]
         outputs: dict[Node, int] = {}
         try:
             with self.profile.recording() if self.profile else nullcontext(None) as statements:
                 recording.statements = statements
-                found = self.context.run_with(recording, run, [*given])
+                found = self.context.run_with(recording, run, variables)
             results = [_template(each, given, outputs) for each in found]
         except Exception:  # an error is the evaluator's to raise, after what comes before it
-            return _Plan(), 8
+            return _Plan(), _FAILURE_COST
         roots = recording.roots(list(outputs))
         nodes = ordered(roots)
         # A single operation has nothing to gain.
         work = [node for node in nodes if type(node) is Node and node.operation not in MOVES]
         if len(work) < 2:
-            return _Plan(), 8
+            return _Plan(), _FAILURE_COST
         mark_weights(nodes)
         signature = self._signature(recording, roots, len(outputs))
         constants: list[Any] = [leaf.constant for leaf in recording.givens[len(digest.matrices) :]]

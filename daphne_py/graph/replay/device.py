@@ -59,7 +59,7 @@ class DeviceProgram:
 
     def __init__(self, nodes: Sequence[Node], roots: Sequence[Node], result_count: int) -> None:
         roots = laid_out(nodes, roots, _RULES)
-        fuse_formulas(roots)
+        fuse_formulas(roots, is_for_host=False)
         _expand_views(roots)
         nodes, self._results = ordered(roots), roots[:result_count]
         self._leaves = [each for each in nodes if type(each) is Given]

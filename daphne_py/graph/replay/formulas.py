@@ -26,18 +26,18 @@ from daphne_py.graph.replay.views import View
 _MOST_OPERATIONS = 24
 
 
-def fuse_formulas(roots: Sequence[Node]) -> None:
-    """No `Cellwise` node is left afterwards."""
+def fuse_formulas(roots: Sequence[Node], is_for_host: bool = True) -> None:
+    """No `Cellwise` node is left afterwards. Only the host does small work without compiling."""
     nodes = ordered(roots)
     if Cellwise not in map(type, nodes):
         return
-    read_by, on_host = readers(nodes, roots), preliminaries(nodes)
+    read_by, unfused = readers(nodes, roots), preliminaries(nodes) if is_for_host else ()
     groups: dict[Node | None, list[Node]] = {}  # by member, with the last operation first
     lasts = []
     for node in reversed(nodes):
         if type(node) is not Cellwise:
             continue
-        if node in on_host or not _is_step(node):
+        if node.is_kept or node in unfused or not _is_step(node):
             lasts.append(node)
             continue
         group = groups.get(read_by[node][0])

@@ -14,7 +14,7 @@ from daphne_py.graph.record import Node, node_of
 from daphne_py.graph.replay.graph import MOVES, Given, contents, option_key
 from daphne_py.values.compute import compute
 from daphne_py.values.matrix import Matrix
-from daphne_py.values.storage.base import ANY_ROWS, Spec, Undecided
+from daphne_py.values.storage.base import ANY_ROWS, Spec, Undecided, require_room
 from daphne_py.values.types import BY_DTYPE, STR
 
 MOST_STEPS = 30_000  # operations and passes of loops
@@ -62,6 +62,8 @@ class Recording(Executor):
         # The evaluator would give a sparse matrix, or write the argument without copying it.
         if operation.traits.nonzeros or (operation is assign and _is_argument(operands[0])):
             raise Undecided
+        if self._is_on_host and not operation.traits.view:
+            require_room(shape, value_type)
         given = [self._operand(each) for each in operands]
         if operation is identity:
             node = given[0]
