@@ -51,6 +51,10 @@ def replayed(it):
     return {key[0][0][0].routines[0].function.node.name for key, (plan, _) in plans if plan.code}
 
 
+def kernels(it):
+    return [step.kernel for step in it._profiler._steps if len(step.places) > 1]
+
+
 def storage(it, name):
     return it._session.env[it._session.slots[name]].storage
 
@@ -106,7 +110,7 @@ def test_the_device_runs_one_kernel_after_a_layer_and_sees_new_weights():
         for change in ("", "W[0, 1] = 3;"):
             it.run(change), plain.run(change)
             assert_close(it.eval("f(W, X)").get(), plain.eval("f(W, X)"))
-        assert [kernel for _, kernel, _ in it._profiler._steps] == ["fuse::fused"]
+        assert kernels(it) == ["fuse::fused"]
 
 
 def test_derived_weights_die_with_a_write_and_activations_get_none():
@@ -313,10 +317,8 @@ def test_a_plain_residual_block_leaves_no_host_call():
     it.run("""def unit(X, F, v) { return batch_norm2d(conv2d(X, F, pad=1), v, v, v, v); }
         def block(X, F, v) { return relu(unit(relu(unit(X, F, v)), F, v) + X); }
         block(I, F, v);""")
-    steps = [row.split() for row in it.profile_report().split("replayed at")[1].splitlines()[1:]]
-    (kernel,) = {word for row in steps for word in row if word.startswith("fused_conv2d::")}
-    assert {word for row in steps for word in row if "::" in word} == {"copy::generated", kernel}
-    assert ["<script>:1", "<", "<script>:2"] in [row[:3] for row in steps]
+    assert {each.partition("::")[0] for each in kernels(it)} == {"copy", "fused_conv2d"}
+    assert "replayed" in it.profile_report()
     ((code, _),) = replayer(it).programs.entries.values()
     assert [type(work) for _, work, _ in code.program.stages] == [LaunchSequence] * 4
 

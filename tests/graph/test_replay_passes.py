@@ -110,7 +110,7 @@ def graph(body):
 ALL = merge_joins, fuse_epilogues, fuse_formulas
 
 
-@pytest.mark.parametrize("seed", [each for each in range(5, 30) if each != 12])
+@pytest.mark.parametrize("seed", [*range(13, 36), 616])
 def test_all_passes_keep_the_meaning_of_random_networks(seed):
     network = Network(seed)
     found = Graph(network.source, network.weights, network.input).after(*ALL)

@@ -55,7 +55,7 @@ class Digest:
             self.cells += array.size
             return value.dims, value.type, array.strides, storage.borrowed
         if kind in OF_SCALAR:
-            return (kind, scalar_key(value)) if depth else kind
+            return OF_SCALAR[kind], scalar_key(value) if depth else None
         if kind is not Dict and kind is not List:
             raise Undecided
         inner = _of_container(value, depth)

@@ -202,7 +202,7 @@ def _filled(template: Any, sources: dict[str, Any], site: Any) -> Any:
         return template
     source, number, shape, value_type = template
     found = sources[source][number]
-    if value_type is None:
+    if shape is None or value_type is None:
         return found
     if type(found) is not Matrix:
         return Matrix(found, value_type, shape)

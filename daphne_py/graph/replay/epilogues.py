@@ -80,7 +80,8 @@ def _access(operand: Node, layer: Node) -> tuple[View, tuple[int, int]] | None:
 
 
 def _with_epilogue(layer: Node, chain: Sequence[Node]) -> Node:
-    dtype, operands = layer.type.dtype, []
+    dtype = layer.type.dtype
+    operands: list[Node] = []
     steps, results = [Step("operand", dtype, (0,))], {layer: 0}
 
     def position(operand: Node) -> int:

@@ -109,10 +109,13 @@ def _folded(node: Node, operands: Sequence[Any]) -> tuple[tuple[int, int], list[
 
     rows = min(heights, key=copied_cells) if len(heights) > 1 else 1
     shape, folded = (rows, size // rows), list(operands)
-    for at, each in enumerate(operands):
-        if is_matrix(each):
-            base, view = seen(each)
-            folded[at] = viewed(node, base, *_narrowed(view, shape))
+    positions = [at for at, each in enumerate(operands) if is_matrix(each)]
+    parts = [_narrowed(view, shape) for view in views]
+    # If all of them repeat the rows or the columns, one has to give the result its shape.
+    if tuple(max(own[side] for _, own in parts) for side in (0, 1)) != shape:
+        parts[0] = views[0], shape
+    for at, part in zip(positions, parts, strict=True):
+        folded[at] = viewed(node, seen(operands[at])[0], *part)
     return shape, folded
 
 

@@ -97,8 +97,8 @@ def merge_joins(roots: Sequence[Node]) -> None:
         for transfer, piece in zip(transfers, pieces, strict=True):
             is_inner = piece.operation is assemble and read_by[piece] == [node]
             pairs += (is_inner and _forwarded(piece, transfer)) or [(transfer, piece)]
-        transfers, pieces = zip(*pairs, strict=True)
-        node.become(made(node, assemble, (size, transfers, *pieces), node.shape))
+        transfers, sources = zip(*pairs, strict=True)
+        node.become(made(node, assemble, (size, transfers, *sources), node.shape))
 
 
 def _forwarded(inner: Node, outer: Transfer) -> list[tuple[Transfer, Node]] | None:

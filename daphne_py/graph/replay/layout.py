@@ -60,7 +60,7 @@ def _of_leaf(leaf: Given) -> Place:
 
 def _as_recorded(node: Node, operands: Sequence[Any]) -> Place:
     given = [
-        viewed(node, *place, old.shape) if is_matrix(old) else place
+        viewed(node, place[0], place[1], old.shape) if is_matrix(old) else place
         for old, place in zip(node.operands, operands, strict=True)
     ]
     return whole(made(node, node.operation, given, node.shape))
