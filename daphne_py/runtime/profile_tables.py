@@ -59,7 +59,9 @@ def _line_table(lines: Mapping[Line, Tally], total: float, most: int | None) -> 
         return *_time(_seconds(tallies), total), f"{compiling:.1f}" if compiling > 0.05 else ""
 
     ranked = sorted(groups.items(), key=lambda group: -_seconds(group[1]))
-    table = [("line", "ms", "share", "compiling", "calls", "source", "kernels")]
+    table: list[tuple[str, ...]] = [
+        ("line", "ms", "share", "compiling", "calls", "source", "kernels")
+    ]
     for (_, place, source), tallies in ranked[:most]:
         kernels = {kernel: None for tally in tallies for kernel in tally.kernels}
         work = ", ".join([*kernels, *_transfers(tallies)])

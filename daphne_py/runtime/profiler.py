@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+from daphne_kernels import compile_time
 from daphne_kernels.registry import Operation
-from daphne_kernels.system import compile_time
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, Span, located
 from daphne_py.runtime.closures import Env, Evaluate

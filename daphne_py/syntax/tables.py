@@ -41,7 +41,8 @@ def tables() -> Tables:
     if data["checksum"] != _checksum(grammar):
         data = compiled(grammar)
     rules = [
-        Rule(*rule[:3], rule[3] if rule[3] is None else tuple(rule[3])) for rule in data["rules"]
+        Rule(symbol, length, method, None if arguments is None else tuple(arguments))
+        for symbol, length, method, arguments in data["rules"]
     ]
     actions: dict[int, dict[str, int | Rule]] = {}
     for state, (shifts, reductions) in enumerate(data["states"]):

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from daphne_kernels import catalog
+from daphne_kernels import catalog, compile_time
 from daphne_kernels.errors import KernelError
-from daphne_kernels.system import compile_time
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Run: TypeAlias = Callable[..., Any]

@@ -71,7 +71,7 @@ def draw(page: str) -> Figure:
     networks = network_speedups(page)
     heights = 0.8 + _ROW_INCHES * len(networks), _LAYER_INCHES
     figure = Figure(figsize=(9, sum(heights)), layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=heights)
+    above, below = map(figure.add_subfigure, figure.add_gridspec(2, 1, height_ratios=heights))
     _draw_networks(above.subplots(), networks)
     _draw_layers(list(below.subplots(1, 2, sharey=True)), page)
     return figure

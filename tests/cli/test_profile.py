@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
+from daphne_kernels import compile_time
 from daphne_kernels.simd import units
-from daphne_kernels.system import compile_time
 from daphne_py.cli.main import main
 from daphne_py.runtime import profiler
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from daphne_kernels import compile_time
 from daphne_kernels.fusion import Fault
 from daphne_kernels.reference.elementwise import identity
 from daphne_kernels.simd import units
-from daphne_kernels.system import compile_time
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import FAILURES, Span
 from daphne_py.graph.record import Node, node_of

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from daphne_kernels.system import compile_time
+from daphne_kernels import compile_time
 from daphne_kernels.system.cache import cached
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--device-as-default-execution-space")

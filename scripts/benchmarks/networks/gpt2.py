@@ -25,11 +25,11 @@ def generation(profile: bool) -> Contest:
 
     def theirs() -> Any:
         """A bare loop, which is faster than `generate`."""
-        tokens, unread, cache = list(prompt), prompt, None
+        tokens, unread, cache = list(prompt), prompt, transformers.DynamicCache()
         with torch.inference_mode():
             for _ in range(_TOKENS):
-                found = model(torch.tensor([unread]), past_key_values=cache, logits_to_keep=1)
-                unread, cache = [int(found.logits.argmax())], found.past_key_values
+                found = model(torch.tensor([unread]), cache=cache, logits_to_keep=1)
+                unread = [int(found.logits.argmax())]
                 tokens += unread
         return tokens
 

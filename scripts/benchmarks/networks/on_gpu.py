@@ -18,7 +18,7 @@ from benchmarks.networks import resnet
 from benchmarks.networks.contest import Action, compare, importing
 from daphne_kernels.registry import Array
 
-_TYPES = {"f32": np.float32, "f64": np.float64}
+_TYPES: dict[str, Any] = {"f32": np.float32, "f64": np.float64}
 _HEADER = (
     *("Network", "Batch", "Type", "Error", "CPU, ms", "GPU, ms", "First call, ms"),
     *gpu.PEER_COLUMNS,

@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import daphne_kernels
+from daphne_kernels import compile_time
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.runtime import loader, tasks
 from daphne_kernels.simd.units import VectorUnit, runnable
-from daphne_kernels.system import cache, compile_time
+from daphne_kernels.system import cache
 
 LOADED_KERNELS = 512
 
