@@ -9,7 +9,7 @@ run: $(VENV)/.installed
 	$(BIN)/daphpy run scripts/dnn-conv2d.daph
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 # PyTorch gets an environment of its own, so that `make test` always runs without it.
 .PHONY: test-torch

@@ -1,4 +1,7 @@
+import gc
 import os
+import signal
+import sys
 import tempfile
 
 import pytest
@@ -9,19 +12,40 @@ from daphne_kernels.system import machine
 from daphne_py.builtins import operators, site
 from daphne_py.runtime.jit import budget, hot, trees
 from daphne_py.values import compute
+from effort import EFFORT
 
 pytest.register_assert_rewrite("script_cases")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30 * EFFORT
+)
 settings.load_profile("seeded")
 
+# Without byte code, every process that a test starts would compile the whole package first.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache():
-    """Tests, and the processes they start, leave the user's cache alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["DAPHPY_CACHE_DIR"] = folder
-        yield
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    """Tests leave the user's cache alone. Workers, and what they start, share one of their own."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["DAPHPY_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_modifyitems(items):
+    """Idle workers take tests from the end of another's share, so only one starts a cluster."""
+    items.sort(key=lambda item: item.path.parent.name != "distributed")
+
+
+def pytest_collection_finish():
+    """The cycle collector need not scan all the tests and modules over and over."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

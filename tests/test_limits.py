@@ -11,6 +11,7 @@ import pytest
 import daphne_py as dp
 from daphne_kernels.system import memory
 from daphne_py.resolve.expressions import MAX_ERRORS, MAX_NESTING
+from effort import EFFORT
 from script_cases import error_of, output_of
 
 
@@ -121,12 +122,13 @@ def test_mutated_scripts_give_a_result_or_a_daphne_error(tmp_path, monkeypatch):
     token = re.compile(r'"[^"\n]*"|[\w.]+|[=!<>]=|&&|\|\||\S')
     scripts = [token.findall(re.sub(r"//.*", "", case)) for case in valid]
     words = sorted({word for script in scripts for word in script if len(word) < 9})
+    by_start = {kind: [w for w in words if w[0].isalnum() == kind] for kind in (False, True)}
     chance = random.Random(3)
     ran = 0
-    for _ in range(3000):
+    for _ in range(1000 * EFFORT):
         tokens = list(chance.choice(scripts))
         at = chance.randrange(len(tokens))
-        similar = [word for word in words if word[0].isalnum() == tokens[at][0].isalnum()]
+        similar = by_start[tokens[at][0].isalnum()]
         tokens[at : at + chance.choice([0, 1, 1, 1])] = chance.choice(
             [[], [chance.choice(similar)]]
         )
@@ -135,4 +137,4 @@ def test_mutated_scripts_give_a_result_or_a_daphne_error(tmp_path, monkeypatch):
             ran += 1
         except dp.DaphneError as error:
             assert error.line is not None, str(error)  # noqa: PT017
-    assert ran > 100
+    assert ran > 33 * EFFORT

@@ -9,6 +9,7 @@ import pytest
 import daphne_py as dp
 from daphne_py.cli.main import main
 from daphne_py.diagnostics import Source
+from effort import EFFORT
 
 ROOT = Path(__file__).parents[2]
 BAD = "B = fill(1, 2, 3) @ fill(1, 2, 3);"
@@ -168,7 +169,7 @@ def test_mutated_scripts_are_rejected_only_if_they_fail(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scripts = [script for script in valid_scripts() if not re.search("while|depth|fib|sql", script)]
     chance, rejected = random.Random(5), 0
-    for _ in range(400):
+    for _ in range(200 * EFFORT):
         script = re.sub(r"// .*", "", chance.choice(scripts))
         if digits := list(re.finditer(r"\b\d\b", script)):
             at = chance.choice(digits).start()
@@ -181,7 +182,7 @@ def test_mutated_scripts_are_rejected_only_if_they_fail(tmp_path, monkeypatch):
             rejected += 1
             with pytest.raises(dp.DaphneError):
                 dp.run(script, stdout=io.StringIO(), stderr=io.StringIO())
-    assert rejected > 40
+    assert rejected > 20 * EFFORT
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):

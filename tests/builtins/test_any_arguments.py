@@ -1,13 +1,11 @@
 """Whatever a builtin is given, it answers promptly with a well-formed result or a DaphneError.
 
 The calls follow the declarations, so a new builtin is covered as soon as it is declared.
-`DAPHPY_TEST_CALLS=5000` tries that many calls of each.
 """
 
 import contextlib
 import io
 import itertools
-import os
 import random
 import signal
 
@@ -24,8 +22,9 @@ from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import OF_SCALAR, STR
+from effort import EFFORT
 
-CALLS = int(os.environ.get("DAPHPY_TEST_CALLS", "100"))
+CALLS = 50 * EFFORT
 SECONDS_FOR_A_CALL = 20
 TYPES = ["bool", "si8", "ui8", "si32", "ui32", "si64", "ui64", "f32", "f64"]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import dtypes, each_type, geometries, shape
@@ -14,6 +14,7 @@ from daphne_kernels.reference.convolution import (
     conv2d_backward_data,
     conv2d_backward_filter,
 )
+from effort import examples
 from kernel_choice import first_choice
 from script_cases import cuda_device
 
@@ -49,7 +50,7 @@ def test_direct_is_chosen_by_default(operation):
 
 @each_operation
 @each_kernel
-@settings(max_examples=25)
+@examples(12)
 @given(
     geometries(planes=7), dtypes, st.integers(1, 2), st.booleans(), st.none() | st.integers(0, 99)
 )

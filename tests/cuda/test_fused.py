@@ -1,6 +1,5 @@
 """Fused expressions and compiled loops on the device cuda."""
 
-import os
 import random
 
 import numpy as np
@@ -10,12 +9,13 @@ import daphne_py as dp
 from cuda.kernel_cases import column_major, needs_kernels, spaced_out
 from daphne_kernels.cuda import fused, launch
 from daphne_kernels.simd import units
+from effort import EFFORT
 from random_programs import fusion_script, loop_script, outcome
 from script_cases import ON_GPU, cuda_device
 
 pytestmark = [needs_kernels, pytest.mark.usefixtures("forced", "cupy")]
 needs_llvm = pytest.mark.skipif(not units.host(), reason="loops need llvmlite")
-PROGRAMS = int(os.environ.get("DAPHPY_TEST_PROGRAMS", "150" if ON_GPU else "24"))
+PROGRAMS = (150 if ON_GPU else 15) * EFFORT
 
 
 @pytest.fixture

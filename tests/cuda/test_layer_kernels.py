@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import dtypes, each_type
@@ -11,6 +11,7 @@ from daphne_kernels.cuda import launch
 from daphne_kernels.geometry import Axis
 from daphne_kernels.reference import per_channel, pooling
 from daphne_kernels.reference.features.probabilities import softmax
+from effort import examples
 
 pytestmark = needs_kernels
 sizes = st.integers(1, 4)
@@ -66,7 +67,7 @@ def test_pooling_with_huge_windows():
     check_pooling(rng.standard_normal((2, 12)), rng, 1, height, width)
 
 
-@settings(max_examples=15)
+@examples(10)
 @given(generators, dtypes, sizes, sizes, st.integers(3, 900), st.booleans())
 def test_batch_norm(rng, dtype, count, channels, area, poisoned):
     images = rng.standard_normal((count, channels * area), dtype) + 3

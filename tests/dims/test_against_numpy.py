@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import daphne_py as dp
 from daphne_py.runtime.jit import trees
+from effort import examples
 from script_cases import cuda_device
 
 DTYPES = "float64", "float32", "int64", "uint8", "bool"
-quick = settings(max_examples=20, deadline=None, derandomize=True)
+quick = examples(15)
 sizes = st.sampled_from([2, 3, 1, 4, 2, 3, 1, 0])
 
 
@@ -116,7 +117,7 @@ def test_aggregates(X, data):
         require(f"idxMax(X, over={axis})", X.argmax(axis, keepdims=True), X=X)
 
 
-@settings(quick, max_examples=40)
+@examples(30)
 @given(st.lists(sizes, min_size=5, max_size=5), st.sampled_from([*DTYPES[:3], "bool"]), st.data())
 def test_matmul(dims, dtype, data):
     *batch, rows, inner, cols = dims

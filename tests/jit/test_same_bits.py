@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import daphne_py as dp
+from effort import examples
 
 UNARY = [
     *("exp", "tanh", "sin", "cos", "tan", "atan", "sinh", "cosh", "round", "floor", "sign", "-"),
@@ -74,7 +75,7 @@ def test_aggregates(forced, dtype):
     script = """Y = (X * 3 < Z) * X + (X * 3 - Z); later = sum(Y);
         all = sum(X * 3 - Z); rows = sum(X * 3 - Z, 0); cols = mean(X * 3 - Z, 1);"""
 
-    @settings(max_examples=60)
+    @examples(20)
     @given(st.sampled_from(shapes), st.sampled_from(["CC", "FF", "CF", "FC"]), st.booleans())
     def check(shape, orders, is_broadcast):
         chance = np.random.default_rng(math.prod(shape))

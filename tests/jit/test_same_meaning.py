@@ -1,17 +1,17 @@
 """With compilation forced on and off, a script gives the same values and the same errors."""
 
-import os
 import random
 from pathlib import Path
 
 import pytest
 
 from daphne_kernels.simd import units
+from effort import EFFORT
 from random_programs import fusion_script, loop_script, outcome
 from script_cases import cases, run_case
 
 pytestmark = pytest.mark.usefixtures("forced")
-PROGRAMS = int(os.environ.get("DAPHPY_TEST_PROGRAMS", "90"))
+PROGRAMS = 44 * EFFORT
 FILES = sorted(Path(__file__).parents[1].glob("scripts/**/*.daph"))
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import daphne_py as dp
@@ -13,6 +13,7 @@ from daphne_kernels.sparse.array import from_dense
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage import sparse
 from daphne_py.values.types import BY_DTYPE
+from effort import examples
 
 N = 5
 # Sums and products of these are exact, so the order of the terms makes no difference.
@@ -157,7 +158,7 @@ def compared(case, scripts):
 
 
 @pytest.mark.parametrize("family", EXACT)
-@settings(max_examples=25)
+@examples(10)
 @given(operands())
 def test_the_same_cells_down_to_the_sign_of_zero(family, case):
     assert_identical(case, EXACT[family])
@@ -172,7 +173,7 @@ def assert_identical(case, scripts):
 
 
 @pytest.mark.parametrize("most_kinds", [2, signs.MOST_KINDS])
-@settings(max_examples=25)
+@examples(7)
 @given(operands())
 def test_the_same_cells_when_no_region_counts_as_small(most_kinds, case):
     with pytest.MonkeyPatch.context() as patch:

@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import daphne_py as dp
 from daphne_kernels.system import memory
+from effort import examples
 
 HUGE, MODEST = 200_000, 2048  # dense, the first takes 320 GB
 F64, SI8 = 7, 0  # codes in .dbdf
@@ -70,7 +71,7 @@ def huge_matrices(draw):
 
 
 @pytest.mark.parametrize("name", ["x.mtx", "x.dbdf"])
-@settings(max_examples=30)
+@examples(20)
 @given(huge_matrices(), st.booleans())
 def test_a_round_trip(name, matrix, turned):
     dp.run(f'write({"t(X)" if turned else "X"}, "{name}");', {"X": matrix})

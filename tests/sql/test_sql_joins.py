@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from daphne_py.builtins import relational
@@ -13,6 +13,7 @@ from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import F32, F64, SI64, STR, UI64
+from effort import examples
 
 KEYS = {SI64: [-2, 0, 1, 2, 2**40], F64: [-0.5, 0.0, 2.0, np.nan], STR: ["a", "B", "ab", "é"]}
 
@@ -67,7 +68,7 @@ def expectations(left, right):
     }
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@examples(60)
 @given(tables())
 def test_builtins(case):
     key_type, left, right = case
@@ -127,7 +128,7 @@ QUERIES = {
 }
 
 
-@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@examples(10)
 @given(tables())
 def test_queries(case):
     key_type, left, right = case

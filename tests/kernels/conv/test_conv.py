@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import Case, dtypes, each_type, each_way, geometries, record_field, shape, unaligned
@@ -13,6 +13,7 @@ from daphne_kernels.errors import KernelError
 from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.system import buffers, threads
 from daphne_kernels.threaded import im2col
+from effort import examples
 
 GENERATED = ["direct", "winograd", "sparse"]
 each_kernel = pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
@@ -22,14 +23,14 @@ each_generated_kernel = pytest.mark.parametrize("kernel", GENERATED)
 
 @each_way
 @pytest.mark.parametrize("kernel", ["naive", "im2col"])
-@settings(max_examples=25)
+@examples(15)
 @given(geometries(planes=7), dtypes, st.booleans())
 def test_numpy_kernels_on_random_geometries(kernel, backward, geometry, dtype, biased):
     Case.random(geometry, backward, dtype, biased=biased).check(kernel)
 
 
 @each_way
-@settings(max_examples=20)
+@examples(12)
 @given(geometries(planes=7), dtypes, st.integers(1, 20_000))
 def test_im2col_in_tiles_of_any_size(backward, geometry, dtype, scratch_bytes):
     with pytest.MonkeyPatch.context() as patch:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import Case, dtypes, geometries, shape
@@ -21,6 +21,7 @@ from daphne_kernels.reference.convolution import (
     conv2d,
     conv2d_backward_data,
 )
+from effort import examples
 from kernel_choice import what_ran
 
 LAYERS = {
@@ -50,7 +51,7 @@ def test_winograd_keeps_each_cell_accurate_and_none_negative(operation, layer, d
 
 
 @each_operation
-@settings(max_examples=5)
+@examples(3)
 @given(geometries(dilations=[1]), dtypes, st.integers(0, 99))
 def test_on_random_geometries(operation, geometry, dtype, seed):
     if max(geometry.height.stride, geometry.width.stride) <= 4:

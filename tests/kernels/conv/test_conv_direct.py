@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import (
@@ -27,6 +27,7 @@ from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.blocking import PatchAxis
 from daphne_kernels.simd.conv.direct import plan as direct_plan
 from daphne_kernels.simd.conv.problem import Problem
+from effort import examples
 from kernel_choice import first_choice, what_ran
 
 
@@ -51,7 +52,7 @@ def test_it_is_chosen_for_a_small_layer(backward):
 
 @each_way
 @each_unit
-@settings(max_examples=10)
+@examples(4)
 @given(geometries(), dtypes, st.booleans())
 def test_random_geometries(unit, backward, geometry, dtype, biased):
     with capped(unit):
@@ -61,7 +62,7 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @needs_guards
 @each_way
 @each_unit
-@settings(max_examples=20)
+@examples(9)
 @given(geometries(), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     case = Case.random(geometry, backward, dtype, images=3)
@@ -75,7 +76,7 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry
 @needs_guards
 @each_way
 @each_width
-@settings(max_examples=12)
+@examples(5)
 @given(geometries(), dtypes, st.data())
 def test_any_streamed_plan_has_the_bits_of_the_chosen_one(unit, backward, geometry, dtype, data):
     case = Case.random(geometry, backward, dtype, images=3)

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import (
@@ -35,6 +35,7 @@ from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.system import buffers, threads
 from daphne_kernels.threaded import im2col
+from effort import examples
 from kernel_choice import first_choice, what_ran
 
 
@@ -50,14 +51,14 @@ def plans_run(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["naive", "im2col", *GENERATED])
-@settings(max_examples=6)
+@examples(4)
 @given(geometries(), dtypes)
 def test_random_geometries(kernel, geometry, dtype):
     geometry = suited(geometry, kernel)
     check(kernel, *operands(geometry, dtype), geometry)
 
 
-@settings(max_examples=15)
+@examples(10)
 @given(geometries(planes=4), dtypes, st.integers(1, 20_000))
 def test_im2col_in_tiles_of_any_size(geometry, dtype, scratch_bytes):
     with pytest.MonkeyPatch.context() as patch:

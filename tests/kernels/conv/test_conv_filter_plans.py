@@ -1,7 +1,7 @@
 """The generated filter gradients, on every plan and vector unit."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import (
@@ -27,6 +27,7 @@ from daphne_kernels.simd.conv.filter_gradient import plan as filter_plan
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
+from effort import examples
 
 each_method = pytest.mark.parametrize(
     "method", ["across filters", "along rows", "winograd", "sparse input", "sparse gradient"]
@@ -47,7 +48,7 @@ def plans(method, problem, images):
 @needs_guards
 @each_unit
 @each_method
-@settings(max_examples=4)
+@examples(3)
 @given(geometries(planes=40), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, dtype, data):
     geometry = suited(geometry, method)

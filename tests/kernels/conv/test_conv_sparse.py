@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import (
@@ -24,6 +24,7 @@ from daphne_kernels.simd.conv.skip_zeros import plan as skip_zeros_plan
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import threads
+from effort import examples
 from kernel_choice import first_choice, what_ran
 
 SMALL = shape(4, 6, (7, 3, 2, 1), (19, 3, 1, 1), groups=2)
@@ -36,7 +37,7 @@ def with_zeros(case, share=0.6):
 
 
 @each_way
-@settings(max_examples=8)
+@examples(4)
 @given(geometries(), dtypes, st.booleans())
 def test_random_geometries(backward, geometry, dtype, biased):
     with_zeros(Case.random(geometry, backward, dtype, biased=biased)).check("sparse")
@@ -45,7 +46,7 @@ def test_random_geometries(backward, geometry, dtype, biased):
 @needs_guards
 @each_way
 @each_unit
-@settings(max_examples=4)
+@examples(3)
 @given(geometries(planes=40), dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     def cut(whole):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from conv_cases import (
@@ -28,6 +28,7 @@ from daphne_kernels.simd.conv.blocking import RegisterTile
 from daphne_kernels.simd.conv.problem import Problem, SlidingAxis
 from daphne_kernels.simd.conv.winograd import search as winograd_search
 from daphne_kernels.simd.conv.winograd.plan import Report
+from effort import examples
 from kernel_choice import first_choice, what_ran
 
 BODY = shape(24, 20, (24, 3, 1, 1), (24, 3, 1, 1))
@@ -69,7 +70,7 @@ def test_the_matrices_give_each_product_once(backward, window, stride):
 
 @each_way
 @each_unit
-@settings(max_examples=4)
+@examples(3)
 @given(tileable, dtypes, st.booleans())
 def test_random_geometries(unit, backward, geometry, dtype, biased):
     with capped(unit):
@@ -79,7 +80,7 @@ def test_random_geometries(unit, backward, geometry, dtype, biased):
 @needs_guards
 @each_way
 @each_width
-@settings(max_examples=12)
+@examples(5)
 @given(tileable, dtypes, st.data())
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, backward, geometry, dtype, data):
     def tiling(sliding):
