@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
-from daphne_kernels.reference import chains, epilogues  # noqa: F401 (they declare operations)
+from daphne_kernels import epilogues  # noqa: F401 (it declares operations)
+from daphne_kernels.reference import chains  # noqa: F401 (it declares operations)
 from daphne_kernels.registry import OPERATIONS
 from daphne_py.builtins.gradients.tape import Tape
 from daphne_py.values.taped import source_of

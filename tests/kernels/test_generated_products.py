@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_cases import guarded, guarded_buffers
+from daphne_kernels.epilogues import fused_conv2d, fused_linear
 from daphne_kernels.fusion import Step
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import convolution, linear_algebra
-from daphne_kernels.reference.epilogues import fused_conv2d, fused_linear
 from daphne_kernels.reference.features.linear import linear
 from daphne_kernels.simd import units
 from daphne_kernels.simd.matmul import batched, layers, pointwise

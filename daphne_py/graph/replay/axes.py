@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from daphne_kernels import epilogues
 from daphne_kernels.geometry import Axis
-from daphne_kernels.reference import construct, epilogues, reorganize, tensors
+from daphne_kernels.reference import construct, reorganize, tensors
 from daphne_kernels.reference.resampling import Table, resample
 from daphne_kernels.registry import Array, Operation, operation
 from daphne_py.graph.record import Node

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from daphne_kernels.epilogues import fused_conv2d, fused_linear, suits_epilogue
 from daphne_kernels.fusion import Step
-from daphne_kernels.reference.epilogues import fused_conv2d, fused_linear, suits_epilogue
 from daphne_py.graph.record import Node
 from daphne_py.graph.replay.graph import (
     is_matrix,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from daphne_kernels import epilogues
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.reference import (
     aggregate,
     construct,
     convolution,
     elementwise,
-    epilogues,
     linear_algebra,
     per_channel,
     pooling,

@@ -7,8 +7,8 @@ import pytest
 
 from conv_cases import Case, each_width, guarded, guarded_buffers, needs_guards, shape
 from conv_hard_data import HARD, Trial
+from daphne_kernels.epilogues import fused_conv2d
 from daphne_kernels.fusion import Step
-from daphne_kernels.reference.epilogues import fused_conv2d
 from daphne_kernels.registry import Slower
 from daphne_kernels.simd import units
 from daphne_kernels.simd.conv.winograd.channels_last import kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Vector, joined
 from daphne_kernels.simd.codegen.lowering import Term
 from daphne_kernels.simd.codegen.vector_math import VectorTarget

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import operands, units
 from daphne_kernels.simd.matmul.few_rows_plan import BLOCK_COLUMNS, FewRowsArguments, FewRowsPlan

@@ -5,7 +5,7 @@ A task is a block of the result's columns.
 
 from typing import Generic, Literal, NamedTuple
 
-from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.simd.matmul.plan import Number
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.units import VectorUnit

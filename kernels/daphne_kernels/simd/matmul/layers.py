@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Cannot
 from daphne_kernels.simd import units
 from daphne_kernels.simd.matmul import blocking, few_rows_plan

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import Axis, ConvGeometry
-from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Array, Cannot
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import units

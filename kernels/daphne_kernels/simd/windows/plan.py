@@ -2,7 +2,7 @@
 
 from typing import Generic, Literal, NamedTuple
 
-from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.simd.runtime.generated import Task
 from daphne_kernels.simd.runtime.tasks import Number
 from daphne_kernels.simd.units import VectorUnit

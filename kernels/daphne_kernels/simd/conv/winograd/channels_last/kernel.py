@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import ConvGeometry
-from daphne_kernels.reference.epilogues import Epilogue
 from daphne_kernels.registry import Cannot, Slower
 from daphne_kernels.rounding import ceil_div, round_up
 from daphne_kernels.simd import operands, units

@@ -3,7 +3,7 @@
 import math
 from typing import Generic, NamedTuple, TypeVar
 
-from daphne_kernels.reference.epilogues import Epilogue
+from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.rounding import round_up
 from daphne_kernels.simd.conv.winograd.channels_last.packing_plan import VECTORS
 from daphne_kernels.simd.conv.winograd.matrices import Matrices
