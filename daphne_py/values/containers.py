@@ -1,6 +1,7 @@
 """Lists and dicts of any values. One changes only while nothing else can see it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from types import MappingProxyType
 from typing import Any, final
 
@@ -171,6 +172,9 @@ class Dict(_Container):
             self._members.note(key, self.member(key))
 
 
+_CONTAINERS = List, Dict
+
+
 def _is_matrix_of(value: Any, value_type: ValueType | None) -> bool:
     """Sizes and ui64 are the same cells, and print alike."""
     if type(value) is not Matrix or value_type is None:
@@ -207,8 +211,14 @@ def writable(holder: list[Any], slot: int) -> Any:
     return holder[slot]
 
 
+def _is_flat(container: List | Dict) -> bool:
+    return set(map(type, container.elements)).isdisjoint(_CONTAINERS)
+
+
 def leaves(value: Any) -> list[Any]:
     """All the members that are no containers, depth first. Any other value is its own leaf."""
+    if isinstance(value, _CONTAINERS) and _is_flat(value):
+        return value.elements
     _require_walkable(value)
     found, pending = [], [value]
     while pending:
@@ -233,6 +243,8 @@ def _like(container: List | Dict, members: list[Any]) -> List | Dict:
 def rebuilt(value: Any, replacements: Iterable[Any], build: Callable[[Any, list[Any]], Any]) -> Any:
     """As `with_leaves`, where `build` makes what stands for a container from its new members."""
     supply = iter(replacements)
+    if isinstance(value, _CONTAINERS) and _is_flat(value):
+        return build(value, list(islice(supply, value.length)))
     opened: list[tuple[Any, Iterator[Any], list[Any]]] = [(None, iter([value]), [])]
     while True:
         container, rest, members = opened[-1]

@@ -88,7 +88,9 @@ def is_postponed(value: Any) -> bool:
 
 
 def settled(value: Any) -> Any:
-    return value.storage.result() if is_postponed(value) else value
+    if type(value) is Matrix and isinstance(storage := value.storage, Postponed):
+        return storage.result()
+    return value
 
 
 def untaped(value: Any) -> Any:

@@ -86,12 +86,11 @@ class Tape(Executor):
         self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
     ) -> Any:
         sources = {at: source for at, each in enumerate(operands) if (source := source_of(each))}
-        if not sources and self.depth:
-            return self._constant(site, operation, operands, specs)
-        if not sources:  # the last pass backward, during which no script runs
-            return self._worker.apply(site, operation, operands, specs)
+        if not sources:  # without depth, this is the last pass backward, where no script runs
+            apply = self._constant if self.depth else self._worker.apply
+            return apply(site, operation, operands, specs)
         operands = operands if type(operands) is list else list(operands)
-        rule, pullbacks, results = operation.gradient, None, []
+        rule, pullbacks, results, followed_at = operation.gradient, None, [], list(sources)
         # A hint is for the operation as it is written, and not for those of its rule.
         unhinted = Site(site.context, site.span, None) if site.hint else site
         if not (self.depth and any(value_type.is_float for _, value_type in specs)):
@@ -106,9 +105,13 @@ class Tape(Executor):
             )
             pullbacks = _only_wanted(pullbacks, sources)
         # A postponed result may be forgotten once its wrapper goes, so that waits for this use.
-        _held = [each for each in operands if is_postponed(unwrapped(each))]
+        _held = []
         # In place, so that a temporary that no pullback needs can hold the result.
-        operands[:] = map(unwrapped, operands)
+        for at in followed_at:
+            if is_postponed(inner := unwrapped(operands[at])):
+                _held.append(operands[at])
+            operands[at] = inner
+        del inner
         if not sources:
             return self._constant(site, operation, operands, specs)
         found = self._worker.apply(site, operation, operands, specs)
@@ -140,9 +143,10 @@ class Tape(Executor):
             elif not (source or type(each) is Matrix):
                 terms.append(each)
                 continue
-            terms.append(term := term_of(site, each if stay_taped else unwrapped(each)))
+            plain = unwrapped(each) if source else each
+            terms.append(term := term_of(site, each if stay_taped else plain))
             term.is_wanted = source is not None
-            if borrows(unwrapped(each)):
+            if borrows(plain):
                 self._borrowing.add(term)
         return terms
 

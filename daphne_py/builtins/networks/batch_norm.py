@@ -8,7 +8,6 @@ from daphne_kernels.reference import per_channel
 from daphne_kernels.reference.reorganize import reshape
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Numbers
-from daphne_py.builtins.gradients.terms import ValueTerm, term_of
 from daphne_py.builtins.linear_algebra import in_floats
 from daphne_py.builtins.networks.images import channel_vectors, require_batch
 from daphne_py.builtins.site import Site
@@ -45,7 +44,7 @@ def batch_norm2d_by_batch(
     vectors = channel_vectors(input, gamma=gamma, beta=beta)
     require_batch(input)
     # They also stand in for the running moments, whose new values are dropped.
-    operands = input, *vectors, *vectors, eps, 0.0
+    operands = input, *vectors, *vectors, eps, 0.0, 1.0
     output: Matrix = in_floats(site, operands, input.shape, *[(gamma.size, 1)] * 4)[0]
     return output
 
@@ -77,13 +76,8 @@ def batch_norm2d_train(
     if unbiased and count == 1:
         message = f"a {input} batch has one value for each channel, so no unbiased variance"
         raise DaphneError("shape-mismatch", message)
-    operands = input, *vectors, eps, momentum
+    operands = input, *vectors, eps, momentum, count / (count - 1) if unbiased else 1.0
     output, new_mean, new_var, mean, inv_var = in_floats(site, operands, input.shape, *[column] * 4)
-    if unbiased:
-        biased, old = term_of(site, new_var), term_of(site, site.cast(ema_var, new_var.type))
-        corrected = biased + (biased - old.reshaped(column) * (1 - momentum)) / (count - 1)
-        assert isinstance(corrected, ValueTerm)
-        new_var = corrected.matrix()
     return output, _like(site, new_mean, ema_mean), _like(site, new_var, ema_var), mean, inv_var
 
 

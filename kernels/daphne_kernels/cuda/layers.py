@@ -1,5 +1,6 @@
 """Pooling, batch normalization and softmax, with their gradients. Operands are contiguous."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ def batch_norm2d(gpu: Launcher, images: DeviceArray, *others: Any) -> DeviceArra
 
 
 def batch_norm2d_train(gpu: Launcher, images: DeviceArray, *others: Any) -> tuple[DeviceArray, ...]:
-    gamma, beta, old_mean, old_variance, eps, momentum = others
+    gamma, beta, old_mean, old_variance, eps, momentum, *correction = others
     dtype, column, sizes = images.dtype, (gamma.size, 1), _Batch.of(images, gamma.size)
     batch, shares, eps, momentum = struct(*sizes), sizes.shares(gpu), float(eps), float(momentum)
     new_mean, new_variance, inverse_deviation = (gpu.cupy.empty(column, dtype) for _ in range(3))
@@ -85,7 +86,8 @@ def batch_norm2d_train(gpu: Launcher, images: DeviceArray, *others: Any) -> tupl
     gpu.blocks("moment_shares", dtype, shares.size, shares, images, None, batch)
     mean = gpu.filled("batch_mean", dtype, column, new_mean, old_mean, shares, momentum, batch)
     gpu.blocks("moment_shares", dtype, shares.size, shares, images, mean, batch)
-    arguments = inverse_deviation, new_variance, old_variance, gamma, shares, eps, momentum, batch
+    weights = momentum, math.prod(correction, start=momentum)
+    arguments = inverse_deviation, new_variance, old_variance, gamma, shares, eps, *weights, batch
     scale = gpu.filled("batch_variance", dtype, column, *arguments)
     output = gpu.filled("normalize", dtype, images.shape, images, mean, scale, beta, batch)
     return output, new_mean, new_variance, mean, inverse_deviation

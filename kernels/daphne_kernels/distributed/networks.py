@@ -52,7 +52,7 @@ def _channel_moments(images: Array, channels: int) -> Moments:
 
 
 def batch_norm_train(engine: Engine, kernel: Remote, images: Split, *others: Any) -> Any:
-    gamma, beta, _, _, eps, _ = others
+    gamma, beta, _, _, eps, *_ = others
     partials = blockwise(engine, _channel_moments, [images, gamma.size], [0])
     count, total, squares = engine.reduce(partials, pooled)
     mean, variance = (total / count).astype(images.dtype), squares / count

@@ -62,12 +62,15 @@ def moments(images: Array, channels: int) -> tuple[Array, Array]:
 
 
 def moment_results(
-    mean: Array, variance: Array, old_mean: Array, old_variance: Array, eps: float, momentum: float
+    mean: Array, variance: Array, old_mean: Array, old_variance: Array, eps: float, momentum: float, correction: float = 1
 ) -> tuple[Array, Array, Array, Array]:
-    """From a batch's moments: the new running ones, the mean and 1/sqrt(variance + eps)."""
+    """From a batch's moments: the new running ones, the mean and 1/sqrt(variance + eps).
+
+    The variance counts `correction` times in the running one.
+    """
     return (
         (1 - momentum) * old_mean[:, None] + momentum * mean,
-        (1 - momentum) * old_variance[:, None] + momentum * variance,
+        (1 - momentum) * old_variance[:, None] + momentum * correction * variance,
         mean,
         1 / np.sqrt(variance + eps),
     )
@@ -81,13 +84,13 @@ def batch_norm2d_train(
     running_mean: Array,
     running_variance: Array,
     eps: float,
-    momentum: float,
+    *weights: float,
 ) -> tuple[Array, Array, Array, Array, Array]:
     """The output, and then the `moment_results`."""
     mean, variance = moments(images, gamma.size)
     return (
         batch_norm2d.reference(images, gamma, beta, mean[:, 0], variance[:, 0], eps),
-        *moment_results(mean, variance, running_mean, running_variance, eps, momentum),
+        *moment_results(mean, variance, running_mean, running_variance, eps, *weights),
     )
 
 
@@ -169,7 +172,7 @@ def _(
 @rule_of(batch_norm2d_train)
 def _(results: tuple[Term, ...], images: Term, gamma: Term, *others: Any) -> Pullbacks:
     mean, inverse_deviation = results[3:]
-    shapes, momentum = [each.shape for each in (gamma, *others[:3])], others[-1]
+    shapes, (momentum, correction) = [each.shape for each in (gamma, *others[:3])], others[4:]
     count = images.shape[0] * images.shape[1] // mean.shape[0]
 
     def pullback(incoming: tuple[Term | None, ...]) -> list[Term | None]:
@@ -188,7 +191,7 @@ def _(results: tuple[Term, ...], images: Term, gamma: Term, *others: Any) -> Pul
                 of_images = _total(of_images, _repeated(d_mean / count, images))
             if d_variance := _total(
                 d_inverse and -0.5 * d_inverse * inverse_deviation**3,
-                d_running_variance and momentum * d_running_variance,
+                d_running_variance and momentum * correction * d_running_variance,
             ):
                 slope = _repeated(d_variance * (2 / count), images)
                 of_images = _total(of_images, (images - _repeated(mean, images)) * slope)

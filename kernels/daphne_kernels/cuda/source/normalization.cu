@@ -51,13 +51,14 @@ __global__ void batch_mean(Index first_block, Index channels, T* mean, T* new_me
 template <class T>
 __global__ void batch_variance(Index first_block, Index channels, T* scale, T* inverse_deviation,
                                T* new_variance, const T* old_variance, const T* gamma,
-                               const double* shares, double eps, double momentum, Batch batch) {
+                               const double* shares, double eps, double momentum, double weight,
+                               Batch batch) {
     const Index at = thread_number(first_block);
     if (at >= channels) return;
     const double variance = batch.average(batch.total(shares, at));
     scale[at] = T(gamma[at] / sqrt(variance + eps));
     inverse_deviation[at] = T(1 / sqrt(variance + eps));
-    new_variance[at] = T((1 - momentum) * old_variance[at] + momentum * variance);
+    new_variance[at] = T((1 - momentum) * old_variance[at] + weight * variance);
 }
 
 template <class T>
