@@ -24,7 +24,11 @@ def test_a_regression_gathers_nothing_large(twins, gathered):
         twins.require_same(name)
 
 
-@pytest.mark.parametrize("case", CASES[::7], ids=lambda case: case.body[:60])
+# Group normalization has a strategy of its own.
+SOME_CASES = [each for at, each in enumerate(CASES) if at % 7 == 0 or "group_norm" in each.body]
+
+
+@pytest.mark.parametrize("case", SOME_CASES, ids=lambda case: case.body[:60])
 def test_the_table_on_split_matrices(client, make_twins, case):
     twins = make_twins(client, threshold=16, **{"block-size": 64})
     twins.run(script(case))

@@ -23,7 +23,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
-from daphne_py.values.matrix import Matrix, is_unshared
+from daphne_py.values.matrix import Matrix, Shape, is_unshared
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.taped import source_of
 from daphne_py.values.types import F32, F64, OF_SCALAR, STR, ValueType, floating
@@ -151,6 +151,10 @@ def _type_of(value: Any) -> ValueType | None:
     return value.type if type(value) is Matrix else OF_SCALAR.get(type(value))
 
 
+def _shape_of(value: Any) -> Shape:
+    return value.shape if type(value) is Matrix else (1, 1)
+
+
 def _require_alike(name: str, given: Any, like: Any) -> None:
     if type(given) is type(like) is Dict:
         if extra := [key for key in given.entries if key not in like.entries]:
@@ -163,8 +167,8 @@ def _require_alike(name: str, given: Any, like: Any) -> None:
         raise wrong_type(f"`{name}`", f"a {type(like).__name__.lower()} where W has one", given)
     elif _type_of(given) in (None, STR):
         raise wrong_type(f"`{name}`", "a number or a matrix of them where it is trained", given)
-    elif (shape := getattr(given, "shape", 0) or (1, 1)) != (getattr(like, "shape", 0) or (1, 1)):
-        found = f"a {shape[0]}x{shape[1]} matrix" if type(given) is Matrix else describe(given)
+    elif _shape_of(given) != _shape_of(like):
+        found = f"a {given.rows}x{given.cols} matrix" if type(given) is Matrix else describe(given)
         wanted = f"{like.rows}x{like.cols}" if type(like) is Matrix else "a scalar"
         raise DaphneError("shape-mismatch", f"`{name}` is {found}, but must be {wanted}")
 

@@ -62,7 +62,13 @@ def moments(images: Array, channels: int) -> tuple[Array, Array]:
 
 
 def moment_results(
-    mean: Array, variance: Array, old_mean: Array, old_variance: Array, eps: float, momentum: float, correction: float = 1
+    mean: Array,
+    variance: Array,
+    old_mean: Array,
+    old_variance: Array,
+    eps: float,
+    momentum: float,
+    correction: float = 1,
 ) -> tuple[Array, Array, Array, Array]:
     """From a batch's moments: the new running ones, the mean and 1/sqrt(variance + eps).
 

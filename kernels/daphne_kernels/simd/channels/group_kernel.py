@@ -55,10 +55,8 @@ def _gradients(
 ) -> tuple[Array, Array]:
     """With so many groups in each image, or with 0 for groups across the images."""
     (count, cols), channels = images.shape, gamma.size
-    images, gradient, gates = (
-        0 if each is None else contiguous(each, images.shape, images)
-        for each in (images, gradient, gate)
-    )
+    images, gradient = (contiguous(each, images.shape, images) for each in (images, gradient))
+    gates = 0 if gate is None else contiguous(gate, images.shape, images)
     result = buffers.empty(images.shape, images.dtype)
     sums = np.empty((count * channels if groups else channels, 2))
     sizes = channels // groups if groups else count, cols // channels, channels

@@ -12,6 +12,7 @@ from daphne_kernels.simd.conv.blocking import PatchPlan
 from daphne_kernels.simd.conv.calls import NOT_FINITE, Convolution
 from daphne_kernels.simd.conv.direct.plan import choose
 from daphne_kernels.simd.conv.launch import convolve, kernel_for
+from daphne_kernels.system import threads
 
 _SMALL_IMAGE_CELLS = 256
 _EXACT_BATCHES = 8
@@ -38,7 +39,7 @@ class Direct(Convolution):
             return Direct(False, self.images, self.filters.T, self.bias, transposed).run()
         result = self.prepare()
         if len(result):
-            self._convolve(self._kernel(), result, [None])
+            self._convolve(self._kernel(), result)
         if not self.backward:
             return result
         # The code multiplies the border as zeros, which a gradient must not do with a weight that
@@ -52,7 +53,8 @@ class Direct(Convolution):
 
         The operands must be prepared, and the weights finite.
         """
-        problem, kernel = other.problem, self._kernel()
+        problem = other.problem
+        kernel = kernel_for(choose, self, other.images_per_patch, other.rows.outputs)
         sizes = len(result), problem.groups, problem.height.out, problem.width.out
         theirs, ours = (
             (plan.images_per_patch, 1, plan.rows.outputs, plan.columns.outputs)
@@ -63,7 +65,10 @@ class Direct(Convolution):
             by_cell = failed.take(np.arange(size) // given, axis)
             failed = np.logical_or.reduceat(by_cell, np.arange(0, size, needed), axis)
         edges = np.flatnonzero(np.diff(failed.ravel(), prepend=False, append=False))
-        self._convolve(kernel, result, [range(*run) for run in edges.reshape(-1, 2).tolist()])
+        runs = [range(*run) for run in edges.reshape(-1, 2).tolist()]
+        kernel.function()  # compiled once, here
+        # A short run has too few tasks for the threads, so they share out the runs.
+        threads.for_each(lambda run: self._convolve(kernel, result, run), runs, len(runs))
 
     def _repays_transposing(self) -> bool:
         """A 1x1 layer's gradient is a convolution, which reads transposed filters side by side."""
@@ -75,10 +80,9 @@ class Direct(Convolution):
     def _kernel(self) -> Any:
         return kernel_for(choose, self, planned_batch(self.geometry, len(self.images)))
 
-    def _convolve(self, kernel: Any, result: Array, runs: list[range | None]) -> None:
+    def _convolve(self, kernel: Any, result: Array, patches: range | None = None) -> None:
         (table,) = kernel.task.tables or [kernel.plan.table()]
-        for patches in runs:
-            convolve(kernel, self.images, self.filters, self.bias, table, result, patches)
+        convolve(kernel, self.images, self.filters, self.bias, table, result, patches)
 
 
 def planned_batch(geometry: ConvGeometry, images: int) -> int:

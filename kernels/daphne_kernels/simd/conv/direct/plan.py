@@ -248,9 +248,17 @@ class DirectPlan(PatchPlan):
 
 
 def choose(
-    problem: Problem, unit: VectorUnit, itemsize: int, contiguous: bool, images: int = 1
+    problem: Problem,
+    unit: VectorUnit,
+    itemsize: int,
+    contiguous: bool,
+    images: int = 1,
+    rows: int = 0,
 ) -> DirectPlan:
-    """The cheapest plan for a batch. All plans add up an output's terms in the same order."""
+    """The cheapest plan for a batch, or of those with at most `rows` rows in a patch.
+
+    All plans add up an output's terms in the same order.
+    """
     height, width = problem.height, problem.width
     single_cell = PatchAxis(height, 1, height.window), PatchAxis(width, 1, width.window)
     tile = _tile(problem.filters, unit)
@@ -261,6 +269,8 @@ def choose(
     if _can_stream(problem):
         plans += _candidates(replace(smallest, tile=_line_tile(smallest), streamed=True), images)
     plans += [replace(plan, in_place=True) for plan in plans if can_skip_packing(plan)]
+    if rows:
+        plans = [plan for plan in plans if plan.rows.outputs <= rows]
     return min(plans, key=lambda plan: ceil_div(images, plan.images_per_patch) * plan.cost())
 
 
