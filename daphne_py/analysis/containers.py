@@ -10,6 +10,7 @@ from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.indexing import Bounds
 from daphne_py.builtins.site import Site
 from daphne_py.values.containers import Dict, List
+from daphne_py.values.frame import Frame
 from daphne_py.values.storage.base import Undecided
 
 MOST_MEMBERS = 5000  # at all levels of a container that is followed
@@ -61,7 +62,7 @@ def key_in(
     target: Known, subscript: Known | Bounds, picked: set[Hashable], may_be_new: bool = False
 ) -> int | str:
     is_unknown = not isinstance(subscript, Bounds) and is_partial(subscript)
-    if target is None or (is_unknown and isinstance(target, List | Dict)):
+    if target is None or (is_unknown and isinstance(target, List | Dict | Frame)):
         raise Undecided
     key = members.key_in(example(target), subscript, may_be_new)  # type: ignore[arg-type]
     picked.add(repr(key))
@@ -71,6 +72,8 @@ def key_in(
 def read(target: Any, subscript: Known | Bounds, picked: set[Hashable]) -> Any:
     if isinstance(subscript, Bounds) and isinstance(target, List):
         picked.add(repr(subscript))
+        return members.read(target, subscript)
+    if isinstance(target, Frame) and isinstance(subscript, str):
         return members.read(target, subscript)
     key = key_in(target, subscript, picked)
     return target.member(key)

@@ -20,6 +20,7 @@ from daphne_py.analysis.sketches import (
     type_of,
 )
 from daphne_py.diagnostics import FAILURES, DaphneError
+from daphne_py.values.containers import List
 from daphne_py.values.dims import MOST_DIMS
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
@@ -120,6 +121,8 @@ def _sizes_in(value: Known) -> list[int]:
     """The numbers that a builtin might compare a number of rows with."""
     if isinstance(value, Frame):
         return [*value.shape]
+    if isinstance(value, List):
+        return [value.length]
     rows, rest = sizes_of(value)
     numbers: list[Any] = [rows or 1, *(rest or ()), math.prod(rest or ())]
     numbers.append(numbers[0] * numbers[-1])

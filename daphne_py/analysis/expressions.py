@@ -1,6 +1,7 @@
 """Works out what is known of each expression, and notes what must go wrong in it."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from daphne_kernels.registry import Operation
@@ -14,13 +15,14 @@ from daphne_py.analysis.sketches import Known, SomeScalar, blurred, is_partial, 
 from daphne_py.analysis.widening import widening
 from daphne_py.builtins import indexing
 from daphne_py.builtins.calling.declaration import Builtin
-from daphne_py.builtins.frames import labelled_frame
+from daphne_py.builtins.data.frames import labelled_frame
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, Span, located
 from daphne_py.resolve.operators import operator_of
 from daphne_py.resolve.program import Bindings
 from daphne_py.syntax import nodes
 from daphne_py.values.containers import Dict, List
+from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.storage.base import Undecided
 
@@ -218,7 +220,10 @@ class Inference:
         known = self._operands(part, variables)
         target = known[part.target]
         changed: Known
-        if isinstance(part, nodes.Member):
+        if isinstance(target, Frame):
+            write = partial(regions.write_frame, self.site(part.span), part, known, variables)
+            changed = self.attempt(part.span, lambda: write(value))
+        elif isinstance(part, nodes.Member):
             key = self.attempt(
                 part.span, lambda: containers.key_in(target, _key(part, known), self.picked, True)
             )

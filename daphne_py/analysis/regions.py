@@ -155,3 +155,23 @@ def write(
 
     on_outlines(check, target, value)
     return blurred(target)  # type: ignore[no-any-return]
+
+
+def write_frame(
+    site: Site,
+    node: Region | nodes.Member,
+    known: Operands,
+    variables: dict[str, Known],
+    value: Known,
+) -> Frame:
+    """The frame after the assignment, whose labels and types may have changed."""
+    frame: Any = known[node.target]
+    rows: Any = None
+    if not isinstance(node, nodes.Member):
+        rows, columns = (_subscript(node, axis, known, variables) for axis in (0, 1))
+    elif isinstance(node.key, nodes.Range) or not isinstance(columns := known[node.key], str):
+        raise Undecided
+    if is_partial(value) or _Some in (type(rows), type(columns)):
+        raise Undecided
+    written = indexing.written_frame(site, frame, rows, columns, value)  # type: ignore[arg-type]
+    return _without_cells(written) if any(map(_is_unknown, known.values())) else written

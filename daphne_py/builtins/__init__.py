@@ -6,19 +6,24 @@ Importing a family declares its builtins.
 from daphne_py.builtins import (
     aggregation,
     files,
-    frames,
+    formatting,
     generation,
     linear_algebra,
     lists,
     mathematics,
-    plotting,
-    preprocessing,
-    relational,
     reorganization,
     shape,
     system,
 )
 from daphne_py.builtins.calling.declaration import BUILTINS
+from daphne_py.builtins.data import (
+    encoding,
+    frames,
+    plotting,
+    preprocessing,
+    relational,
+    statistics,
+)
 from daphne_py.builtins.gradients import functions as gradients
 from daphne_py.builtins.networks import (
     activations,
@@ -42,6 +47,7 @@ FAMILIES = (
     shape,
     mathematics,
     aggregation,
+    statistics,
     reorganization,
     arranging,
     parts,
@@ -60,11 +66,13 @@ FAMILIES = (
     training,
     weights,
     preprocessing,
+    encoding,
     relational,
     lists,
     frames,
     files,
     plotting,
+    formatting,
     system,
 )
 

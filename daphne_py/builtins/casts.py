@@ -10,6 +10,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.syntax.nodes import TypeSpec
 from daphne_py.values.casts import cast_scalar, to_scalar, wrong_type
+from daphne_py.values.columns import as_column
 from daphne_py.values.conformance import conversion_cost
 from daphne_py.values.containers import Dict, List
 from daphne_py.values.exactness import exact_type, exactly_as
@@ -36,6 +37,8 @@ def cast(site: Site, value: Value, target: TypeSpec) -> Value:
     """`as.matrix<f64>(value)` and its shorter forms."""
     if target == _ANY_SCALAR and type(value) is Matrix and site.context.computes:
         return to_scalar(value, "what is cast to a scalar")
+    if type(value) is List and target.data_type in (None, "matrix", "frame"):
+        value = as_column(value)
     if isinstance(value, List | Dict | Function) or target.data_type in (
         "list",
         "dict",

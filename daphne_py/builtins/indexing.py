@@ -6,21 +6,23 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from daphne_kernels.geometry import Selection, extent
+from daphne_kernels.reference.construct import fill
 from daphne_kernels.reference.features.embedding import embedding, from_start
 from daphne_kernels.reference.reorganize import assign, extract
 from daphne_kernels.registry import Array
-from daphne_py.builtins.calling.kinds import to_numeric_matrix
+from daphne_py.builtins.calling.kinds import as_cell, to_numeric_matrix
 from daphne_py.builtins.literals import single_cell
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
+from daphne_py.values.columns import as_column
 from daphne_py.values.dims import with_rows
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, is_unshared
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.taped import source_of, untaped
-from daphne_py.values.types import F64, SI64, STR
-from daphne_py.values.value import Value, describe
+from daphne_py.values.types import F64, OF_SCALAR, SI64, STR
+from daphne_py.values.value import Value, describe, value_type
 
 
 class Bounds(NamedTuple):
@@ -43,7 +45,7 @@ def select(subscript: Subscript, count: int, unit: str) -> Selection:
         return _range(subscript, count, unit)
     if isinstance(subscript, Bits):
         return _set_bits(subscript.vector, count, unit)
-    if isinstance(subscript, Matrix) and subscript.shape != (1, 1):
+    if isinstance(subscript := as_column(subscript), Matrix) and subscript.shape != (1, 1):
         return _positions(subscript, count, unit)
     position = to_integer(subscript, f"a {unit} position")
     if not -count <= position < count:
@@ -96,9 +98,6 @@ def _set_bits(vector: Value, count: int, unit: str) -> Array:
 
 
 def _indexable(target: Value) -> Matrix:
-    if isinstance(target, Frame):
-        hint = "build a new frame with cbind or createFrame"
-        raise DaphneError("type-mismatch", "a frame's cells cannot be assigned to", hint=hint)
     if not isinstance(target, Matrix):
         raise wrong_type("what is indexed", "a matrix or a frame", target)
     return target
@@ -129,7 +128,7 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
             return Matrix(storage.array[rows : rows + 1, columns : columns + 1].copy(), target.type)
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)
-    matrix = _indexable(target)
+    matrix = _indexable(as_column(target))
     height, width = matrix.shape
     is_column = type(rows) is Matrix and rows.cols == 1 and rows.type is not STR
     if is_column and columns is None and site.context.executor.lacks_cells(rows):
@@ -164,18 +163,24 @@ def region(site: Site, matrix: Matrix, down: Selection, across: Selection) -> Ma
     return site.apply(extract, (matrix, down, across), (shape, matrix.type))
 
 
-def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -> Frame:
+def _on_host(rows: Subscript) -> Subscript:
     if isinstance(rows, Bits) and isinstance(rows.vector, Matrix):
-        rows = Bits(rows.vector.on_host())
+        return Bits(rows.vector.on_host())
+    return rows.on_host() if isinstance(rows, Matrix) else rows
+
+
+def _read_frame(site: Site, frame: Frame, rows: Subscript, columns: Subscript) -> Frame:
     site = site.on_host()
-    down = select(rows.on_host() if isinstance(rows, Matrix) else rows, frame.rows, "row")
+    down = select(_on_host(rows), frame.rows, "row")
     positions = _frame_columns(frame, columns)
     picked = [region(site, frame.columns[j], down, slice(0, 1)) for j in positions]
     return Frame([frame.labels[j] for j in positions], picked, extent(down))
 
 
 def _frame_columns(frame: Frame, subscript: Subscript) -> Sequence[int]:
-    if isinstance(subscript, Matrix) and subscript.type is STR:
+    if isinstance(subscript, Bits) and value_type(as_column(subscript.vector)) is STR:
+        subscript = subscript.vector  # as in `F[[F["age"] < 0, "age"]]`
+    if isinstance(subscript := as_column(subscript), Matrix) and subscript.type is STR:
         return [frame.position(label) for label in subscript.to_host().flat]
     if not isinstance(subscript, str):
         across = select(subscript, frame.cols, "column")
@@ -186,6 +191,44 @@ def _frame_columns(frame: Frame, subscript: Subscript) -> Sequence[int]:
     return [frame.position(subscript)]
 
 
+def written_frame(
+    site: Site, frame: Frame, rows: Subscript, columns: Subscript, value: Value
+) -> Frame:
+    """Whole columns are replaced or added, with their type. Some rows go into the old type."""
+    site, labels, parts = site.on_host(), list(frame.labels), list(frame.columns)
+    if rows is None and columns is None:
+        raise DaphneError("type-mismatch", "name the rows or the columns of the frame to assign to")
+    if rows is None and isinstance(columns, str) and columns not in labels:
+        is_first = frame.shape == (0, 0) and isinstance(first := as_column(value), Matrix)
+        height = first.rows if is_first else frame.rows
+        (added,) = _columns_of(site, value, (height, 1))
+        return Frame([*labels, columns], [*parts, added])
+    down, positions = select(_on_host(rows), frame.rows, "row"), _frame_columns(frame, columns)
+    given = _columns_of(site, value, (extent(down), len(positions)))
+    for at, column in zip(positions, given, strict=True):
+        if rows is not None:
+            operands = parts[at], down, slice(0, 1), _fitted(site, column, parts[at])
+            column = site.apply(assign, operands, (parts[at].shape, parts[at].type))
+        parts[at] = column
+    return Frame(labels, parts, frame.rows)
+
+
+def _columns_of(site: Site, value: Value, shape: Shape) -> Sequence[Matrix]:
+    """Of what is assigned to a region of a frame."""
+    (height, width), value = shape, as_column(value)
+    if not isinstance(value, Matrix | Frame) or value.shape == (1, 1):
+        cell = to_scalar(value, "what is assigned to a region")
+        kind = OF_SCALAR[type(cell)]
+        return [site.apply(fill, (as_cell(cell, kind), height, 1), ((height, 1), kind))] * width
+    if value.shape != shape:
+        message = f"cannot assign {describe(value)} to a {height}x{width} region of a frame"
+        raise DaphneError("shape-mismatch", message)
+    if isinstance(value, Frame):
+        return value.columns
+    whole = value.on_host()
+    return [region(site, whole, slice(0, height), slice(j, j + 1)) for j in range(width)]
+
+
 def plan_write(
     site: Site, target: Value, rows: Subscript, columns: Subscript, value: Value
 ) -> tuple[Selection, Selection, Matrix]:
@@ -193,7 +236,7 @@ def plan_write(
     matrix = _indexable(target)
     height, width = matrix.shape
     down, across = select(rows, height, "row"), select(columns, width, "column")
-    if not isinstance(value, Matrix):
+    if not isinstance(value := as_column(value), Matrix):
         value = single_cell(site, to_scalar(value, "what is assigned to a region"))
     if value.shape not in ((extent(down), extent(across)), (1, 1)):
         message = f"cannot assign a {value} matrix to a {extent(down)}x{extent(across)} region"
@@ -240,6 +283,9 @@ def write(
         and site.context.computes
         and _write_cell(variables, slot, rows, columns, value)
     ):
+        return
+    if type(variables[slot]) is Frame:
+        variables[slot] = written_frame(site, variables[slot], rows, columns, value)
         return
     if rows is None and columns is None and isinstance(value, Matrix):
         # As in DAPHNE, `X[, ] = Y` is `X = Y`.

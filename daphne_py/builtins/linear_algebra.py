@@ -136,6 +136,15 @@ def solve(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
     return site.apply(kernels.solve, operands, (rhs.shape, common))
 
 
+@builtin("lstsq", kernels.least_squares)
+def lstsq(site: Site, lhs: Numbers, rhs: Numbers) -> Matrix:
+    """X with the least sum of squares of `lhs @ X - rhs`. Of several, it is the shortest."""
+    if rhs.rows != lhs.rows:
+        message = f"lstsq needs {counted(lhs.rows, 'row')} for a {lhs} system, not a {rhs} matrix"
+        raise DaphneError("shape-mismatch", message)
+    return in_floats(site, [lhs, rhs], (lhs.cols, rhs.cols))
+
+
 @builtin("inverse", kernels.inverse)
 def inverse(site: Site, arg: Numbers) -> Matrix:
     """The inverse of a square matrix. A singular one is an error."""

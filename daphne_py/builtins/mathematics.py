@@ -12,6 +12,7 @@ from daphne_kernels.reference import elementwise as kernels
 from daphne_kernels.registry import Operation
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import as_cell
+from daphne_py.builtins.formulas import Formula, as_scalar
 from daphne_py.builtins.indexing import read
 from daphne_py.builtins.literals import matrix_of, single_cell
 from daphne_py.builtins.operators import (
@@ -26,10 +27,12 @@ from daphne_py.builtins.site import Site
 from daphne_py.builtins.tensors.broadcasting import broadcast_dims
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_scalar
+from daphne_py.values.columns import as_column
+from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.taped import source_of
-from daphne_py.values.types import OF_SCALAR, STR, Scalar, promote
+from daphne_py.values.types import F64, OF_SCALAR, STR, Scalar, promote, widened
 from daphne_py.values.value import Value
 
 
@@ -55,6 +58,45 @@ _keeping_type("sign", kernels.sign, None, "1, 0 or -1.")
 _keeping_type(
     "round", kernels.round_half_away, None, "The nearest whole number; halves go away from zero."
 )
+
+
+@builtin("round")
+def round_digits(site: Site, arg: Value, digits: int) -> Value:
+    """To that many digits after the point, or to tens, hundreds and so on if it is negative.
+
+    In a frame, each column of numbers is rounded.
+    """
+    if isinstance(arg, Frame):
+        site = site.on_host()
+        columns = (e if e.type is STR else _rounded(site, e, digits) for e in arg.columns)
+        return Frame(arg.labels, columns, arg.rows)
+    if cell_type(arg := as_column(arg), "`arg` of round") is STR:
+        raise DaphneError("type-mismatch", "`round` works on numbers, not on str")
+    if isinstance(arg, Matrix):
+        return _rounded(site, arg, digits)
+    return as_scalar(site, _rounded(site, single_cell(site, arg), digits))
+
+
+def _rounded(site: Site, arg: Matrix, digits: int) -> Matrix:
+    if digits >= 0 and not arg.type.is_float:
+        return arg
+    if abs(digits) > (most := 308 if arg.type.is_float else 18):
+        message = f"`digits` of round must be from {-most} to {most} for {arg.type}, not {digits}"
+        raise DaphneError("bad-argument", message)
+    if not arg.type.is_float:
+        x, step = Formula(site, site.cast(arg, widened(arg.type))), 10**-digits
+        rest = x.combined("%", step)
+        carry = (rest.mapped(kernels.absolute) > step // 2 - 1) * rest.mapped(kernels.sign)
+        return (x - rest + carry * step).matrix
+    # A power of ten is exact only above 1, so the smaller ones divide.
+    x, scale = Formula(site, site.cast(arg, F64)), float(10 ** abs(digits))
+    scaled = x * scale if digits >= 0 else x / scale
+    whole = scaled.mapped(kernels.round_half_away)
+    has_fraction = scaled.mapped(kernels.absolute) < 2.0**52
+    rounded = has_fraction.where(whole / scale if digits >= 0 else whole * scale, x)
+    return site.cast(rounded.matrix, arg.type)
+
+
 _keeping_type("floor", kernels.floor, lambda x: math.copysign(math.floor(x), x), "Rounded down.")
 _keeping_type("ceil", kernels.ceil, lambda x: math.copysign(math.ceil(x), x), "Rounded up.")
 _keeping_type("isNan", kernels.is_nan, lambda x: float(x != x), "1 for NaN and 0 for the rest.")
@@ -132,6 +174,7 @@ for _name, _symbol in {
 @builtin("where", kernels.select)
 def where(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
     """`condition ? then : otherwise` cell by cell, where rows and columns broadcast too."""
+    condition, then, otherwise = map(as_column, (condition, then, otherwise))
     for each in (condition, then, otherwise):
         cell_type(each, "an argument of where")
     if not isinstance(condition, Matrix):

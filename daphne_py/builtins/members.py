@@ -1,4 +1,4 @@
-"""Members of lists and dicts: `L[i]`, `L[a:b]` and `P[key]`, read and assigned."""
+"""`L[i]`, `L[a:b]`, `P[key]` and `F[label]`: members of lists, dicts and frames."""
 
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +57,8 @@ def key_in(target: Value, subscript: Value | Bounds, may_be_new: bool = False) -
     if isinstance(target, Matrix | Frame):
         message = "indexing a matrix or a frame needs rows and columns, separated by a comma"
         hint = "write `X[i, ]` for rows or `X[, j]` for columns"
+        if isinstance(target, Frame):
+            hint = 'write `F["label"]` for a column, `F[i, ]` for rows or `F[i, "label"]` for cells'
         raise DaphneError("index", message, hint=hint)
     if not isinstance(target, List | Dict):
         raise wrong_type("what is indexed", "a list or a dict", target)
@@ -79,6 +81,8 @@ def visited(container: Value) -> list[Any]:
 def read(target: Any, subscript: Value | Bounds) -> Any:
     if type(subscript) is Bounds and type(target) is List:
         return _part(target, subscript)
+    if type(target) is Frame and isinstance(subscript, str):
+        return Frame([subscript], [target.column(subscript)])
     key = key_in(target, subscript)
     return target.member(key)
 

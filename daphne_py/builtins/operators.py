@@ -17,6 +17,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.builtins.tensors.broadcasting import apply_broadcast, tensor_shape, with_most_dims
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_truth, wrong_type
+from daphne_py.values.columns import as_column
 from daphne_py.values.compute import SMALL_CELLS
 from daphne_py.values.dims import Shaped
 from daphne_py.values.matrix import Matrix, Shape, require_room
@@ -156,6 +157,7 @@ class BinaryOperator:
                 return shortcut(*pair)
             except (ValueError, OverflowError):
                 pass
+        pair[0], pair[1] = as_column(pair[0]), as_column(pair[1])
         common, result = self.types(cell_type(pair[0], self.what), cell_type(pair[1], self.what))
         if not (isinstance(pair[0], Matrix) or isinstance(pair[1], Matrix)):
             left, right = as_cell(pair[0], common, 1), as_cell(pair[1], common, 1)
@@ -207,6 +209,7 @@ class PowerOperator(BinaryOperator):
         return super().on_small(left, right)
 
     def apply(self, site: Site, pair: list[Any], outer: bool = False) -> Value:
+        pair[0], pair[1] = as_column(pair[0]), as_column(pair[1])
         base, exponent = (cell_type(each, self.what) for each in pair)
         if exponent.dtype.kind == "i" and promote(base, exponent).is_integer:
             site.context.executor.watch_integer_power(site, *pair)
@@ -349,6 +352,7 @@ class UnaryOperator:
                 return result
             except (ValueError, OverflowError):
                 pass  # a corner case, which the kernel knows
+        value = as_column(value)
         result_type = self.result_type(cell_type(value, self.what))
         if isinstance(value, Matrix):
             if result_type is STR:
@@ -372,7 +376,8 @@ UNARY = {
 
 def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
     """`condition ? then : otherwise`."""
-    if isinstance(condition, Matrix):
+    if isinstance(condition := as_column(condition), Matrix):
+        then, otherwise = as_column(then), as_column(otherwise)
         return choose_cells(site, "?:", _same_shape, condition, then, otherwise)
     chosen: Any = then if to_truth(condition, "the condition") else otherwise
     types = [

@@ -1,19 +1,24 @@
 """Reorganizing"""
 
+from collections.abc import Callable, Sequence
+
 from daphne_kernels.reference import reorganize as kernels
 from daphne_py.builtins import indexing
 from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.calling.kinds import Number, Numbers
+from daphne_py.builtins.calling.kinds import Numbers
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.casts import to_integer
+from daphne_py.values.casts import to_integer, to_truth
+from daphne_py.values.columns import as_column
 from daphne_py.values.dims import Shaped, with_rows
 from daphne_py.values.exactness import exact_type, exactly_as
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.storage.placed import Placed
-from daphne_py.values.types import SI64, SIZE, promote
+from daphne_py.values.types import SI64, SIZE, Scalar, promote
 from daphne_py.values.value import data_type
+
+Table = Matrix | Frame
 
 
 def require_square(function: str, matrix: Matrix) -> None:
@@ -29,8 +34,40 @@ def transpose(site: Site, arg: Matrix) -> Matrix:
 
 
 @builtin("cbind", kernels.bind_columns)
-def cbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Frame:
-    """Two matrices or two frames side by side."""
+def cbind(site: Site, lhs: Table, rhs: Table | None = None, *more: Table) -> Table:
+    """Any number of matrices, or of frames, side by side."""
+    return lhs if rhs is None else _bind_all(site, _beside, (lhs, rhs, *more))
+
+
+@builtin("rbind", kernels.bind_rows)
+def rbind(site: Site, lhs: Table, rhs: Table | None = None, *more: Table) -> Table:
+    """Any number of matrices, or of frames with the same labels, from top to bottom.
+
+    A frame's columns of two types get one that changes no value.
+    """
+    return lhs if rhs is None else _bind_all(site, _on_top, (lhs, rhs, *more))
+
+
+def _bind_all(
+    site: Site, bind: Callable[[Site, Table, Table], Table], parts: Sequence[Table]
+) -> Table:
+    if len(parts) == 2 and type(parts[0]) is type(parts[1]):
+        return bind(site, *parts)
+    if any(type(each) is Matrix for each in parts):
+        parts = [as_column(each) for each in parts]
+        common = promote(*(each.type for each in parts if type(each) is Matrix))
+        parts = [site.cast(each, common) if type(each) is Matrix else each for each in parts]
+    name, what, axis = ("cbind", "rows", 0) if bind is _beside else ("rbind", "columns", 1)
+    for each in parts:
+        if each.shape[axis] != parts[0].shape[axis]:
+            raise _unequal(name, what, parts[0], each)
+    while len(parts) > 1:  # in pairs, so that no cell is copied more than log2(n) times
+        pairs = [parts[at : at + 2] for at in range(0, len(parts), 2)]
+        parts = [bind(site, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    return parts[0]
+
+
+def _beside(site: Site, lhs: Table, rhs: Table) -> Table:
     if lhs.rows != rhs.rows:
         raise _unequal("cbind", "rows", lhs, rhs)
     if isinstance(lhs, Frame) and isinstance(rhs, Frame):
@@ -38,12 +75,7 @@ def cbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Fram
     return _bound(site, (lhs.rows, lhs.cols + rhs.cols), lhs, rhs)
 
 
-@builtin("rbind", kernels.bind_rows)
-def rbind(site: Site, lhs: Matrix | Frame, rhs: Matrix | Frame) -> Matrix | Frame:
-    """`lhs` on top of `rhs`: two matrices, or two frames with the same labels.
-
-    Columns of two types get one that changes no value.
-    """
+def _on_top(site: Site, lhs: Table, rhs: Table) -> Table:
     if lhs.cols != rhs.cols:
         raise _unequal("rbind", "columns", lhs, rhs)
     rows = lhs.rows + rhs.rows
@@ -94,12 +126,15 @@ def reverse(site: Site, arg: Matrix) -> Matrix:
 
 
 @builtin("order", kernels.sort_order)
-def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
+def order(site: Site, arg: Matrix | Frame, *keys: Scalar) -> Matrix | Frame:
     """Sorts rows: `order(X, column..., ascending..., returnIndexes)`, one direction to a column.
 
     With `returnIndexes` true, the result is the rows' positions instead of the rows. The sort is
-    stable, and NaN comes last.
+    stable, and NaN comes last. A frame's columns may be given by label, and labels alone sort
+    ascending: `order(F, "city", "age")`.
     """
+    if keys and all(isinstance(key, str) for key in keys):
+        keys = *keys, *[True] * len(keys), False
     count = len(keys) // 2
     if not count or len(keys) % 2 == 0:
         raise DaphneError(
@@ -107,13 +142,18 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
             f"`order` takes an even number of arguments, at least 4, not {len(keys) + 1}",
             hint="order(X, 0, true, false) sorts by column 0, ascending, and returns the rows",
         )
-    columns = [to_integer(key, "a column of order") for key in keys[:count]]
+    columns = [
+        arg.position(key)
+        if isinstance(key, str) and isinstance(arg, Frame)
+        else to_integer(key, "a column of order")
+        for key in keys[:count]
+    ]
     for column in columns:
         if not 0 <= column < arg.cols:
             message = f"cannot order by column {column}: there are {counted(arg.cols, 'column')}"
             raise DaphneError("index", message)
     shape = arg.shape
-    ascending = [bool(key) for key in keys[count:-1]]
+    *ascending, gives_positions = (to_truth(key, "a flag of order") for key in keys[count:])
     if isinstance(arg, Frame):
         site, sort_keys = site.on_host(), [arg.columns[j] for j in columns]
     else:
@@ -123,7 +163,7 @@ def order(site: Site, arg: Matrix | Frame, *keys: Number) -> Matrix | Frame:
             indexing.region(site, arg, slice(0, arg.rows), slice(j, j + 1)) for j in columns
         ]
     positions = site.apply(kernels.sort_order, (ascending, *sort_keys), ((arg.rows, 1), SI64))
-    if keys[-1]:
+    if gives_positions:
         return site.cast(positions, SIZE)
     rows = positions.storage.to_vector()
     if isinstance(arg, Frame):

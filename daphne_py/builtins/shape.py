@@ -7,6 +7,7 @@ from daphne_py.builtins.casts import cast
 from daphne_py.builtins.operators import cell_type
 from daphne_py.builtins.site import Site
 from daphne_py.syntax.nodes import TypeSpec
+from daphne_py.values.columns import as_column
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.printing import type_text
@@ -41,7 +42,7 @@ def sparsity(site: Site, arg: Numbers) -> Scalar:
 @builtin("castLike")
 def cast_like(site: Site, arg: Value, like: Value) -> Value:
     """`arg` in the value type of `like`, so that one function can serve f32 and f64."""
-    return cast(site, arg, TypeSpec(None, cell_type(like, "`like` of castLike").name))
+    return cast(site, arg, TypeSpec(None, cell_type(as_column(like), "`like` of castLike").name))
 
 
 @builtin("typeOf")

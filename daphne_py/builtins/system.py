@@ -30,7 +30,8 @@ Flag: TypeAlias = Annotated[bool, Kind("bool", _to_flag)]
 def print_value(site: Site, arg: Value, newline: Flag = True, err: Flag = False) -> None:
     """Writes `arg` to stdout, or to stderr if `err` is true. Floats get 6 significant digits.
 
-    `newline` matters for scalars only.
+    `newline` matters for scalars only. `"text" + x` gives a float 6 digits after the point, and
+    [`format`](#format) any others.
     """
     write = site.context.write_aside if err else site.context.write
     for line in printing.lines(arg if site.context.computes else as_constant(arg), newline):

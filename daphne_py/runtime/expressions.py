@@ -10,7 +10,7 @@ from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS, indexing, members
 from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.casts import cast
-from daphne_py.builtins.frames import labelled_frame
+from daphne_py.builtins.data.frames import labelled_frame
 from daphne_py.builtins.literals import matrix_literal, single_cell
 from daphne_py.builtins.operators import BINARY
 from daphne_py.builtins.site import Site

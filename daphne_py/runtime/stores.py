@@ -10,6 +10,7 @@ from daphne_py.diagnostics import FAILURES, located
 from daphne_py.runtime.closures import Env, Evaluate, Execute
 from daphne_py.runtime.expressions import Expressions
 from daphne_py.syntax import nodes
+from daphne_py.values.frame import Frame
 
 # Takes a site, a list and a slot in it, then two subscripts and the value.
 Write = Callable[[Site, list[Any], int, Any, Any, Any], None]
@@ -73,4 +74,7 @@ def _last_step(
 
 
 def _write_member(site: Site, holder: list[Any], slot: int, key: Any, _: None, value: Any) -> None:
-    members.write(holder, slot, key, value)
+    if type(holder[slot]) is Frame and isinstance(key, str):
+        indexing.write(site, holder, slot, None, key, value)
+    else:
+        members.write(holder, slot, key, value)

@@ -6,6 +6,7 @@ import numpy as np
 
 from daphne_kernels.reference.convert import convert
 from daphne_py.diagnostics import DaphneError
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.taped import Taped, source_of, taped, untaped
 from daphne_py.values.types import F32, F64, OF_SCALAR, SI64, STR, Scalar, ValueType
@@ -13,6 +14,8 @@ from daphne_py.values.value import Value, describe
 
 
 def wrong_type(what: str, wanted: str, value: Value, hint: str | None = None) -> DaphneError:
+    if not hint and type(value) is Frame and value.cols > 1 and wanted.endswith("a matrix"):
+        hint = 'pick one column, as in `F["age"]`, or take all with as.matrix(F)'
     return DaphneError(
         "type-mismatch", f"{what} must be {wanted}, not {describe(value)}", hint=hint
     )
@@ -47,6 +50,8 @@ def to_scalar(value: Value, what: str) -> Scalar:
             return value.type.scalar(value.storage.to_host()[0, 0])
     elif type(value) in OF_SCALAR:
         return value  # type: ignore[return-value]
+    elif type(value) is Frame and value.shape == (1, 1):
+        return to_scalar(value.columns[0], what)
     raise wrong_type(what, "a scalar or a 1x1 matrix", value)
 
 

@@ -23,7 +23,7 @@ M = (3, 4)
 WITHOUT_RULE = {
     *("eigen", "lu", "qr", "svd"),
     *("sequence", "uniform", "normal", "sample"),
-    *("contingency_table", "one_hot", "recode"),
+    *("contingency_table", "one_hot", "recode", "distinct"),
     "additive_mask",  # which a mask that `grad` follows does not go through
     # These never run under `grad`.
     *(
@@ -87,6 +87,22 @@ CASES += [
     ),
     *(case(f"{f}(A) ^ 2", A=(5, 2)) for f in ("cumSum", "cumProd", "cumMin", "cumMax")),
     case("Z = A * A; Z[1, 0] = 0; return cumProd(Z) + cumProd(Z * A);", A=(4, 1)),
+]
+
+# Statistics
+_GAPS = "Z = A * A; Z[1, 0] = nan; Z[2, 2] = nan;"
+CASES += [
+    case("sort(A) ^ 2 * sort(A, 0, descending=true)", A=M),
+    case("median(A) * median(A, 0) @ median(A, 1) * quantile(A, [0.1, 1, 0.7], 1)", A=M),
+    case("cov(A) * cor(A) + sum(cor(A[, 0], A))", A=(5, 3)),
+    case(f"{_GAPS} return cov(Z, skipNan=true) * cor(Z, skipNan=true);", A=(6, 3)),
+    *(
+        case(f"{_GAPS} return {f}(Z, skipNan=true) * {f}(Z, 1, skipNan=true);", A=M)
+        for f in ("sum", "prod", "mean", "var", "stddev", "median")
+    ),
+    case("var(A, ddof=1) * stddev(A, 0, ddof=2) * A * round(A, 1)", A=M),
+    case("lstsq(A, B)", A=(5, 2), B=(5, 2)),
+    case("lstsq(A, B)", A=(2, 5), B=(2, 1)),
 ]
 
 # Moving cells

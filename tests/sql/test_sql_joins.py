@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daphne_py.builtins import relational
+from daphne_py.builtins.data import relational
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.frame import Frame

@@ -15,6 +15,7 @@ from daphne_py.values.casts import (
     to_truth,
     wrong_type,
 )
+from daphne_py.values.columns import as_column
 from daphne_py.values.containers import Dict, List
 from daphne_py.values.dims import MOST_DIMS
 from daphne_py.values.frame import Frame
@@ -33,19 +34,22 @@ class Kind(NamedTuple):
 
 
 def to_matrix(value: Value, what: str) -> Matrix:
-    if not isinstance(value, Matrix):
+    if isinstance(value, Matrix):
+        return value
+    if not isinstance(column := as_column(value), Matrix):
         raise wrong_type(what, "a matrix", value)
-    return value
+    return column
 
 
 def to_numeric_matrix(value: Value, what: str) -> Matrix:
     matrix = to_matrix(value, what)
     if matrix.type is STR:
-        raise wrong_type(what, "a matrix of numbers", value)
+        raise wrong_type(what, "a matrix of numbers", matrix)
     return matrix
 
 
 def _to_cells(value: Value, what: str) -> Value:
+    value = as_column(value)
     return to_numeric_matrix(value, what) if isinstance(value, Matrix) else to_number(value, what)
 
 
@@ -60,7 +64,7 @@ def to_count(value: Value, what: str) -> int:
 
 def to_integers(value: Value, what: str) -> tuple[int, ...]:
     """Sizes or axes: one, or a column or row of them."""
-    if not isinstance(value, Matrix):
+    if not isinstance(value := as_column(value), Matrix):
         return (to_integer(value, what),)
     if value.size and 1 not in to_numeric_matrix(value, what).shape:
         raise wrong_type(what, "an integer or a column of them", value)
@@ -72,6 +76,7 @@ def to_integers(value: Value, what: str) -> tuple[int, ...]:
 
 
 def to_text(value: Value, what: str) -> str:
+    value = as_column(value) if type(value) is Frame else value
     text = to_scalar(value, what) if isinstance(value, Matrix) and value.type is STR else value
     if not isinstance(text, str):
         raise wrong_type(what, "a string", value)
@@ -94,9 +99,11 @@ def to_frame(value: Value, what: str) -> Frame:
 
 
 def to_table(value: Value, what: str) -> Matrix | Frame:
-    if not isinstance(value, Matrix | Frame):
+    if isinstance(value, Matrix | Frame):
+        return value
+    if not isinstance(column := as_column(value), Matrix):
         raise wrong_type(what, "a matrix or a frame", value)
-    return value
+    return column
 
 
 def _to_setting(value: Value, what: str) -> float:

@@ -194,6 +194,20 @@ def qr(cells: Array) -> tuple[Array, Array]:
 
 @operation
 @interruptible(_cubic)
+def least_squares(system: Array, right_side: Array) -> Array:
+    """Of all the best solutions, the shortest."""
+    _refuse_non_finite(system)
+    _refuse_non_finite(right_side)
+    if not (system.size and right_side.size):
+        return np.zeros((system.shape[1], right_side.shape[1]), system.dtype)
+    try:
+        return np.linalg.lstsq(system, right_side)[0]
+    except np.linalg.LinAlgError:
+        raise KernelError("domain", "the singular values did not converge") from None
+
+
+@operation
+@interruptible(_cubic)
 def svd(cells: Array) -> tuple[Array, Array, Array]:
     _refuse_non_finite(cells)
     if not cells.size:
@@ -262,3 +276,22 @@ def _(lower: Term, cells: Term) -> Pullbacks:
         return _solved_transposed(lower, _solved_transposed(lower, mirrored).T)
 
     return pullback
+
+
+def _fitted(system: Term, right_side: Term) -> Term:
+    return apply(least_squares, system, right_side, shape=(system.shape[1], right_side.shape[1]))
+
+
+@rule_of(least_squares)
+def _(result: Term, system: Term, right_side: Term) -> Pullbacks:
+    """The derivative of the pseudo-inverse, where the rank stays as it is."""
+
+    def pullback(d: Term) -> tuple[Term | None, Term]:
+        of_right = _fitted(system.T, d)
+        if not system.is_wanted:
+            return None, of_right
+        by_residual = (right_side - system @ result) @ _fitted(system, of_right).T
+        by_null_space = _fitted(system.T, result) @ (d - system.T @ of_right).T
+        return by_residual + by_null_space - of_right @ result.T, of_right
+
+    return Jointly(pullback)

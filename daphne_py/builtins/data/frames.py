@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import to_matrix, to_text
 from daphne_py.builtins.site import Site
 from daphne_py.values.frame import Frame, default_labels
+from daphne_py.values.matrix import Matrix
+from daphne_py.values.types import STR
 from daphne_py.values.value import Value
 
 
@@ -37,3 +41,9 @@ def set_col_labels_prefix(site: Site, frame: Frame, prefix: str) -> Frame:
     """The frame with each label as `prefix.label`, in place of any prefix that it had."""
     labels = [f"{prefix}.{label.split('.', 1)[-1]}" for label in frame.labels]
     return Frame(labels, frame.columns, frame.rows)
+
+
+@builtin("colLabels")
+def col_labels(site: Site, arg: Frame) -> Matrix:
+    """The labels, as a column of strings."""
+    return Matrix(np.array(arg.labels, object).reshape(-1, 1), STR)

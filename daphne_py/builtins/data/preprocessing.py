@@ -67,7 +67,7 @@ def one_hot(site: Site, arg: Matrix, info: Numbers) -> Matrix:
     """One-hot codes for the columns of `arg`, as the row `info` says for each.
 
     -1 keeps the column, 0 drops it, and d makes d columns of it, for its values 0 to d - 1. Strings
-    are first numbered by appearance.
+    are first numbered by appearance; `encodeOneHot` gives two tables the same columns.
     """
     if info.shape != (1, arg.cols):
         message = f"`info` of oneHot must be a 1x{arg.cols} row for a {arg} matrix, not {info}"

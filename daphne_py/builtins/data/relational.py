@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from daphne_kernels.registry import Array
-from daphne_py.builtins import row_keys
 from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.row_keys import MISSING, Matches, rows_of
+from daphne_py.builtins.data import row_keys
+from daphne_py.builtins.data.row_keys import MISSING, Matches, rows_of
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer

@@ -1,0 +1,1 @@
+"""Data work: frames, joins, statistics, encodings and plots."""
