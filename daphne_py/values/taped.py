@@ -42,8 +42,8 @@ class Taped(Storage):
     def to_host(self) -> Array:
         raise bypass()
 
-    def __del__(self) -> None:
-        if isinstance(self.matrix.storage, Postponed):
+    def __del__(self, postponed: type[Postponed] = Postponed) -> None:  # a name may go at exit
+        if isinstance(self.matrix.storage, postponed):
             self.matrix.storage.forget()
 
 

@@ -45,8 +45,8 @@ class _Lease:
             "version": 3,
         }
 
-    def __del__(self) -> None:
-        if sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # by then, this module's own names may be gone
             return
         _Use.now -= self._block.size
         if self._block.size <= KEPT_BYTES:
