@@ -16,7 +16,7 @@ test: $(VENV)/.installed-test
 test-torch:
 	$(MAKE) VENV=$(VENV)-torch $(VENV)-torch/.installed-test-torch
 	$(VENV)-torch/bin/python -c 'import huggingface_hub, torch, transformers'
-	$(VENV)-torch/bin/pytest -q tests/*/test_*against_torch.py
+	$(VENV)-torch/bin/pytest -q -n auto --dist worksteal tests/*/test_*against_torch.py
 
 # ONNX's own tests, and fine-tuning against PyTorch. They are too slow for `make test`.
 .PHONY: test-onnx

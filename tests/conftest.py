@@ -4,6 +4,9 @@ import signal
 import sys
 import tempfile
 
+# BLAS's idle threads would spin for 2^28 cycles after each product, on another worker's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 import pytest
 from hypothesis import settings
 

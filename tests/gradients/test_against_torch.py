@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import daphne_py as dp
+from effort import EFFORT
 
 torch = pytest.importorskip("torch")
 torch.set_num_threads(1)
@@ -95,7 +96,7 @@ def statement(rng, depth):
     return f"{head} {{ {body} }}", [torch_head, *(" " + line for line in lines)]
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60 * EFFORT))
 def test_random_programs(seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     statements = [statement(rng, 1) for _ in range(6)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import strategies as st
 
 from daphne_kernels.geometry import Axis, ConvGeometry
@@ -37,6 +38,8 @@ each_width = pytest.mark.parametrize(
 each_way = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 needs_guards = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 dtypes = st.sampled_from(list(TOLERANCE))
+# The oracles' products are too small for BLAS's threads to pay.
+on_one_thread = threadpoolctl.ThreadpoolController().wrap(limits=1)
 
 
 def shape(channels, filters, height, width, groups=1):
@@ -103,8 +106,9 @@ class Case(NamedTuple):
         error = np.linalg.norm((result[finite] - expected[finite]) / unit)
         assert error <= TOLERANCE[result.dtype.type] * np.linalg.norm(scale[finite] / unit)
 
+    @on_one_thread
     def plain_loops(self):
-        """The definition, in f64, an output cell at a time."""
+        """The definition, in f64, a tap at a time."""
         geometry, count = self.geometry, len(self.images)
         h, w, groups = geometry.height, geometry.width, geometry.groups
         k = self.filters.astype(np.float64)
@@ -116,22 +120,33 @@ class Case(NamedTuple):
         given, result = (y, inside) if self.backward else (inside, y)
         given[...] = self.images.reshape(given.shape)
         with np.errstate(all="ignore"):
-            for (p, rows), (q, columns) in product(_windows(h), _windows(w)):
-                window = np.s_[..., rows[:, None], columns]
+            for r, s, read in taps(geometry):
                 if self.backward:
-                    x[window] += np.einsum("ngf,gfcrs->ngcrs", y[..., p, q], k)
+                    x[read] += _mixed(k[..., r, s].mT, y)
                 else:
-                    y[..., p, q] = np.einsum("ngcrs,gfcrs->ngf", x[window], k)
+                    y += _mixed(k[..., r, s], x[read])
             if self.bias is not None:
                 result += self.bias.reshape(groups, -1, 1, 1)
         return result.reshape(count, -1)
 
 
-def _windows(axis):
+def taps(geometry):
+    """Each tap's row and column, and the index of the cells that it reads: -1 in the padding."""
+    for (r, rows), (s, columns) in product(_taps(geometry.height), _taps(geometry.width)):
+        yield r, s, np.s_[..., rows[:, None], columns]
+
+
+def _taps(axis):
     last = axis.size + axis.padding - 1 - (axis.window - 1) * axis.dilation
-    taps = np.arange(axis.window) * axis.dilation
-    cells = [start + taps for start in range(-axis.padding, last + 1, axis.stride)]
+    starts = np.array(range(-axis.padding, last + 1, axis.stride))
+    cells = [starts + tap * axis.dilation for tap in range(axis.window)]
     return enumerate(np.where((at >= 0) & (at < axis.size), at, -1) for at in cells)
+
+
+def _mixed(weights, planes):
+    """In each group, a weighted sum of the planes for each row of the weights."""
+    sums = weights.copy() @ planes.reshape(*planes.shape[:3], -1)
+    return sums.reshape(*sums.shape[:3], *planes.shape[3:])
 
 
 def unaligned(array):

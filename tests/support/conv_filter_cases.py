@@ -1,14 +1,13 @@
 """Operands and the oracle for the tests of the filter gradient."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 
 from conv_cases import (
     TOLERANCE,
-    _windows,
+    on_one_thread,
     shape,
+    taps,
 )
 from daphne_kernels.reference.convolution import conv2d_backward_filter
 
@@ -29,17 +28,17 @@ def operands(geometry, dtype=np.float32, images=2, zeros=(0.3, 0.3)):
     return arrays
 
 
+@on_one_thread
 def plain_loops(images, gradient, geometry):
     """The definition: the sum of each output's gradient times its window, zeros included."""
     h, w, groups = geometry.height, geometry.width, geometry.groups
     x = images.astype(np.float64).reshape(len(images), groups, -1, h.size, w.size)
     x = np.pad(x, [(0, 0)] * 3 + [(0, 1), (0, 1)])  # index -1 is now the padding
-    y = gradient.astype(np.float64).reshape(len(images), groups, -1, h.out, w.out)
+    y = gradient.astype(np.float64).reshape(len(images), groups, -1, h.out * w.out)
+    total = np.zeros((groups, y.shape[2], x.shape[2], h.window, w.window))
     with np.errstate(all="ignore"):
-        total = sum(
-            np.einsum("ngf,ngcrs->gfcrs", y[..., p, q], x[..., rows[:, None], columns])
-            for (p, rows), (q, columns) in product(_windows(h), _windows(w))
-        )
+        for r, s, read in taps(geometry):
+            total[..., r, s] = (y @ x[read].reshape(*x.shape[:3], -1).mT).sum(axis=0)
     return total.reshape(geometry.filters, -1)
 
 

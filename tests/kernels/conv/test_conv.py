@@ -137,7 +137,8 @@ def test_scratch_memory_is_bounded(kernel, backward, geometry, images):
         pytest.skip("it declines such a dilation")
     case = Case.random(geometry, backward, images=0, biased=False).map(np.ones_like)
     ones = np.broadcast_to(np.float32(1), (images, case.images.shape[1]))  # a copy is 30 MB
-    case._replace(images=ones[:1]).run(kernel)
+    if kernel in GENERATED:  # so that compiling is not traced
+        case._replace(images=ones[:1]).run(kernel)
     buffers.release()
     token = threads.limit.set(2)
     tracemalloc.start()

@@ -219,7 +219,8 @@ def test_millions_of_terms_are_accurate_in_bounded_memory(kernel, geometry, imag
     # Equal terms are the worst case, as their rounding errors do not cancel. A copy is 24 MB.
     x = np.broadcast_to(np.float32(0.1), (images, geometry.input_cells))
     y = np.broadcast_to(np.float32(0.7), (images, geometry.output_cells))
-    conv2d_backward_filter(x, y, geometry, hint=kernel)
+    if kernel in GENERATED:  # so that compiling is not traced
+        conv2d_backward_filter(x, y, geometry, hint=kernel)
     buffers.release()
     tracemalloc.start()
     try:
