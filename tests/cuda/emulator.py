@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from cuda.fake_cupy import require_scalar_type
+from daphne_kernels.system.cache import cached
 
 AVAILABLE = shutil.which("g++") is not None
 MOST_BLOCKS, MOST_THREADS, MOST_SHARED_BYTES = 2**31 - 1, 1024, 48 << 10
@@ -41,14 +42,19 @@ class EmulationError(AssertionError):
 
 
 def _build(code, *flags, mode=ctypes.DEFAULT_MODE):
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "library.so"
+    def compiled():
         command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pipe", *flags, "-o", library]
         built = subprocess.run(
             [*command, "-x", "c++", "-"], input=code, capture_output=True, text=True, check=False
         )
         if built.returncode:
             raise EmulationError(built.stderr)
+        return library.read_bytes()
+
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "library.so"
+        # The cache lasts for one run of the tests, so the header need not be in the key.
+        library.write_bytes(cached(f"g++ {flags} {code}", compiled))
         # PyDLL keeps the GIL, and the emulator's state is global.
         return ctypes.PyDLL(str(library), mode)
 
