@@ -73,5 +73,5 @@ def test_long_sums_of_equal_terms(operation, kernel, planes, value, monkeypatch)
         geometry = shape(1, planes, (1, 1), (terms, 1))
     first, second, *rest = operands(operation, geometry, images=1, biased=False)
     arguments = np.full_like(first, value), np.ones_like(second), *rest
-    result = checked_by_cell(operation, kernel, *arguments)
+    (result,) = on_device(operation, *arguments, hint=kernel)
     np.testing.assert_allclose(result, terms * float(np.float32(value)), 1e-5)

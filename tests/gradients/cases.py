@@ -36,12 +36,14 @@ WITHOUT_RULE = {
         "max_pool2d_channels_last",
         "avg_pool2d_channels_last",
     ),
+    # Only replay makes these.
+    *("pick", "batch_norm_scale", "append", "assemble", "given", "strided"),
 }
 # The operations whose results are integers, bools or strings.
 DISCRETE = {
     *("position_of_smallest", "position_of_largest", "sort_order", "is_symmetric", "quantize"),
     *("logical_and", "logical_or", "logical_xor", "lower", "upper"),
-    "whole_numbers",
+    *("whole_numbers", "from_start"),
 }
 
 # Optimizers

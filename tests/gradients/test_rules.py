@@ -8,6 +8,7 @@ from daphne_kernels import epilogues  # noqa: F401 (it declares operations)
 from daphne_kernels.reference import chains  # noqa: F401 (it declares operations)
 from daphne_kernels.registry import OPERATIONS
 from daphne_py.builtins.gradients.tape import Tape
+from daphne_py.graph.replay import cache  # noqa: F401 (its passes declare operations)
 from daphne_py.values.taped import source_of
 from gradients.cases import CASES, DISCRETE, SCALAR, WITHOUT_RULE
 from script_cases import cuda_device
