@@ -151,9 +151,14 @@ class Context:
 
         One about a file comes again, since the file may have changed.
         """
-        if (report := f"{finding}\n") not in self._warnings or finding.code == "file-format":
-            self._warnings.add(report)
-            self.write_aside(report)
+        if self.is_new(finding) or finding.code == "file-format":
+            self.write_aside(f"{finding}\n")
+
+    def is_new(self, finding: DaphneError) -> bool:
+        """Whether it is the first of its kind at its place. It is not the next time."""
+        span, known = finding.span, len(self._warnings)
+        self._warnings.add(f"{finding.code} {span} {span.line_text if span else finding.message}")
+        return len(self._warnings) > known
 
 
 class Site:

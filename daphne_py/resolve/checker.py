@@ -145,6 +145,8 @@ class _Checker:
     def for_loop(self, node: nodes.For | nodes.ForEach, scope: Scope) -> None:
         for part in nodes.heading(node):
             self.expressions.check(part, scope, is_data=True)
+        if node.span.text == "parfor":
+            self.bindings.outliving[node] = nodes.assigned([node]) & scope.visible
         with scope.block():
             scope.define(node.variable.name)
             scope.comparisons.discard(node.variable.name)

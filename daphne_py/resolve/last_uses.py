@@ -29,6 +29,7 @@ class LastUses:
         visible: Container[str] = (),
         function: nodes.Function | None = None,
     ) -> None:
+        self.visible = visible
         self.moved: set[nodes.Name] = set()
         self.backed_up: set[nodes.Name] = set()  # last uses of visible variables
         # The variables that die without a read: on the way into a branch or a loop's body, and

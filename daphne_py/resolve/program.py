@@ -1,5 +1,6 @@
 """What the check pass hands to the evaluator."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from daphne_py.builtins.calling.declaration import Builtin
@@ -69,6 +70,18 @@ class Bindings:
         self.imports: dict[nodes.Import, list[tuple[str, Module]]] = {}  # each with its prefix
         self.comparisons: set[nodes.Expression] = set()  # those that stand as positions
         self.warnings: list[DaphneError] = []
+        # Each `parfor`, with the variables that it assigns and that are visible after it.
+        self.outliving: dict[nodes.For | nodes.ForEach, frozenset[str]] = {}
+
+    def about(self, some: Collection[object]) -> "Bindings":
+        """What a worker needs for these nodes. It runs a `parfor` among them as `for`."""
+        part = Bindings()
+        for name, table in vars(self).items():
+            if isinstance(table, set):
+                setattr(part, name, table.intersection(some))
+            elif isinstance(table, dict) and table is not self.outliving:
+                setattr(part, name, {node: table[node] for node in some if node in table})
+        return part
 
 
 class Module(NamedTuple):

@@ -30,12 +30,12 @@ class UserFunctionValue(_InInterpreter):
         self.overloads = overloads
         self._context = machine.context
         self._run = machine.stack.call
-        self._span = span
+        self.span = span
         declared = overloads.routines[0].function.node.result_types
         self.result_type = BY_NAME.get(declared[0].value_type or "") if declared else None
 
     def call(self, arguments: list[Any], wanted: int | None) -> list[Any]:
-        return self._run(self.overloads, [*arguments], (), wanted, self._span, CALLBACK_WEIGHT)
+        return self._run(self.overloads, [*arguments], (), wanted, self.span, CALLBACK_WEIGHT)
 
     def call_at(
         self, span: Span | None, arguments: list[Any], keywords: tuple[str, ...], wanted: int | None
@@ -50,7 +50,7 @@ class BuiltinValue(_InInterpreter):
         self.name = builtin.name
         self.builtin = builtin
         self._context = context
-        self._span = span
+        self.span = span
         self._place = span or Span(Source(f"{self.name}(...)", "<call>"), 0, len(self.name))
         self._callers: dict[tuple[object, ...], Callable[[list[Any]], Any]] = {}
 
@@ -68,7 +68,7 @@ class BuiltinValue(_InInterpreter):
             results = result_list(self._callers[given](arguments))
             require_results(self.name, len(results), wanted)
         except FAILURES as failure:
-            if isinstance(failure, DaphneError) and not (span or self._span):
+            if isinstance(failure, DaphneError) and not (span or self.span):
                 raise  # the builtin that called it gives its own place
             raise located(failure, span or self._place) from failure.__cause__
         return results

@@ -9,6 +9,7 @@ from daphne_py.runtime.progress import Progress
 from daphne_py.runtime.work import Meter
 
 _BREAK, _CONTINUE = Jump.BREAK, Jump.CONTINUE
+_NEVER = 2**62
 
 
 class Countdown:
@@ -16,9 +17,12 @@ class Countdown:
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
-        self.passes_left = 2**62
+        self.passes_left = _NEVER
         self.work = 0  # what the meter has gained while this loop ran
         self.counts: range | None = None  # of the latest run of a `for` loop
+
+    def stay_in_evaluator(self) -> None:
+        self.passes_left = _NEVER
 
     def take_over(self, env: Env, counts: range | None, offset: int) -> Outcome:
         """Runs the rest of the loop and gives how it ended, or declines with None.
@@ -61,16 +65,7 @@ def for_each(members: Evaluate, slot: int, body: Execute) -> Execute:
     return run
 
 
-def for_loop(
-    counter: Callable[[Env], range],
-    slot: int,
-    body: Execute,
-    loop: Countdown,
-    progress: Progress | None,
-    span: Span,
-) -> Execute:
-    meter = loop.meter
-
+def passes(slot: int, body: Execute, loop: Countdown) -> Callable[[Env, range, int], Outcome]:
     def repeat(env: Env, counts: range, offset: int) -> Outcome:
         """None if every pass was made."""
         while counts:
@@ -87,6 +82,19 @@ def for_loop(
                     loop.passes_left += (some[-1] - count) // some.step
                     return outcome
         return None
+
+    return repeat
+
+
+def for_loop(
+    counter: Callable[[Env], range],
+    slot: int,
+    body: Execute,
+    loop: Countdown,
+    progress: Progress | None,
+    span: Span,
+) -> Execute:
+    meter, repeat = loop.meter, passes(slot, body, loop)
 
     def run(env: Env) -> Outcome:
         loop.counts = counts = counter(env)

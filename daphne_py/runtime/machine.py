@@ -24,6 +24,9 @@ class Machine:
     progress: Progress | None
     jit: bool  # whether to fuse expressions, compile loops and replay networks
     deferred: dict[Any, None] = field(default_factory=dict)  # waiting to be fused, oldest first
+    workers: Any = None  # of `parfor`, once a loop has asked for them
+    in_parfor: bool = False  # whether one that may go to workers is running
+    unshared_seconds: float = 0.0  # spent in those that were each too short to start workers
 
     def __post_init__(self) -> None:
         if self.jit:

@@ -1,7 +1,8 @@
 """A line on the terminal that tells how far a long run's outermost `for` loop has come."""
 
 import shutil
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import TextIO
 
@@ -26,19 +27,31 @@ class Progress:
 
     def track(self, values: range, span: Span) -> Generator[range, None, None]:
         """The values, in stretches that take a moment each. Closing it erases the line."""
-        self.in_loop = True
-        total, done, size = length(values), 0, 1
-        start = before = monotonic()
-        due = start + QUIET_SECONDS
-        try:
+        total, done, size, before = length(values), 0, 1, monotonic()
+        with self.showing(total, span) as advance:
             while done < total:
                 yield values[done : done + size]
+                advance(size)
                 done, now = done + size, monotonic()
                 size = 2 * size if now - before < _REDRAW_SECONDS / 8 else (size + 1) // 2
                 before = now
-                if now >= due and done < total:
-                    due = now + _REDRAW_SECONDS
-                    self._draw(span, done, total, done / (now - start))
+
+    @contextmanager
+    def showing(self, total: int, span: Span) -> Iterator[Callable[[int], None]]:
+        """Gives what takes the number of passes that have been made since its last call."""
+        done, start = 0, monotonic()
+        due = start + QUIET_SECONDS
+
+        def advance(passes: int) -> None:
+            nonlocal done, due
+            done += passes
+            if (now := monotonic()) >= due and done < total:
+                due = now + _REDRAW_SECONDS
+                self._draw(span, done, total, done / (now - start))
+
+        self.in_loop = True
+        try:
+            yield advance
         finally:
             self.in_loop = False
             self._erase()

@@ -57,6 +57,10 @@ class Session:
         self.is_ending = False  # nothing will read the variables after the next run
         self.calls_python = False
 
+    def __del__(self) -> None:
+        if self.machine.workers:
+            self.machine.workers.close()
+
     def expect_python(self) -> None:
         """From now on, scripts may call Python code, which can read any variable in mid-run."""
         self.calls_python = True
@@ -113,7 +117,7 @@ class Session:
             context.before_python = settle = functools.partial(self.loans.settle, assigned)
             self._comparisons -= assigned
             try:
-                results = self._started(lambda: script(self.env))
+                results = self.started(lambda: script(self.env))
             except DaphneError as error:
                 try:
                     settle()
@@ -201,9 +205,9 @@ class Session:
 
     def call(self, function: Function, values: list[Any], keywords: tuple[str, ...]) -> list[Any]:
         with script_settings(self.threads):
-            return self._started(lambda: function.call_at(None, values, keywords, None))
+            return self.started(lambda: function.call_at(None, values, keywords, None))
 
-    def _started(self, work: Callable[[], Result]) -> Result:
+    def started(self, work: Callable[[], Result]) -> Result:
         deferred = self.machine.deferred
         try:
             return work()

@@ -10,7 +10,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import FAILURES, DaphneError, located
 from daphne_py.resolve.checker import exported, under_prefix
 from daphne_py.resolve.last_uses import LastUses
-from daphne_py.resolve.program import Bindings, Module
+from daphne_py.resolve.program import Bindings, Module, UserFunction
 from daphne_py.runtime import loops, moves
 from daphne_py.runtime.closures import Env, Evaluate, Execute, Jump, Outcome, result_list
 from daphne_py.runtime.expressions import Expressions
@@ -48,6 +48,8 @@ class Statements:
         self.expressions = Expressions(machine, bindings, slots, functions, last_uses)
         self._regions = Regions(bindings)
         self._loops: dict[nodes.Statement, HotLoop] = {}
+        self._enclosing: list[nodes.Statement] = []  # the loops around what is being built
+        self._uncompiled: set[nodes.Statement] = set()
 
     def script(self, statements: Sequence[nodes.Statement]) -> Callable[[Env], list[Any]]:
         """The closure gives the results of the last statement, if that is an expression."""
@@ -192,10 +194,18 @@ class Statements:
             return loops.Countdown(self.machine.stack.meter)
         module, known = self.expressions.module, (self._regions, self._loops)
         self._loops[node] = HotLoop(node, module, self.slots, self.machine, *known, self.build)
+        if node in self._uncompiled:
+            self._loops[node].stay_in_evaluator()
         return self._loops[node]
 
+    def _pass(self, loop: nodes.For | nodes.ForEach | nodes.While) -> Execute:
+        self._enclosing.append(loop)
+        body = self._body(loop.body, is_pass=not isinstance(loop, nodes.ForEach))
+        self._enclosing.pop()
+        return body
+
     def _while(self, node: nodes.While) -> Execute:
-        condition, body = self._condition(node.condition), self._body(node.body, is_pass=True)
+        condition, body = self._condition(node.condition), self._pass(node)
         return loops.while_loop(condition, body, node.body_first, self._countdown(node))
 
     def _for(self, node: nodes.For) -> Execute:
@@ -212,9 +222,30 @@ class Statements:
                 context.executor.before_loop(length(found))
             return found
 
-        slot, body = self.slots[node.variable.name], self._body(node.body, is_pass=True)
+        slot, body = self.slots[node.variable.name], self._pass(node)
         loop, progress = self._countdown(node), self.machine.progress
-        return loops.for_loop(self._timed(node, counts), slot, body, loop, progress, node.span)
+        counter = self._timed(node, counts)
+        if node in self.bindings.outliving:
+            return self._parfor(node, lambda parfor: parfor.over_numbers(counter, body, loop))
+        return loops.for_loop(counter, slot, body, loop, progress, node.span)
+
+    def _parfor(self, node: nodes.For | nodes.ForEach, build: Callable[[Any], Execute]) -> Execute:
+        """To native code it is a `for`, so loops around it are compiled only if that is all."""
+        from daphne_py.runtime.parfor.loop import Parfor
+        from daphne_py.runtime.parfor.rollback import all_or_nothing
+
+        around, outliving, known = list(self._enclosing), self.bindings.outliving, self._loops
+
+        def on_sharing() -> None:
+            for outer in known.keys() & around:
+                known[outer].stay_in_evaluator()
+
+        run = build(Parfor(node, self.expressions.module, self.slots, self.machine, on_sharing))
+        visible = [self.slots[name] for name in outliving[node] if name in self.last_uses.visible]
+        if not visible or outliving.keys() & around:
+            return run
+        self._uncompiled.update(around)
+        return all_or_nothing(run, visible)
 
     def _for_each(self, node: nodes.ForEach) -> Execute:
         container = self.expressions.build(node.container)
@@ -226,7 +257,10 @@ class Statements:
                 raise error.at(node.container.span) from error.__cause__
 
         slot = self.slots[node.variable.name]
-        return loops.for_each(self._timed(node, visited), slot, self._body(node.body))
+        run = loops.for_each(self._timed(node, visited), slot, self._pass(node))
+        if node in self.bindings.outliving:
+            return self._parfor(node, lambda parfor: parfor.over_members(run))
+        return run
 
     def _return(self, node: nodes.Return) -> Execute:
         values = [self.expressions.build(value) for value in node.values]
@@ -243,17 +277,7 @@ class Statements:
     def _definition(self, node: nodes.Function) -> Execute:
         function, overloads = self.bindings.definitions[node]
         functions, stack = self.functions, self.machine.stack
-        last_uses = LastUses(node.body.statements, self.bindings, function=node)
-        inner = Statements(
-            self.machine, self.bindings, function.slots, functions, last_uses, node.result_types
-        )
-        defaults = [
-            inner.expressions.build(p.default) if p.default else None for p in node.parameters
-        ]
-        site = self.expressions.site(node.span, None)
-        routine = Routine(
-            function, defaults, inner._body(node.body), inner.expressions.module, site
-        )
+        routine = routine_of(function, self.machine, self.bindings, functions)
 
         def define(env: Env) -> None:
             earlier = functions[node.name].routines if node.name in functions else []
@@ -290,6 +314,18 @@ class Statements:
         for name in exported(list(own.functions)):
             self.functions[f"{prefix}.{name}"] = own.functions[name]
         self.machine.stack.note_definition()
+
+
+def routine_of(
+    function: UserFunction, machine: Machine, bindings: Bindings, functions: dict[str, Overloads]
+) -> Routine:
+    node = function.node
+    last_uses = LastUses(node.body.statements, bindings, function=node)
+    inner = Statements(machine, bindings, function.slots, functions, last_uses, node.result_types)
+    expressions = inner.expressions
+    defaults = [expressions.build(p.default) if p.default else None for p in node.parameters]
+    site = expressions.site(node.span, None)
+    return Routine(function, defaults, inner._body(node.body), expressions.module, site)
 
 
 def _conforming(value: Evaluate, spec: nodes.TypeSpec, site: Site) -> Evaluate:

@@ -18,6 +18,7 @@ NAMES = (
     "language",
     "algorithms",
     "compiled",
+    "parfor",
     "scaling",
     "embedding",
     "csv_reading",

@@ -133,8 +133,9 @@ class HotLoop(Countdown):
         return max(self._own_work, done // max(1, self._passes))
 
     def _rest(self, counts: range | None) -> range | None:
-        """A loop that shows its progress offers its passes in pieces."""
-        if counts and self.machine.progress and self.counts and counts[0] in self.counts:
+        """A `parfor`, and a loop that shows its progress, offer their passes in pieces."""
+        is_cut = self.machine.progress or self.node in self.module.bindings.outliving
+        if counts and is_cut and self.counts and counts[0] in self.counts:
             return range(counts.start, self.counts.stop, counts.step)
         return counts
 

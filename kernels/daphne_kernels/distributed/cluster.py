@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from daphne_kernels.errors import KernelError
 
 _PREFIX = "daphpy-"
 _LOOK_AFTER_SECONDS = 1.0
+# Operands from the host travel in the graph, since Dask cannot remake scattered data.
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 
 
 def new_name(label: str) -> str:
@@ -28,9 +31,7 @@ class Cluster:
 
     def computed(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future[Any]]:
         """The finished futures of `keys`. After an error or Ctrl-C, the other tasks are dropped."""
-        # Operands from the host travel in the graph, since Dask cannot remake scattered data.
-        quiet = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
-        with self.reachable(), dask.config.set(quiet):
+        with self.reachable(), dask.config.set(_QUIET):
             futures: list[Any] = self.client.get(graph, keys, sync=False)
         try:
             self.wait(futures)
@@ -39,6 +40,29 @@ class Cluster:
                 future.release()
             raise
         return futures
+
+    def submit(
+        self, key: str, task: Callable[..., Any], *arguments: Any, near: str | None = None
+    ) -> Any:
+        """The future of one task, which runs on the worker at `near` if that is there."""
+        place = {"workers": [near], "allow_other_workers": True} if near else {}
+        with self.reachable(), dask.config.set(_QUIET):
+            return self.client.submit(task, *arguments, key=key, **place)
+
+    def first_done(self, futures: Sequence[Any]) -> Any:
+        some_is_done = threading.Event()
+
+        def outcome(timeout: float) -> None:
+            if not some_is_done.wait(timeout):
+                raise TimeoutError
+
+        with self.reachable():
+            while not (done := [future for future in futures if future.done()]):
+                some_is_done.clear()
+                for future in futures:
+                    future.add_done_callback(lambda _: some_is_done.set())
+                self._patiently(outcome)
+        return done[0]
 
     def wait(self, futures: Sequence[Any]) -> None:
         """Raises the first failure in their order, which is the one a single machine would meet."""

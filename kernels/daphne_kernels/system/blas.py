@@ -19,6 +19,10 @@ def has_own_pool() -> bool:
     return any(getattr(each, "threading_layer", None) == "pthreads" for each in _libraries())
 
 
+def thread_count() -> int:
+    return int(max((each.get_num_threads() for each in _libraries()), default=1))
+
+
 class _Limits:
     """The lowest limit in force applies. With none, BLAS is as it was found."""
 

@@ -29,6 +29,11 @@ def count() -> int:
     return _usable_cores() if chosen is None else max(chosen, 1)
 
 
+def work_alone() -> None:
+    """For a process beside others. Kernels still cut their work for `count()` threads."""
+    _pool.may_grow = False
+
+
 def share(step: Callable[[], object], threads: int) -> None:
     """Call `step` over and over on up to `threads` threads, until each has seen it return false.
 
@@ -112,6 +117,7 @@ class _Pool:
     """Threads that sleep until a job is posted. It grows to the largest request so far."""
 
     def __init__(self) -> None:
+        self.may_grow = True
         self.reset()
 
     def reset(self) -> None:
@@ -120,7 +126,7 @@ class _Pool:
         self._size = 0
 
     def invite(self, job: _Job, helpers: int, present: int = 0) -> int:
-        if self._size < helpers:
+        if self._size < helpers and self.may_grow:
             self._grow(helpers)
         invited = range(present, min(helpers, self._size))
         for _ in invited:
