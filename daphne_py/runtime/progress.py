@@ -27,27 +27,27 @@ class Progress:
 
     def track(self, values: range, span: Span) -> Generator[range, None, None]:
         """The values, in stretches that take a moment each. Closing it erases the line."""
-        total, done, size, before = length(values), 0, 1, monotonic()
+        total, done, size, before = length(values), 0, 1, 0.0
         with self.showing(total, span) as advance:
             while done < total:
                 yield values[done : done + size]
-                advance(size)
-                done, now = done + size, monotonic()
+                done, now = done + size, advance(size)
                 size = 2 * size if now - before < _REDRAW_SECONDS / 8 else (size + 1) // 2
                 before = now
 
     @contextmanager
-    def showing(self, total: int, span: Span) -> Iterator[Callable[[int], None]]:
-        """Gives what takes the number of passes that have been made since its last call."""
+    def showing(self, total: int, span: Span) -> Iterator[Callable[[int], float]]:
+        """Gives what takes the passes made since its last call, and tells the seconds so far."""
         done, start = 0, monotonic()
         due = start + QUIET_SECONDS
 
-        def advance(passes: int) -> None:
+        def advance(passes: int) -> float:
             nonlocal done, due
             done += passes
             if (now := monotonic()) >= due and done < total:
                 due = now + _REDRAW_SECONDS
                 self._draw(span, done, total, done / (now - start))
+            return now - start
 
         self.in_loop = True
         try:

@@ -64,7 +64,8 @@ class Job:
         for name in (*found.inputs, *found.written):
             if name in slots and (value := env[slots[name]]) is not None:
                 self._add(name, value, found)
-        code, functions = self._code([loop.body], module), []
+        code = self._code([loop.body], module)
+        functions: list[list[tuple[UserFunction, Code]]] = []
         while len(functions) < len(self._numbers):
             for overloads in list(self._numbers)[len(functions) :]:
                 functions.append(

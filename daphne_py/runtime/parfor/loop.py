@@ -43,6 +43,7 @@ class Parfor:
         self.node, self.module, self.slots, self.machine = node, module, slots, machine
         self._on_sharing = on_sharing
         self._caution = 1.0  # grows whenever sharing has not paid
+        self._was_quick = False
         timed = machine.profiler.timed if machine.profiler else lambda span, run: run
         self._on_its_line = timed(node.span, lambda request: request[0]())
 
@@ -112,10 +113,12 @@ class Parfor:
         env: Env,
         counts: range,
         repeat: Callable[[range], object],
-        advance: Callable[[int], None] | None,
+        advance: Callable[[int], object] | None,
     ) -> None:
         start = before = perf_counter()
-        spent, compiled = process_time(), compile_time.spent.seconds
+        compiled = compile_time.spent.seconds
+        # Asking for the processor's time takes as long as a quick loop does.
+        baseline = None if self._was_quick else (start, process_time())
         rest, size, next_look, is_too_short = [counts], 1, WATCHED_SECONDS, True
         while some := rest[0][:size]:
             repeat(some)
@@ -127,9 +130,11 @@ class Parfor:
                 pace = max(seconds - (compile_time.spent.seconds - compiled), 1e-9) / size
                 next_look = 1.2 * (now - start)
                 try:
-                    # A first pass may be slow for what it imports.
-                    if some.start != counts.start or pace > LONG_PASS_SECONDS:
-                        cores = (process_time() - spent) / (now - start)
+                    if not baseline:
+                        baseline = now, process_time()
+                    elif some.start != counts.start or pace > LONG_PASS_SECONDS:
+                        # A first pass alone tells little, as it may import a library.
+                        cores = (process_time() - baseline[1]) / (now - baseline[0])
                         self._offer(env, rest, pace, cores, advance)
                     is_too_short &= rest[0] is left
                 except Tie as tie:
@@ -141,6 +146,7 @@ class Parfor:
             elif seconds > 4 * _STRETCH_SECONDS:
                 size = (size + 1) // 2
             before, compiled = now, compile_time.spent.seconds
+        self._was_quick = before - start < WATCHED_SECONDS / 30
         if is_too_short and before - start > _NOTABLE_SECONDS:
             self.machine.unshared_seconds += before - start
         if is_too_short:
@@ -161,7 +167,7 @@ class Parfor:
         rest: list[range],
         pace: float,
         cores: float,
-        advance: Callable[[int], None] | None,
+        advance: Callable[[int], object] | None,
     ) -> None:
         """Shares the passes in `rest` if that pays, and leaves there those that have not run."""
         from daphne_py.runtime.parfor import sharing
@@ -203,7 +209,7 @@ class Parfor:
         pace: float,
         parts: list[Any],
         count: int,
-        advance: Callable[[int], None] | None,
+        advance: Callable[[int], object] | None,
     ) -> None:
         from daphne_py.runtime.parfor import sharing, writes
 

@@ -91,7 +91,7 @@ class LocalWorkers:
 
     name = "processes"
     least_seconds = 0.1  # of work ahead, to repay sending a job and building its closures
-    start_seconds = 1.0  # the same for starting them
+    start_seconds = 1.5  # the same for starting them
 
     def __init__(self) -> None:
         self._processes: list[Process] = []
