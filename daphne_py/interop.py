@@ -145,6 +145,10 @@ def _of_kind(value: Any, what: str, backend: Backend | None) -> Value:
         return _from_scipy(value, what, backend)
     if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
         return _from_table(value, what)
+    if (pandas := sys.modules.get("pandas")) and isinstance(
+        value, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    ):
+        return _from_series(pandas, value, what)
     if hasattr(value, "__dlpack__") or hasattr(value, "__dask_graph__"):
         return _from_tensor(value, what, backend)
     is_sized = hasattr(value, "__len__") and not isinstance(value, set | bytes)
@@ -239,6 +243,25 @@ def _in_two_dimensions(
     return Matrix(cells, value_type, shape)
 
 
+def _from_series(pandas: Any, series: Any, what: str) -> Matrix:
+    """Its values alone, as a table's column would give them."""
+    if isinstance(series, pandas.MultiIndex):
+        raise _refuse(what, "is a MultiIndex", "to_frame(index=False) makes a table of it")
+    column = {str(getattr(series, "name", None) or 0): getattr(series, "array", series)}
+    return _from_table(pandas.DataFrame(column, copy=False), what).columns[0]
+
+
+def _with_plain_labels(table: Any) -> Any:
+    """A pandas table with text for its labels, and for intervals and periods, as `cut` gives."""
+    table = table.rename(columns=str)
+    for at, dtype in enumerate(table.dtypes):
+        inner = dtype.categories.dtype if dtype.name == "category" else dtype
+        if inner.name.startswith(("interval", "period")):
+            column = table.iloc[:, at].astype(object)
+            table.isetitem(at, column.map(str).where(column.notna(), "").astype(object))
+    return table
+
+
 def _from_table(table: Any, what: str) -> Frame:
     import pyarrow as pa
 
@@ -249,7 +272,7 @@ def _from_table(table: Any, what: str) -> Frame:
             # A pandas index with a name is data, such as the keys of a grouping.
             has_name = any(name is not None for name in table.index.names)
             plain = table.reset_index() if has_name else table
-            table = pa.Table.from_pandas(plain.rename(columns=str), preserve_index=False)
+            table = pa.Table.from_pandas(_with_plain_labels(plain), preserve_index=False)
         return from_arrow(pa.table(table))
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise _refuse(what, f"cannot be a frame: {error}") from error

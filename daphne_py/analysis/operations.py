@@ -74,8 +74,11 @@ def cast(site: Site, value: Known, target: TypeSpec) -> Any:
 
 def conform(site: Site, value: Known, spec: TypeSpec, what: str) -> Any:
     """A value as a parameter or a result of that type holds it."""
-    if isinstance(value, List) and spec.data_type == "list" and has_partial_member(value):
-        return value
+    if isinstance(value, List) and has_partial_member(value):
+        if spec.data_type == "list":
+            return value
+        if spec.data_type == "matrix":  # it may be a list of numbers
+            return _declared(spec)
     try:
         return on_outlines(lambda x: casts.conform(site, x, spec, what), value)
     except Undecided:
@@ -148,7 +151,7 @@ def _harmless(builtin: Builtin, parameter: Parameter, value: Known) -> Known:
     name, kind = parameter.name, parameter.kind
     if name == "seed" or kind is PLAIN_KINDS[float]:
         return value if isinstance(value, SomeScalar) and value.type else SomeScalar(F64)
-    if name in ("filename", "title"):
+    if name in ("filename", "title", "xLabel", "yLabel"):
         return ""
     if isinstance(value, SomeMatrix) and (kind.name == "any" or "matrix" in kind.name):
         return value

@@ -42,7 +42,10 @@ def read_frame(site: Site, filename: str, options: Frame | None = None) -> Frame
 
 @builtin("write", pure=False)
 def write(site: Site, arg: Matrix | Frame, filename: str, options: Frame | None = None) -> None:
-    """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were."""
+    """Write `arg` and its `.meta` file. A write that fails leaves the old files as they were.
+
+    The [options](data.md#writing-csv) give a CSV file a header, or another delimiter.
+    """
     from daphne_py.formats import files
 
     if type(arg) is Matrix and type(arg.storage) is Placed and arg.storage.backend.name == "dask":

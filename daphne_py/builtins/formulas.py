@@ -34,7 +34,8 @@ class Formula:
     """A matrix with the script's operators, and their rules for types and shapes."""
 
     def __init__(self, site: Site, matrix: Matrix) -> None:
-        self.site, self.matrix = site, matrix
+        self.site: Site = site
+        self.matrix: Matrix = matrix
 
     def _of(self, matrix: Any) -> "Formula":
         return Formula(self.site, matrix)

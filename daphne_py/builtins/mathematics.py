@@ -87,7 +87,8 @@ def _rounded(site: Site, arg: Matrix, digits: int) -> Matrix:
         x, step = Formula(site, site.cast(arg, widened(arg.type))), 10**-digits
         rest = x.combined("%", step)
         carry = (rest.mapped(kernels.absolute) > step // 2 - 1) * rest.mapped(kernels.sign)
-        return (x - rest + carry * step).matrix
+        nearest: Formula = x - rest + carry * step
+        return nearest.matrix
     # A power of ten is exact only above 1, so the smaller ones divide.
     x, scale = Formula(site, site.cast(arg, F64)), float(10 ** abs(digits))
     scaled = x * scale if digits >= 0 else x / scale

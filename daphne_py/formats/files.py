@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.formats import atomic, entries, meta, tables
-from daphne_py.formats.options import Options, escapes_formulas, parse
+from daphne_py.formats.options import Options, Style, parse, parse_style
 from daphne_py.formats.problems import Warn, naming
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
@@ -94,20 +94,22 @@ def _read(
 def write(table: Matrix | Frame, filename: str, options: Frame | None = None) -> None:
     with naming("write", filename):
         extension, path = extension_of(filename), Path(filename)
-        escape = escapes_formulas(options) and extension in DELIMITERS
-        put = writer(extension, escape)
+        style = parse_style(options, usual := DELIMITERS.get(extension))
+        put = writer(extension, style)
         if extension in DELIMITERS:
             entries.require_disk_for_text(table, path.parent)
         listed = entries.to_list(table) if extension in _SPARSE else None
         non_zeros = len(listed.values) if listed else None
-        describe = functools.partial(meta.encode, table, non_zeros=non_zeros, escaped=escape)
+        describe = functools.partial(
+            meta.encode, table, non_zeros=non_zeros, style=style, usual=usual
+        )
         # DAPHNE needs a .meta file for all that it reads. A .npy file describes itself.
         alone = extension == ".npy" and not (path.exists() and atomic.find_sidecar(path, ".meta"))
         with atomic.replacing(path, None if alone else (meta.SUFFIX, describe)) as file:
             put(table, file)
 
 
-def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, BinaryIO], None]:
+def writer(extension: str, style: Style) -> Callable[[Matrix | Frame, BinaryIO], None]:
     if extension not in DELIMITERS:
         module = _module(extension)
         put: Callable[[Matrix | Frame, BinaryIO], None] = (
@@ -116,10 +118,7 @@ def writer(extension: str, escape: bool = False) -> Callable[[Matrix | Frame, Bi
         return put
     from daphne_py.formats.csv import writer as csv_writer
 
-    delimiter, compress = DELIMITERS[extension], extension.endswith(".gz")
-    return functools.partial(
-        csv_writer.write, delimiter=delimiter, compress=compress, escape=escape
-    )
+    return functools.partial(csv_writer.write, style=style, compress=extension.endswith(".gz"))
 
 
 def _module(extension: str) -> Any:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.formats import atomic
+from daphne_py.formats.options import TYPES, Style, style_fields, style_of
 from daphne_py.formats.problems import Warn, malformed, quoted
 from daphne_py.values.frame import Frame, default_labels
 from daphne_py.values.matrix import Matrix, Shape
 from daphne_py.values.types import BOOL, BY_DTYPE, STR, UI8, ValueType
 
 SUFFIX = ".meta"
-TYPES = {value_type.name: value_type for value_type in BY_DTYPE.values()}
 STALE_HINT = 'delete the .meta file; if it is still right, delete only its "checksum"'
 # From this size on, a file that still has its time of writing is spared the checksum's pass.
 _LARGE_BYTES = 1 << 24
@@ -28,6 +28,7 @@ class Meta(NamedTuple):
     checksum: str | None = None  # of the data that it was written with
     escapes_formulas: bool = False
     is_stale: bool = False  # whether the data has changed since
+    style: Style | None = None  # of a CSV file that is not written as DAPHNE writes it
 
     def type_of(self, column: int) -> ValueType:
         return self.types[0 if self.labels is None else column]
@@ -70,7 +71,7 @@ def read(path: Path, warn: Warn) -> Meta | None:
     checksum = fields.get("checksum")
     if is_stale := checksum is not None and not _is_unchanged(path, fields):
         warn("it has changed since its .meta file was written, so that is ignored", STALE_HINT)
-    origin = checksum, fields.get("escapeFormulas") is True, is_stale
+    origin = checksum, fields.get("escapeFormulas") is True, is_stale, _style(fields)
     shape = _count(fields, "numRows"), _count(fields, "numCols")
     non_zeros = None if fields.get("numNonZeros", -1) == -1 else _count(fields, "numNonZeros")
     if "schema" not in fields:
@@ -88,6 +89,15 @@ def read(path: Path, warn: Warn) -> Meta | None:
     if labels.count("") > 1:
         labels = with_defaults(labels)
     return Meta(shape, types, tuple(labels), non_zeros, *origin)
+
+
+def _style(fields: dict[str, Any]) -> Style | None:
+    if (given := fields.get("csv")) is None:
+        return None
+    try:
+        return style_of(given)
+    except (AttributeError, DaphneError):
+        raise malformed("`csv` in its .meta file must hold valid options of `write`") from None
 
 
 def current(meta: Meta | None) -> Meta | None:
@@ -134,15 +144,24 @@ def _value_type(fields: dict[str, Any]) -> ValueType:
 
 
 def encode(
-    table: Matrix | Frame, data: Path, non_zeros: int | None = None, escaped: bool = False
+    table: Matrix | Frame,
+    data: Path,
+    non_zeros: int | None = None,
+    style: Style | None = None,
+    usual: str | None = None,
 ) -> bytes:
-    """For the file `data`, which holds the table. DAPHNE ignores the keys it does not know."""
+    """For the file `data`, which holds the table. DAPHNE ignores the keys it does not know.
+
+    A CSV file has a `style`, and the `usual` delimiter of its extension.
+    """
     fields: dict[str, Any] = {"numRows": table.rows, "numCols": table.cols}
     fields["checksum"] = _checksum(data)
     if data.stat().st_size >= _LARGE_BYTES:
         fields["written"] = _size_and_time(data)
     parts = table.columns if isinstance(table, Frame) else (table,)
-    if escaped and any(part.type is STR for part in parts):
+    if style and usual and style._replace(bom=False, escapes_formulas=True) != Style(usual):
+        fields["csv"] = style_fields(style)
+    if style and style.escapes_formulas and any(part.type is STR for part in parts):
         fields["escapeFormulas"] = True
     if non_zeros is not None:
         fields["numNonZeros"] = non_zeros

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from daphne_py.diagnostics import DaphneError, spelling_hint
-from daphne_py.formats.meta import TYPES
 from daphne_py.formats.problems import option, quoted
 from daphne_py.values.frame import Frame
-from daphne_py.values.types import ValueType
+from daphne_py.values.types import BY_DTYPE, ValueType
+
+TYPES = {value_type.name: value_type for value_type in BY_DTYPE.values()}
 
 
 class Options(NamedTuple):
@@ -26,9 +27,27 @@ class Options(NamedTuple):
     quote: str | None = None  # empty for none
 
 
+class Style(NamedTuple):
+    """How `write` spells a CSV file."""
+
+    delimiter: str = ","
+    has_header: bool = False
+    decimal: str = "."
+    missing: str | None = None  # in place of NaN
+    bom: bool = False
+    escapes_formulas: bool = True
+
+
 def _delimiter(text: str) -> str:
     text = "\t" if text == "\\t" else text
     if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
+        raise ValueError(text)
+    return text
+
+
+def _separator(text: str) -> str:
+    """A delimiter that no number holds, and that a reader takes for no escape."""
+    if (text := _delimiter(text)).isalnum() or text in ".+-\\":
         raise ValueError(text)
     return text
 
@@ -73,10 +92,16 @@ _KNOWN: _Known = {
     "encoding": (_encoding, 'the name of an encoding, such as "cp1252" or "utf-16"'),
     "quote": (_quote, 'one ASCII character that is no delimiter, or "" for none'),
 }
+# In the order of `Style`.
+_OF_WRITE: _Known = {
+    "delimiter": (_separator, "one ASCII character that is no quote, line end or part of a number"),
+    **{name: _KNOWN[name] for name in ("hasHeader", "decimal", "missing")},
+    **dict.fromkeys(("bom", "escapeFormulas"), _KNOWN["hasHeader"]),
+}
 
 
 def parse(frame: Frame | None) -> Options:
-    options = Options(*_given(frame, _KNOWN))
+    options = Options(*_given(_texts(frame), _KNOWN))
     if options.decimal and options.decimal == options.thousands:
         raise DaphneError("bad-argument", "the options `decimal` and `thousands` must differ")
     if options.quote and options.quote == options.delimiter:
@@ -84,25 +109,54 @@ def parse(frame: Frame | None) -> Options:
     return options
 
 
-def escapes_formulas(frame: Frame | None) -> bool:
-    """The one option of `write`."""
-    return _given(frame, {"escapeFormulas": (_TRUTH, '"true" or "false"')}) != [False]
+def parse_style(frame: Frame | None, usual: str | None) -> Style:
+    """`usual` is the delimiter that the extension suggests, and None for a file that is no CSV."""
+    return _style(_texts(frame), usual)
 
 
-def _given(frame: Frame | None, known: _Known) -> list[Any]:
-    """A value for each known option, or None."""
+def style_of(fields: Mapping[str, object]) -> Style:
+    """The reverse of `style_fields`."""
+    return _style({name: str(value) for name, value in fields.items()}, ",")
+
+
+def style_fields(style: Style) -> dict[str, object]:
+    """What a reader must know, under the names of the options."""
+    named = zip(_OF_WRITE, style[:4], strict=False)
+    return {name: value for name, value in named if value is not None}
+
+
+def _style(texts: dict[str, str], usual: str | None) -> Style:
+    given = zip(Style._fields, _given(texts, _OF_WRITE), strict=True)
+    chosen = {name: value for name, value in given if value is not None}
+    if usual is None:
+        if chosen.keys() - {"escapes_formulas"}:
+            raise DaphneError("bad-argument", "these options are for CSV files")
+        return Style(escapes_formulas=False)
+    style = Style(usual)._replace(**chosen)
+    if style.decimal == style.delimiter:
+        hint = f"pass {option('delimiter', ';')} too"
+        message = "the options `decimal` and `delimiter` must differ"
+        raise DaphneError("bad-argument", message, hint=hint)
+    return style
+
+
+def _texts(frame: Frame | None) -> dict[str, str]:
     if frame is None:
-        return [None] * len(known)
+        return {}
     if frame.cols and frame.rows != 1:
         message = f"the options must be a frame of one row, not {frame.rows}"
         raise DaphneError("bad-argument", message, hint=f"write {option('delimiter', ';')}")
+    return {label: str(frame.column(label).to_host().item()) for label in frame.labels}
+
+
+def _given(texts: dict[str, str], known: _Known) -> list[Any]:
+    """A value for each known option, or None."""
     given = dict.fromkeys(known)
-    for name, column in zip(frame.labels, frame.columns, strict=True):
+    for name, text in texts.items():
         if name not in known:
             hint = spelling_hint(name, known) or f"the options are {', '.join(known)}"
             raise DaphneError("bad-argument", f"there is no option {quoted(name)}", hint=hint)
         read, allowed = known[name]
-        text = str(column.to_host().item())
         try:
             given[name] = read(text)
         except (LookupError, ValueError):

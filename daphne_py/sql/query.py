@@ -11,7 +11,17 @@ from sqlglot.errors import SqlglotError
 
 from daphne_kernels.system import memory, threads
 from daphne_py.diagnostics import DaphneError
-from daphne_py.sql import dialect, engine, inference, missing, names, ordering, parallel, semantics
+from daphne_py.sql import (
+    dialect,
+    engine,
+    inference,
+    missing,
+    names,
+    ordering,
+    parallel,
+    semantics,
+    times,
+)
 from daphne_py.sql.bounds import Bounds
 from daphne_py.values.arrow import from_arrow, from_numpy
 from daphne_py.values.frame import Frame
@@ -39,6 +49,10 @@ def _translate(
         memory.require(rows * len(labels) * 8, f"a cross product of {rows} rows")
     ordering.fix_row_order(query)
     inference.annotate(query, views)
+    if times.count_seconds(query):
+        for node in query.walk():
+            node.meta.pop("type", None)
+        inference.annotate(query, views)
     semantics.rewrite(query)
     bounds = Bounds(views)
     missing.nan_to_null(query, bounds)

@@ -112,7 +112,9 @@ def _rewritten(node: exp.Expr, call: exp.Expr, value_type: ValueType, is_value: 
 
 def _arithmetic(node: exp.Expr, value_type: ValueType) -> exp.Expr:
     if value_type is STR and not isinstance(node, exp.Add):
-        raise DaphneError("type-mismatch", "the only arithmetic on strings is `+`")
+        raise DaphneError(
+            "type-mismatch", "the only arithmetic on strings is `+`, and `-` of two timestamps"
+        )
     for side in ("this", "expression"):
         if type_of(operand := node.args[side]) is not value_type:
             node.set(side, _text(operand) if value_type is STR else cast(operand, value_type))
@@ -135,7 +137,7 @@ def _quotient(node: exp.Div) -> exp.Expr:
     return exp.IntDiv(this=node.this, expression=node.expression)
 
 
-def _copy(node: exp.Expr) -> exp.Expr:
+def limited_copy(node: exp.Expr) -> exp.Expr:
     if sum(1 for _ in node.walk()) > _MOST_COPIED:
         raise DaphneError("sql", "the query's comparisons are nested too deeply")
     return node.copy()
@@ -155,7 +157,7 @@ def _between(node: exp.Between) -> exp.Expr:
 
     def within(low: str, high: str) -> exp.Expr:
         above, below = (
-            kind(this=_copy(node.this), expression=_copy(node.args[bound]))
+            kind(this=limited_copy(node.this), expression=limited_copy(node.args[bound]))
             for kind, bound in ((exp.GTE, low), (exp.LTE, high))
         )
         return exp.And(this=above, expression=below)

@@ -19,6 +19,8 @@ from daphne_py.values.types import BOOL, BY_DTYPE, STR, ValueType
 _MANY_STRINGS = 500_000  # from here on, Arrow's faster conversion pays for the import
 # What DaphneDSL has no type for goes to the next wider one.
 _WIDER = {pa.int16(): pa.int32(), pa.uint16(): pa.uint32(), pa.float16(): pa.float32()}
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanos", "i8")])
 
 
 def arrow_type(value_type: ValueType) -> Any:
@@ -117,6 +119,12 @@ def _in_plain_type(column: Any, label: str) -> Any:
             return _in_plain_type(column.cast(pa.int64()), label)
         # Arrow's direct cast can miss the nearest f64.
         return column.cast(pa.large_string()).cast(pa.float64())
+    if types.is_duration(kind):
+        ticks = to_numpy(column.cast(pa.int64()).cast(pa.float64(), safe=False))
+        return pa.chunked_array([from_numpy(ticks / _PER_SECOND[kind.unit])])
+    if types.is_interval(kind):
+        seconds = [_seconds(chunk, label) for chunk in column.chunks if len(chunk)]
+        return pa.chunked_array(list(map(from_numpy, seconds)), pa.float64())
     is_whole = types.is_integer(kind) or types.is_boolean(kind)
     if types.is_null(kind) or (is_whole and column.null_count):
         return column.cast(pa.float64())
@@ -128,3 +136,13 @@ def _in_plain_type(column: Any, label: str) -> Any:
     if any(is_kind(kind) for is_kind in as_text):
         return column.cast(pa.large_string())
     raise DaphneError("unsupported-value", f"column `{label}` has the unsupported type {kind}")
+
+
+def _seconds(intervals: Any, label: str) -> Array:
+    valid, data = intervals.buffers()
+    parts = np.frombuffer(data, _INTERVAL, len(intervals), intervals.offset * _INTERVAL.itemsize)
+    known = _bits(valid, intervals) == 1 if intervals.null_count else np.full(len(parts), True)
+    if parts["months"][known].any():
+        message = f"column `{label}` counts months, which have no fixed number of seconds"
+        raise DaphneError("unsupported-value", message, hint="`date_diff` counts them in a query")
+    return np.where(known, parts["days"] * 86400.0 + parts["nanos"] / 1e9, np.nan)

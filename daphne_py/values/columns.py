@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from daphne_py.diagnostics import DaphneError
 from daphne_py.values.containers import Dict, List
 from daphne_py.values.frame import Frame
 from daphne_py.values.function import Function
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.storage.base import Undecided
-from daphne_py.values.taped import TapedF32, TapedF64, bypass
+from daphne_py.values.taped import TapedF32, TapedF64
 from daphne_py.values.types import F64, OF_SCALAR, STR, promote
 
 _OTHERS = Matrix, Frame, List, Dict, Function
@@ -27,7 +28,8 @@ def as_column(value: Any) -> Any:
             return value
         raise Undecided  # `check` knows some member only in part
     if kinds & {TapedF32, TapedF64}:
-        raise bypass()
+        message = "a list of values that `grad` follows cannot serve as a matrix"
+        raise DaphneError("gradient", message, hint="write the matrix as `[a, b]`, or use rbind")
     types = {OF_SCALAR[each] for each in kinds} or {F64}
     if STR in types and len(types) > 1:
         return value

@@ -7,7 +7,8 @@ from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import BY_NAME, F64, OF_SCALAR, STR, ValueType
 from daphne_py.values.value import Value, data_type, value_type
 
-_TO_SCALAR_COST, _TO_MATRIX_COST = 8, 16
+_TO_SCALAR_COST = 8
+_TO_MATRIX_COST = 256  # so that any overload which takes a frame or a list as it is comes first
 
 
 def type_key(value: Value) -> object:

@@ -23,6 +23,7 @@ NAMES = (
     "embedding",
     "csv_reading",
     "sql",
+    "summaries",
     "sparse",
     "distributed",
 )

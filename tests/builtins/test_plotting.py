@@ -89,6 +89,10 @@ def test_nothing_to_draw_gives_empty_axes(function, cells, capsys):
         ('plot([1, 2], "a.png", x=[1])', "shape-mismatch"),
         ('plot(["a"], "a.png")', "type-mismatch"),
         ('plot([-1.7e308, 1.7e308], "a.png")', "plot"),
+        ('plot([1], "a.png", kind="pie")', "bad-argument"),
+        ('plot([1], "a.png", kind="histogram", bins=1e12)', "bad-argument"),
+        ('plot([1], "a.png", names=["a", "b"])', "shape-mismatch"),
+        ('plot(seq(1, 20000), "a.png", kind="bar")', "too-large"),
         ('imshow([1], "a.png", 1)', "bad-argument"),
         ('imshow([1], "a.png", 2, 2)', "shape-mismatch"),
         ('imshow([1], "a.png", 1, 1, row=1)', "out-of-bounds"),
@@ -109,3 +113,40 @@ def test_a_folder_in_the_way_leaves_no_draft(folder):
 def test_without_matplotlib_the_hint_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "pip install matplotlib" in error_of('plot([1], "a.png");').hint
+
+
+def test_a_scatter_plot_of_frames_is_labelled_by_them(drawn):
+    axes = drawn("""F = {"actual": [3, 1], "guess": [2.5, 10]};
+        plot(F["guess"], "a.png", kind="scatter", x=F["actual"], logY=true);""")
+    (points,) = axes.lines
+    assert (points.get_linestyle(), points.get_xydata().tolist()) == ("None", [[3, 2.5], [1, 10]])
+    assert (axes.get_xlabel(), axes.get_ylabel(), axes.get_yscale()) == ("actual", "guess", "log")
+
+
+def test_histograms_share_their_bins(drawn):
+    axes = drawn('plot([0, 4, 1, nan, 1, 3](3, 2), "a.png", kind="histogram", bins=2);')
+    found = [(e.get_data().values.tolist(), e.get_data().edges.tolist()) for e in axes.patches]
+    assert found == [([3, 0], [0, 2, 4]), ([0, 2], [0, 2, 4])]
+
+
+def test_a_logarithmic_axis_says_what_it_leaves_out(drawn, capsys):
+    axes = drawn('plot([0, 1, 9, 100], "a.png", kind="histogram", bins=2, logX=true);')
+    assert axes.patches[0].get_data().edges.tolist() == [1, 10, 100]
+    assert "leaves out 1 value" in capsys.readouterr().err
+
+
+def test_bars_stand_side_by_side_under_plain_names(drawn):
+    axes = drawn(
+        'plot([1, 2, 3, 4](2, 2), "a.png", kind="bar", x=["z", "$a$"], names=["_p", "q"]);'
+    )
+    centres = [(bar.get_center()[0], bar.get_height()) for bar in axes.patches]
+    np.testing.assert_allclose(centres, [(-0.2, 1), (0.8, 3), (0.2, 2), (1.2, 4)])
+    texts = [*axes.get_xticklabels(), *axes.figure.legends[0].get_texts()]
+    assert [each.get_text() for each in texts] == ["z", "$a$", "_p", "q"]
+    assert not any(each.get_parse_math() for each in texts)
+
+
+@pytest.mark.parametrize("kind", ["scatter", "histogram", "bar"])
+def test_every_kind_takes_values_that_cannot_be_drawn(kind, capsys):
+    dp.run(f'plot([nan, inf](1, 2), "a.svg", kind="{kind}", logY=true);')
+    assert (Path("a.svg").exists(), capsys.readouterr().err) == (True, "")

@@ -81,13 +81,14 @@ def test_options_inside_a_fused_expression():
 
 def test_check_follows_shapes():
     script = """
+    def typed(M: matrix<f64>) { return M; }
     X = rand(50, 4, 0.0, 1.0, 1.0, -1);
     F = {"a": X[, 0]};
     F["b"] = round(F["a"], 2) * median(X) + var(X, ddof=1) + mean(X, skipNan=true);
     A = cbind(F["b"], encodeOneHot(F["a"], [1, 2]), sort(X), createList(sum(X)) + F["a"]);
-    print(format("{:.2f}", sum(A)));
+    print(format("{:.2f}", sum(A) + typed(createList(sum(X)))));
     B = cbind(F["b"], sort(X)) @ cor(X, skipNan=true);
     """
     assert [(each.line, each.code) for each in dp.Interpreter().check(script)] == [
-        (7, "shape-mismatch")
+        (8, "shape-mismatch")
     ]

@@ -186,10 +186,14 @@ def test_writing(twins, tmp_path, gathered, extension):
     twins.require_same("X", exactly=True)
 
 
-def test_written_text_has_the_same_bytes(twins, tmp_path):
-    twins.run("X = rand(700, 9, -1.0, 1.0, 0.9, 1);")
-    twins.spread.run('write(X, "spread.csv");')
-    twins.local.run('write(X, "local.csv");')
+@pytest.mark.parametrize(
+    "options", ["{}", '{"hasHeader": [1], "bom": [1], "delimiter": [";"], "missing": [""]}']
+)
+def test_written_text_has_the_same_bytes(twins, tmp_path, options):
+    twins.run("X = rand(700, 9, -1.0, 1.0, 0.9, 1); X[5, 5] = nan;")
+    twins.spread.run(f'write(X, "spread.csv", {options}); X = readMatrix("spread.csv");')
+    twins.local.run(f'write(X, "local.csv", {options});')
+    twins.require_same("X", exactly=True)
     for suffix in (".csv", ".csv.meta"):
         spread, local = (tmp_path / f"{name}{suffix}" for name in ("spread", "local"))
         assert spread.read_bytes() == local.read_bytes()

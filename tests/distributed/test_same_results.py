@@ -34,6 +34,8 @@ ON_WORKERS = [
         for axis in ("", ", 0", ", 1")
     ),
     *("idxMin(N, 0)", "idxMin(N, 1)", "idxMax(I, 1)", "idxMax(t(I), 0)", "idxMin(t(N), 1)"),
+    *("mean(N, 1, skipNan=true)", "stddev(N, 0, skipNan=true, ddof=1)", "var(F, ddof=1)"),
+    *("cor(X)", "cov(N, skipNan=true)", "round(X, 2)", "cbind(X, Y, F)"),
     *("norm(X)", "norm(t(F))", "norm(X * 1e200) / 1e200", "sparsity(I)"),
     *("X @ W", "t(X) @ Y", "t(W) @ t(X)", "t(column) @ X", "t(X) @ column", "syrk(F)"),
     *("gemv(X, Y[, 0])", "t(I) @ I", "t(B) @ B", "t(X) @ (X @ W)", "affine(X, W, W[0, ])"),
@@ -43,6 +45,7 @@ ON_WORKERS = [
     *("cbind(t(X), t(row))", "rbind(t(X), t(Y))", "fill(3, 61, 7) + I", "fill(true, 200, 7)"),
 ]
 THROUGH_THE_DRIVER = [
+    *("median(X, 1)", "sort(X)", "unique(I)", "lstsq(X, Y)", "cor(X, Y)"),
     *("cumSum(X)", "reverse(X)", "reshape(X, 7, 61)", "order(X, 2, false, false)", "X @ t(X)"),
     *("X[0:30, ] @ t(X)", "X[[X[, 0] > 0, ]]", "X[abs(I[, 0]), ]", "as.matrix(as.frame(X))"),
     *("(X @ t(X)) - t(X @ t(X + 1))", "rbind(X, t(X[0:7, ] + X[7:14, ]))", "as.f64(as.str(I))"),

@@ -3,27 +3,32 @@
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from daphne_kernels.reference.encode import recode
 from daphne_kernels.registry import Array
 from daphne_py.builtins.calling.declaration import builtin
-from daphne_py.builtins.calling.kinds import Count, Numbers
+from daphne_py.builtins.calling.kinds import Count, Numbers, to_matrix
+from daphne_py.builtins.data.charts import KINDS, Chart
 from daphne_py.builtins.site import Site
-from daphne_py.diagnostics import DaphneError, counted
+from daphne_py.diagnostics import DaphneError, counted, spelling_hint
 from daphne_py.formats.atomic import replacing
 from daphne_py.formats.library_warnings import caught_warnings
+from daphne_py.values.casts import as_matrix, wrong_type
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.taped import untaped
-from daphne_py.values.types import F64, UI8
+from daphne_py.values.types import F64, STR, UI8
+from daphne_py.values.value import Value
 
 # A `$` in a title is a dollar sign.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-_MOST_IN_LEGEND, _MOST_MARKED = 10, 50
+_MOST_IN_LEGEND, _MOST_BARS, _MOST_TICKS, _LONGEST_TICK = 10, 10_000, 30, 40
 # No font has these, and XML forbids most of them.
 _UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -31,35 +36,118 @@ _UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 @builtin("plot", pure=False)
 def plot(
     site: Site,
-    arg: Numbers,
+    arg: Matrix | Frame,
     filename: str,
     *,
-    x: Numbers | None = None,
+    kind: str = "line",
+    x: Matrix | Frame | None = None,
+    names: Value | None = None,
+    bins: Count | None = None,
     title: str = "",
     x_label: str = "",
     y_label: str = "",
+    log_x: bool = False,
+    log_y: bool = False,
 ) -> None:
-    """Draws a line for each column of `arg` into a `.png` or `.svg` file. Needs matplotlib.
+    """Draws each column of `arg` into a `.png` or `.svg` file. Needs matplotlib.
 
-    `x` has a value for each row, and defaults to 0, 1, 2 and so on. NaN and infinity leave gaps.
+    `kind` is `"line"`, `"scatter"`, `"bar"` or `"histogram"`. `x` has a number or a string for each
+    row, and defaults to 0, 1, 2 and so on. A histogram takes `bins` instead, up to 10,000. `names`
+    has a string for each column, for the legend. The labels of frames serve as names and axis
+    labels. NaN and infinity are left out, and so is a value that a logarithmic axis cannot show.
     """
+    columns = arg.columns if isinstance(arg, Frame) else (arg,)
+    if any(column.type is STR for column in columns):
+        raise wrong_type("`arg` of plot", "numbers", arg, "strings can be the `x` of a plot")
+    across = None if x is None else to_matrix(x, "`x` of plot")
+    _check_chart(kind, arg, across, bins, log_x)
+    legend = _names(arg, names)
+    if site.context.executor.is_dry_run:
+        return
+    # Without a legend, a frame's one label says what the axis of its values shows.
+    own = arg.labels[0] if isinstance(arg, Frame) and arg.cols == 1 else ""
+    usual_x, usual_y = x.labels[0] if isinstance(x, Frame) else "", own
+    if kind == "histogram":
+        usual_x, usual_y = own, "count"
+    with _axes(site, filename, title) as axes:
+        axes.set_xlabel(_drawable(x_label or usual_x), **_PLAIN)
+        axes.set_ylabel(_drawable(y_label or usual_y), **_PLAIN)
+        axes.grid(alpha=0.3)
+        axes.set_axisbelow(True)
+        if not arg.rows * arg.cols:
+            return
+        series, positions = np.hstack([_floats(each) for each in columns]), np.arange(arg.rows)
+        if across is not None:
+            is_text = across.type is STR
+            positions = _categories(axes, across) if is_text else _floats(across).ravel()
+        series = _showable(site, series, log_x if kind == "histogram" else log_y)
+        positions = _showable(site, positions, log_x and kind != "histogram")
+        marks = KINDS[kind](axes, Chart(series, positions, bins, log_x))
+        if np.isfinite(series + positions[:, None]).any():
+            if log_x:
+                axes.set_xscale("log")
+            if log_y:
+                axes.set_yscale("log")
+        if legend and marks:
+            box = axes.figure.legend(marks, ["name"] * len(marks), loc="outside right upper")
+            for text, name in zip(box.get_texts(), legend, strict=True):
+                text.set(text=_drawable(name), **_PLAIN)  # matplotlib would hide `_name`
+
+
+def _check_chart(
+    kind: str, arg: Matrix | Frame, x: Matrix | None, bins: int | None, log_x: bool
+) -> None:
+    if kind not in KINDS:
+        hint = spelling_hint(kind, KINDS) or f"the kinds are {', '.join(KINDS)}"
+        raise DaphneError("bad-argument", f"plot has no kind `{kind[:40]}`", hint=hint)
+    if (x if kind == "histogram" else bins) is not None:
+        unused = "x" if kind == "histogram" else "bins"
+        raise DaphneError("bad-argument", f"a {kind} plot takes no `{unused}`")
+    if bins is not None and not 0 < bins <= _MOST_BARS:
+        raise DaphneError("bad-argument", f"`bins` must be from 1 to {_MOST_BARS}, not {bins}")
+    if kind == "bar" and arg.rows * arg.cols > _MOST_BARS:
+        message = f"a plot has at most {_MOST_BARS} bars, not {arg.rows * arg.cols}"
+        raise DaphneError("too-large", message, hint='kind="histogram" counts the values')
     if x is not None and x.shape not in ((arg.rows, 1), (1, arg.rows)):
         message = f"`x` of plot must have a value for each of {counted(arg.rows, 'row')}"
         raise DaphneError("shape-mismatch", f"{message}, but is a {x} matrix")
-    if site.context.executor.is_dry_run:
-        return
-    with _axes(site, filename, title) as axes:
-        axes.set_xlabel(_drawable(x_label), **_PLAIN)
-        axes.set_ylabel(_drawable(y_label), **_PLAIN)
-        axes.grid(alpha=0.3)
-        if arg.size:
-            positions = np.arange(arg.rows) if x is None else _floats(x).ravel()
-            # Without a marker, a point that has no neighbour would not show.
-            marker = "." if arg.rows <= _MOST_MARKED else ""
-            lines = axes.plot(positions, _floats(arg), marker=marker)
-            if 1 < arg.cols <= _MOST_IN_LEGEND:
-                labels = [f"column {at}" for at in range(arg.cols)]
-                axes.figure.legend(lines, labels, loc="outside right upper")
+    if x is not None and x.type is STR and log_x:
+        raise DaphneError("bad-argument", "an axis of strings cannot be logarithmic")
+
+
+def _names(arg: Matrix | Frame, names: Value | None) -> Sequence[str]:
+    """For the legend, if there is to be one."""
+    if names is None:
+        if not 1 < arg.cols <= _MOST_IN_LEGEND:
+            return ()
+        return arg.labels if isinstance(arg, Frame) else [f"column {j}" for j in range(arg.cols)]
+    given = as_matrix(names) if isinstance(names, str) else to_matrix(names, "`names` of plot")
+    if given.type is not STR:
+        raise wrong_type("`names` of plot", "strings", given)
+    if given.size != arg.cols:
+        has = f"{counted(arg.cols, 'column')} and {counted(given.size, 'name')}"
+        raise DaphneError("shape-mismatch", f"plot has {has}")
+    return list(given.flat())
+
+
+def _showable(site: Site, values: Array, is_logarithmic: bool) -> Array:
+    hidden = values <= 0 if is_logarithmic else np.False_
+    if hidden.any():
+        count = counted(int(hidden.sum()), "value")
+        site.warn("plot", f"a logarithmic axis leaves out {count} of 0 or less")
+    return np.where(np.isfinite(values) & ~hidden, values, np.nan)
+
+
+def _categories(axes: Any, texts: Matrix) -> Array:
+    """Gives each different string a place on the x axis, in the order in which they appear."""
+    codes, labels = recode(texts.to_host(), False)
+    places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
+    shown = [_drawable(labels[at, 0][:_LONGEST_TICK]) for at in places]
+    is_crowded = len(shown) * max(map(len, shown)) > 60
+    tilt = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(places, shown, **_PLAIN, **tilt)
+    positions: Array = codes.ravel()
+    return positions
 
 
 @builtin("imshow", pure=False)

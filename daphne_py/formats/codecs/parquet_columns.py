@@ -16,7 +16,6 @@ from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 from daphne_py.values.types import STR
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -62,9 +61,6 @@ def _plain(column: Any) -> Any:
         return _plain(pa.chunked_array([each.storage for each in column.chunks], kind.storage_type))
     if kind in _BYTES or pa.types.is_fixed_size_binary(kind):
         return column.cast(pa.large_string())  # Impala and old Hive do not mark text as such
-    if pa.types.is_duration(kind):
-        ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return pc.divide(ticks, from_numpy(np.array([_PER_SECOND[kind.unit]], float))[0])
     return column
 
 

@@ -17,6 +17,7 @@ from daphne_py.formats.csv.text import Dialect, Record, Sample
 from daphne_py.formats.meta import STALE_HINT, Meta, current
 from daphne_py.formats.options import Options
 from daphne_py.formats.problems import ENCODING_HINT, Warn, malformed
+from daphne_py.values.frame import default_labels
 from daphne_py.values.types import STR, ValueType
 
 _CELLS_SCORED = 64  # of each row
@@ -41,6 +42,13 @@ def find(
     path: Path, usual: str, meta: Meta | None, options: Options, warn: Warn, as_matrix: bool
 ) -> Layout:
     """`usual` is the delimiter that the extension suggests."""
+    if style := meta and not meta.is_stale and meta.style:
+        options = options._replace(
+            decimal=options.decimal or style.decimal,
+            missing=style.missing if options.missing is None else options.missing,
+            has_header=style.has_header if options.has_header is None else options.has_header,
+            delimiter=options.delimiter or style.delimiter,
+        )
     dialect = Dialect(usual, '"' if options.quote is None else options.quote, options.encoding)
     sample = Sample(path, dialect, options.skip_rows or 0)
     former, meta = meta, current(meta)
@@ -48,7 +56,14 @@ def find(
     numeric = [each is not STR for each in types]
     rows, before, header = sample.rows(dialect) or [[""]], sample.top, None
     top_row = rows[0]
-    if meta and not (options.delimiter or options.has_header) and _is_described(top_row, meta):
+    if meta and _is_as_written(meta, options):
+        dialect = dialect._replace(delimiter=options.delimiter or usual)
+        notation = notation_of([], dialect.delimiter, options, numeric)
+        records = sample.records(dialect)
+        rows = [[""] * meta.shape[1]] if records else []
+        if options.has_header and records:
+            header, before = list(meta.labels or default_labels(meta.shape[1])), records[0].end
+    elif meta and not (options.delimiter or options.has_header) and _is_described(top_row, meta):
         notation = notation_of(rows, usual, options, numeric)
     else:
         dialect = _dialect(sample, dialect, options)
@@ -68,13 +83,25 @@ def find(
             before = records[0].end
         elif rows and len(rows[0]) == 1:
             before = sample.top  # in one column, blank lines may be rows
-        if former and not meta and before and options.has_header is options.skip_rows is None:
+        had_header = former and former.style and former.style.has_header
+        if (
+            former
+            and not (meta or had_header)
+            and before
+            and options.has_header is options.skip_rows is None
+        ):
             _require_new_top(top_row, header, former, warn)
     may_round = bool(options.value_types or (meta and meta.checksum))
     cells = notation, types, may_round, bool(meta and meta.escapes_formulas)
     width, longest = len(header or rows[0]) if rows else 0, max(map(len, ["", *sample.lines]))
     extent = before, sample.bytes_before(before), longest, sample.is_whole
     return Layout(path, dialect, *cells, width, header, *extent)
+
+
+def _is_as_written(meta: Meta, options: Options) -> bool:
+    """Whether `write` has noted the layout, and no option says otherwise."""
+    given = options.delimiter, options.has_header
+    return bool(meta.style and meta.checksum and not options.skip_rows and given == meta.style[:2])
 
 
 def _is_described(row: list[str], meta: Meta) -> bool:

@@ -17,7 +17,7 @@ from daphne_kernels.distributed.split import Split
 from daphne_kernels.registry import Array
 from daphne_py.formats import atomic, files, meta, tables
 from daphne_py.formats.codecs import parquet
-from daphne_py.formats.options import escapes_formulas
+from daphne_py.formats.options import Style, parse_style
 from daphne_py.formats.problems import naming, on_worker
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
@@ -30,15 +30,15 @@ def write(matrix: Matrix, filename: str, options: Frame | None) -> bool:
     if not isinstance(split, Split) or split.is_transposed or split.nbytes < split.engine.threshold:
         return False
     with naming("write", filename):
-        escapes_formulas(options)  # numbers need no escape, but a wrong option is an error
         extension = files.extension_of(filename)
+        style = parse_style(options, usual := files.DELIMITERS.get(extension))
         if extension not in (*files.DELIMITERS, ".parquet"):
             return False
-        sidecar = meta.SUFFIX, functools.partial(meta.encode, matrix)
+        sidecar = meta.SUFFIX, functools.partial(meta.encode, matrix, style=style, usual=usual)
         with atomic.replacing(Path(filename), sidecar) as file:
             draft = Path(file.name)
             with _folder_for_parts(draft.parent) as folder:
-                _write_through(split, folder, draft, extension)
+                _write_through(split, folder, draft, extension, style)
     return True
 
 
@@ -54,24 +54,25 @@ def _folder_for_parts(parent: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _write_through(split: Split, folder: Path, draft: Path, extension: str) -> None:
+def _write_through(split: Split, folder: Path, draft: Path, extension: str, style: Style) -> None:
     source, cluster = split.blocks, split.engine.cluster
     parts = [folder / str(number) for number in range(len(source))]
 
     def recipe(number: int) -> Call:
-        return Call(_write_part, (Part(source, number), parts[number], extension))
+        own = style._replace(has_header=False, bom=False) if number else style
+        return Call(_write_part, (Part(source, number), parts[number], extension, own))
 
     split.engine.store([Blocks("write", source.cuts, 0, source.dtype, recipe, [source])])
     key = new_name("join")
     cluster.computed({key: Task(key, _join, parts, draft, extension)}, [key])
 
 
-def _write_part(cells: Array, path: Path, extension: str) -> None:
+def _write_part(cells: Array, path: Path, extension: str, style: Style) -> None:
     with on_worker(path.parent.parent), path.open("wb") as file:
         if extension == ".parquet":
             np.save(file, cells)
         else:
-            files.writer(extension)(tables.of_cells(cells), file)
+            files.writer(extension, style)(tables.of_cells(cells), file)
 
 
 def _join(parts: list[Path], draft: Path, extension: str) -> None:

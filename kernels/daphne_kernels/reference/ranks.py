@@ -51,7 +51,8 @@ def sort_columns(cells: Array, descending: bool) -> Array:
         return cells.copy()
     if cells.dtype.kind == "O":
         codes, texts = recode(cells, True)
-        return np.take(texts, sort_columns(codes.reshape(cells.shape), descending))
+        in_order: Array = np.take(texts, sort_columns(codes.reshape(cells.shape), descending))
+        return in_order
     result = np.empty(cells.shape[::-1], cells.dtype)
 
     def work(block: slice) -> None:
