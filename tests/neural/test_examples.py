@@ -36,8 +36,8 @@ def test_conv_algorithms_checks_every_kernel(capsys):
     dp.run(small, threads=1)
     timed = re.findall(r"(\w+): [\d.]+ ms, relative error", capsys.readouterr().out)
     algorithms = {kernel.name for kernel in convolution.conv2d.kernels}
-    # The job has no groups, and its windows overlap.
-    assert set(timed) == algorithms - {"depthwise", "product"} | {"default"}
+    # The job has no groups, its windows overlap, and few of its taps lie in the padding.
+    assert set(timed) == algorithms - {"depthwise", "product", "regions"} | {"default"}
 
     it = dp.Interpreter(threads=1)
     naive = convolution.conv2d.reference
