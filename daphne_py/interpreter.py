@@ -181,10 +181,24 @@ class Interpreter(MutableMapping[str, Any]):
         with script_settings(None):
             return report(source, self._session.scope(), externals)
 
-    def run_last(self, source: Source, args: Arguments | None = None) -> None:
-        """For `daphpy run`: nothing reads the variables afterwards, so none keeps a spent value."""
+    def run_last(
+        self,
+        source: Source,
+        args: Arguments | None = None,
+        on_phase: Callable[[], None] = lambda: None,
+    ) -> None:
+        """For `daphpy run`: nothing reads the variables afterwards, so none keeps a spent value.
+
+        `on_phase` is called once the script is parsed, and again once it is ready to run.
+        """
         self._session.is_ending = True
-        self.run(source, args)
+        statements = _parsed(source.text, source.name, source.path)
+        on_phase()
+        self._session.run(statements, self._externals(args), on_phase)
+
+    def edit_warnings(self, edit: Callable[[DaphneError], None]) -> None:
+        """For DaphneLib, which points each warning at Python code before it is shown."""
+        self._session.machine.context.on_warning = edit
 
     # For the REPL, which shows values as scripts hold them and must not copy one to do so.
 

@@ -35,10 +35,11 @@ def test_daphne_example(script, tmp_path, monkeypatch):
     run_case(script)
 
 
-def test_python_examples(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "coming-from-daphne.md"])
+def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    failed, tried = doctest.testfile(str(ROOT / "docs/python.md"), False, encoding="utf-8")
-    assert (failed, tried > 10) == (0, True)
+    failed, tried = doctest.testfile(str(ROOT / "docs" / page), False, encoding="utf-8")
+    assert (failed, tried > 5) == (0, True)
 
 
 def test_the_example_of_a_generator():

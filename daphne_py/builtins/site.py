@@ -105,6 +105,7 @@ class Context:
         self.profile: BackwardProfile | None = None
         # Told any text before it is written, and whether it goes to stderr.
         self.on_write: Callable[[str, bool], None] | None = None
+        self.on_warning: Callable[[DaphneError], None] | None = None
         # Copies of the operations that this interpreter has more kernels for.
         self.operations: dict[Operation, Operation] = {}
         self.savings: Savings = {}  # towards compiling the kernels that must repay it first
@@ -151,6 +152,8 @@ class Context:
 
         One about a file comes again, since the file may have changed.
         """
+        if self.on_warning:
+            self.on_warning(finding)
         if self.is_new(finding) or finding.code == "file-format":
             self.write_aside(f"{finding}\n")
 

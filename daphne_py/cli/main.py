@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+STARTED = time.perf_counter()  # for --timing
 BEFORE_START, WHILE_RUNNING, INTERRUPTED, PIPE_CLOSED = 1, 3, 130, 141
 _BY_SIGNAL = 128  # plus a signal's number is the status that it gives
 

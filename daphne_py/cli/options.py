@@ -17,6 +17,24 @@ from daphne_py.interpreter import require_threads
 from daphne_py.resolve.arguments import ArgumentText
 from daphne_py.resolve.imports import ImportPaths
 
+# These tune DAPHNE's scheduler and storage, and change nothing here.
+_IGNORED_SWITCHES = (
+    "--vec",
+    "--vec-restricted",
+    "--pre-partition",
+    "--pin-workers",
+    "--pin-threads",
+    "--hyperthreading",
+    "--debug-mt",
+    "--select-matrix-repr",
+    "--select-matrix-representations",
+)
+_IGNORED_CHOICES = {
+    "--partitioning": "STATIC SS GSS TSS FAC2 TFSS FISS VISS PLS MSTATIC MFSC PSS AUTO",
+    "--queue_layout": "CENTRALIZED PERGROUP PERCPU",
+    "--victim_selection": "SEQ SEQPRI RANDOM RANDOMPRI",
+}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
@@ -48,13 +66,15 @@ class Parser(argparse.ArgumentParser):
             action="store_false",
             help="fuse, compile and replay no script code",
         )
-        self.add_argument(
-            "--vec",
-            "--select-matrix-repr",
-            "--select-matrix-representations",
-            action="store_true",
-            help="accepted and ignored",
-        )
+        self.add_argument(*_IGNORED_SWITCHES, action="store_true", help=argparse.SUPPRESS)
+        self.add_argument("--grain-size", type=int, help=argparse.SUPPRESS)
+        self.add_argument("--phy-batch-size", type=int, help=argparse.SUPPRESS)
+        for flag, choices in _IGNORED_CHOICES.items():
+            self.add_argument(flag, choices=choices.split(), help=argparse.SUPPRESS)
+            # DAPHNE's manual writes --GSS for --partitioning=GSS.
+            switches = [f"--{choice}" for choice in choices.split()]
+            self.add_argument(*switches, action="store_true", help=argparse.SUPPRESS)
+        self.epilog = "DAPHNE's scheduling options, such as --vec, are accepted and change nothing."
 
 
 @contextlib.contextmanager

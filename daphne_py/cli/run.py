@@ -1,14 +1,19 @@
 """`daphpy run`."""
 
 import gc
+import json
 import sys
+import time
+from itertools import pairwise
 
+from daphne_py.cli.main import STARTED
 from daphne_py.cli.options import Parser, interpreter_options, read_script, script_arguments
 from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.interpreter import Arguments, Interpreter
 from daphne_py.syntax import collector
 
 _PROFILE_ROWS = 20
+_PHASES = "startup", "parsing", "compilation", "execution", "total"
 
 
 def main(arguments: list[str]) -> int:
@@ -25,6 +30,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--profile-rows", type=int, metavar="N", help=f"--profile with N rows, not {_PROFILE_ROWS}"
     )
+    parser.add_argument(
+        "--timing", action="store_true", help="show the seconds of each phase on stderr, as JSON"
+    )
     options = parser.parse_intermixed_args(arguments)
     if options.profile_rows is not None and options.profile_rows < 1:
         parser.error("--profile-rows must be 1 or more")
@@ -34,16 +42,29 @@ def main(arguments: list[str]) -> int:
     collector.promote = gc.freeze
     with interpreter_options(options) as chosen:
         interpreter = Interpreter(**chosen, profile=bool(rows), progress=True)
-        _run(interpreter, source, args, rows)
+        times = _run(interpreter, source, args, rows)
+    if options.timing:
+        sys.stdout.flush()
+        print(_timing(times), file=sys.stderr)
     return 0
+
+
+def _timing(times: list[float]) -> str:
+    """DAPHNE's report, with its six digits."""
+    spans = zip(_PHASES, [*pairwise(times), (times[0], times[-1])], strict=True)
+    return json.dumps(
+        {f"{name}_seconds": float(f"{end - start:g}") for name, (start, end) in spans}
+    )
 
 
 def _run(
     interpreter: Interpreter, source: Source, args: Arguments, profile_rows: int | None
-) -> None:
-    started = True
+) -> list[float]:
+    """Gives the times at which the phases began, and at which the last one ended."""
+    started, times = True, [STARTED, time.perf_counter()]
     try:
-        interpreter.run_last(source, args)
+        interpreter.run_last(source, args, lambda: times.append(time.perf_counter()))
+        return [*times, time.perf_counter()]
     except DaphneError as error:
         started = error.at_run_time
         raise

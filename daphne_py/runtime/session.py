@@ -108,10 +108,16 @@ class Session:
     def _holding_functions(self, variables: list[str]) -> tuple[str, ...]:
         return tuple(name for name in variables if isinstance(self.env[self.slots[name]], Function))
 
-    def run(self, statements: tuple[nodes.Statement, ...], externals: Externals) -> list[Any]:
+    def run(
+        self,
+        statements: tuple[nodes.Statement, ...],
+        externals: Externals,
+        on_ready: Callable[[], None] = lambda: None,
+    ) -> list[Any]:
         """Gives the results of the last statement, if that is an expression."""
         with script_settings(self.threads):
             script, block_slots, assigned, comparisons = self._prepare(statements, externals)
+            on_ready()
             context = self.machine.context
             outer = context.before_python
             context.before_python = settle = functools.partial(self.loans.settle, assigned)

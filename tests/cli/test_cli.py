@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import re
 import signal
@@ -93,6 +94,23 @@ def test_a_mistyped_argument_is_an_error_only_if_it_is_used(run, text):
 def test_daphnes_flags(run):
     flags = ["--vec", "--select-matrix-repr", "--num-threads=2", "--args", 'a=1,b="x,y"', "c=3"]
     assert run("print($a + $b + $c);", *flags) == (0, "1x,y3\n", "")
+
+
+def test_daphnes_scheduling_flags_change_nothing(run):
+    flags = "--partitioning=GSS --queue_layout PERCPU --SEQPRI --grain-size=100 --pin-workers"
+    assert run("print($n);", *flags.split(), "n=1") == (0, "1\n", "")
+    status, _, complaint = run("print(1);", "--partitioning=BEST")
+    assert (status, "invalid choice" in complaint) == (1, True)
+
+
+def test_timing_is_one_line_of_json_after_a_run_that_succeeds(run):
+    status, output, report = run("print(1);", "--timing")
+    assert (status, output, report.count("\n")) == (0, "1\n", 1)
+    seconds = json.loads(report)
+    phases = "startup", "parsing", "compilation", "execution", "total"
+    assert list(seconds) == [f"{phase}_seconds" for phase in phases]
+    assert seconds.pop("total_seconds") == pytest.approx(sum(seconds.values()), rel=1e-4)
+    assert "seconds" not in run("stop();", "--timing")[2]
 
 
 @pytest.mark.parametrize(
