@@ -49,10 +49,11 @@ def reports(
     waiting: dict[int, tuple[range, Report]] = {}
     ready: list[tuple[range, Report]] = []
     due, running, longest = counts.start, 0, _LONGEST / 8
+    even_share = length(counts) // count
     while counts or running or ready:
         while counts and running < count and len(waiting) < _MOST_WAITING * count:
             share = max(length(counts) // (_SHARES * count), int(_SHORTEST / pace))
-            size = max(1, min(share, int(longest / pace), length(counts) // count))
+            size = max(1, min(share, int(longest / pace), even_share))
             with failures_as_ties():
                 workers.submit(counts[:size])
             counts, running = counts[size:], running + 1

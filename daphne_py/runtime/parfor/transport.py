@@ -106,6 +106,8 @@ def _view(whole: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
 
 
 def _matrix(array: Any, value_type: ValueType, shape: Any, is_own: bool) -> Matrix:
+    if not array.dtype.hasobject:
+        array = array.view(value_type.dtype)  # NumPy is slower with an unpickled copy of a dtype
     return Matrix(array.copy("K") if is_own else array, value_type, shape)
 
 
