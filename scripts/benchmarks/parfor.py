@@ -31,8 +31,8 @@ R = fill(0.0, $n, 5);
 LOOP (i in 0:$n - 1) for (fold in 0:4) R[i, fold] = error(X, y, 0.01 * (i + 1), fold);
 """
 CASES = (
-    ("Collatz steps of 12,000,000 numbers", COLLATZ, 12_000_000),
-    ("5-fold ridge regression, 4,000 penalties", GRID, 4000),
+    ("Collatz steps of 10,000,000 numbers", COLLATZ, 10_000_000),
+    ("5-fold ridge regression, 1,000 penalties", GRID, 1000),
     ("The same, 20 penalties", GRID, 20),
 )
 
