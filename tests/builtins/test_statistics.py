@@ -67,6 +67,11 @@ def test_pairs_of_columns(tables):
             )
 
 
+def test_covariances_of_many_blocks_of_rows():
+    x = np.random.default_rng(0).normal(5, 2, (30_001, 20))
+    same("cov(X)", x, np.cov(x.T), atol=1e-13)
+
+
 def test_describe(tables):
     for x in tables:
         if x.size:

@@ -5,6 +5,7 @@ f32 for f32, and otherwise f64. [The tutorial](data-tutorial.md) shows these at 
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from daphne_py.values.value import Value
 
 # A sum of squared deviations below this share of the squares themselves is only rounding.
 _NOISE = 1e-14
+_BLOCK_CELLS = 1 << 18
 
 
 def _quantiles(
@@ -127,6 +129,25 @@ def value_counts(site: Site, arg: Matrix) -> Frame:
     return Frame(["value", "count"], (Matrix(e.to_host()[rows], e.type) for e in columns))
 
 
+def _centred_sums(x: Formula) -> tuple[Formula, Formula]:
+    """The sums of the deviations from each column's mean, and of their products.
+
+    In main memory it goes by blocks of rows, whose deviations stay in the cache.
+    """
+    site, (rows, cols), centre = x.site, x.matrix.shape, x.reduced(aggregate.mean, 0, F64)
+    step = max(_BLOCK_CELLS // (cols or 1), 16 * cols)
+    blocks: Iterable[Matrix] = [x.matrix]
+    if rows > step and cols and not (site.backend or site.context.executor.is_dry_run):
+        ranges = (slice(at, min(at + step, rows)) for at in range(0, rows, step))
+        blocks = (indexing.whole_rows(site, x.matrix, each) for each in ranges)
+    totals, products = filled(site, 0.0, (1, cols)), filled(site, 0.0, (cols, cols))
+    for block in blocks:
+        deviations = Formula(site, block) - centre
+        totals += deviations.reduced(aggregate.total, 0, F64)
+        products += deviations.T @ deviations
+    return totals, products
+
+
 def _moments(x: Formula, skips: bool) -> tuple[Formula, Formula, Formula]:
     """For each pair of columns, over the rows that count: their number, the sum of the products of
     their deviations, and the sum of the squared deviations of the first.
@@ -140,10 +161,9 @@ def _moments(x: Formula, skips: bool) -> tuple[Formula, Formula, Formula]:
         count, sums, squares = known.T @ known, x.T @ known, (x * x).T @ known
         products = x.T @ x
     else:
-        x = x - x.reduced(aggregate.mean, 0, F64)
+        totals, products = _centred_sums(x)
         ones = filled(site, 1.0, (cols, cols))
-        count, sums = ones * float(rows), ones * x.reduced(aggregate.total, 0, F64).T
-        products = x.T @ x
+        count, sums = ones * float(rows), ones * totals.T
         diagonal = site.apply(reorganize.diagonal, (products.matrix,), ((cols, 1), F64))
         squares = ones * Formula(site, diagonal)
     divisor = count.combined("max", 1)
