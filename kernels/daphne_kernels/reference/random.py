@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 _CHUNK = 1 << 15  # draws at a time: bounds the temporaries, and keeps them in cache
 _WORD = 1 << 32
+_MOST_IDLE = 16
 # Past this, visiting every cell to pick a few of them is out of proportion.
 _OWN_STREAM_CELLS, _OWN_STREAM_SPARSITY = 10**8, 0.01
 
@@ -18,8 +20,23 @@ _OWN_STREAM_CELLS, _OWN_STREAM_SPARSITY = 10**8, 0.01
 class _Stream:
     """MT19937's 32-bit words as numbers. A draw may give fewer than asked, never more."""
 
+    _idle: ClassVar[list[Any]] = []  # making a generator takes 20 times as long as seeding one
+
     def __init__(self, seed: int) -> None:
-        self.state = np.random.RandomState(seed % _WORD)
+        self._seed = seed % _WORD
+
+    @cached_property
+    def state(self) -> "np.random.RandomState":
+        try:
+            state: np.random.RandomState = self._idle.pop()
+        except IndexError:
+            return np.random.RandomState(self._seed)
+        state.seed(self._seed)
+        return state
+
+    def __del__(self) -> None:
+        if "state" in vars(self) and len(self._idle) < _MOST_IDLE:
+            self._idle.append(self.state)
 
     def words(self, count: int) -> Array:
         return self.state.randint(0, _WORD, count, np.uint32)
@@ -195,11 +212,13 @@ class NormalCells:
     """As `UniformCells`, for `normal`."""
 
     def __init__(self, mean: Array, deviation: Array, seed: int) -> None:
-        self._state, self._moments = _Stream(seed).state, (mean, deviation)
+        self._stream, self._moments = _Stream(seed), (mean, deviation)
 
     def take(self, count: int) -> Array:
-        mean, deviation = self._moments
-        return _fill(count, mean.dtype, lambda some: self._state.normal(mean, deviation, some))
+        (mean, deviation), state = self._moments, self._stream.state
+        return _fill(
+            count, mean.dtype, lambda some: state.normal(float(mean), float(deviation), some)
+        )
 
 
 @operation
