@@ -59,7 +59,7 @@ KERNELS: dict[str, list[tuple[str, str] | tuple[str, str, int]]] = {
     "mean": [("generated", "simd.fused.lone:mean")],
     "fused_linear": [("product", "simd.matmul.layers:fused_linear")],
     "linear": [("product", "simd.matmul.calls:linear")],
-    "matmul": [("blocks", "threaded.products:matmul")],
+    "matmul": [("product", "simd.matmul.calls:matmul"), ("blocks", "threaded.products:matmul")],
     "batched_matmul": [
         ("product", "simd.matmul.batched:batched_matmul"),
         ("blocks", "threaded.products:batched_matmul"),

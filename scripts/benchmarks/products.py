@@ -43,7 +43,8 @@ def _products() -> Iterator[tuple[str, ...]]:
     """What keeping BLAS's threads asleep costs a script that only multiplies."""
     normal = np.random.default_rng(5).standard_normal
     it = dp.Interpreter()
-    for rows, inner, columns in ((1500, 1500, 1500), (256, 256, 256), (1500, 1500, 1)):
+    sizes = (1500, 1500, 1500), (256, 256, 256), (1500, 1500, 1), (1, 768, 3072)
+    for rows, inner, columns in sizes:
         left, right = it["A"], it["B"] = normal((rows, inner)), normal((inner, columns))
         peer = partial(np.matmul, left, right)
         times = timing.medians({"ours": partial(it.eval, "A @ B"), "NumPy": peer})

@@ -164,6 +164,17 @@ def test_small_single_calls_compile_nothing_unless_they_are_hinted():
     np.testing.assert_array_equal(linear(*small, hint="product"), linear.reference(*small))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_matrix_and_a_vector(order):
+    matrix = np.asarray(whole(700, 801), order=order)
+    for left, right in ((whole(1, 700), matrix), (matrix, whole(801, 2)[:, :1])):
+        ran = []
+        np.testing.assert_array_equal(
+            linear_algebra.matmul(left, right, report=ran.append), left @ right
+        )
+        assert ran == ["product"]
+
+
 def test_threads_share_a_large_single_call(monkeypatch):
     monkeypatch.setattr(threads, "count", lambda: 3)
     for rows in (2, 200):

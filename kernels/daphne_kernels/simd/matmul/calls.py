@@ -13,6 +13,7 @@ from daphne_kernels.registry import Answer, Array, Cannot, Slower
 _FEWEST_PRODUCTS = 1 << 23  # with fewer there is little to save
 FEWEST_LAYER_PRODUCTS = 1 << 25  # BLAS does fewer in under a millisecond
 _ROWS_FOR_READING = 16  # reading the weights takes as long as multiplying them by so many
+_FEWEST_CELLS_FOR_VECTOR, _SHORTEST_SIDE = 1 << 19, 256  # of the matrix; below, BLAS is as quick
 _FEWEST_PLANES = 16
 _FEWEST_FILTERS_TO_GATHER = 128  # for a stride, which takes a copy of the windows
 _OVERLAPPING = Cannot("it takes one group, no padding, and windows that do not overlap")
@@ -69,3 +70,16 @@ def linear(inputs: Array, weights: Array, bias: Array | None, tokens: int) -> An
     if max(len(inputs) * tokens, _ROWS_FOR_READING) * weights.size < FEWEST_LAYER_PRODUCTS:
         return _SMALL_LINEAR
     return _linear(inputs, weights, bias, tokens)
+
+
+_with_vector, _SMALL_MATRIX = on_demand("layers", "with_vector", "the matrix is small or narrow")
+_NO_VECTOR = Cannot("it takes one row on the left, or one column on the right")
+
+
+def matmul(left: Array, right: Array) -> Answer:
+    if len(left) != 1 and right.shape[1] != 1:
+        return _NO_VECTOR
+    matrix = right if len(left) == 1 else left
+    if matrix.size < _FEWEST_CELLS_FOR_VECTOR or min(matrix.shape) < _SHORTEST_SIDE:
+        return _SMALL_MATRIX
+    return _with_vector(left, right)

@@ -84,6 +84,21 @@ def linear(
     return found.reshape(count, tokens * outputs) if isinstance(found, Buffer) else found
 
 
+@Scheduled
+def with_vector(schedule: Schedule, left: Buffer, right: Buffer) -> Buffer | Cannot:
+    """A row times a matrix, or a matrix times a column."""
+    if refused := unfit(left, right):
+        return refused
+    row, matrix = (left, right) if left.shape[0] == 1 else (right.T, left.T)
+    layout = "rows" if matrix.strides[1] == matrix.itemsize else "columns"
+    if row.size > few_rows_plan.most_terms(units.required(), row.itemsize, layout):
+        return TOO_LONG
+    if matrix.itemsize not in matrix.strides:
+        return Cannot("the matrix would have to be copied")
+    result = product(schedule, row, matrix, Finish(None, (), ()))
+    return result.reshape(left.shape[0], right.shape[1])
+
+
 def convolve(
     schedule: Schedule,
     images: Buffer,
