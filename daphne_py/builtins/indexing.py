@@ -16,6 +16,7 @@ from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
 from daphne_py.values.casts import to_integer, to_scalar, wrong_type
 from daphne_py.values.columns import as_column
+from daphne_py.values.compute import SMALL_CELLS
 from daphne_py.values.dims import with_rows
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, is_unshared
@@ -121,11 +122,9 @@ def warn_of_comparison(site: Site, target: object, axis: int, cells: object) -> 
 
 
 def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Value:
-    if type(rows) is int and type(columns) is int and type(target) is Matrix:
-        (height, width), storage = target.shape, target.storage
-        is_within = 0 <= rows < height and 0 <= columns < width
-        if is_within and type(storage) is Dense and site.context.computes:
-            return Matrix(storage.array[rows : rows + 1, columns : columns + 1].copy(), target.type)
+    is_dense = type(target) is Matrix and type(target.storage) is Dense
+    if is_dense and site.context.computes and (part := _read_small(site, target, rows, columns)):
+        return part
     if isinstance(target, Frame):
         return _read_frame(site, target, rows, columns)
     matrix = _indexable(as_column(target))
@@ -143,6 +142,22 @@ def read(site: Site, target: Value, rows: Subscript, columns: Subscript) -> Valu
     if columns is None and not is_cell:
         return whole_rows(site, matrix, down)
     return region(site, matrix, down, across)
+
+
+def _read_small(site: Site, matrix: Any, rows: Any, columns: Any) -> Matrix | None:
+    """A cell, or a short row or column, where nothing needs dims, a backend or a message."""
+    (height, width), cells = matrix.shape, matrix.storage.array
+    is_row = type(rows) is int and 0 <= rows < height
+    is_column = type(columns) is int and 0 <= columns < width
+    if is_row and is_column:
+        return Matrix(cells[rows : rows + 1, columns : columns + 1].copy(), matrix.type)
+    if type(matrix.shape) is not tuple or site.backend or site.context.on_kernel or site.registered:
+        return None
+    if is_row and columns is None and width < SMALL_CELLS:
+        return Matrix(cells[rows : rows + 1].copy(), matrix.type)
+    if is_column and rows is None and height < SMALL_CELLS:
+        return Matrix(cells[:, columns : columns + 1].copy(), matrix.type)
+    return None
 
 
 def gathered(site: Site, matrix: Matrix, positions: Matrix, shape: Shape) -> Matrix:

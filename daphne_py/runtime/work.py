@@ -12,6 +12,7 @@ from daphne_py.syntax import nodes
 
 CALL_WORK = 15  # of a user function, without its body
 _WORK = {nodes.Index: 14, nodes.Call: 6, nodes.Cast: 6, nodes.Unary: 6, nodes.Conditional: 6}
+_SLICE_WORK = 100  # with the operation on a matrix that is sure to follow
 LEAST_COUNTED = 16  # counting a shorter region would slow it noticeably
 Callee = Callable[[nodes.Call], int]  # gives the work inside a call
 
@@ -85,13 +86,19 @@ class Regions:
         return 1 + work_of([*header, *self.split(loop.body)[0]], callee)
 
 
+def _is_slice(node: object) -> bool:
+    if type(node) is not nodes.Index:
+        return False
+    return any(each is None or type(each) is nodes.Range for each in (node.rows, node.columns))
+
+
 def work_of(region: list[nodes.Statement], callee: Callee | None = None) -> int:
     """Of the statements' own expressions, and none of a nested statement."""
     work = len(region)
     for statement in region:
         parts = nodes.children(statement)
         for node in nodes.walk(parts[: len(parts) - len(nodes.substatements(statement))]):
-            work += _WORK.get(type(node), 1)
+            work += _SLICE_WORK if _is_slice(node) else _WORK.get(type(node), 1)
             if callee and type(node) is nodes.Call:
                 work += callee(node)
     return work

@@ -42,6 +42,10 @@ while (width < n) {
     width = 2 * width;
 }
 """
+DISTANCES = """
+n = nrow(X); R = fill(0.0, n, n);
+for (i in 0:n - 1) for (j in 0:n - 1) R[i, j] = sqrt(sum((X[i, ] - X[j, ]) ^ 2));
+"""
 _IFS = "".join(f"if (i == -{k}) s = s + {k};" for k in range(600))
 # Loops that gain little or nothing from being compiled, some of them ending just afterwards.
 UNREWARDING = {
@@ -96,22 +100,49 @@ def _merge_sort(values: Any) -> Any:
     return source
 
 
+def _from_empty_cache(script: str, inputs: dict[str, Any]) -> Any:
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["DAPHPY_CACHE_DIR"] = empty  # so that every run compiles
+        return dp.run(script, inputs)["R"]
+
+
 def _loop_row(
     name: str, script: str, inputs: dict[str, Any], python: Any, plain: Any
 ) -> tuple[str, ...]:
     """CPython gets `plain`: a list is quicker for it than an array."""
-
-    def ours() -> Any:
-        with tempfile.TemporaryDirectory() as empty:
-            os.environ["DAPHPY_CACHE_DIR"] = empty  # so that every run compiles
-            return dp.run(script, inputs)["R"]
-
+    ours = functools.partial(_from_empty_cache, script, inputs)
     compiled = functools.partial(numba.njit(python), *inputs.values())
     np.testing.assert_array_equal(np.ravel(ours()), np.ravel(compiled()))
     times = medians({"ours": ours, "numba": compiled}, rounds=5)
     cpython = seconds(lambda: python(plain))
     ratios = f"{cpython / times['ours']:.0f}x", f"{times['numba'] / times['ours']:.2f}x"
     return name, f"{times['ours'] * 1e3:.0f}", *ratios
+
+
+def _distances(points: Array) -> Array:
+    result = np.zeros((len(points), len(points)))
+    for i in range(len(points)):
+        for j in range(len(points)):
+            result[i, j] = np.sqrt(((points[i] - points[j]) ** 2).sum())
+    return result
+
+
+def _small_matrix_rows() -> Iterator[tuple[str, ...]]:
+    def row(name: str, ours: Callable[[], Any], peer: Callable[[], Any]) -> tuple[str, ...]:
+        times = medians({"ours": ours, "NumPy": peer}, rounds=5)
+        return name, f"{times['ours'] * 1e3:.0f}", f"{times['NumPy'] / times['ours']:.2f}x"
+
+    for width in (3, 20, 128):
+        points = np.random.default_rng(1).random((500, width))
+        ours = functools.partial(_from_empty_cache, DISTANCES, {"X": points})
+        np.testing.assert_array_equal(ours(), _distances(points))
+        name = f"distances of 500 rows of {width} cells (at least 3x for 3)"
+        yield row(name, ours, functools.partial(_distances, points))
+    yield row(
+        "1,000 seeded one-cell `rand` (at least 0.1x)",
+        lambda: dp.run("for (seed in 0:999) R = rand(1, 1, 0.0, 1.0, 1, seed);"),
+        lambda: [np.random.default_rng(seed).random() for seed in range(1000)],
+    )
 
 
 def _cold_seconds(loop: str, *options: str) -> float:
@@ -188,5 +219,7 @@ def main() -> None:
     )
     header = "Loop", "ms, compiling included", "Speed-up over CPython", "Over Numba"
     print_table(header, (_loop_row(*loop) for loop in loops))
+    header_small = "Small matrices", "ms, compiling included", "Speed-up over the loop in NumPy"
+    print_table(header_small, _small_matrix_rows())
     header_cold = "Loop, cache empty", "ms", "Speed-up over `--no-jit` (at least 0.67x)"
     print_table(header_cold, (_unrewarding_row(*each) for each in UNREWARDING.items()))

@@ -37,14 +37,16 @@ def test_a_short_loop_of_long_calls_is_compiled():
     ("body", "reason"),
     [
         ("print(i);", "`print` is called on line 1"),
-        ("X = X + i;", "a whole matrix is used"),
-        ("X[i, ] = 1;", "a whole row or column"),
+        ("Y = X + i;", "depends on a number above 128"),
+        ("y = X[0:i + 1, ];", "the length of a range may change"),
+        ("y = X[0:100, ];", "more than 128"),
+        ("y = exp(X[i, ]);", "last bits of `exp`"),
         ("t = text + i;", "`text` is not a number"),
         ("s = as.str(i);", "string"),
     ],
 )
 def test_the_profile_says_why_not(body, reason):
-    script = f'X = fill(0, 3, 2); text = "a"; for (i in 0:2) {{ {body} }}'
+    script = f'X = fill(0, 300, 2); text = "a"; for (i in 0:2) {{ {body} }}'
     result, profile = outcome(script)
     assert reason in profile.partition("loop not compiled: ")[2]
     assert result == outcome(script, jit=False)[0]
@@ -84,6 +86,15 @@ def test_the_profile_says_why_not(body, reason):
         "X = as.ui8(seq(1, 5)); for (i in 0:4) X[i, 0] = 100 * i;",
         "X = seq(1, 5); for (i in 0:4) y = X[18446744073709551615u, 0];",
         "y = 0; for (i in 0:45) y = y + 3 ^ i + i ^ 2 + 2 ^ -i;",
+        "X = reshape(seq(0.1, 3.6, 0.1), 12, 3); k = 2; y = 0;"
+        "for (i in -6:6) y = t(X[i * k:(i + 1) * k, 1:-1]) @ X[0:k, ];",
+        "A = [1.0, 2, 3, 4](2, 2); for (i in 1:3) { A = t(A); A[0, ] = A[1, ] + i; }",
+        "X = fill(1e308, 3, 4); m = 0; z = 1;"
+        "for (i in 0:2) { m = mean(X[i, ]); z = sum(-0.0 * X[, i]); }",
+        "X = [-0.0, 0.0, nan, nan, nan, 1](3, 2); a = 0; b = 0; c = 1; d = 1;"
+        "for (i in 0:1) { a = aggMax(X, 0); b = idxMin(X, 0); Z = fill(-0.0, 2, 2);"
+        "c = Z @ abs(Z); d = Z[0, ] @ [1.0, 1.0]; }",
+        "X = fill(0, 4, 2); for (i in 0:3) X[i, ] = [i, 1.0 / (i + 1)](1, 2);",
         "def f(x) { return 6 / x; } Y = map(t(reshape(seq(-3, 4), 2, 4)), f);",
         "def f(x) { return x > 0 ? x / 2.0f : 0; } Y = map(t(reshape(seq(-3, 4), 2, 4)), f);",
     ],
@@ -103,6 +114,28 @@ def test_a_borrowed_matrix_is_not_written_and_a_new_definition_is_seen():
     assert it.call("set", x) == 3
     it.run("def value() { return 2; }")
     assert (it.call("set", x), x.sum()) == (6, 0)
+
+
+@pytest.mark.usefixtures("forced")
+def test_each_size_of_a_slice_gets_its_own_code_and_the_bits_of_numpy():
+    it, chance = dp.Interpreter(profile=True), np.random.default_rng(2)
+    it.run("""def sums(X, k) {
+        R = fill(0.0, 2, 1); for (i in 0:1) R[i, 0] = sum(t(X[i:i + k, ])); return R; }""")
+    for rows, cols in ((1, 7), (1, 8), (3, 8), (3, 9), (1, 128), (1, 129), (1, 7)):
+        cells = chance.normal(size=(5, cols)) * 10.0 ** chance.integers(-5, 5, (5, cols))
+        wanted = [[cells[i : i + rows].T.ravel().sum()] for i in (0, 1)]
+        assert it.call("sums", cells, rows).tolist() == wanted
+    assert "loop compiled" in it.profile_report()
+
+
+@pytest.mark.usefixtures("forced")
+def test_slices_of_a_vector_keep_their_dims():
+    it = dp.Interpreter(profile=True)
+    it["v"] = np.arange(9.0)
+    it.run("a = 0; b = 0; c = 0;")
+    it.run("for (i in 0:5) { a = v[i:i + 3, ] * 2; b = v[i:i + 3, 0]; c = a[1, ]; }")
+    assert "loop compiled" in it.profile_report()
+    assert [it.peek(name).dims for name in "abc"] == [(3,), (3, 1), (1, 1)]
 
 
 def test_ctrl_c_stops_a_compiled_loop(tmp_path):

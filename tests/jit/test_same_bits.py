@@ -70,7 +70,7 @@ def test_integer_powers(dtype):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
 def test_aggregates(forced, dtype):
     """The order of a sum follows the layout, so `later` also shows that the results lie alike."""
-    shapes = [(1, 17_000), (17_000, 1), (17_000, 3), (2, 17_000), (7, 5), (130, 40), (9, 2500)]
+    shapes = [(1, 17_000), (17_000, 1), (17_000, 3), (2, 17_000), (17, 9), (130, 40), (9, 2500)]
     shapes += [(16_400, 65), (300, 129), (64, 600), (3, 8192), (50, 200)]
     script = """Y = (X * 3 < Z) * X + (X * 3 - Z); later = sum(Y);
         all = sum(X * 3 - Z); rows = sum(X * 3 - Z, 0); cols = mean(X * 3 - Z, 1);"""

@@ -157,6 +157,59 @@ def loop_script(chance):
     )
 
 
+def slice_script(chance):
+    """A loop over small slices. Few of its statements fail, and those mostly after some passes."""
+    width = chance.choice([2, 3, 3, 4, 9])
+    cell_type = chance.choice(["f64", "f64", "f32", chance.choice(TYPES)])
+
+    def position():
+        return chance.choice(["i", "i", "i - 3", "i % 2", "1", "-1", "(i * 2) % 5"])
+
+    def row():
+        at = position()
+        plain = [f"X[{at}, ]", f"X[{at}, :]", f"t(T[, {at}])", f"X[{at}, -{width}:]", "v", "v"]
+        rare = [f"fill(i, 1, {width})", f"X[{at}, 0:n]", "h(v, i)", f"aggMax({block()}, 1)"]
+        return chance.choice([*plain, *plain, *rare, "t(u[i - 1:i - 1 + n, ])"])
+
+    def block():
+        return chance.choice(["X[i:i + 2, ]", "t(T[, i % 3:2 + i % 3])", "X[-3:-1, ]", "B"])
+
+    def arithmetic(leaf):
+        other = expression(chance, leaf, 1)
+        return f"({leaf()} {chance.choice(OPERATORS[:7])} {other}){chance.choice(['', ' ^ 2'])}"
+
+    def statement():
+        whole = chance.choice(["sum", "sum", "mean", "aggMin", "aggMax"])
+        along = chance.choice([whole, whole, "idxMin", "idxMax"])
+        rows, blocks = arithmetic(row), f"({arithmetic(block)} - {row()})"
+        return chance.choice(
+            [
+                f"s = {whole}({rows});",
+                f"R[i, 0] = {whole}({blocks} * 0.1);",
+                f"R[i, 1:] = t({along}({blocks} / 7.0, 0));",
+                f"w = {along}({blocks}, axis=1);",
+                f"v = as.{cell_type}({rows});",
+                f"B = as.{cell_type}({blocks});",
+                f"X[{position()}, ] = {rows};",
+                f"T[, i] = t({row()}); B[i % 2, ] = v; v[0, i % 2] = B[1, -i % 2];",
+                f"p = ({block()} * 0.3) @ t({rows}); q = ({row()} / 3.0) @ t(v);",
+                f"if (i % 2) w = [i, 0.5]; else w = i > 2 ? {row()} : v;",
+            ]
+        )
+
+    return "\n".join(
+        [
+            "def h(r, k) { r[0, k % 2] = 1; if (k > 3) return h(r, k - 2); return r; }",
+            f"X = {matrix(chance, 6, width, cell_type)}; before = X; v = X[0, ]; B = X[1:3, ];",
+            f"T = {matrix(chance, width, 6, cell_type)}; u = seq(0.1, 3.0, 0.1); n = {width};",
+            "R = fill(0.0, 6, 3); s = 0; w = 0; p = 0; q = 0;",
+            f"for (i in 1:{chance.choice([4, 4, 4, 4, 6])}) {{",
+            *(statement() for _ in range(chance.randint(1, 3))),
+            "}",
+        ]
+    )
+
+
 def _cells(value):
     return value.to_host() if isinstance(value, Matrix) else np.asarray(value)
 
@@ -172,6 +225,7 @@ def outcome(script, **options):
         error = str(failure)
     profile, values = it.profile_report(), {name: it.peek(name) for name in it}
     variables = {
-        name: (type_text(value), repr(_cells(value).tolist())) for name, value in values.items()
+        name: (type_text(value), getattr(value, "dims", None), repr(_cells(value).tolist()))
+        for name, value in values.items()
     }
     return (error, output.getvalue(), variables), profile

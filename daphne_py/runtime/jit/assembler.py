@@ -1,26 +1,30 @@
-"""Collects the instructions of a scalar program, and the typed values that they make."""
+"""Collects the instructions of a scalar program."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TypeVar, cast
 
-from daphne_kernels.reference.convert import convert
-from daphne_kernels.registry import Operation
-from daphne_kernels.simd.scalar.plan import STATE, Constant, Instruction, Operand, Register
-from daphne_py.builtins.site import INTEGER_POWER, Executor, Site
-from daphne_py.diagnostics import DaphneError, warning
-from daphne_py.values.matrix import Matrix
-from daphne_py.values.storage.base import Spec, Storage
-from daphne_py.values.types import BOOL, SI64, STR, ValueType
+from daphne_kernels.simd.scalar.plan import STATE, Constant, Instruction, Register
+from daphne_py.diagnostics import DaphneError
+from daphne_py.runtime.jit.sizes import Sizes
+from daphne_py.runtime.jit.values import (
+    Held,
+    Layout,
+    Number,
+    Small,
+    Unsupported,
+    constant,
+    layout_of,
+    matrix_of,
+)
+from daphne_py.values.dims import shape_of
+from daphne_py.values.types import BOOL, SI64, ValueType
+
+Copied = TypeVar("Copied", bound=Held)
 
 MAX_INSTRUCTIONS = 20_000
 WORD_BYTES = 8
 # In the units of `work.py`: what an instruction takes to translate, and what LLVM takes for each.
 _TRANSLATION_WORK = 300
 _MODULE_WORK, _INSTRUCTION_WORK, _PHI_WORK, _LOOP_WORK, _POWER_WORK = 100_000, 700, 350, 80, 130_000
-
-
-class Unsupported(Exception):
-    """The code stays with the evaluator, for the reason given."""
 
 
 class Retry(Unsupported):
@@ -36,39 +40,14 @@ class TypeFeedback:
 
     def __init__(self) -> None:
         self.polymorphic: set[str] = set()  # the variables that are read with more than one type
-        # The type of each result of a recursive function, and whether it is a 1x1 matrix.
-        self.results: dict[object, list[tuple[ValueType, bool]]] = {}
-
-
-class Number(NamedTuple):
-    """A scalar, or a 1x1 matrix if `is_cell`."""
-
-    operand: Operand
-    type: ValueType
-    is_cell: bool = False
-
-
-class MatrixRef(NamedTuple):
-    """A matrix in memory. Only that of a loop's own variable has a name, and can be written."""
-
-    address: Number
-    rows: Number
-    cols: Number
-    row_step: Number
-    col_step: Number
-    type: ValueType
-    name: str | None
-
-
-def constant(value: Any, value_type: ValueType = SI64) -> Number:
-    plain = float(value) if value_type.is_float else int(value)
-    return Number(Constant(plain, value_type.dtype), value_type)
+        self.results: dict[object, list[Layout]] = {}  # of each recursive function
 
 
 class Assembler:
     def __init__(self, feedback: TypeFeedback, budget: int) -> None:
         self.feedback = feedback
         self.budget = budget  # for translating
+        self.sizes = Sizes()
         self.loops = 0
         self.integer_powers = 0
         self.phi_operands = 0  # one for each variable on each edge into a merge of many paths
@@ -119,6 +98,14 @@ class Assembler:
         self.registers.append(Register(self.label(), value_type.dtype))
         return Number(self.registers[-1], value_type, is_cell)
 
+    def holder(self, layout: Layout) -> Held:
+        """New registers for a value."""
+        value_type, form = layout
+        if isinstance(form, bool):
+            return self.variable(value_type, form)
+        rows, cols = shape_of(form)
+        return matrix_of([self.variable(value_type) for _ in range(rows * cols)], form)
+
     def compute(self, name: str, result: ValueType, *operands: Number | int) -> Number:
         """A plain integer takes the type of the first operand."""
         first = operands[0]
@@ -133,15 +120,18 @@ class Assembler:
         self.integer_powers += name == "power" and not result.is_float
         value = self.variable(result)
         self.emit("compute", value.operand, name, *(number.operand for number in numbers))
+        self.sizes.note(value, name, numbers)
         return value
 
-    def move(self, target: Number, value: Number) -> None:
-        self.emit("compute", target.operand, "convert", value.operand)
+    def move(self, target: Held, value: Held) -> None:
+        if isinstance(target, Small) and set(target.cells) & set(value.cells):
+            value = self.copy(value)  # as in `A = t(A)`
+        for register, cell in zip(target.cells, value.cells, strict=True):
+            self.emit("compute", register.operand, "convert", cell.operand)
 
-    def copy(self, value: Number) -> Number:
-        copied = self.variable(value.type, value.is_cell)
-        self.move(copied, value)
-        return copied
+    def copy(self, value: Copied) -> Copied:
+        self.move(copied := self.holder(layout_of(value)), value)
+        return cast(Copied, copied)
 
     def convert(self, value: Number, value_type: ValueType) -> Number:
         if value.type.dtype == value_type.dtype:
@@ -180,45 +170,3 @@ class Assembler:
     def word(self, position: int, base: Number | None = None) -> Number:
         """The address of a word of the state, or of one counted from `base`."""
         return self.compute("add", SI64, base or Number(STATE, SI64), position * WORD_BYTES)
-
-
-class Traced(Storage):
-    """A number as the cell of a 1x1 matrix, so that the real operators work out its casts."""
-
-    def __init__(self, number: Number) -> None:
-        self.number = number
-        self.shape = 1, 1
-
-
-class Tracer(Executor):
-    """Emits each operation in place of running it."""
-
-    computes = False
-
-    def __init__(self, assembler: Assembler) -> None:
-        self.assembler = assembler
-
-    def apply(
-        self, site: Site, operation: Operation, operands: Sequence[Any], specs: Sequence[Spec]
-    ) -> Matrix:
-        numbers = [each.storage.number for each in operands if type(each) is Matrix]  # type: ignore[attr-defined]
-        if (value_type := specs[0][1]) is STR:
-            raise Unsupported("it makes a string")
-        if operation is convert:
-            return Matrix(Traced(self.assembler.convert(numbers[0], value_type)), value_type)
-        return Matrix(
-            Traced(self.assembler.compute(operation.name, value_type, *numbers)), value_type
-        )
-
-    def watch_integer_power(self, site: Site, base: Any, exponent: Any) -> None:
-        base, exponent = base.storage, exponent.storage
-        asm, given = self.assembler, exponent.number.operand
-        if isinstance(given, Constant) and given.value >= 0:
-            return
-        word, harmless = asm.reserve(1), asm.label()
-        asm.branch(asm.compute("less", BOOL, exponent.number, 0), harmless)
-        asm.branch(asm.compute("not_equal", BOOL, asm.convert(base.number, SI64), -1), harmless)
-        asm.store(asm.word(word), constant(1))
-        asm.place(harmless)
-        code, message, hint = INTEGER_POWER
-        asm.warnings[word] = warning(code, message, site.span, hint)

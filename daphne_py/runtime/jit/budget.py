@@ -67,7 +67,7 @@ class Variants(Generic[Code]):
         self, key: Hashable, translate: Callable[["Assembler"], Code], done: int, ahead: int
     ) -> int:
         """Gives the work that it took."""
-        from daphne_py.runtime.jit import assembler
+        from daphne_py.runtime.jit import assembler, values
 
         meter, budget = self.meter, available(done, ahead)
         spent = _ATTEMPT_WORK + (loading := self._loading_work())
@@ -89,7 +89,7 @@ class Variants(Generic[Code]):
                 self.compiled[key], self._least_budget = code, 0
             except assembler.OverBudget:
                 note = "not compiled: it has not run long enough for its size"
-            except assembler.Unsupported as reason:
+            except values.Unsupported as reason:
                 if isinstance(reason, assembler.Retry) and attempts_left:
                     continue
                 self.compiled[key], self._least_budget, note = None, 0, f"not compiled: {reason}"

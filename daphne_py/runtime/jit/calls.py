@@ -5,18 +5,23 @@ from typing import Any
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.overloads import choose_overload
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, ModuleContext, Overloads, Routine
-from daphne_py.runtime.jit.assembler import (
-    WORD_BYTES,
-    Assembler,
-    MatrixRef,
-    Number,
-    Retry,
-    Unsupported,
-    constant,
-)
-from daphne_py.runtime.jit.expressions import Expressions, NativeValue, Variables, unsupported
+from daphne_py.runtime.jit import cells
+from daphne_py.runtime.jit.assembler import WORD_BYTES, Assembler, Retry
+from daphne_py.runtime.jit.expressions import Expressions, Variables, unsupported
 from daphne_py.runtime.jit.merges import MergePoint
 from daphne_py.runtime.jit.statements import Statements
+from daphne_py.runtime.jit.tracer import traced
+from daphne_py.runtime.jit.values import (
+    Held,
+    Layout,
+    MatrixRef,
+    NativeValue,
+    Number,
+    Unsupported,
+    constant,
+    is_scalar,
+    layout_of,
+)
 from daphne_py.syntax import nodes
 from daphne_py.values.conformance import conversion_cost
 from daphne_py.values.matrix import Matrix
@@ -34,7 +39,7 @@ class _Body(Statements):
         self.routine = routine
         self.entry, self.done = self.asm.label(), self.asm.label()
         self.parameters: Variables = {}
-        self.results: list[Number] = []
+        self.results: list[Held] = []
         self.is_guessed = False  # whether a recursive call needed the results before any `return`
         self.returns = False
         self.first_register = 0  # from here on, a recursive call must save them
@@ -44,13 +49,13 @@ class _Body(Statements):
         """A function changes nothing outside it, so a fault is that of the statement calling it."""
 
     def leave(self, node: nodes.Return, names: Variables) -> None:
-        values = [self.expressions.number(value, names) for value in node.values]
+        values = [self.expressions.held(value, names) for value in node.values]
         specs = self.routine.function.node.result_types or [None] * len(values)
         numbers: list[Any] = [self.conformed(*pair) for pair in zip(values, specs, strict=True)]
-        kinds = [(number.type, number.is_cell) for number in numbers]
-        self.results = self.results or [self.asm.variable(*kind) for kind in kinds]
-        if kinds != [result[1:] for result in self.results]:
-            reason = unsupported(node, "a function's result changes type")
+        kinds = [layout_of(number) for number in numbers]
+        self.results = self.results or [self.asm.holder(kind) for kind in kinds]
+        if kinds != [layout_of(result) for result in self.results]:
+            reason = unsupported(node, "a function's result changes type or shape")
             if not self.is_guessed:
                 raise reason
             self.asm.feedback.results[self.routine.function] = kinds
@@ -64,18 +69,17 @@ class _Body(Statements):
         cost = conversion_cost(_example(value), spec)
         if spec is None or cost == 0:
             return value
-        if cost is None or isinstance(value, MatrixRef):
-            raise unsupported(
-                self.routine.function.node, f"a matrix or a wrong type is cast to {spec}"
-            )
+        if cost is None:
+            raise unsupported(self.routine.function.node, f"a wrong type is cast to {spec}")
+        value = cells.held(self.asm, value)
         return self.expressions.cast(value, spec._replace(data_type=spec.data_type or "scalar"))
 
 
 def _example(value: NativeValue) -> Any:
     """Something of the same type, for the rules that choose overloads and casts."""
-    if isinstance(value, Number) and not value.is_cell:
-        return value.type.scalar(1)
-    return Matrix(Outline((1, 1) if isinstance(value, Number) else (2, 2)), value.type)
+    if isinstance(value, MatrixRef):
+        return Matrix(Outline((2, 2)), value.type)
+    return value.type.scalar(1) if is_scalar(value) else traced(value)
 
 
 class Calls:
@@ -90,7 +94,7 @@ class Calls:
 
     def call(
         self, node: nodes.Call, module: ModuleContext, arguments: list[NativeValue]
-    ) -> list[Number]:
+    ) -> list[Held]:
         if node.name not in module.functions:
             raise unsupported(node, f"`{node.name}` is not defined")
         self.assumed.append((module, node.name, module.functions[node.name]))
@@ -99,7 +103,7 @@ class Calls:
 
     def call_overloads(
         self, overloads: Overloads, arguments: list[NativeValue], keywords: list[str]
-    ) -> list[Number]:
+    ) -> list[Held]:
         routines = {routine.function: routine for routine in overloads.routines}
         try:
             examples = [_example(argument) for argument in arguments]
@@ -117,19 +121,21 @@ class Calls:
                 else body.expressions.value(default or variable, given)
             )
             value = body.conformed(value, spec)
+            if variable.name in nodes.assigned([function.node.body]):
+                value = cells.held_if_small(self.asm, value)
             given[variable.name] = (
-                self.asm.copy(value) if isinstance(value, Number) else value._replace(name=None)
+                value._replace(name=None) if isinstance(value, MatrixRef) else self.asm.copy(value)
             )
         running = next((each for each in self._active if each.routine is routine), None)
         return self._recur(running, given) if running else self._inline(body, given)
 
-    def _inline(self, body: _Body, given: Variables) -> list[Number]:
+    def _inline(self, body: _Body, given: Variables) -> list[Held]:
         asm, node = self.asm, body.routine.function.node
         bottom = asm.copy(self.top)
         body.first_register = len(asm.registers)
         for name, value in given.items():
             body.parameters[name] = value
-            if isinstance(value, Number):
+            if not isinstance(value, MatrixRef):
                 body.assign(name, value, body.parameters)
         asm.emit("label", body.entry)
         self._active.append(body)
@@ -158,16 +164,16 @@ class Calls:
         asm.emit("jump", last)
         asm.emit("label", out)
 
-    def _recur(self, body: _Body, given: Variables) -> list[Number]:
+    def _recur(self, body: _Body, given: Variables) -> list[Held]:
         asm, node = self.asm, body.routine.function.node
         pairs = [(body.parameters[name], value) for name, value in given.items()]
         if any(a != b if isinstance(a, MatrixRef) else a[1:] != b[1:] for a, b in pairs if a and b):
             raise unsupported(node, f"`{node.name}` calls itself with other types or matrices")
         if not body.results:
-            guess = [(SI64, False)] * body.routine.function.result_count
+            guess: list[Layout] = [(SI64, False)] * body.routine.function.result_count
             kinds = asm.feedback.results.get(body.routine.function, guess)
-            body.results, body.is_guessed = [asm.variable(*kind) for kind in kinds], True
-        results = {result.operand for result in body.results}
+            body.results, body.is_guessed = [asm.holder(kind) for kind in kinds], True
+        results = {cell.operand for result in body.results for cell in result.cells}
         saved = [each for each in asm.registers[body.first_register :] if each not in results]
         size = len(saved) + 1
         self.largest_save = max(self.largest_save, size)
@@ -178,7 +184,7 @@ class Calls:
             asm.emit("store", asm.word(position, self.top).operand, register)
         self._shift(1, size)
         for parameter, value in pairs:
-            if isinstance(parameter, Number) and isinstance(value, Number):
+            if isinstance(parameter, Held) and isinstance(value, Held):
                 asm.move(parameter, value)
         asm.emit("poll")
         asm.emit("jump", body.entry)

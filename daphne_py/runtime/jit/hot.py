@@ -7,6 +7,9 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from daphne_kernels.reference.summation import SHORT_SUM
 from daphne_py.diagnostics import FAILURES, located
 from daphne_py.resolve.last_uses import loop_inputs
 from daphne_py.runtime.closures import Env, Execute, Jump, Outcome
@@ -42,10 +45,21 @@ def _kind_of(value: Any) -> "Kind":
         return None if value_type is STR else (value_type, None)
     storage, (rows, cols) = value.storage, value.shape
     if type(storage) is Dense and not storage.twin:  # one that has been to a backend stays there
-        # Native code knows no dims, so it must not make a cell of what would pass them on.
-        is_column = cols == 1 and (type(value.shape) is tuple or len(value.dims) == 1 != rows)
-        return None if value.type is STR else (value.type, (rows == 1, is_column))
-    return (value.type, (False, False)) if type(storage) is Csr and storage.may_go_dense() else None
+        if value.type is STR:
+            return None
+        if type(value.shape) is tuple:
+            return value.type, (rows == 1, cols == 1, "plain")
+        is_vector = len(value.dims) == 1 != rows
+        return value.type, (rows == 1, is_vector, "vector" if is_vector else "other")
+    is_usable = type(storage) is Csr and storage.may_go_dense()
+    return (value.type, (False, False, "other")) if is_usable else None
+
+
+def _size_of(value: Any, axis: int | None) -> int | None:
+    """A matrix's size along an axis, or an integer. Those too large for a slice are all alike."""
+    if axis is not None:
+        return min(value.shape[axis], SHORT_SUM + 1) if type(value) is Matrix else None
+    return min(int(value), SHORT_SUM + 1) if isinstance(value, int | np.integer) else None
 
 
 class HotLoop(Countdown):
@@ -72,6 +86,7 @@ class HotLoop(Countdown):
         self._passes = 0  # in the evaluator
         self._saved = 0  # work that native code has done, less what entering it has cost
         self._variants: Variants[NativeLoop] = Variants("loop", machine)
+        self._assumed: dict[tuple[int, int | None], None] = {}  # slots and axes for `_size_of`
         profiler = machine.profiler
         self._offer = profiler.timed(node.span, self._run) if profiler else self._run
 
@@ -155,19 +170,32 @@ class HotLoop(Countdown):
 
     def _code(self, env: Env, counts: range | None, done: int) -> "NativeLoop | None":
         kinds = tuple([_kind_of(env[slot]) for slot in self._inputs.values()])
-        if code := self._variants.current(kinds):
+        if code := self._variants.current(key := self._key(env, kinds)):
             return code
+
+        def assume(name: str, axis: int | None) -> int:
+            self._assumed[self.slots[name], axis] = None
+            return _size_of(env[self.slots[name]], axis) or 0
 
         def translate(asm: Any) -> "NativeLoop":
             from daphne_py.runtime.jit.native import NativeLoop
 
             named = dict(zip(self._inputs, kinds, strict=True))
-            return NativeLoop(self.node, self.module, self.slots, named, asm)
+            return NativeLoop(self.node, self.module, self.slots, named, assume, asm)
 
         # Before the first pass, the inner loops still have the bounds of an earlier run.
-        is_known = self._granted and kinds not in self._variants.compiled
+        is_known = self._granted and key not in self._variants.compiled
         ahead = self._ahead(self._rest(counts), self._assigned) if is_known else 0
-        return self._variants.add(kinds, translate, done, ahead)
+        try:
+            return self._variants.add(key, translate, done, ahead)
+        finally:
+            if key in (compiled := self._variants.compiled):  # it may have assumed further sizes
+                compiled[self._key(env, kinds)] = compiled.pop(key)
+
+    def _key(self, env: Env, kinds: tuple["Kind", ...]) -> tuple[Any, ...]:
+        if not self._assumed:
+            return kinds
+        return *kinds, *[_size_of(env[slot], axis) for slot, axis in self._assumed]
 
     def _had_better_wait(
         self, env: Env, shared: list[int], copying: int, counts: range | None, done: int
@@ -220,7 +248,7 @@ def _has_fixed_bounds(loop: nodes.For, changing: frozenset[str]) -> bool:
     while pending:
         match part := pending.pop():
             case nodes.Call(name="nrow" | "ncol" | "ncell", arguments=[nodes.Name()]):
-                pass  # native code changes no matrix's shape
+                pass  # a loop seldom changes a matrix's shape
             case nodes.Call():
                 return False
             case nodes.Name() if part.name in changing:

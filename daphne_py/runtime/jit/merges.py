@@ -8,6 +8,9 @@ from collections.abc import Iterator
 
 from daphne_py.runtime.jit.assembler import Assembler
 from daphne_py.runtime.jit.expressions import Variables
+from daphne_py.runtime.jit.values import (
+    Small,
+)
 
 
 def _merged(first: Variables, second: Variables) -> Variables:
@@ -40,7 +43,9 @@ class MergePoint:
             return self.versions[-1][0]
         self._edges += 1
         if self._edges > 1:  # where only two paths meet, few variables differ
-            self.asm.phi_operands += len(names)
+            self.asm.phi_operands += sum(
+                len(v.operands) if type(v) is Small else 1 for v in names.values()
+            )
         label, known = self.versions[matching[0]]
         self.versions[matching[0]] = label, _merged(known, names)
         return label

@@ -2,7 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,27 +15,30 @@ from daphne_kernels.system import buffers
 from daphne_py.runtime.closures import Env, Jump
 from daphne_py.runtime.functions import MAX_CALL_DEPTH, ModuleContext, Overloads
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import (
-    WORD_BYTES,
-    Assembler,
-    MatrixRef,
-    Number,
-    Unsupported,
-    constant,
-)
+from daphne_py.runtime.jit.assembler import WORD_BYTES, Assembler
 from daphne_py.runtime.jit.calls import Calls
 from daphne_py.runtime.jit.expressions import Expressions, Variables
 from daphne_py.runtime.jit.merges import MergePoint
 from daphne_py.runtime.jit.statements import Counter, Statements
+from daphne_py.runtime.jit.values import (
+    Held,
+    Layout,
+    MatrixRef,
+    Number,
+    Species,
+    Unsupported,
+    constant,
+    layout_of,
+)
 from daphne_py.syntax import nodes
-from daphne_py.values.casts import as_matrix
+from daphne_py.values.dims import Dims, shape_of
 from daphne_py.values.matrix import Matrix, require_room
-from daphne_py.values.types import BY_NAME, SI64, UI64, ValueType
+from daphne_py.values.types import SI64, UI64, ValueType
 
-_TYPES = list(BY_NAME.values())
-# Whether a matrix has one row, and whether it has one column.
-Form: TypeAlias = tuple[bool, bool]
-_CELL, _MATRIX = (True, True), (False, False)
+# Whether a matrix has one row, whether it has one column, and its species.
+Form: TypeAlias = tuple[bool, bool, Species]
+_CELL: Form = True, True, "plain"
+_MATRIX: Form = False, False, "plain"
 # What native code needs to know of a variable; None for what it cannot hold. A scalar has no form.
 Kind: TypeAlias = tuple[ValueType, Form | None] | None
 
@@ -55,7 +59,7 @@ class Native:
     def _matrix_ref(self, value_type: ValueType, form: Form, name: str | None) -> MatrixRef:
         address, rows, cols, row_step, col_step = (self._input(SI64) for _ in range(5))
         rows, cols = constant(1) if form[0] else rows, constant(1) if form[1] else cols
-        return MatrixRef(address, rows, cols, row_step, col_step, value_type, name)
+        return MatrixRef(address, rows, cols, row_step, col_step, value_type, name, form[2])
 
     def link(self, before_compiling: Callable[[], None]) -> None:
         unit = units.host()
@@ -91,7 +95,10 @@ class _LoopBody(Statements):
         super().__init__(expressions)
         self.exits: dict[int, nodes.Statement] = {}
         self.broke = self.asm.reserve(1)
-        self.outputs: dict[str, int] = {}  # each has a word for its kind, then one for its value
+        # A variable's word holds 0, or the word where its value starts, which tells the layout.
+        self.outputs: dict[str, int] = {}
+        self.layouts: dict[int, Layout] = {}
+        self._starts: dict[tuple[str, Layout], int] = {}
 
     def begin(self, node: nodes.Statement) -> None:
         self.asm.on_fault(label := self.asm.label())
@@ -100,13 +107,18 @@ class _LoopBody(Statements):
     def leave(self, node: nodes.Return, names: Variables) -> None:
         self.asm.emit("jump", self.asm.fault_label)
 
-    def assign(self, name: str, value: Number, names: Variables) -> None:
+    def assign(self, name: str, value: Held, names: Variables) -> None:
         super().assign(name, value, names)
+        asm, key, stored = self.asm, (name, layout_of(value)), names[name]
+        assert isinstance(stored, Held)
         if name not in self.outputs:
-            self.outputs[name] = self.asm.reserve(2)
-        tag = 1 + 2 * _TYPES.index(value.type) + value.is_cell
-        self.asm.store(self.asm.word(self.outputs[name]), constant(tag))
-        self.asm.store(self.asm.word(self.outputs[name] + 1), value)
+            self.outputs[name] = asm.reserve(1)
+        if key not in self._starts:
+            self._starts[key] = asm.reserve(len(stored.cells))
+        self.layouts[first := self._starts[key]] = key[1]
+        asm.store(asm.word(self.outputs[name]), constant(first))
+        for at, cell in enumerate(stored.cells):
+            asm.store(asm.word(first + at), cell)
 
     def jump_out(self, word: str, names: Variables) -> None:
         if word == "break" and len(self.loops) == 1:
@@ -123,8 +135,10 @@ class NativeLoop(Native):
         module: ModuleContext,
         slots: Mapping[str, int],
         kinds: Mapping[str, Kind],
+        assume: Callable[[str, int | None], int],
         asm: Assembler,
     ) -> None:
+        """`assume` gives a matrix's size along an axis, or an integer, for the code to rely on."""
         super().__init__(module, asm)
         self.slots = slots
         self.inputs = [(slots[name], kind[1]) for name, kind in kinds.items() if kind]
@@ -133,9 +147,23 @@ class NativeLoop(Native):
         }
         counter = [self._input(each) for each in (SI64, SI64, UI64) if type(node) is nodes.For]
         self.body = body = _LoopBody(Expressions(asm, module, self.calls.call))
+        assigned, replaced = nodes.assigned([node]), set(_replaced(node))
         for name, value in names.items():
-            if isinstance(value, Number):
-                Statements.assign(body, name, value, names)  # it is no output yet
+            if isinstance(value, MatrixRef):
+                for axis, size in enumerate((value.rows, value.cols)):
+                    asm.sizes.invariants[size.operand] = partial(assume, name, axis)
+            held = cells.held_if_small(asm, value) if value and name in replaced else value
+            if isinstance(held, Held):
+                Statements.assign(body, name, held, names)  # it is no output yet
+        for name, value in names.items():
+            is_fixed = name not in assigned
+            if (
+                is_fixed
+                and isinstance(value, Number)
+                and value.type.is_integer
+                and not value.is_cell
+            ):
+                asm.sizes.invariants[value.operand] = partial(assume, name, None)
         after = MergePoint(asm, visible={})
         if isinstance(node, nodes.For):
             body.counted_loop(node, Counter(*counter), names, after)
@@ -174,14 +202,27 @@ class NativeLoop(Native):
             ending = body.exits.get(self._execute(state, depth, inputs))
             return ending or (Jump.BREAK if state[body.broke] else Jump.CONTINUE), state[0]
         finally:
-            for name, first in body.outputs.items():
-                if tag := state[first]:
-                    value_type = _TYPES[(tag - 1) // 2]
-                    (raw,) = struct.unpack_from(
-                        value_type.dtype.char, state, WORD_BYTES * (first + 1)
-                    )
-                    value = value_type.scalar(raw)
-                    env[self.slots[name]] = value if tag % 2 else as_matrix(value)
+            for name, word in body.outputs.items():
+                if first := state[word]:
+                    env[self.slots[name]] = _output(state, first * WORD_BYTES, *body.layouts[first])
+
+
+def _output(state: Any, offset: int, value_type: ValueType, form: bool | Dims) -> Any:
+    if form is False:
+        return value_type.scalar(struct.unpack_from(value_type.dtype.char, state, offset)[0])
+    shape = (1, 1) if form is True else shape_of(form)
+    steps = shape[1] * WORD_BYTES, WORD_BYTES
+    return Matrix(
+        np.ndarray(shape, value_type.dtype, state, offset, steps).copy(), value_type, shape
+    )
+
+
+def _replaced(node: nodes.Statement) -> Iterator[str]:
+    """The variables that are assigned as a whole."""
+    if isinstance(node, nodes.Assignment):
+        yield from (variable.name for variable, region in node.targets if region is None)
+    for part in nodes.substatements(node):
+        yield from _replaced(part)
 
 
 class NativeMap(Native):
@@ -194,9 +235,9 @@ class NativeMap(Native):
         top, failed, done = asm.label(), asm.label(), asm.label()
         asm.on_fault(failed)
         asm.emit("label", top)
-        cell = cells.read(asm, source, row, column)._replace(is_cell=False)
+        cell = cells.read(asm, source, row, column).cells[0]._replace(is_cell=False)
         results = self.calls.call_overloads(overloads, [cell], [])
-        if len(results) != 1:
+        if len(results) != 1 or not isinstance(results[0], Number):
             raise Unsupported("the function does not give one value")
         self.result_type = results[0].type
         asm.store(target, results[0])

@@ -6,12 +6,19 @@ from typing import NamedTuple
 
 from daphne_py.builtins import BUILTINS
 from daphne_py.runtime.jit import cells
-from daphne_py.runtime.jit.assembler import Number, constant
 from daphne_py.runtime.jit.expressions import Expressions, Variables, unsupported
 from daphne_py.runtime.jit.merges import LoopHead, MergePoint
+from daphne_py.runtime.jit.values import (
+    Held,
+    Layout,
+    MatrixRef,
+    Number,
+    constant,
+    layout_of,
+)
 from daphne_py.runtime.work import LEAST_COUNTED, Regions, work_of
 from daphne_py.syntax import nodes
-from daphne_py.values.types import BOOL, SI64, UI64, ValueType
+from daphne_py.values.types import BOOL, SI64, UI64
 
 
 class Counter(NamedTuple):
@@ -32,7 +39,7 @@ class Statements(ABC):
         self.regions = Regions(self.bindings)
         self.written: set[str] = set()  # the matrices that have a cell assigned
         self.loops: list[tuple[MergePoint, MergePoint]] = []  # where `break` and `continue` go
-        self._registers: dict[tuple[str, ValueType, bool], Number] = {}
+        self._registers: dict[tuple[str, Layout], Held] = {}
 
     @abstractmethod
     def begin(self, node: nodes.Statement) -> None:
@@ -42,10 +49,10 @@ class Statements(ABC):
     def leave(self, node: nodes.Return, names: Variables) -> None:
         """Emits a `return`."""
 
-    def assign(self, name: str, value: Number, names: Variables) -> None:
-        key = name, value.type, value.is_cell
+    def assign(self, name: str, value: Held, names: Variables) -> None:
+        key = name, layout_of(value)
         if key not in self._registers:
-            self._registers[key] = self.asm.variable(*key[1:])
+            self._registers[key] = self.asm.holder(key[1])
         self.asm.move(self._registers[key], value)
         names[name] = self._registers[key]
 
@@ -104,14 +111,12 @@ class Statements(ABC):
                 raise unsupported(node, "one of several results goes into a cell")
             matrix = self.expressions.value(variable, names)
             place = self.expressions.subscripts(region, matrix, names)
-            if isinstance(matrix, Number):
-                cells.read(self.asm, matrix, *place)
-                self.assign(variable.name, cells.fitted(self.asm, value, matrix.type), names)
-            elif matrix.name:
+            if isinstance(matrix, MatrixRef) and matrix.name:
                 self.written.add(matrix.name)
                 cells.write(self.asm, matrix, *place, value)
-            else:
-                raise unsupported(node, f"a function writes to its own copy of `{variable.name}`")
+            else:  # a function changes its own copy, which must be small
+                copy = cells.changed(self.asm, cells.held(self.asm, matrix), *place, value)
+                self.assign(variable.name, copy, names)
 
     def _expression_statement(
         self, node: nodes.ExpressionStatement, names: Variables, successor: MergePoint

@@ -24,7 +24,7 @@ from daphne_kernels.reference.summation import accumulator, float_sums, lies_by_
 from daphne_kernels.registry import Array, Operation, Traits, operation, operation_with
 
 _NARROW, _BLOCK_ROWS = 12, 4096
-_SHRINKING = 2.0**-64  # no sum of finite cells times this overflows
+SHRINKING = 2.0**-64  # no sum of finite cells times this overflows
 _RUNNING_CELLS = 1 << 16  # that are held in the accumulator's type at a time
 _REDUCTION, _FUSABLE = Traits(reduction=True), Traits(reduction=True, fusable=True)
 
@@ -64,7 +64,7 @@ def quotient_of_sums(sums: Callable[[float], Any], count: int) -> Any:
     result = sums(1) / np.float64(count)
     if (fits := np.isfinite(result)).all():
         return result
-    return np.where(fits, result, sums(_SHRINKING) / np.float64(count) / _SHRINKING)
+    return np.where(fits, result, sums(SHRINKING) / np.float64(count) / SHRINKING)
 
 
 def scaled_sums(cells: Array, axis: int | None, scale: float) -> Array:

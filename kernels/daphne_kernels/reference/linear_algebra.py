@@ -13,6 +13,7 @@ from daphne_kernels.registry import Array, Traits, operation, operation_with
 from daphne_kernels.system import memory
 from daphne_kernels.system.interruptible import interruptible
 
+SHORT_PRODUCT = 256  # multiplications
 _F32_TERMS = 1 << 12  # that drift by less than 2e-5 when BLAS adds them in one run
 
 
@@ -23,6 +24,8 @@ def _cubic(cells: Array, *others: Array) -> int:
 @operation_with(Traits(weights=slice(1, 2)))
 @interruptible(lambda left, right: left.size * right.shape[1])
 def matmul(left: Array, right: Array) -> Array:
+    if 0 < left.size * right.shape[1] <= SHORT_PRODUCT and left.dtype.kind == "f":
+        return _in_order(left, right)
     if left.dtype.kind != "f" and _suits_floats(left, right):
         floats = right.astype(np.float64)
         other = floats.T if _are_transposes(left, right) else left.astype(np.float64)
@@ -37,6 +40,18 @@ def matmul(left: Array, right: Array) -> Array:
         left = right.T
     result: Array = left @ right
     return result
+
+
+def _in_order(left: Array, right: Array) -> Array:
+    """Terms are added first to last, as in a compiled loop. BLAS's bits depend on the processor."""
+    if type(left) is not np.ndarray:
+        return left @ right  # type: ignore[no-any-return]
+    terms = np.multiply(left.T[:, :, None], right[:, None], order="C")
+    # NumPy adds in order across memory, but pairwise along it.
+    sums: Array = (
+        np.add.reduce(terms) if terms.size > len(terms) else np.add.accumulate(terms)[-1] + 0
+    )
+    return sums
 
 
 class Factor(NamedTuple):

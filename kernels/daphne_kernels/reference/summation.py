@@ -7,7 +7,9 @@ A long sum is interleaved, which suits both NumPy and vector code: each tile of 
 partial sums, and its term i goes to partial sum i % ways.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,10 +19,14 @@ from daphne_kernels.rounding import ceil_div
 # Up to this many f64 along an axis are added first to last, as DAPHNE does: rounding decides the
 # ties in its decision trees. A longer sum would drift.
 ORDERED_TERMS = 1 << 14
+SHORT_SUM = 128  # up to this many cells are summed in one order, however they lie
 PARTIAL_TERMS = 64  # in one partial sum
 _SIDE_BY_SIDE = 64  # partial sums; NumPy's inner loop runs along memory, and is slow when shorter
+_SHORT_WAYS = 8
+Term = TypeVar("Term")
 
 
+@cache
 def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type that sums and running products of `dtype` are computed in."""
     return np.dtype(np.float64 if dtype.kind == "f" else dtype if dtype == np.uint64 else np.int64)
@@ -48,8 +54,21 @@ def interleaving(shape: tuple[int, ...], axis: int | None) -> tuple[int, int] | 
     return 0, 1 if cols >= _SIDE_BY_SIDE else 16 * -(-_SIDE_BY_SIDE // (16 * cols))
 
 
+def short_sum(terms: Sequence[Term], add: Callable[[Term, Term], Term]) -> Term:
+    """NumPy's order for up to `SHORT_SUM` terms, spelled out for compiled loops."""
+    if not (whole := len(terms) - len(terms) % _SHORT_WAYS):
+        return reduce(add, terms)
+    parts = [reduce(add, terms[way:whole:_SHORT_WAYS]) for way in range(_SHORT_WAYS)]
+    while len(parts) > 1:
+        parts = list(map(add, parts[::2], parts[1::2]))
+    return reduce(add, terms[whole:], parts[0])
+
+
 def float_sums(cells: Array, axis: int | None) -> Array:
     """In f64, whatever the type of the cells."""
+    if axis is None and cells.size <= SHORT_SUM:
+        short: Array = np.add.reduce(cells.reshape(1, -1), 1, np.float64, None, True)
+        return short
     if cells.size and lies_by_column(cells):
         return float_sums(cells.T, None if axis is None else 1 - axis).T
     if cells.size and is_ordered(cells.shape, cells.dtype, axis):

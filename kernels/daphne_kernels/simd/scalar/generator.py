@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from daphne_kernels.simd.codegen.builder import Code, Variable
 from daphne_kernels.simd.codegen.llvm_target import INTRINSICS, LlvmTarget, stored_type
-from daphne_kernels.simd.codegen.lowering import FLOAT64, Term, lower
+from daphne_kernels.simd.codegen.lowering import FLOAT64, Term, combine, lower
 from daphne_kernels.simd.scalar import plan
 from daphne_kernels.simd.scalar.plan import Constant, Instruction, Operand, Register, ScalarPlan
 
@@ -78,6 +78,8 @@ class _Generator(LlvmTarget):
     def instruction(self, instruction: Instruction) -> None:
         emit = self.emit
         match instruction:
+            case "compute", register, "smallest" | "largest" as name, total, value:
+                self.write(register, combine(self, name, self.read(total), self.read(value)))
             case "compute", register, name, *operands:
                 terms = [self.read(operand) for operand in operands]
                 self.write(register, lower(self, name, terms, register.dtype))

@@ -31,6 +31,7 @@ INTERRUPTED = -1
 class Register(NamedTuple):
     number: int
     dtype: np.dtype[Any]
+    is_register: bool = True  # or it would equal the constant of its number
 
     def __repr__(self) -> str:
         return f"r{self.number}{self.dtype.str}"  # for the cache key; a dtype's own is slow
@@ -44,7 +45,7 @@ class Constant(NamedTuple):
 Operand: TypeAlias = Register | Constant
 STATE = Register(0, np.dtype(np.int64))
 
-# ("compute", register, name, *operands)   an operation of `lowering`
+# ("compute", register, name, *operands)   an operation of `lowering`, or a step of an extreme
 # ("load", register, address), ("store", address, operand)
 # ("label", label), ("jump", label), ("branch", condition, then, otherwise)
 # ("on_fault", label)   where the operations after it jump in place of raising an error
