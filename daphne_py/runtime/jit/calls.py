@@ -135,7 +135,7 @@ class Calls:
         body.first_register = len(asm.registers)
         for name, value in given.items():
             body.parameters[name] = value
-            if not isinstance(value, MatrixRef):
+            if isinstance(value, Held):
                 body.assign(name, value, body.parameters)
         asm.emit("label", body.entry)
         self._active.append(body)

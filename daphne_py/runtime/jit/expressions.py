@@ -7,6 +7,7 @@ from daphne_kernels.reference.reorganize import transpose
 from daphne_kernels.registry import Operation
 from daphne_py.builtins import BUILTINS
 from daphne_py.builtins.calling.declaration import Builtin
+from daphne_py.builtins.literals import literal_shape
 from daphne_py.builtins.site import Context, Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.resolve.expressions import kernel_hint
@@ -110,8 +111,10 @@ class Expressions:
         def subscript(written: nodes.Subscript) -> cells.Subscript:
             if isinstance(written, nodes.Range):
                 ends = written.start, written.stop
-                return cells.Bounds(*(end and self.number(end, names) for end in ends))
-            return written and self.number(written, names)
+                return cells.Bounds(
+                    *(None if end is None else self.number(end, names) for end in ends)
+                )
+            return None if written is None else self.number(written, names)
 
         if isinstance(node, nodes.Filter):
             raise unsupported(node, "a bit vector is an index")
@@ -121,15 +124,15 @@ class Expressions:
 
     def _literal(self, node: nodes.MatrixLiteral, names: Variables) -> Held:
         numbers = [self.number(element, names) for element in node.elements]
-        rows, cols = (size and self._fixed(size, names) for size in (node.rows, node.columns))
-        if rows is None:
-            rows = len(numbers) // (cols or 1)
-        if cols is None:
-            cols = len(numbers) // (rows or 1)
-        if rows * cols != len(numbers):
-            raise unsupported(node, "a matrix has the wrong number of cells")
+        sizes = (
+            None if size is None else self._fixed(size, names) for size in (node.rows, node.columns)
+        )
+        try:
+            dims = literal_shape(len(numbers), *sizes)
+        except DaphneError as error:
+            raise unsupported(node, error.message) from None
         common = promote(*(number.type for number in numbers))
-        return matrix_of([self.asm.convert(each, common) for each in numbers], (rows, cols))
+        return matrix_of([self.asm.convert(each, common) for each in numbers], dims)
 
     def _variable(self, node: nodes.Name, names: Variables) -> NativeValue:
         if (held := names.get(node.name)) is not None:

@@ -45,7 +45,7 @@ def matmul(left: Array, right: Array) -> Array:
 def _in_order(left: Array, right: Array) -> Array:
     """Terms are added first to last, as in a compiled loop. BLAS's bits depend on the processor."""
     if type(left) is not np.ndarray:
-        return left @ right  # type: ignore[no-any-return]
+        return left @ right
     terms = np.multiply(left.T[:, :, None], right[:, None], order="C")
     # NumPy adds in order across memory, but pairwise along it.
     sums: Array = (

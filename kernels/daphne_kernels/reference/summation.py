@@ -67,7 +67,7 @@ def short_sum(terms: Sequence[Term], add: Callable[[Term, Term], Term]) -> Term:
 def float_sums(cells: Array, axis: int | None) -> Array:
     """In f64, whatever the type of the cells."""
     if axis is None and cells.size <= SHORT_SUM:
-        short: Array = np.add.reduce(cells.reshape(1, -1), 1, np.float64, None, True)
+        short: Array = np.add.reduce(cells.reshape(1, -1), 1, np.float64, keepdims=True)
         return short
     if cells.size and lies_by_column(cells):
         return float_sums(cells.T, None if axis is None else 1 - axis).T
