@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from daphne_py.diagnostics import DaphneError, Source, counted
 from daphne_py.formats import atomic
 from daphne_py.formats.models import tensors
@@ -53,6 +55,17 @@ def _holds(path: Path, pieces: Iterable[bytes]) -> bool:
         return all(file.read(len(piece)) == piece for piece in pieces) and not file.read(1)
 
 
+def _as_tensor(name: str, value: Any) -> Any:
+    """Tokenizers give nested lists, which would otherwise arrive as DaphneDSL's lists."""
+    if not isinstance(value, list | tuple):
+        return value
+    try:
+        return np.array(value)
+    except ValueError:
+        message = f"the lists of the input {quoted(name)} differ in length"
+        raise DaphneError("unsupported-value", message) from None
+
+
 class Network:
     """An imported model. Call it with its inputs, in order or by name."""
 
@@ -72,7 +85,7 @@ class Network:
         given = [*inputs, *(named[name] for name in names[len(inputs) :])]
         variables = [f"input{at}" for at in range(len(given))]
         try:
-            self.interpreter.update(zip(variables, given, strict=True))
+            self.interpreter.update(zip(variables, map(_as_tensor, names, given), strict=True))
             return self.interpreter.eval(f"forward({', '.join(['P', *variables])})")
         finally:
             for name in variables:

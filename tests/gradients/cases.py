@@ -194,6 +194,7 @@ CASES += [
     case("layer_norm(X, g, b) + rms_norm(X, X * X)", X=TOKENS, g=(3, 4), b=(3, 4)),
     case("group_norm(X, 2, g, b) + layer_norm(X)", X=(2, 4, 3), g=(4, 1), b=(1, 4)),
     case("embedding([2, 0, 2, 2](2, 2), A) + dropout(X, 0.3, 7)", A=M, X=(2, 2, 4)),
+    case("attention(Q, K, K, 2, bias=B)", Q=(2, 2, 4), K=TOKENS, B=(2, 1, 3)),
     case("attention(Q, K, V, 2, true, B)", Q=(2, 2, 4), K=TOKENS, V=(2, 3, 2), B=(2, 1, 3)),
     case(
         "Z = 4 * A - 2; return sigmoid(Z) * silu(Z) + erf(Z) * softplus(Z) * silu(s);",

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import daphne_py as dp
@@ -13,6 +14,7 @@ NUMBERS = {"half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "zero"
 NUMBERS |= {"root2": 2**0.5, "cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}
 MOMENT = "s = Pow(c, two) v = ReduceMean<axes=[{}]>(s) e = Add(v, eps) r = Sqrt(e) n = Div(c, r)"
 CENTRED = "m = ReduceMean<axes=[{0}]>(x) c = Sub(x, m) " + MOMENT.replace("{}", "{0}")
+LOWEST = float(np.finfo(np.float32).min)
 ERF = "a = Div(x, {}) e = Erf(a) p = Add(e, one) m = Mul(x, p) y = Mul(m, half)"
 
 
@@ -69,7 +71,7 @@ def test_attention_with_one_projection_and_a_mask():
     seen = np.array([[1, 1, 0], [1, 0, 0]], bool).reshape(2, 1, 1, 3)
     feeds = [{"x": normal(n, t, 12), "seen": seen[:n, ..., :t]} for n, t in ((2, 3), (1, 1))]
     script = checked_script(model, *feeds)
-    assert "attention(q, k, v, 2, mask=mask, scale=0.333" in script
+    assert "attention(q, k, v, 2, bias=mask, scale=0.333" in script
     assert "permute" not in script
 
 
@@ -86,6 +88,47 @@ def test_a_mask_that_hides_nothing_is_dropped():
         never=-np.inf,
     )
     assert "attention(x, x, x, 1, scale=1.0)" in checked_script(model, {"x": normal(2, 3, 4)})
+
+
+@pytest.mark.parametrize(
+    ("masking", "queries", "fillers"),
+    [
+        ("z = Add(s, m)", 3, (0, 1)),
+        ("a = Add(s, m) z = Where(seen, a, low)", 3, (0, LOWEST)),
+        ("a = Where(seen, s, low) z = Add(a, m)", 3, (0, -5)),
+        ("z = Add(s, m)", 1, (0, -5)),
+    ],
+)
+def test_masks_are_added_as_the_model_adds_them(masking, queries, fillers):
+    model = model_of(
+        f"""(float[n, {queries}, 4] x, float[n, 3, 4] v, float[n, 1, 3] m, bool[n, 1, 3] seen)
+        => (float y) {{
+            k = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, k) {masking}
+            w = Softmax(z) y = MatMul(w, v)
+        }}""",
+        low=LOWEST,
+    )
+    feed = {"x": normal(2, queries, 4), "v": normal(2, 3, 4)}
+    feed["m"] = np.float32(fillers)[[[[0, 1, 0]], [[1, 0, 0]]]]
+    feed["seen"] = np.array([[[0, 0, 0]], [[1, 1, 0]]], bool)
+    assert ("attention(" in checked_script(model, feed)) == (queries > 1)
+
+
+def test_attention_refuses_a_bias_beside_a_mask():
+    with pytest.raises(dp.DaphneError, match="`mask` or `bias`, but not both"):
+        dp.run("X = fill(1.0, 2, 2); Y = attention(X, X, X, 1, mask=X, bias=X);")
+
+
+def test_long_lines_are_wrapped_but_never_within_a_name():
+    names = [f"encoder.layers.0 + (of, many) [parts].{end}" for end in ("weight", "bias")]
+    model = model_of("(float[n, 4] x) => (float y) { h = Gemm(x, w, b) y = Add(h, x) }")
+    for at, cells in enumerate([normal(4, 4), normal(4)]):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(cells, names[at]))
+        model.graph.node[0].input[1 + at] = names[at]
+    model.doc_string = "word " * 30
+    script = checked_script(model, {"x": normal(2, 4)})
+    assert f'    y = linear(x, P["{names[0]}"],\n{" " * 15}P["{names[1]}"]) + x;' in script
+    assert max(map(len, script.splitlines())) <= 100
 
 
 def test_a_row_against_a_column_and_a_column_of_positions():
@@ -124,6 +167,18 @@ def test_inputs_are_held_to_the_dims_that_the_script_relies_on():
         network(normal(4, 3, 2), normal(4))
     with pytest.raises(dp.DaphneError, match="takes 2 inputs: `a`, `b`"):
         network(normal(4, 2, 3))
+
+
+def test_nested_lists_are_inputs():
+    network = dp.load_onnx(model_of("(int64[n, t] ids) => (int64 y) { y = Neg(ids) }"))
+    assert network(ids=[[1, 2, 3]]).tolist() == [[-1, -2, -3]]
+    with pytest.raises(dp.DaphneError, match="`ids` differ in length"):
+        network([[1, 2], [3]])
+
+
+def test_local_response_norm_of_an_empty_batch():
+    network = dp.load_onnx(model_of("(float[n, 3, 2, 2] x) => (float y) { y = LRN<size=3>(x) }"))
+    assert network(normal(0, 3, 2, 2)).shape == (0, 3, 2, 2)
 
 
 def test_the_manual_has_the_table_of_operators():

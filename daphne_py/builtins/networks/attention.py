@@ -47,16 +47,16 @@ def _require_fit(given: dict[str, Matrix], dims: dict[str, Dims]) -> None:
             )
 
 
-def _mask_dims(mask: Matrix, wanted: Dims) -> Dims:
+def _mask_dims(name: str, mask: Matrix, wanted: Dims) -> Dims:
     dims = (1,) * (4 - len(mask.dims)) + mask.dims
     if len(dims) == 4 and all(own in (1, size) for own, size in zip(dims, wanted, strict=True)):
         return dims
     batch, _, queries, keys = wanted
     hint = None
     if mask.rows == batch and mask.cols in (keys, queries * keys):
-        hint = f"for each sample's own mask, give reshape(mask, {batch}, 1, -1, {keys})"
+        hint = f"for each sample's own {name}, give reshape({name}, {batch}, 1, -1, {keys})"
     raise _mismatch(
-        f"the {dims_text(mask.dims)} `mask` does not broadcast to "
+        f"the {dims_text(mask.dims)} `{name}` does not broadcast to "
         f"(batch, heads, queries, keys) = {dims_text(wanted)}",
         hint,
     )
@@ -81,6 +81,7 @@ def attention(
     causal: bool = False,
     mask: Numbers | None = None,
     scale: float | None = None,
+    bias: Numbers | None = None,
 ) -> Matrix:
     """`softmax(scale * queries @ t(keys) + mask) @ values` for each head, side by side.
 
@@ -94,6 +95,9 @@ def attention(
     (batch, 1, 1, keys). A mask of floats is added to the scores. A mask of integers or bools keeps
     a key where it is not zero. Comparing floats gives floats, so write `as.si64(X > 0)`: a mask of
     floats that holds just 0 and 1 is an error. A query that sees no key gives zeros.
+
+    `bias` broadcasts as `mask` does, and is added to the scores whatever it holds. Give one of the
+    two at most.
     """
     given = {"queries": queries, "keys": keys, "values": values}
     dims = {name: _batched(name, tensor, heads) for name, tensor in given.items()}
@@ -104,8 +108,13 @@ def attention(
         raise _mismatch(f"causal attention needs a key for each query, but has {counts}")
     common = F32 if all(each.type is F32 for each in given.values()) else F64
     mask_dims: Dims = (1, 1, 1, 1)
-    if mask is not None:
-        mask_dims = _mask_dims(mask, (batch, heads, tokens, seen))
+    if bias is not None:
+        if mask is not None:
+            raise DaphneError("arguments", "attention takes `mask` or `bias`, but not both")
+        mask_dims = _mask_dims("bias", bias, (batch, heads, tokens, seen))
+        mask = site.cast(reshaped(site, bias, mask_dims), common)
+    elif mask is not None:
+        mask_dims = _mask_dims("mask", mask, (batch, heads, tokens, seen))
         mask = _additive(site, mask, mask_dims, common)
     if scale is None:
         scale = 1 / math.sqrt(features // heads or 1)

@@ -4,11 +4,8 @@ The builtin takes the heads side by side. The rule merges them before it and spl
 and those steps cancel against the model's own.
 """
 
-import functools
 import math
 from typing import Any
-
-import numpy as np
 
 from daphne_py.onnx.graph import layout
 from daphne_py.onnx.graph.cellwise import cellwise
@@ -42,26 +39,25 @@ def attention(result: Tensor) -> Tensor | None:
         return None
     if not (found := _unmasked(shares.args[0], _MOST_STEPS)):
         return None
-    scores, scale, masks = found
+    scores, scale, mask = found
     (queries, by_queries), (keys, by_keys) = map(_unscaled, scores.args)
     if not queries.rank == keys.rank == values.rank == result.rank:
         return None
     parts = queries, layout.transposed(_unfused(keys)), values
-    if (
-        len({each.dims[:-2] for each in (*parts, result)}) > 1
-        or scores.dims[:-1] != shares.dims[:-1]
-    ):
+    if len({each.dims[:-2] for each in (*parts, result)}) > 1:
         return None
+    if scores.dims[:-1] != shares.dims[:-1] or scores.dims[-1] == 1 != shares.dims[-1]:
+        return None  # a mask repeats the scores
     heads, width = queries.dims[1] if result.rank == 4 else 1, queries.dims[-1]
     if not (isinstance(heads, int) and isinstance(width, int) and width):
         return None
     scale *= by_queries * by_keys
-    masks = [each for each in masks if layout.repeated_cell(each) != 0]
-    mask = functools.reduce(functools.partial(cellwise, "+"), masks) if masks else None
-    if mask and result.rank == 3:
+    if layout.repeated_cell(mask) == 0:
+        mask = None
+    elif result.rank == 3:
         mask = layout.reshape(mask, (mask.dims[0], 1, *mask.dims[1:]))
     usual = is_close(scale, 1 / math.sqrt(width), result)
-    options = {"mask": mask, "scale": None if usual else scale}
+    options = {"bias": mask, "scale": None if usual else scale}
     if result.rank == 3:
         return call("attention", result.dtype, result.dims, *parts, 1, **options)
     batch, _, tokens, features = result.dims
@@ -71,22 +67,22 @@ def attention(result: Tensor) -> Tensor | None:
     return layout.permute(layout.reshape(joined, (batch, tokens, heads, features)), _SWAP_HEADS)
 
 
-def _unmasked(x: Any, depth: int) -> tuple[Tensor, float, list[Tensor]] | None:
-    """The product of queries and keys, its factor, and the masks that are added to it."""
+def _unmasked(x: Any, depth: int) -> tuple[Tensor, float, Any] | None:
+    """The product of queries and keys, its factor, and all that is added to it."""
     if not (depth and isinstance(x, Tensor)):
         return None
     scores, scale = _unscaled(x)
     if scores.op == "matmul":
-        return scores, scale, []
-    choices = [pair for pair in either_way(x, "+") if isinstance(pair[1], Tensor)]
+        return scores, scale, constant(0, x.dtype)
+    for inner, mask in either_way(x, "+"):
+        if isinstance(mask, Tensor) and (found := _unmasked(inner, depth - 1)):
+            return *found[:2], cellwise("+", found[2], mask)
     if x.op == "where" and isinstance(condition := x.args[0], Tensor):
         for kept, filler, order in ((*x.args[1:], 1), (*x.args[:0:-1], -1)):
-            if is_literal(filler) and float(filler) < _ABSORBS_ANY_SCORE:
-                branches = [constant(np.array(each, x.dtype)) for each in (0, filler)[::order]]
-                choices.append((kept, cellwise("where", condition, *branches)))
-    for inner, mask in choices:
-        if found := _unmasked(inner, depth - 1):
-            return found[0], found[1], [*found[2], mask]
+            is_hidden = is_literal(filler) and float(filler) < _ABSORBS_ANY_SCORE
+            if is_hidden and (found := _unmasked(kept, depth - 1)):
+                branches = found[2], constant(filler, x.dtype)
+                return *found[:2], cellwise("where", condition, *branches[::order])
     return None
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from daphne_py.onnx.graph.tensor import BOOL, Graph, Tensor
 from daphne_py.onnx.writing import names, weights
 from daphne_py.onnx.writing.expressions import Expressions, held_as, type_name
 from daphne_py.onnx.writing.order import operands, users_of
+from daphne_py.onnx.writing.wrapping import WIDTH, wrapped
 
 _LAYERS = (
     "conv",
@@ -45,7 +47,8 @@ def write_script(graph: Graph, origin: str) -> Script:
     writer = _Writer(graph)
     head = [f"Imported from {origin}.", *graph.description.strip().splitlines()[:20]]
     libraries = {"onnx"} | {"resizing" for x in writer.users if x.op.startswith("resizing.")}
-    lines = [*(f"# {names.printable(line)}".rstrip() for line in head), ""]
+    comments = (textwrap.wrap(names.printable(line), WIDTH - 2) or [""] for line in head)
+    lines = [*(f"# {line}".rstrip() for line in itertools.chain(*comments)), ""]
     lines += [
         *(f'import "nn/{name}.daph";' for name in sorted(libraries)),
         _LOAD,
@@ -76,7 +79,8 @@ class _Writer:
         body = [*self.checks(), "", *self.statements()]
         results = ", ".join(self.expressions.of(x).text for x in self.outputs)
         lines = [line and f"    {line}" for line in (*body, f"return {results};")]
-        return [f"def forward({parameters}) {{", *lines, "}"]
+        whole = f"def forward({parameters}) {{", *lines, "}"
+        return [part for line in whole for part in wrapped(line)]
 
     def checks(self) -> Iterator[str]:
         """Names the free sizes, and holds each input to the dims that the script relies on."""
