@@ -13,7 +13,10 @@ from onnx.backend.test.case.node import collect_testcases
 from torch import nn
 
 import daphne_py as dp
+from daphne_py.formats.problems import naming
 from daphne_py.onnx.operators import TRANSLATORS
+from daphne_py.onnx.translation import translate
+from daphne_py.onnx.writing.script import write_script
 from onnx_import.support import normal
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
@@ -45,29 +48,49 @@ def with_free_sizes(model, inputs):
     return inputs
 
 
-@pytest.mark.parametrize(
-    ("variant", "step"), [(lambda _, inputs: inputs, 1), (with_constants, 7), (with_free_sizes, 11)]
-)
-def test_node_cases_pass_or_are_refused_by_name(node_cases, variant, step):
-    passed, refused = 0, 0
-    for case in node_cases[::step]:
+def passed_and_refused(cases, variant, folder):
+    """One script calls them all, since reading nn/onnx.daph for each takes most of the time."""
+    interpreter = dp.Interpreter(threads=1, jit=False, shaped=True)
+    lines, wanted, passed, refused = [], {}, 0, 0
+    for case in cases:
         (inputs, outputs), model = case.data_sets[0], copy.deepcopy(case.model)
-        inputs = variant(model, [array(each) for each in inputs])
+        inputs, name = (
+            variant(model, [array(each) for each in inputs]),
+            case.name.replace("-", "minus"),
+        )
         try:
-            network = dp.load_onnx(model, threads=1, jit=False)
+            with naming("import", name):
+                script = write_script(translate(model, None), name)
         except dp.DaphneError as error:
             if "the type" not in error.message and "other than a tensor" not in error.message:
                 refused += 1
                 if f"  {model.graph.node[0].op_type} with " not in error.message:
                     raise
             continue
-        found = network(*inputs)
-        for one, other in zip(found if len(outputs) > 1 else [found], outputs, strict=True):
-            other, rtol = np.asarray(array(other)), case.rtol
-            if other.dtype == np.float16:  # the script computes in f32
-                other, rtol = other.astype(np.float32), 4e-3
-            np.testing.assert_allclose(one, other, rtol, 1e-6, err_msg=case.name, strict=True)
+        (path := folder / f"{name}.daph").write_text(script.text)
+        given = {f"{name}_in{at}": each for at, each in enumerate([script.weights, *inputs])}
+        results = {f"{name}_out{at}": (each, case.rtol) for at, each in enumerate(outputs)}
+        interpreter.update(given)
+        lines.append(f'import "{path.as_posix()}";')
+        lines.append(f"{', '.join(results)} = {name}.forward({', '.join(given)});")
+        wanted |= results
         passed += 1
+    interpreter.run("\n".join(lines))
+    for name, (cells, rtol) in wanted.items():
+        cells = np.asarray(array(cells))
+        if cells.dtype == np.float16:  # the script computes in f32
+            cells, rtol = cells.astype(np.float32), 4e-3
+        np.testing.assert_allclose(interpreter[name], cells, rtol, 1e-6, err_msg=name, strict=True)
+    return passed, refused
+
+
+@pytest.mark.parametrize(
+    ("variant", "step"), [(lambda _, inputs: inputs, 1), (with_constants, 7), (with_free_sizes, 11)]
+)
+def test_node_cases_pass_or_are_refused_by_name(node_cases, variant, step, tmp_path):
+    cases = node_cases[::step]
+    groups = (cases[start : start + 40] for start in range(0, len(cases), 40))
+    passed, refused = np.sum([passed_and_refused(each, variant, tmp_path) for each in groups], 0)
     assert passed > max(9 * refused, 400) / step
 
 

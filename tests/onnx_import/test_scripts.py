@@ -140,6 +140,19 @@ def test_a_row_against_a_column_and_a_column_of_positions():
     assert "take(" in checked_script(model, feed)
 
 
+def test_assignments_to_slices_are_folded_where_they_are_constant():
+    model = model_of(
+        """(float[n, 2] x) => (float y) {
+            c = ScatterND(zeros, at, new) f = Cast<to=1>(c) y = ScatterND(x, rows, f)
+        }""",
+        zeros=np.zeros((2, 2), np.int64),
+        at=[[0, 1], [-1, 0]],
+        new=[5, 6],
+        rows=[[-1], [0]],
+    )
+    assert checked_script(model, {"x": normal(3, 2)}).count("onnx.scatterND(") == 1
+
+
 def test_embeddings_of_a_single_token():
     model = model_of("(int64[n, t] i) => (float y) { y = Gather(w, i) }", w=normal(5, 3))
     assert "onnx.embed(" in checked_script(model, {"i": np.array([[-1], [2]])})

@@ -72,6 +72,23 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return layout.reshape(picked, (*indices.dims[:-1], *x.dims[depth:]))
 
 
+@operator("ScatterND", "`onnx.scatterND`", "`reduction`")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    if reduction != "none":
+        raise Unsupported("`reduction`")
+
+    def scattered(cells: Any, places: Any, new: Any) -> Any:
+        cells = cells.copy()
+        cells[tuple(np.moveaxis(places.astype(INT64), -1, 0))] = new
+        return cells
+
+    if indices.op == "constant" and (
+        known := folded(scattered, [x, indices, updates], x.dims, x.dtype)
+    ):
+        return known
+    return x.like("onnx.scatterND", indices, updates)
+
+
 @operator("Pad", "`pad`")
 def pad(
     x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 WIDTH = 100
 _INDENT = 4
+_SHORTEST_REST = 12  # so that no line is a lone `+ x;`
 # A string is matched whole, so that nothing within it counts.
 _MARKS = re.compile(r'"(?:\\.|[^"\\])*"|[(\[\])]|(?<=,) | (?=[-+*/%^<>!&|]\S? |== )')
 
@@ -38,6 +39,7 @@ def wrapped(line: str) -> Iterator[str]:
     while gaps and columns[-1] >= WIDTH:
         fitting = [gap for gap in gaps if columns[gap.at] <= WIDTH] or gaps[:1]
         late = [gap for gap in fitting if columns[gap.at] >= WIDTH // 4] or fitting
+        late = [gap for gap in late if len(line) - gap.at > _SHORTEST_REST] or late
         gap = min(late, key=lambda each: (len(each.brackets), each.is_product, -each.at))
         yield " " * indent + line[start : gap.at]
         start, gaps = gap.at + 1, [each for each in gaps if each.at > gap.at]
