@@ -20,6 +20,7 @@ from daphne_py.values.casts import to_truth, wrong_type
 from daphne_py.values.columns import as_column
 from daphne_py.values.compute import SMALL_CELLS
 from daphne_py.values.dims import Shaped
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, require_room
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.text import require_room_for_text
@@ -377,6 +378,10 @@ UNARY = {
 def choose(site: Site, condition: Value, then: Value, otherwise: Value) -> Value:
     """`condition ? then : otherwise`."""
     if isinstance(condition := as_column(condition), Matrix):
+        if condition.size == 1 and Frame in (type(then), type(otherwise)):
+            message = "a 1x1 condition may be meant to choose a whole frame, or its cell"
+            hint = "as.scalar() of the condition chooses a whole branch, and where() a cell"
+            raise DaphneError("type-mismatch", message, hint=hint)
         then, otherwise = as_column(then), as_column(otherwise)
         return choose_cells(site, "?:", _same_shape, condition, then, otherwise)
     chosen: Any = then if to_truth(condition, "the condition") else otherwise

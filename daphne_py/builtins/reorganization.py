@@ -54,7 +54,8 @@ def _bind_all(
     if len(parts) == 2 and type(parts[0]) is type(parts[1]):
         return bind(site, *parts)
     if any(type(each) is Matrix for each in parts):
-        parts = [as_column(each) for each in parts]
+        if bind is _beside:  # as in DAPHNE, rbind refuses a frame with a matrix
+            parts = [as_column(each) for each in parts]
         common = promote(*(each.type for each in parts if type(each) is Matrix))
         parts = [site.cast(each, common) if type(each) is Matrix else each for each in parts]
     name, what, axis = ("cbind", "rows", 0) if bind is _beside else ("rbind", "columns", 1)
