@@ -5,7 +5,6 @@ f32 for f32, and otherwise f64. [The tutorial](data-tutorial.md) shows these at 
 """
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -134,18 +133,20 @@ def _centred_sums(x: Formula) -> tuple[Formula, Formula]:
 
     In main memory it goes by blocks of rows, whose deviations stay in the cache.
     """
-    site, (rows, cols), centre = x.site, x.matrix.shape, x.reduced(aggregate.mean, 0, F64)
-    step = max(_BLOCK_CELLS // (cols or 1), 16 * cols)
-    blocks: Iterable[Matrix] = [x.matrix]
-    if rows > step and cols and not (site.backend or site.context.executor.is_dry_run):
-        ranges = (slice(at, min(at + step, rows)) for at in range(0, rows, step))
-        blocks = (indexing.whole_rows(site, x.matrix, each) for each in ranges)
-    totals, products = filled(site, 0.0, (1, cols)), filled(site, 0.0, (cols, cols))
-    for block in blocks:
-        deviations = Formula(site, block) - centre
-        totals += deviations.reduced(aggregate.total, 0, F64)
-        products += deviations.T @ deviations
-    return totals, products
+    site, cols, centre = x.site, x.matrix.cols, x.reduced(aggregate.mean, 0, F64)
+    most_rows = max(_BLOCK_CELLS // (cols or 1), 16 * cols)
+    splits = cols and not (site.backend or site.context.executor.is_dry_run)
+
+    def sums(block: Matrix) -> tuple[Formula, Formula]:
+        if block.rows <= most_rows or not splits:
+            deviations = Formula(site, block) - centre
+            return deviations.reduced(aggregate.total, 0, F64), deviations.T @ deviations
+        # By halves, since a half is a view, and a small slice would be a copy.
+        halves = slice(0, block.rows // 2), slice(block.rows // 2, block.rows)
+        top, bottom = (sums(indexing.whole_rows(site, block, each)) for each in halves)
+        return top[0] + bottom[0], top[1] + bottom[1]
+
+    return sums(x.matrix)
 
 
 def _moments(x: Formula, skips: bool) -> tuple[Formula, Formula, Formula]:
