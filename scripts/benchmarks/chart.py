@@ -71,7 +71,8 @@ def draw(page: str) -> Figure:
     networks = network_speedups(page)
     heights = 0.8 + _ROW_INCHES * len(networks), _LAYER_INCHES
     figure = Figure(figsize=(9, sum(heights)), layout="constrained")
-    above, below = map(figure.add_subfigure, figure.add_gridspec(2, 1, height_ratios=heights))
+    grid = figure.add_gridspec(2, 1, height_ratios=heights)
+    above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     _draw_networks(above.subplots(), networks)
     _draw_layers(list(below.subplots(1, 2, sharey=True)), page)
     return figure
