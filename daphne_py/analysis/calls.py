@@ -39,6 +39,7 @@ class Calls:
         self.functions: Functions = {}
         self.homes: dict[UserFunction, Functions] = {}  # the functions that each one sees
         self.called: set[UserFunction] = set()
+        self.recursive: set[UserFunction] = set()  # those with a call that was not followed
         # The calls under way, each with the number of members in its arguments.
         self.active: list[tuple[UserFunction, int]] = []
         # Of the calls without a finding: the results, and the keys and list positions used.
@@ -104,6 +105,7 @@ class Calls:
         # Recursion is followed only into the parts of a list or a dict.
         outer = [count for each, count in self.active if each is function]
         if outer and (members >= outer[-1] or len(outer) >= _DEEPEST_RECURSION):
+            self.recursive.add(function)
             raise Undecided
         if function not in self.homes:
             raise Undecided
@@ -146,6 +148,7 @@ class Calls:
                 )
             if spec:
                 variables[name] = self.conformed(variables[name], spec, f"`{name}`", variable.span)
+            inference.observe(variable, variables[name])
         with paths.chosen(False):
             paths.statement(function.node.body, variables)
         results, *others = paths.exits.returns or [[None] * function.result_count]

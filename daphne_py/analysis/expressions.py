@@ -9,6 +9,7 @@ from daphne_py.analysis import containers, operations, regions
 from daphne_py.analysis.coverage import Tally
 from daphne_py.analysis.examples import OUTLINE_ERRORS, on_outlines
 from daphne_py.analysis.headers import Files
+from daphne_py.analysis.observations import Observations
 from daphne_py.analysis.regions import Operands
 from daphne_py.analysis.sketcher import SketchContext
 from daphne_py.analysis.sketches import Known, SomeScalar, blurred, is_partial, is_scalar
@@ -63,12 +64,17 @@ class Inference:
         self.tally = Tally()
         self.is_tallied = True
         self.steps = 0
+        self.observations: Observations | None = None
         self._context = SketchContext(self.report)
 
     def spend(self, steps: int) -> None:
         self.steps += steps
-        if self.steps > MAX_STEPS:
+        if self.steps > MAX_STEPS or (self.observations and self.observations.is_abandoned):
             raise OutOfSteps
+
+    def observe(self, node: nodes.Name, value: Known) -> None:
+        if self.observations:
+            self.observations.note(node, value, self.dead)
 
     def report(self, error: DaphneError) -> None:
         # Free memory is the running machine's business. And a guard such as `if (n > 0)` is
@@ -113,7 +119,9 @@ class Inference:
             case nodes.Name() if node in bindings.function_names:
                 return self._function(node, bindings.function_names[node], variables)
             case nodes.Name():
-                return None if node.span in self.blamed else variables.get(node.name)
+                value = None if node.span in self.blamed else variables.get(node.name)
+                self.observe(node, value)
+                return value
             case nodes.Literal():
                 return bindings.constants.get(node)
             case nodes.ScriptArgument():

@@ -80,6 +80,7 @@ class Flow(Paths):
             variables[variable.name] = (
                 self.inference.assigned(part, value, variables) if part else value
             )
+            self.inference.observe(variable, variables[variable.name])
 
     def _if(self, node: nodes.If, variables: Variables) -> Variables | None:
         def branch(statement: nodes.Statement | None, before: Variables) -> Variables | None:

@@ -119,6 +119,8 @@ class _Loop:
 
     def _pass(self, before: Variables) -> Variables | None:
         self.paths.inference.spend(1)
+        if not isinstance(self.node, nodes.While):
+            self.paths.inference.observe(self.node.variable, before.get(self.node.variable.name))
         after = self.paths.statement(self.node.body, before)
         after = self.paths.merged(after, *self.exits.continues)
         self.exits.continues.clear()

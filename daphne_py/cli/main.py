@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "run a script",
     "repl": "type statements and see their values (the default)",
     "check": "find errors in scripts without running them",
+    "lsp": "serve an editor as its language server",
     "import": "turn an ONNX model into a script",
     "info": "show versions, the vector unit, threads and folders",
 }

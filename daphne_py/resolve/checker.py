@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from daphne_py.diagnostics import DaphneError, Source, counted
 from daphne_py.resolve.expressions import AbortCheck, ExpressionChecker, Externals
@@ -10,16 +11,23 @@ from daphne_py.resolve.lints import is_comparison
 from daphne_py.resolve.program import Bindings, Definition, Module, UserFunction
 from daphne_py.resolve.scope import Scope
 from daphne_py.syntax import nodes
-from daphne_py.syntax.parser import parse
+from daphne_py.syntax.recovery import parse_past_errors
 
 MAX_IMPORT_DEPTH = 100
+
+
+class Examined(NamedTuple):
+    module: Module | None  # None if the check could not reach the end
+    bindings: Bindings
+    errors: list[DaphneError]
+    lacks_names: bool  # whether an import failed, after which no errors were collected
 
 
 def check(
     statements: tuple[nodes.Statement, ...], scope: Scope, externals: Externals
 ) -> tuple[Module, Bindings]:
     """Raises the first error found, with the rest as its `others`."""
-    module, bindings, errors = examine(statements, scope, externals)
+    module, bindings, errors, _ = examine(statements, scope, externals)
     if errors or module is None:
         errors[0].others = errors[1:]
         raise errors[0]
@@ -28,14 +36,15 @@ def check(
 
 def examine(
     statements: tuple[nodes.Statement, ...], scope: Scope, externals: Externals
-) -> tuple[Module | None, Bindings, list[DaphneError]]:
-    """Goes on past errors where it can. There is no module if it could not reach the end."""
+) -> Examined:
+    """Goes on past errors where it can."""
     checker = _Checker(externals)
     try:
         module = checker.module(statements, scope)
     except AbortCheck:
         module = None
-    return module, checker.bindings, checker.expressions.errors
+    expressions = checker.expressions
+    return Examined(module, checker.bindings, expressions.errors, expressions.is_muted)
 
 
 class _Checker:
@@ -202,7 +211,8 @@ class _Checker:
             raise DaphneError("misplaced", "an import is allowed only at the top level")
         self.bindings.imports[node] = []
         try:
-            files = imported_files(node, self.externals.import_paths, self.imported.values())
+            paths, buffers = self.externals.import_paths, self.externals.buffers
+            files = imported_files(node, paths, self.imported.values(), buffers)
             for prefix, file in files:
                 module = self.load(node, file, prefix)
                 self.bindings.imports[node].append((prefix, module))
@@ -210,7 +220,7 @@ class _Checker:
         except DaphneError as error:
             # Every use of the missing names would be one more error with the same cause.
             self.report(error.at(node.span))
-            raise AbortCheck from None
+            self.expressions.is_muted = True
 
     def load(self, node: nodes.Import, file: Path, prefix: str) -> Module:
         identity = file.resolve()
@@ -230,15 +240,23 @@ class _Checker:
             outer, errors = (self.importing, self.imported), self.expressions.errors
             self.importing, self.imported, known = chain, {}, len(errors)
             try:
-                self.modules[identity] = self.module(parse(Source.read(file)), Scope({}, (), {}))
-            except DaphneError as error:
-                self.report(error.at(node.span))
-                raise AbortCheck from None
+                self.modules[identity] = self.imported_module(node, file)
             finally:
                 self.importing, self.imported = outer
                 for error_inside in errors[known:]:
                     error_inside.calls.append(("imported", node.span))
         return self.modules[identity]
+
+    def imported_module(self, node: nodes.Import, file: Path) -> Module:
+        try:
+            source = self.externals.buffers.get(file.resolve()) or Source.read(file)
+            statements, errors, is_faithful = parse_past_errors(source)
+        except DaphneError as unreadable:
+            statements, errors, is_faithful = (), [unreadable], False
+        for error in errors:
+            self.report(error.at(node.span))
+        self.expressions.is_muted |= not is_faithful
+        return self.module(statements, Scope({}, (), {}))
 
 
 def under_prefix(name: str, prefix: str) -> bool:

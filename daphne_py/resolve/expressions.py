@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from types import MappingProxyType
 from typing import NamedTuple
 
 from daphne_kernels.errors import KernelError
@@ -15,7 +16,7 @@ from daphne_py.diagnostics import DaphneError, spelling_hint
 from daphne_py.resolve.arguments import ArgumentText, argument_value, literal_value
 from daphne_py.resolve.habits import CONSTANTS, habit_hint
 from daphne_py.resolve.holders import may_hold_function
-from daphne_py.resolve.imports import ImportPaths
+from daphne_py.resolve.imports import Buffers, ImportPaths
 from daphne_py.resolve.lints import is_comparison, signed_power
 from daphne_py.resolve.overloads import fitting_overloads, require_results
 from daphne_py.resolve.program import Bindings
@@ -37,6 +38,7 @@ class Externals(NamedTuple):
     import_paths: ImportPaths
     operations: Mapping[Operation, Operation]  # those that have been given more kernels
     may_lack_arguments: bool = False  # when it is only checked, and not run
+    buffers: Buffers = MappingProxyType({})
 
 
 class AbortCheck(Exception):
@@ -58,8 +60,11 @@ class ExpressionChecker:
         self.bindings = Bindings()
         self.errors: list[DaphneError] = []
         self.depth = 0
+        self.is_muted = False  # once further errors would only repeat a cause
 
     def report(self, error: DaphneError) -> None:
+        if self.is_muted:
+            return
         self.errors.append(error)
         if len(self.errors) >= MAX_ERRORS:
             raise AbortCheck
@@ -103,6 +108,8 @@ class ExpressionChecker:
     ) -> Operands:
         if isinstance(node, nodes.Call):
             return self._check_call(node, scope, wanted)
+        if type(node) is nodes.Name and node.name == nodes.UNPARSED:
+            return []
         if wanted not in (1, None):
             raise DaphneError("results", f"this is one value, but {wanted} variables are assigned")
         match node:
@@ -140,7 +147,9 @@ class ExpressionChecker:
 
     def unknown_variable(self, node: nodes.Name, scope: Scope) -> DaphneError:
         name = node.name
-        if name in scope.ended:
+        if self.is_muted:
+            hint = ""
+        elif name in scope.ended:
             hint = "it ended with the block or loop that first set it; set it before that"
         elif name in scope.functions:
             hint = f"`{name}` is a function; call it as `{name}(...)`"
@@ -218,6 +227,8 @@ class ExpressionChecker:
     def _unknown_function(self, node: nodes.Call, scope: Scope) -> DaphneError:
         name, hint = node.name, habit_hint(node.name)
         prefix, _, last = name.rpartition(".")
+        if self.is_muted:
+            return DaphneError("unknown-name", f"unknown function `{name}`")
         if f"def {name}(" in node.span.source.text[node.span.end :]:
             hint = "a function must be defined above its first use"
         elif name in scope.visible:

@@ -4,17 +4,19 @@ import os
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
-from daphne_py.diagnostics import DaphneError, spelling_hint
+from daphne_py.diagnostics import DaphneError, Source, spelling_hint
 from daphne_py.syntax import nodes
 
 # DAPHNE's `daphnedsl_import_paths`: "default_dirs" are searched, and other keys name libraries.
 ImportPaths = Mapping[str, Sequence[str | os.PathLike[str]]]
+# An editor's texts by their resolved paths. They take the place of those files.
+Buffers = Mapping[Path, Source]
 
 STDLIB = Path(__file__).parents[1] / "stdlib"
 
 
 def imported_files(
-    node: nodes.Import, paths: ImportPaths, taken: Container[str]
+    node: nodes.Import, paths: ImportPaths, taken: Container[str], buffers: Buffers
 ) -> list[tuple[str, Path]]:
     """Each file with its prefix. `taken` holds the prefixes of the script's earlier imports."""
     written = Path(node.path)
@@ -22,7 +24,7 @@ def imported_files(
     try:
         if node.path in paths and node.path != "default_dirs":
             return [(f"{prefix}.{file.stem}", file) for file in _library(paths[node.path])]
-        file = _find(written, node.span.source.path, paths.get("default_dirs", ()))
+        file = _find(written, node.span.source.path, paths.get("default_dirs", ()), buffers)
     except (OSError, ValueError) as error:
         raise DaphneError("import", f"cannot import {node.path}: {error}") from None
     if prefix in taken and node.alias is None:
@@ -39,11 +41,15 @@ def _library(folders: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _find(
-    written: Path, importer: Path | None, default_dirs: Sequence[str | os.PathLike[str]]
+    written: Path,
+    importer: Path | None,
+    default_dirs: Sequence[str | os.PathLike[str]],
+    buffers: Buffers,
 ) -> Path:
     places = [(importer.parent if importer else Path()) / written]
     places += [Path(folder) / written for folder in default_dirs]
-    found = list({place.resolve(): place for place in places if place.is_file()}.values())
+    existing = [place for place in places if place.is_file() or place.resolve() in buffers]
+    found = list({place.resolve(): place for place in existing}.values())
     if len(found) > 1:
         raise DaphneError("import", f"{written} is ambiguous: it is both {found[0]} and {found[1]}")
     if found:

@@ -65,8 +65,10 @@ class Builder:
 
     # Statements
 
-    def block(self, brace: Span, statements: list[Statement] | Span, *_: Span) -> nodes.Block:
-        return nodes.Block(brace, tuple(statements) if isinstance(statements, list) else ())
+    def block(self, brace: Span, inside: list[Statement] | Span, *rest: Span) -> nodes.Block:
+        if isinstance(inside, list):
+            return nodes.Block(brace, tuple(inside), rest[0])
+        return nodes.Block(brace, (), inside)
 
     def expression_statement(self, value: Expression) -> nodes.ExpressionStatement:
         return nodes.ExpressionStatement(value.span, value)

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, dataclass_transform
 from daphne_py.diagnostics import Span
 
 _Node = TypeVar("_Node")
+UNPARSED = ""  # the `Name` that stands for text with a syntax error
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -162,6 +163,7 @@ Subscript: TypeAlias = Expression | Range | None
 class Block:
     span: Span
     statements: tuple[Statement, ...]
+    closing: Span | None = None  # its `}`, which is empty if the text lacks it
 
 
 @node

@@ -18,13 +18,24 @@ MAX_BRACKET_DEPTH = 1000
 _new = tuple.__new__  # makes a span in half the time of `Span(...)`
 
 
+class Stack:
+    """Where the parser stands. After an error, it can be mended and the parser started again."""
+
+    def __init__(self) -> None:
+        self.states = [tables().start]
+        self.values: list[Any] = []  # the token or the node that led to each later state
+        self.opened: list[Span] = []
+        self.position = 0  # from which to read; after an error, that of the token at hand
+        self.previous: Span | None = None
+
+
 def parse(source: Source, final_semicolon: bool = True) -> tuple[nodes.Statement, ...]:
     """The statements of a script. Without `final_semicolon`, the last `;` may be left out."""
     builder = Builder()
     with collector_paused():
-        statements = _parse(source, final_semicolon, builder)
+        statements = resume(source, Stack(), builder, final_semicolon)
     if builder.chained:
-        raise ambiguous_chain(builder.chained, _tokens(source))
+        raise ambiguous_chain(builder.chained, tokens(source))
     return statements
 
 
@@ -47,26 +58,29 @@ def is_name(text: str) -> bool:
     return isinstance(expression, nodes.Name) and expression.name == text
 
 
-def _tokens(source: Source) -> list[Span]:
+def tokens(source: Source) -> list[Span]:
     found = [each for each in tables().scanner.finditer(source.text) if each.lastgroup != END]
     return [Span(source, *each.span(each.lastindex or 0)) for each in found]
 
 
-def _parse(source: Source, final_semicolon: bool, builder: Builder) -> tuple[nodes.Statement, ...]:
-    scanner, _, fixed, actions, start, accept = tables()
-    states = [start]
-    values: list[Any] = []  # the token or the node that led to each later state
-    opened: list[Span] = []
-    previous: Span | None = None
-    text, position = source.text, 0
+def resume(
+    source: Source, stack: Stack, builder: Builder, final_semicolon: bool = True, missing: str = ""
+) -> tuple[nodes.Statement, ...]:
+    """Parses to the end of the text. `missing` is a kind of token to take as read first."""
+    scanner, _, fixed, actions, _, accept = tables()
+    states, values, opened, previous = stack.states, stack.values, stack.opened, stack.previous
+    text, position = source.text, stack.position
     while True:
         match: Any = scanner.match(text, position)
         group = match.lastgroup
         first, position = match.span(group)
         kind, token = fixed.get(match[group], group), _new(Span, (source, first, position))
-        if kind == END:
+        stack.position, stack.previous = first, previous
+        if missing:
+            kind, token, position, missing = missing, token._replace(end=first), first, ""
+        elif kind == END:
             errors.require_closed_comment(Span(source, *match.span(IGNORED)))
-            if previous and not final_semicolon and _accepts(states, "SEMICOLON"):
+            if previous and not final_semicolon and accepts(states, "SEMICOLON"):
                 kind, token = "SEMICOLON", previous
         while type(action := actions[states[-1]].get(kind)) is Rule:
             symbol, length, method, arguments = action
@@ -99,7 +113,7 @@ def _parse(source: Source, final_semicolon: bool, builder: Builder) -> tuple[nod
         return tuple(values[0])
     if kind == STRAY:
         raise errors.stray_character(token)
-    accepted = {each for each in actions[states[-1]] if each.isupper() and _accepts(states, each)}
+    accepted = {each for each in actions[states[-1]] if each.isupper() and accepts(states, each)}
     found = None if kind == END else token
     raise errors.unexpected(found, previous, opened[-1] if opened else None, accepted)
 
@@ -130,7 +144,7 @@ def _goto(state: int, symbol: str, lookahead: str) -> int:
     return target
 
 
-def _accepts(states: list[int], kind: str) -> bool:
+def accepts(states: list[int], kind: str) -> bool:
     """Whether such a token could come next. An LALR parser may reduce before it finds out."""
     states = list(states)
     while isinstance(action := tables().actions[states[-1]].get(kind), Rule):

@@ -56,7 +56,7 @@ def as_vector(dims: Dims) -> Dims:
     return dims[:1] if dims[1:] == (1,) else dims
 
 
-def dims_text(dims: Sequence[int]) -> str:
+def dims_text(dims: Sequence[int | str]) -> str:
     """As messages give them: 2x3x4, but (5) for a vector and () without dims."""
     text = "x".join(map(str, dims))
     return text if len(dims) > 1 else f"({text})"

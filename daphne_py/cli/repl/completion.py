@@ -1,9 +1,11 @@
 """What could come next at the cursor: completions, and the signature of the open call."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -11,11 +13,10 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from daphne_py.builtins.calling.signature import Signature
 from daphne_py.cli.repl.echo import summary
-from daphne_py.cli.repl.help import COMMANDS, signatures
+from daphne_py.cli.repl.help import COMMANDS, Form, Namespace, forms
 from daphne_py.cli.repl.input import scan
 from daphne_py.cli.repl.shell import Shell
 from daphne_py.highlighting import CONSTANTS, KEYWORDS, TYPES
-from daphne_py.interpreter import Interpreter
 from daphne_py.resolve.imports import STDLIB
 from daphne_py.values.containers import Dict
 
@@ -44,23 +45,41 @@ def _open_brackets(tokens: list[str]) -> list[_Bracket]:
     return opened
 
 
-def signature_hint(interpreter: Interpreter, before_cursor: str) -> StyleAndTextTuples:
-    """A line for each overload of the innermost open call, with the current parameter marked."""
+def open_call(
+    namespace: Namespace, before_cursor: str
+) -> list[tuple[Form, tuple[int, int] | None]]:
+    """The forms of the innermost open call, each with where its text has the current parameter."""
     for bracket in reversed(_open_brackets(scan(before_cursor)[0])):
-        if found := signatures(interpreter, bracket.function):
-            return [part for each in found for part in (("", "\n"), *_marked(each, bracket))][1:]
+        if found := forms(namespace, bracket.function):
+            return [(form, _current_parameter(form.signature, bracket)) for form in found]
     return []
 
 
-def _marked(signature: Signature, call: _Bracket) -> StyleAndTextTuples:
-    text, name = signature.text, signature.aliases.get(call.keyword, call.keyword)
+def _current_parameter(signature: Signature, call: _Bracket) -> tuple[int, int] | None:
+    name = signature.aliases.get(call.keyword, call.keyword)
     if not name and call.position < signature.positional:
         name = signature.names[call.position]
-    current = name and re.search(rf"(?:\(|, )(\[?{re.escape(name)}\b[^,)]*)", text)
-    if not current:
-        return [("", text)]
-    start, end = current.span(1)
-    return [("", text[:start]), ("class:parameter", text[start:end]), ("", text[end:])]
+    return parameter_place(signature, name) if name else None
+
+
+def parameter_place(signature: Signature, name: str) -> tuple[int, int] | None:
+    found = re.search(rf"(?:\(|, )(\[?{re.escape(name)}\b[^,)]*)", signature.text)
+    return found.span(1) if found else None
+
+
+def is_in_code(before_cursor: str) -> bool:
+    """Whether the cursor is outside strings and comments, so that a word there is a token."""
+    return len(scan(before_cursor + " x")[0]) > len(scan(before_cursor)[0])
+
+
+def signature_hint(namespace: Namespace, before_cursor: str) -> StyleAndTextTuples:
+    """A line for each form of the open call, with the current parameter marked."""
+    parts: StyleAndTextTuples = []
+    for form, current in open_call(namespace, before_cursor):
+        text, (start, end) = form.signature.text, current or (0, 0)
+        marked = [("class:parameter", text[start:end])] if current else []
+        parts += [("", "\n"), ("", text[:start]), *marked, ("", text[end:])]
+    return parts[1:]
 
 
 class ShellCompleter(Completer):
@@ -71,53 +90,63 @@ class ShellCompleter(Completer):
         self, document: Document, complete_event: CompleteEvent
     ) -> Iterable[Completion]:
         text = document.text_before_cursor
-        tokens, opener = scan(text)
         if command := re.fullmatch(r"\s*:(\w*)", text):
             return _matching(command[1], {name: does for name, (_, does) in COMMANDS.items()})
         if path := re.fullmatch(r"\s*:load\s+(.*)", text):
-            return _paths(path[1], complete_event)
-        if opener:
-            if opener != '"':
-                return ()
-            start = text.rpartition('"')[2]
-            if (keys := self._keys(text.rpartition('"')[0])) is not None:
-                return _matching(start, keys)
-            shipped = _matching(start, _shipped()) if tokens[-1:] == ["import"] else ()
-            return chain(_paths(start, complete_event), shipped)
-        word = document.get_word_before_cursor(pattern=re.compile(r"^[\w.]*"))
-        return _matching(word, self._names(tokens[:-1] if word else tokens))
+            return _paths(path[1], Path())
+        return completions(self._shell.interpreter, text, lambda value: " ".join(summary(value)))
 
-    def _keys(self, before_quote: str) -> dict[str, str] | None:
-        """Those of the dict that is being indexed, as in `P["layer"]["`."""
-        interpreter = self._shell.interpreter
-        indexed = re.search(r'(?<![\w.])([\w.]+)((?:\["[^"]*"\])*)\[\s*$', before_quote)
-        value = interpreter.peek(indexed[1]) if indexed and indexed[1] in interpreter else None
-        for key in re.findall(r'"([^"]*)"', indexed[2]) if indexed else ():
-            value = value.entries.get(key) if isinstance(value, Dict) else None
-        if not isinstance(value, Dict):
-            return None
-        return {key: " ".join(summary(member)) for key, member in value.entries.items()}
 
-    def _names(self, tokens: list[str]) -> dict[str, str]:
-        """Each with a note on what it is. Those most likely meant come first."""
-        interpreter = self._shell.interpreter
-        if tokens[-1:] == ["::"]:
-            hinted = interpreter.builtins().get("".join(tokens[-2:-1]))
-            kernels = hinted.operation.kernels if hinted and hinted.operation else []
-            return {kernel.name: "kernel" for kernel in kernels}
-        names = {name: " ".join(summary(interpreter.peek(name))) for name in sorted(interpreter)}
-        if (opened := _open_brackets(tokens)) and tokens[-1] in ("(", ","):
-            for signature in signatures(interpreter, opened[-1].function):
-                names |= {f"{name}=": "parameter" for name in signature.names}
-        for note, group in (
-            ("function", interpreter.user_functions()),
-            ("builtin", interpreter.builtins()),
-            ("keyword", (*KEYWORDS, *CONSTANTS)),
-            ("type", TYPES),
-            ("cast", [f"as.{name}" for name in TYPES]),
-        ):
-            names |= {name: note for name in sorted(group) if name not in names}
-        return names
+def completions(
+    namespace: Namespace, text: str, describe: Callable[[Any], str], import_folder: Path = Path()
+) -> Iterable[Completion]:
+    """For the end of `text`. `describe` gives the note beside a variable or a key."""
+    tokens, opener = scan(text)
+    if opener == '"':
+        before_quote, _, start = text.rpartition('"')
+        if (indexed := _indexed_dict(namespace, before_quote)) is not None:
+            return _matching(start, {key: describe(each) for key, each in indexed.entries.items()})
+        if tokens[-1:] == ["import"]:
+            return chain(_paths(start, import_folder), _matching(start, _shipped()))
+        return _paths(start, Path())
+    if not is_in_code(text):
+        return ()
+    word = Document(text).get_word_before_cursor(pattern=re.compile(r"^[\w.]*"))
+    typed = 2 if word.endswith(".") else 1 if word else 0
+    return _matching(word, _names(namespace, tokens[: len(tokens) - typed], word, describe))
+
+
+def _indexed_dict(namespace: Namespace, before_quote: str) -> Dict | None:
+    """The one whose key is being typed, as in `P["layer"]["`."""
+    indexed = re.search(r'(?<![\w.])([\w.]+)((?:\["[^"]*"\])*)\[\s*$', before_quote)
+    value = namespace.peek(indexed[1]) if indexed and indexed[1] in namespace else None
+    for key in re.findall(r'"([^"]*)"', indexed[2]) if indexed else ():
+        value = value.entries.get(key) if isinstance(value, Dict) else None
+    return value if isinstance(value, Dict) else None
+
+
+def _names(
+    namespace: Namespace, tokens: list[str], word: str, describe: Callable[[Any], str]
+) -> dict[str, str]:
+    """Each with a note on what it is. Those most likely meant come first."""
+    if tokens[-1:] == ["::"]:
+        hinted = namespace.builtins().get("".join(tokens[-2:-1]))
+        kernels = hinted.operation.kernels if hinted and hinted.operation else []
+        return {kernel.name: "kernel" for kernel in kernels}
+    variables = sorted(name for name in namespace if name.startswith(word))
+    names = {name: describe(namespace.peek(name)) for name in variables}
+    if (opened := _open_brackets(tokens)) and tokens[-1] in ("(", ","):
+        for form in forms(namespace, opened[-1].function):
+            names |= {f"{name}=": "parameter" for name in form.signature.names}
+    for note, group in (
+        ("function", namespace.user_functions()),
+        ("builtin", namespace.builtins()),
+        ("keyword", (*KEYWORDS, *CONSTANTS)),
+        ("type", TYPES),
+        ("cast", [f"as.{name}" for name in TYPES]),
+    ):
+        names |= {name: note for name in sorted(group) if name not in names}
+    return names
 
 
 def _matching(word: str, names: dict[str, str]) -> Iterator[Completion]:
@@ -131,5 +160,6 @@ def _shipped() -> dict[str, str]:
     return {file.relative_to(STDLIB).as_posix(): "library" for file in files}
 
 
-def _paths(start: str, event: CompleteEvent) -> Iterable[Completion]:
-    return PathCompleter(expanduser=True).get_completions(Document(start), event)
+def _paths(start: str, folder: Path) -> Iterable[Completion]:
+    completer = PathCompleter(get_paths=lambda: [str(folder)], expanduser=True)
+    return completer.get_completions(Document(start), CompleteEvent())

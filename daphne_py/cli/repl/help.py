@@ -3,10 +3,12 @@
 import inspect
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
+from typing import Any, NamedTuple, Protocol
 
 from daphne_py.builtins import FAMILIES
+from daphne_py.builtins.calling.declaration import Builtin
 from daphne_py.builtins.calling.signature import Signature
 from daphne_py.cli.repl.echo import summary, table
 from daphne_py.diagnostics import DaphneError, spelling_hint
@@ -28,12 +30,35 @@ Enter runs finished input, whose last `;` is optional. Alt-Enter adds a line.
 Tab completes, Ctrl-R searches the history, and Ctrl-C drops the input or stops a run."""
 
 
-def signatures(interpreter: Interpreter, name: str) -> list[Signature]:
+class Namespace(Protocol):
+    """The names that can be used: in an interpreter, or at a place in an editor's script."""
+
+    def __iter__(self) -> Iterator[str]: ...
+
+    def __contains__(self, name: object) -> bool: ...
+
+    def peek(self, name: str) -> Any: ...
+
+    def user_functions(self) -> Functions: ...
+
+    def builtins(self) -> Mapping[str, Builtin]: ...
+
+
+class Form(NamedTuple):
+    """One way to call a function."""
+
+    signature: Signature
+    heading: str
+    help: str
+
+
+def forms(namespace: Namespace, name: str) -> list[Form]:
     """Of what a call of this name means: a user function hides a builtin."""
-    if overloads := interpreter.user_functions().get(name):
-        return [function.signature for function in overloads]
-    builtin = interpreter.builtins().get(name)
-    return [form.signature for form in builtin.forms] if builtin else []
+    if overloads := namespace.user_functions().get(name):
+        return [Form(f.signature, f"def {f.signature.text}", _comment(f)) for f in overloads]
+    builtin = namespace.builtins().get(name)
+    found = builtin.forms if builtin else ()
+    return [Form(f.signature, f.signature.text, inspect.cleandoc(f.doc)) for f in found]
 
 
 def overview(interpreter: Interpreter, width: int) -> str:
@@ -49,12 +74,8 @@ def overview(interpreter: Interpreter, width: int) -> str:
 def description(interpreter: Interpreter, name: str) -> str:
     functions, builtins = interpreter.user_functions(), interpreter.builtins()
     parts = [f"{name}: {', '.join(summary(interpreter.peek(name)))}"] if name in interpreter else []
-    if name in functions:
-        parts += [_documented(f"def {f.signature.text}", _comment(f)) for f in functions[name]]
-    elif builtin := builtins.get(name):
-        parts += [_documented(f.signature.text, inspect.cleandoc(f.doc)) for f in builtin.forms]
-    if members := {each: functions[each] for each in functions if under_prefix(each, name)}:
-        parts.append(_imported_file(name, members))
+    parts += [_documented(form.heading, form.help) for form in forms(interpreter, name)]
+    parts += filter(None, [imported_file(functions, name)])
     if not parts and (command := name.removeprefix(":")) in COMMANDS:
         takes, does = COMMANDS[command]
         return _documented(f":{command} {takes}".rstrip(), does)
@@ -78,8 +99,11 @@ def _headings(functions: Functions) -> list[str]:
     ]
 
 
-def _imported_file(prefix: str, members: Functions) -> str:
+def imported_file(functions: Functions, prefix: str) -> str:
     """The comment that opens the file, where layers give their shapes, and its functions."""
+    members = {each: functions[each] for each in functions if under_prefix(each, prefix)}
+    if not members:
+        return ""
     text = next(iter(members.values()))[0].node.span.source.text
     opening = "\n".join(_comment_lines(text.split("\n")))
     return "\n".join([_documented(f"import `{prefix}`", opening), *_headings(members)])
