@@ -73,6 +73,7 @@ $(VENV)/.installed-bench: $(VENV)/.installed
 docs: $(VENV)/.installed-plot $(VENV)/.installed-onnx
 	$(BIN)/python -m daphne_py.onnx.manual docs/onnx.md
 	$(BIN)/python -m daphne_py.reference_page > docs/builtins.md
+	$(BIN)/python -m daphne_py.textmate > editors/vscode/daphne.tmLanguage.json
 	$(BIN)/python scripts/benchmarks/chart.py
 
 # The network examples. `make resnet18 ARGS="image=dog.jpg"` replaces a default argument.

@@ -15,9 +15,12 @@ TYPES = (
     *("matrix", "frame", "scalar", "list", "dict", "function"),
     *("f64", "f32", "si64", "si32", "si8", "ui64", "ui32", "ui8", "bool", "str"),
 )
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _DIGITS = r"[0-9](?:[_']?[0-9])*"
 _EXPONENT = r"[eE][-+]?[0-9]+"
+FLOAT = rf"{_DIGITS}(?:\.{_DIGITS}(?:{_EXPONENT})?|{_EXPONENT})f?"
+INTEGER = rf"{_DIGITS}(?:ull|[luz])?"
+OPERATOR = r"->|&&|\|\||[=!<>]=?|[-+*/%^@?]"
 
 
 def _called(lexer: RegexLexer, match: Any) -> Iterator[tuple[int, Any, str]]:
@@ -38,17 +41,17 @@ class DaphneLexer(RegexLexer):
             (r"(?:#|//).*", Comment.Single),
             (r"/\*[\s\S]*?(?:\*/|\Z)", Comment.Multiline),
             (r'"', String, "string"),
-            (rf"{_DIGITS}(?:\.{_DIGITS}(?:{_EXPONENT})?|{_EXPONENT})f?", Number.Float),
-            (rf"{_DIGITS}(?:ull|[luz])?", Number.Integer),
-            (rf"(?<=\bdef ){_NAME}", Name.Function),
+            (FLOAT, Number.Float),
+            (INTEGER, Number.Integer),
+            (rf"(?<=\bdef ){NAME}", Name.Function),
             (words(KEYWORDS, suffix=r"\b"), Keyword),
             (words(CONSTANTS, suffix=r"\b"), Keyword.Constant),
             (words(TYPES, suffix=r"\b"), Keyword.Type),
-            (rf"\$(?:{_NAME})?", Name.Variable),
-            (rf"(?<=::){_NAME}", Name.Attribute),
-            (rf"{_NAME}(?=\s*(?:\(|::))", _called),
-            (rf"{_NAME}(?:\.{_NAME})*", Name),
-            (r"->|&&|\|\||[=!<>]=?|[-+*/%^@?]", Operator),
+            (rf"\$(?:{NAME})?", Name.Variable),
+            (rf"(?<=::){NAME}", Name.Attribute),
+            (rf"{NAME}(?=\s*(?:\(|::))", _called),
+            (rf"{NAME}(?:\.{NAME})*", Name),
+            (OPERATOR, Operator),
             (r"[()\[\]{},;:.]", Punctuation),
         ],
         "string": [

@@ -130,7 +130,7 @@ class _Mender:
     def _skip(self, start: int, error_line: int) -> list[Span]:
         """Moves on to where the next statement or a body is likely to start."""
         skipped: list[Span] = []
-        indent, braces, end = self._indent(start), 0, len(self.text)
+        indent, braces, end = self._indent(start), 0, start
         for token in self._tokens(start):
             text, last = token.text, skipped[-1] if skipped else None
             is_unindented = (
@@ -150,6 +150,7 @@ class _Mender:
                 break
             braces = max(0, braces + (text == "{") - (text == "}"))
             skipped.append(token)
+            end = token.end
         self.stack.position = end
         self.stack.previous = skipped[-1] if skipped else self.stack.previous
         return skipped

@@ -16,6 +16,7 @@ NAMES = (
     "memory",
     "startup",
     "language",
+    "editing",
     "algorithms",
     "compiled",
     "parfor",
