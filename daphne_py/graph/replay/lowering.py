@@ -105,8 +105,6 @@ class _Lowering:
             return self._derived(node)
         if node.operation is attention and (found := self._attended(node)):
             return found
-        if node.operation is attention and (found := self._attention(node)):
-            return found
         operands = [self._operand(each) for each in node.operands]
         if vectors := node.operation.traits.vectors:
             operands[vectors] = [each and _as_vector(each) for each in operands[vectors]]
@@ -171,23 +169,6 @@ class _Lowering:
                         label.kernel = kernel.name
                     return found
         return None
-
-    def _attention(self, node: Node) -> Buffer | None:
-        """Its kernel reads tokens with gaps in place, such as the slices of one projection."""
-        *tensors, mask, heads = node.operands
-        if node.site.hint or not all(each.size for each in node.inputs):
-            return None
-        operands = []
-        for each, tokens in zip(tensors, (heads.queries, heads.keys, heads.keys), strict=True):
-            (base, view), dims = seen(each), (each.shape[0], tokens, each.shape[1] // tokens)
-            steps, buffer = view.strides(dims), self.buffer(base)
-            if steps and steps[2] == 1 and view.is_forward and buffer.is_contiguous:
-                operands.append(
-                    _seen_through(buffer, View(tuple(zip(dims, steps, strict=True)), view.offset))
-                )
-            else:
-                operands.append(self.buffer(each))
-        return self._launched(attention, (*operands, self._operand(mask), heads), self._label(node))
 
     def _view(self, node: Node) -> Buffer:
         (base, view, _), shape = node.operands, tuple(node.shape)
