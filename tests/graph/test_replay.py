@@ -2,6 +2,11 @@
 
 import gc
 import io
+import os
+import queue
+import signal
+import threading
+import time
 import weakref
 
 import numpy as np
@@ -9,6 +14,7 @@ import pytest
 
 import daphne_py as dp
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
+from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.simd.schedule.sequence import LaunchSequence
 from daphne_py.graph.replay import cache
 from daphne_py.runtime import replay
@@ -236,21 +242,47 @@ def test_a_warning_is_given_once_and_does_not_stop_replay():
     assert replayed(it) == {"f"}
 
 
-def test_ctrl_c_stops_a_replay_and_leaves_it_usable(monkeypatch):
-    it = started("x = X + 0.0f; first = layers(W, x);")
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal to a thread")
+def test_ctrl_c_stops_a_replay_with_all_its_threads_and_leaves_it_usable(monkeypatch):
+    monkeypatch.setattr(tasks, "WORK_PER_CALL", 1000)
+    monkeypatch.setattr(tasks, "_WORK_PER_THREAD", 1)
+    source = "x = fill(0.5f, 4000, 8); before = x; first = layers(W, x);"
+    it = started(source, threads=3)
+    ((code, _),) = replayer(it).programs.entries.values()
+    ((_, sequence, _),) = code.program.stages
+    native, main = sequence.runner, threading.get_ident()
+    begun, sent, inside, unfinished = queue.SimpleQueue(), threading.Event(), set(), []
 
-    run = LaunchSequence.run
+    def watched(*arguments):
+        """No thread gets beyond its first stretch of native code before the signal is sent."""
+        inside.add(own := threading.get_ident())
+        if own == main:
+            begun.put(None)
+        left = native(*arguments)
+        while own == main:  # until the signal raises
+            time.sleep(0.001)
+        sent.wait()
+        inside.remove(own)
+        return left
 
-    def interrupted(*arguments):
-        run(*arguments)
-        raise KeyboardInterrupt
+    def send():
+        begun.get()
+        signal.pthread_kill(main, signal.SIGINT)
+        sent.set()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(LaunchSequence, "run", interrupted)
+    sequence.runner = watched
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Thread(target=send, daemon=True).start()
         with pytest.raises(KeyboardInterrupt):
             it.run("x = layers(W, x);")
-    assert (it["x"] == X).all()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert inside <= {main}
+    sequence.runner = lambda *given: unfinished.append(left := native(*given)) or left
+    assert (it["x"] == it["before"]).all()
     assert (it.eval("layers(W, x)") == it["first"]).all()
+    assert sum(unfinished) > 3  # the threads come back to Python on the way
 
 
 def test_ctrl_c_in_a_recording_is_not_remembered(monkeypatch):

@@ -1,5 +1,6 @@
 """The pass that hands cell-wise work to the convolution or product that feeds it."""
 
+import functools
 from collections.abc import Sequence
 
 from daphne_kernels.epilogues import fused_conv2d, fused_linear, suits_epilogue
@@ -70,8 +71,12 @@ def _followers(
 
 def _access(operand: Node, layer: Node) -> tuple[View, tuple[int, int]] | None:
     """The operand as a number, a row, or a matrix like the layer's result."""
-    view, channels = seen(operand)[1], _channels(layer)
-    shape = layer.size // channels, channels
+    return _view_access(seen(operand)[1], layer.size, _channels(layer))
+
+
+@functools.lru_cache(maxsize=512)
+def _view_access(view: View, size: int, channels: int) -> tuple[View, tuple[int, int]] | None:
+    shape = size // channels, channels
     if not any(stride for _, stride in view.axes):
         return View((), view.offset), (1, 1)
     if (groups := view.split(shape)) and not any(stride for _, stride in groups[0]):

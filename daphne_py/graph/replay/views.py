@@ -4,6 +4,7 @@ A view knows no dims, so a reshape leaves it as it is. Where a function here giv
 can describe the result, and the cells must be copied first.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -14,6 +15,9 @@ from numpy.lib.stride_tricks import as_strided
 from daphne_kernels.registry import Array, Traits, operation_with
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]  # sizes and strides in cells, outermost first
+
+# A network's layers repeat a few sizes, and those of its weights stay from one plan to the next.
+_remembered = functools.lru_cache(maxsize=512)
 
 
 class View(NamedTuple):
@@ -33,13 +37,14 @@ class View(NamedTuple):
         return cls(tuple(merged), offset)
 
     @classmethod
+    @_remembered
     def plain(cls, size: int) -> "View":
         return cls(((size, 1),) if size != 1 else ())
 
     @classmethod
     def ordered(cls, sizes: Sequence[int], order: Sequence[int]) -> "View":
         """Of a tensor whose cells lie without gaps, with its axes in that order in memory."""
-        return cls.of(zip(sizes, dense_strides(sizes, order), strict=True))
+        return _ordered(tuple(sizes), tuple(order))
 
     @property
     def is_plain(self) -> bool:
@@ -79,9 +84,7 @@ class View(NamedTuple):
         return [group[0][1] if group else 0 for group in groups]
 
     def permuted(self, dims: Sequence[int], order: Sequence[int]) -> "View | None":
-        if (groups := self.split(dims)) is None:
-            return None
-        return View.of((axis for at in order for axis in groups[at]), self.offset)
+        return _permuted(self, tuple(dims), tuple(order))
 
     def expanded(self, dims: Sequence[int], wanted: Sequence[int]) -> "View | None":
         if (groups := self.split(dims)) is None:
@@ -123,6 +126,18 @@ class View(NamedTuple):
         sizes = [size for size, _ in self.axes]
         strides = [stride * memory.itemsize for _, stride in self.axes]
         return as_strided(memory.reshape(-1)[self.offset :], sizes, strides)
+
+
+@_remembered
+def _ordered(sizes: tuple[int, ...], order: tuple[int, ...]) -> View:
+    return View.of(zip(sizes, dense_strides(sizes, order), strict=True))
+
+
+@_remembered
+def _permuted(view: View, dims: tuple[int, ...], order: tuple[int, ...]) -> View | None:
+    if (groups := view.split(dims)) is None:
+        return None
+    return View.of((axis for at in order for axis in groups[at]), view.offset)
 
 
 def dense_strides(sizes: Sequence[int], order: Sequence[int]) -> list[int]:

@@ -48,10 +48,10 @@ class Shape(NamedTuple):
     # Groups of so many channels and filters share a vector. They then count as one group.
     group_lanes: int = 0
 
-    def vectors(self, itemsize: int) -> int:
+    def vectors(self, unit: units.VectorUnit, itemsize: int) -> int:
         """Across a tile."""
         columns = self.columns // self.groups
-        return 1 if self.group_lanes else tile_vectors(units.required(), itemsize, columns)
+        return 1 if self.group_lanes else tile_vectors(unit, itemsize, columns)
 
     @property
     def chunk(self) -> tuple[int, int]:
@@ -63,7 +63,8 @@ class Shape(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        return ceil_div(self.segments, self.chunk[0]) * ceil_div(self.run, self.chunk[1])
+        segments, run = self.chunk
+        return ceil_div(self.segments, segments) * ceil_div(self.run, run)
 
 
 class Finish(NamedTuple):
@@ -96,9 +97,9 @@ def packed(
     schedule: Schedule, right: Factor, shape: Shape, taps: int = 1, only_if: Buffer | None = None
 ) -> Factor:
     """In panels, by chunk. With several `taps`, a filter's channels become its inner axis."""
-    unit, dtype, terms = units.required(), right.cells.dtype, shape.segments * shape.run
+    unit, dtype, terms = schedule.unit, right.cells.dtype, shape.segments * shape.run
     group_columns, layout = shape.columns // shape.groups, right.layout
-    vectors = shape.vectors(dtype.itemsize)
+    vectors = shape.vectors(unit, dtype.itemsize)
     width = vectors * unit.vector_bytes // dtype.itemsize
     group_panels, (chunk_segments, chunk_run) = ceil_div(group_columns, width), shape.chunk
     panels, depth = shape.groups * group_panels, chunk_segments * chunk_run
@@ -133,9 +134,9 @@ def multiply(
     only_if: Buffer | None = None,
 ) -> None:
     """The result is contiguous, and no size is 0. Only windows and panels can have groups."""
-    unit, itemsize, group_columns = units.required(), result.itemsize, shape.columns // shape.groups
+    unit, itemsize, group_columns = schedule.unit, result.itemsize, shape.columns // shape.groups
     others, accesses = finish.prepared(schedule, shape.batch * shape.rows, shape.columns)
-    vectors = shape.vectors(itemsize)
+    vectors = shape.vectors(unit, itemsize)
     by_row = finish.is_bias_by_row and finish.bias is not None
     plan = ProductPlan(
         *(unit, itemsize, vectors, left.layout, right.layout),
@@ -145,13 +146,20 @@ def multiply(
     panels = shape.groups * group_panels
     work = tiles * plan.rows * panels * vectors * (shape.segments * shape.run + machine.FMA_LATENCY)
     row_blocks, column_blocks = _blocks(plan, shape, tiles, panels, work)
-    fetched = shape.chunk[1] * itemsize if left.step > _SHORT_ROW_BYTES else 0
+    chunk_segments, chunk_run = shape.chunk
+    fetched = chunk_run * itemsize if left.step > _SHORT_ROW_BYTES else 0
+    run_chunks = ceil_div(shape.run, chunk_run)
     per_panel = round_up(ceil_div(fetched, panels // column_blocks), machine.LINE_BYTES)
     sizes = Sizes(
         *(shape.rows, shape.columns, group_columns, group_panels, panels),
         *(tiles, max(0, shape.rows - tiles * (plan.rows - 1)), row_blocks, column_blocks),
-        *(shape.segments, shape.run, *shape.chunk, ceil_div(shape.run, shape.chunk[1])),
-        *(shape.chunks, fetched, per_panel, 0 if finish.bias is None else itemsize),
+        *(shape.segments, shape.run, chunk_segments, chunk_run, run_chunks),
+        *(
+            ceil_div(shape.segments, chunk_segments) * run_chunks,
+            fetched,
+            per_panel,
+            0 if finish.bias is None else itemsize,
+        ),
         *(left.batch_step, left.segment_step, left.step),
         *(right.batch_step, right.segment_step, right.step),
     )
@@ -168,7 +176,7 @@ def multiply(
 def multiply_few_rows(
     schedule: Schedule, left: Buffer, right: Factor, shape: Shape, finish: Finish, result: Buffer
 ) -> None:
-    unit, itemsize, team = units.required(), result.itemsize, threads.count()
+    unit, itemsize, team = schedule.unit, result.itemsize, threads.count()
     others, accesses = finish.prepared(schedule, shape.rows, shape.columns)
     # A narrow block of a matrix that lies by rows would be read in short pieces.
     blocks = team * (1 if right.layout == "rows" else _TASKS_PER_THREAD)

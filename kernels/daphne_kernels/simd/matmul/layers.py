@@ -5,7 +5,6 @@ import numpy as np
 from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Cannot
-from daphne_kernels.simd import units
 from daphne_kernels.simd.matmul import blocking, few_rows_plan
 from daphne_kernels.simd.matmul.blocking import Factor, Finish, Shape
 from daphne_kernels.simd.matmul.plan import MOST_CHUNKS, MOST_TERMS, Windows
@@ -45,8 +44,10 @@ def product(
     shape = Shape(left.shape[0], right.shape[1], right.shape[0])
     result = result or schedule.empty(shape[:2], left.dtype)
     second = blocking.factor(schedule, right)
-    longest = few_rows_plan.most_terms(units.required(), left.itemsize, second.layout)
-    if shape.rows <= few_rows_plan.FEW_ROWS and shape.run <= longest and not only_if:
+    is_few = shape.rows <= few_rows_plan.FEW_ROWS and not only_if
+    if is_few and shape.run <= few_rows_plan.most_terms(
+        schedule.unit, left.itemsize, second.layout
+    ):
         blocking.multiply_few_rows(schedule, left, second, shape, finish, result)
         return result
     first = blocking.factor(schedule, left)
@@ -132,7 +133,7 @@ def convolve(
         for x in range(0, width.reach, width.dilation * span)
     ]
     shape = Shape(rows, geometry.filters, span * channels // groups, len(segments), groups)
-    lanes = units.required().vector_bytes // images.itemsize
+    lanes = schedule.unit.vector_bytes // images.itemsize
     is_narrow = groups > 1 and shape.run < lanes and lanes % shape.run == 0
     if is_narrow and channels == geometry.filters and channels % lanes == 0:
         shape = shape._replace(groups=1, group_lanes=shape.run)

@@ -1,5 +1,6 @@
 """What a product's code depends on. Its sizes are arguments, so few plans serve every layer."""
 
+import functools
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from daphne_kernels.epilogues import Epilogue
@@ -114,6 +115,7 @@ def tile_rows(unit: VectorUnit, vectors: int) -> int:
     return min(MOST_ROWS, (unit.registers - 1 - vectors) // vectors)
 
 
+@functools.lru_cache(maxsize=256)
 def tile_vectors(unit: VectorUnit, itemsize: int, columns: int) -> int:
     """The usual tile, unless another wastes clearly fewer lanes."""
     needed, usual = ceil_div(columns * itemsize, unit.vector_bytes), unit.registers // 8

@@ -4,6 +4,7 @@ A scheduler takes a schedule and the operation's operands, with a `Buffer` for e
 the result's buffer, or declines before it has listed anything. It sees no cells.
 """
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -34,6 +35,11 @@ class Schedule:
         self._givens: list[Buffer] = []
         self._derivations: dict[Hashable, Derivation] = {}
         self._steps: list[Launch | HostCall] = []
+
+    @functools.cached_property
+    def unit(self) -> units.VectorUnit:
+        """Asked once, since the answer takes a look at the environment."""
+        return units.required()
 
     @property
     def takes_small_work(self) -> bool:
@@ -74,7 +80,7 @@ class Schedule:
         `task` replaces the kernel's own, where that depends on sizes which are arguments.
         """
         task = task or kernel.task
-        given = (self.constant(e) if isinstance(e, np.ndarray) else e for e in arguments)
+        given = [self.constant(e) if isinstance(e, np.ndarray) else e for e in arguments]
         work = max(work or count * task.work, 1)
         self._steps.append(Launch(kernel, task, tuple(given), count, work, only_if, self.label))
 
@@ -97,7 +103,7 @@ class Schedule:
     def copy(self, source: Buffer, target: Buffer | None = None) -> Buffer:
         """To a target of its shape, or to a new buffer. The source must be `is_copyable`."""
         target = target or self.empty(source.shape, source.dtype)
-        self.copy_blocks(copy_plan.blocks(source, target, units.required()), source, target)
+        self.copy_blocks(copy_plan.blocks(source, target, self.unit), source, target)
         return target
 
     def copy_blocks(
@@ -117,11 +123,12 @@ class Schedule:
         If the sources are kept, so is the result, with the first of them. Otherwise every run
         computes it.
         """
-        if not all(each.home.is_kept for each in sources):
+        homes = [each.home for each in sources]
+        if not all(home.is_kept for home in homes):
             return build(self, *sources)
-        key = key, *((each.home.key, each[1:]) for each in sources)
-        if (own := (key, *(each.home for each in sources))) not in self._derivations:
-            if (found := _RECIPES.get(recipe := (key, units.host()))) is None:
+        key = key, *[(each.home.key, each[1:]) for each in sources]
+        if (derivation := self._derivations.get(own := (key, *homes))) is None:
+            if (found := _RECIPES.get(recipe := (key, self.unit))) is None:
                 inner = Schedule()
                 made = build(inner, *map(inner.given, sources))
                 if len(_RECIPES) >= _MOST_RECIPES:
@@ -129,8 +136,8 @@ class Schedule:
                 found = _RECIPES[recipe] = inner.program(made), made
             program, made = found
             result = Buffer(Home("derived", is_kept=True, key=key), *made[1:4])
-            self._derivations[own] = Derivation(key, tuple(sources), program, result)
-        return self._derivations[own].result
+            derivation = self._derivations[own] = Derivation(key, tuple(sources), program, result)
+        return derivation.result
 
     def program(self, *results: Buffer, by_label: bool = False) -> Program:
         """`by_label`, it returns to Python between labels, so that each can be timed."""

@@ -10,7 +10,6 @@ from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array, Cannot
 from daphne_kernels.rounding import ceil_div, round_up
-from daphne_kernels.simd import units
 from daphne_kernels.simd.operands import TASK_CELLS, accesses, refusal
 from daphne_kernels.simd.runtime import generated
 from daphne_kernels.simd.schedule.builder import Schedule
@@ -63,7 +62,7 @@ def depthwise(
         return Cannot("the filters or the bias are not of that size")
     if refused := _unfit(images, channels, axes, filters, bias, *operands):
         return refused
-    lanes = units.required().vector_bytes // images.itemsize
+    lanes = schedule.unit.vector_bytes // images.itemsize
     weights = schedule.derived(("depthwise", lanes), [filters], partial(_packed, lanes))
     bias = bias and schedule.contiguous(bias)
     return _slide(schedule, "products", images, channels, axes, weights, bias, epilogue, operands)
@@ -94,7 +93,7 @@ def _slide(
     epilogue: Epilogue = (),
     operands: Sequence[Buffer] = (),
 ) -> Buffer:
-    unit, dtype, (height, width) = units.required(), images.dtype, axes
+    unit, dtype, (height, width) = schedule.unit, images.dtype, axes
     if images.strides[1] != dtype.itemsize:
         images = schedule.contiguous(images)
     lanes, common = unit.vector_bytes // dtype.itemsize, math.gcd(width.stride, width.dilation)
@@ -157,7 +156,7 @@ def _pool(
 def _pool_along(
     schedule: Schedule, of_maximum: bool, cells: Buffer, position: int, axis: Axis, divisor: Array
 ) -> Buffer:
-    unit, before, after = units.required(), cells.shape[:position], cells.shape[position + 1 :]
+    unit, before, after = schedule.unit, cells.shape[:position], cells.shape[position + 1 :]
     lanes, inner = unit.vector_bytes // cells.itemsize, math.prod(after)
     result = schedule.empty((*before, axis.out, *after), cells.dtype)
     taps = min(axis.window, axis.size)
