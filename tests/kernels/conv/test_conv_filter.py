@@ -29,7 +29,7 @@ from conv_filter_cases import (
 from daphne_kernels.errors import KernelError
 from daphne_kernels.reference.convolution import conv2d_backward_filter
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.filter_gradient import direct_plan
+from daphne_kernels.simd.conv.filter_gradient import direct_plan, winograd_guard
 from daphne_kernels.simd.conv.filter_gradient import kernel as filter_kernels
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.runtime import tasks
@@ -137,6 +137,30 @@ def test_winograd_is_not_misled_by_a_large_cell_that_no_product_needs():
     images[:, 5 * 40 + 5 :: 1600] = 1e6
     gradient.reshape(-1, 38, 38)[:, 3:6, 3:6] = 0
     check("winograd", images, gradient, geometry)
+
+
+@pytest.mark.parametrize("operand", [INPUT, GRADIENT], ids=["input", "gradient"])
+@pytest.mark.parametrize("loud", [0, -1], ids=["first image", "last image"])
+def test_winograd_judges_a_border_against_the_whole_batch(operand, loud, monkeypatch):
+    def recording(planes, suspects, *others):
+        searched.extend(suspects)
+        return search(planes, suspects, *others)
+
+    searched, search = [], winograd_guard._blank_and_weak_taps
+    monkeypatch.setattr(winograd_guard, "_blank_and_weak_taps", recording)
+    geometry = shape(8, 8, (32, 3, 1, 1), (32, 3, 1, 1))
+    arrays = operands(geometry, images=16)
+    planes = arrays[operand].reshape(16, 8, 32, 32)
+    planes[:8, 2] = 0  # blank in some slices, which is harmless
+    planes[loud, 5, 0] *= 1e6
+    assert what_ran(conv2d_backward_filter, *arrays, geometry, hint="winograd") == (
+        "winograd (with direct on hard data)"
+    )
+    assert searched == [5]
+    result = conv2d_backward_filter(*arrays, geometry, hint="winograd")
+    allowed = 5e-5 * np.sqrt(plain_loops(arrays[0] ** 2, np.ones_like(arrays[1]), geometry))
+    allowed *= np.sqrt(plain_loops(np.ones_like(arrays[0]), arrays[1] ** 2, geometry))
+    assert (abs(result - plain_loops(*arrays, geometry)) <= allowed).all()
 
 
 @pytest.mark.parametrize("kernel", ["naive", "im2col", "direct"])

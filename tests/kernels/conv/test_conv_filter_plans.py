@@ -63,8 +63,8 @@ def test_any_plan_is_right_and_stays_inside_its_buffers(unit, method, geometry, 
         with guarded_buffers(unit, at_end):
             fenced = (guarded(array, at_end) for array in arrays)
             choice = filter_kernels.Choice(kernel, plan.slicing(3))
-            result, failures = filter_kernels.Direct(*fenced, geometry).launch(choice)
-        assert not failures[0]
+            result, failed, _ = filter_kernels.Direct(*fenced, geometry).launch(choice)
+        assert not failed
         assert_close(result, expected)
 
 

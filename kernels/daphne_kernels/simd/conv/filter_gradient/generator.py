@@ -28,6 +28,7 @@ class Block(NamedTuple):
     channels: PlaneRange
     filters: PlaneRange
     result: Pointer  # its first cell
+    slice_number: Int  # in the whole batch
 
 
 class Patch(NamedTuple):
@@ -75,10 +76,9 @@ class Generator(ABC, Generic[Planned]):
             self.write(block)
         return code
 
-    def fail_if(self, condition: Flag, check: Index = 0) -> None:
-        """Count a failure of one of the checks that `Arguments.failures` lists."""
+    def fail_if(self, condition: Flag) -> None:
         with self.code.when(condition):
-            (self.code.integers(self.given.failures) + check).add_atomically(1)
+            self.code.integers(self.given.failures).add_atomically(1)
 
     def planes(self, block: Block, image: Int) -> tuple[Planes, Planes]:
         """The block's planes in an image, and in its gradient."""
@@ -170,7 +170,8 @@ class Generator(ABC, Generic[Planned]):
         filters = PlaneRange(group * problem.filters + f, _part(problem.filters, f, plan.filters))
         row = nth_slice * geometry.filters + filters.first
         corner = row * geometry.filter_cells + c * problem.taps
-        return Block(channels, filters, self.code.floats(self.given.result) + corner)
+        result = self.code.floats(self.given.result) + corner
+        return Block(channels, filters, result, self.given.first_slice + nth_slice)
 
     def _patch(self, number: Int) -> Patch:
         plan, (images, rows, columns) = self.plan, self.plan.patch

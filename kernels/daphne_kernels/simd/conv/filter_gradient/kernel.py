@@ -51,20 +51,21 @@ class Direct(calls.FilterGradient):
     def run(self) -> Array | Assisted | Cannot:
         return self.launch(self.choice("direct"))[0]
 
-    def launch(self, choice: Choice) -> tuple[Array, Array]:
-        """The result, and the `failures` of `Arguments`."""
+    def launch(self, choice: Choice) -> tuple[Array, bool, Array]:
+        """The result, whether a check failed, and the `energies` of `Arguments`."""
         (kernel, slicing), images, gradient = choice, self.images, self.gradient
         slices, at_once, geometry = slicing.slices, kernel.plan.slices_at_once, self.geometry
         shape, dtype = (geometry.filters, geometry.filter_cells), images.dtype
-        failures = np.zeros(1 + geometry.channels + geometry.filters, np.int64)
+        failures = np.zeros(1, np.int64)
+        energies = np.zeros((slices, geometry.channels + geometry.filters, 2), dtype)
         if not len(images):  # the code needs a patch for each slice
-            return np.zeros(shape, dtype), failures
+            return np.zeros(shape, dtype), False, energies
         operands = images, *images.strides, gradient, *gradient.strides, len(images)
 
         def sum_slices(first: int) -> Array:
             count = min(at_once, slices - first)
             sums = buffers.empty((count, *shape) if count > 1 else shape, dtype)
-            arguments = *operands, first, slices, *kernel.task.tables, failures, sums
+            arguments = *operands, first, slices, *kernel.task.tables, failures, energies, sums
             tasks = count * kernel.plan.blocks
             kernel.launch(plan.Arguments._make(arguments), tasks, tasks * slicing.task_work)
             return sums if count == 1 else np.add.reduce(sums, out=buffers.empty(shape, dtype))
@@ -76,7 +77,7 @@ class Direct(calls.FilterGradient):
                 for first in range(at_once, slices, at_once):
                     total += sum_slices(first)
                 result[...] = total
-        return result, failures
+        return result, bool(failures[0]), energies
 
 
 class Winograd(Direct):
@@ -97,15 +98,12 @@ class Winograd(Direct):
         images, gradient, geometry = self.images, self.gradient, self.problem.geometry
         if len(images) and samples.may_be_whole(gradient, images):
             return calls.WHOLE_NUMBERS
-        result, failures = self.launch(self.choice("winograd"))
-        if failures[0]:
+        result, failed, energies = self.launch(self.choice("winograd"))
+        if failed:
             return calls.TOO_INACCURATE
-        corrections: int | None = 0
-        if failures.any():
-            suspects = list(map(np.flatnonzero, np.split(failures[1:], [geometry.channels])))
-            corrections = correct((images, gradient), geometry, result, suspects, _exact)
-            if corrections is None:
-                return calls.TOO_INACCURATE
+        corrections = correct((images, gradient), geometry, result, energies, _exact)
+        if corrections is None:
+            return calls.TOO_INACCURATE
         negative = (
             len(images) and samples.may_be_non_negative(gradient, images) and result.min() < 0
         )
@@ -131,8 +129,8 @@ class SkipZeros(Direct):
 
     def run(self) -> Array | Cannot:
         # The code itself notices NaN and infinity, which spares a pass over the operands.
-        result, failures = self.launch(self.chosen or self._cheapest(1) or self.choice("direct"))
-        return calls.NOT_FINITE if failures[0] else result
+        result, failed, _ = self.launch(self.chosen or self._cheapest(1) or self.choice("direct"))
+        return calls.NOT_FINITE if failed else result
 
     def _cheapest(self, densest: float) -> Choice | None:
         """Of the operands that have enough zeros, the one that is best listed."""

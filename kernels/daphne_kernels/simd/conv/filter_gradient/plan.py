@@ -48,8 +48,8 @@ class Arguments(NamedTuple, Generic[Number]):
     slices: Number  # in the whole batch
     terms: Number  # the plan's tables
     pixels: Number
-    # Counts of failed checks: of the whole result, then of each channel, then of each filter.
-    failures: Number
+    failures: Number  # one count, of failed checks
+    energies: Number  # for Winograd's guard: all slices x (channels, then filters) x (core, border)
     result: Number  # one for each slice from the first on
 
 

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from daphne_kernels.geometry import Axis
 from daphne_kernels.simd.codegen.builder import Code, Flag, Index, Int, Pointer, Variable, Vector
 from daphne_kernels.simd.conv.filter_gradient.generator import Block, Generator, Patch
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
-from daphne_kernels.simd.conv.filter_gradient.winograd_guard import LEAST_SHARE, spans
+from daphne_kernels.simd.conv.filter_gradient.winograd_guard import core_span, has_border
 from daphne_kernels.simd.conv.filter_gradient.winograd_plan import WinogradFilterPlan
 from daphne_kernels.simd.conv.packing import pack_across
-from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
 from daphne_kernels.simd.conv.winograd.combining import combine
 from daphne_kernels.simd.conv.winograd.guard import energy, finite
 from daphne_kernels.simd.conv.winograd.matrices import Matrix
@@ -54,13 +52,12 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
         self.fail_if(finite(of_sums.value.total()).first_exceeds(of_results.value.total() * most))
         for operand in (INPUT, GRADIENT):
             for _ in self._if_measured(operand, block):
-                self._check_planes(operand, block)
+                self._write_energies(operand, block)
 
     def _if_measured(self, operand: int, block: Block) -> Iterator[None]:
         """The first block that has a plane measures it, if some tap leaves a part of it out."""
         problem = self.problem
-        sizes = [axis.size if operand == INPUT else axis.out for axis in problem.axes]
-        if [_core(axis, operand) for axis in problem.axes] != [(0, size) for size in sizes]:
+        if has_border(problem.geometry, operand):
             others = (problem.filters, problem.channels)[operand]
             first_other = (block.filters, block.channels)[operand].first
             with self.code.when(divmod(first_other, others)[1] < 1):
@@ -72,7 +69,7 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
         bounds = []
         for axis, view, at in zip(self.problem.axes, views, (patch.top, patch.left), strict=True):
             origin = at * view.stride - view.padding
-            start, stop = ((end - origin).at_least(0) for end in _core(axis, operand))
+            start, stop = ((end - origin).at_least(0) for end in core_span(axis, operand))
             bounds.append((start.at_most(view.cells), stop.at_most(view.cells)))
         (top, bottom), (left, right) = bounds
         # Patches overlap, and no cell of the core may count twice.
@@ -97,16 +94,16 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
         for place, total in zip(places, (core, border), strict=True):
             place.store(total.value)
 
-    def _check_planes(self, operand: int, block: Block) -> None:
-        code, share = self.code, (block.channels, block.filters)[operand]
-        checks = share.first + (1 + operand * self.problem.geometry.channels)
-        least = code.constant(LEAST_ENERGY[code.itemsize])
+    def _write_energies(self, operand: int, block: Block) -> None:
+        code, geometry = self.code, self.problem.geometry
+        share = (block.channels, block.filters)[operand]
+        first = block.slice_number * (geometry.channels + geometry.filters) + share.first
+        target = code.floats(self.given.energies) + (first + operand * geometry.channels) * 2
         for plane in code.range(0, share.number):
             vector, lane = divmod(plane, code.lanes)
             energies = self.regions[3 + operand] + (vector * (2 * code.lanes) + lane)
             core, border = energies.broadcast(), (energies + code.lanes).broadcast()
-            needed = (core + border) * code.constant(LEAST_SHARE) + least
-            self.fail_if(finite(needed).first_exceeds(core), checks + plane)
+            (target + plane * 2).store(core.pick([0, code.lanes], border))
 
     def _stage(self, operand: int, block: Block, patch: Patch, image: Int, first: Int) -> None:
         """Transpose a vector of an operand's planes."""
@@ -191,13 +188,6 @@ class _WinogradGenerator(Generator[WinogradFilterPlan]):
         plan = self.plan
         panel, lane = divmod(f, plan.panel)
         return ((panel * plan.parts + part) * plan.sum_channels + c) * plan.panel + lane
-
-
-def _core(axis: Axis, operand: int) -> tuple[int, int]:
-    """The start and the end of the cells that every tap multiplies."""
-    read = spans(axis, operand)
-    start = max(span.start for span in read)
-    return start, max(start, min(span.stop for span in read))
 
 
 def _loader(corner: Pointer, row_pitch: int, pitch: int) -> Callable[[int, int], list[Vector]]:

@@ -2,9 +2,10 @@
 
 A cell's rounding error is in proportion to the norms of its whole channel and its whole gradient
 plane. Its tap leaves out a border of both, so it is accurate enough unless that border holds most
-of a plane's energy, which is its sum of squares. The generated code names the suspect planes.
+of a plane's energy, which is its sum of squares. The generated code measures both parts.
 """
 
+import functools
 from collections.abc import Callable
 from itertools import product
 
@@ -14,44 +15,69 @@ from daphne_kernels.geometry import Axis, ConvGeometry
 from daphne_kernels.registry import Array
 from daphne_kernels.simd.conv.filter_gradient.plan import GRADIENT, INPUT
 from daphne_kernels.simd.conv.winograd.accuracy import LEAST_ENERGY
+from daphne_kernels.simd.runtime.generated import LOADED_KERNELS
+from daphne_kernels.system import buffers
 
-LEAST_SHARE = 1 / 8  # of a plane's energy, that a tap must read
-_MOST_CORRECTED = 0.1  # a larger share of the result is sooner computed as a whole
+_LEAST_SHARE = 1 / 8  # of a plane's energy, that a tap must read
+_MOST_CORRECTED = 0.2  # a larger share of the result is sooner computed as a whole
 _CELLS_AT_ONCE = 1 << 18
 _TAPS_AT_ONCE = (4, 16)  # each number is compiled once
 
 Exact = Callable[[Array, Array, ConvGeometry], Array]
 
 
-def spans(axis: Axis, operand: int) -> list[slice]:
+@functools.lru_cache(maxsize=LOADED_KERNELS)
+def spans(axis: Axis, operand: int) -> tuple[slice, ...]:
     """For each tap, the cells of the operand that it multiplies."""
-    return [axis.overlap(tap)[operand == INPUT] for tap in range(axis.window)]
+    return tuple(axis.overlap(tap)[operand == INPUT] for tap in range(axis.window))
+
+
+def core_span(axis: Axis, operand: int) -> tuple[int, int]:
+    """The start and the end of the cells that every tap multiplies."""
+    read = spans(axis, operand)
+    start = max(span.start for span in read)
+    return start, max(start, min(span.stop for span in read))
+
+
+def has_border(geometry: ConvGeometry, operand: int) -> bool:
+    """Whether some tap leaves out a part of the operand's planes."""
+    return any(
+        core_span(axis, operand) != (0, axis.size if operand == INPUT else axis.out)
+        for axis in (geometry.height, geometry.width)
+    )
 
 
 def correct(
     operands: tuple[Array, Array],
     geometry: ConvGeometry,
     result: Array,
-    suspects: list[Array],
+    energies: Array,
     exact: Exact,
 ) -> int | None:
-    """Correct the suspect channels and filters of the result, with the kernel `exact`.
+    """Correct the cells of the result that the `energies` put in doubt, with the kernel `exact`.
 
     Gives the number of taps that it computed, or None if there would be too many.
     """
-    computed = 0
+    with np.errstate(all="ignore"):
+        core, border = energies.sum(axis=0, dtype=np.float64).T
+        is_safe = _is_enough(core, core + border, result.itemsize)
+    if is_safe.all() or not len(operands[0]):
+        return 0
     height, width, groups = geometry.height, geometry.width, geometry.groups
     cells = result.reshape(groups, geometry.filters // groups, -1, height.window, width.window)
     # For each operand: group x its own plane x tap row x tap column x the other operand's plane.
     by_operand = cells.transpose(0, 2, 3, 4, 1), cells.transpose(0, 1, 3, 4, 2)
-    for operand, view in enumerate(by_operand):
-        if not len(suspects[operand]):
-            continue
-        planes = _as_planes(operands[operand], geometry, operand)
-        blank, weak = _blank_and_weak_taps(planes, suspects[operand], geometry, operand)
-        if len(weak) * view.shape[-1] > _MOST_CORRECTED * result.size:
-            return None
-        computed += len(weak)
+    found, weak_cells = [], 0
+    for operand, safe in enumerate((is_safe[: geometry.channels], is_safe[geometry.channels :])):
+        if not safe.all() and has_border(geometry, operand):
+            planes = _as_planes(operands[operand], geometry, operand)
+            blank, weak = _blank_and_weak_taps(planes, np.flatnonzero(~safe), geometry, operand)
+            weak_cells += len(weak) * by_operand[operand].shape[-1]
+            if weak_cells > _MOST_CORRECTED * result.size:
+                return None
+            found.append((operand, planes, blank, weak))
+    for operand, planes, blank, weak in found:
+        view = by_operand[operand]
         view[*divmod(blank[:, 0], view.shape[1]), blank[:, 1], blank[:, 2]] = 0
         others = _as_planes(operands[1 - operand], geometry, 1 - operand)
         group_of, plane_of = divmod(weak[:, 0], view.shape[1])
@@ -62,7 +88,13 @@ def correct(
                 some = due[start : start + _TAPS_AT_ONCE[-1]]
                 sums = _tap_sums(planes, weak[some], partners, geometry, operand, exact)
                 view[group, plane_of[some], weak[some, 1], weak[some, 2]] = sums
-    return computed
+    return sum(len(weak) for *_, weak in found)
+
+
+def _is_enough(read: Array, whole: Array, itemsize: int) -> Array:
+    """Whether a tap reads enough of its plane's energy. False if that has overflowed."""
+    enough: Array = read - _LEAST_SHARE * whole > LEAST_ENERGY[itemsize]
+    return enough
 
 
 def _as_planes(cells: Array, geometry: ConvGeometry, operand: int) -> Array:
@@ -89,8 +121,7 @@ def _blank_and_weak_taps(
         read, any_read = np.stack(
             [rows[..., at].sum(3) for at in spans(geometry.width, operand)], 3
         )
-        needed = LEAST_SHARE * energy.sum(axis=(1, 2), keepdims=True)
-        enough = read - needed > LEAST_ENERGY[planes.itemsize]  # false if it has overflowed
+        enough = _is_enough(read, energy.sum(axis=(1, 2), keepdims=True), planes.itemsize)
     blank, weak = np.argwhere(any_read == 0), np.argwhere((any_read > 0) & ~enough)
     for taps in (blank, weak):
         taps[:, 0] = suspects[taps[:, 0]]
@@ -102,7 +133,8 @@ def _tap_sums(
 ) -> Array:
     """Taps x partners. Once its plane is shifted under them, a tap is a 1x1 layer's gradient."""
     count = min(size for size in _TAPS_AT_ONCE if size >= len(taps))
-    shifted = np.zeros((len(planes), count, *partners.shape[2:]), planes.dtype)
+    shifted = buffers.empty((len(planes), count, *partners.shape[2:]), planes.dtype)
+    shifted.fill(0)
     axes = geometry.height, geometry.width
     own, theirs = (
         list(product(spans(geometry.height, each), spans(geometry.width, each)))
