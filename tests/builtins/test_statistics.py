@@ -67,6 +67,15 @@ def test_pairs_of_columns(tables):
             )
 
 
+@pytest.mark.parametrize("outlier", [0, 1.69e9, -1e200, np.inf])
+def test_rows_outside_a_pair_do_not_touch_it(outlier):
+    times = [1.7e9, 1.7e9 + 1, 1.7e9 + 3, 1.7e9 + 4, outlier]
+    x = np.array([times, [1, 2, 4, 3, np.nan], [0.1] * 4 + [7], [5, 3, 0, 1, np.nan]]).T
+    with np.errstate(invalid="ignore"):
+        for name, expected in (("cov", np.cov(x[:4].T)), ("cor", np.corrcoef(x[:4].T))):
+            same(f"{name}(X, skipNan=true)[[1, 3], ]", x, expected[[1, 3]], atol=1e-15)
+
+
 def test_covariances_of_many_blocks_of_rows():
     x = np.random.default_rng(0).normal(5, 2, (30_001, 20))
     same("cov(X)", x, np.cov(x.T), atol=1e-13)

@@ -36,6 +36,7 @@ ON_WORKERS = [
     *("idxMin(N, 0)", "idxMin(N, 1)", "idxMax(I, 1)", "idxMax(t(I), 0)", "idxMin(t(N), 1)"),
     *("mean(N, 1, skipNan=true)", "stddev(N, 0, skipNan=true, ddof=1)", "var(F, ddof=1)"),
     *("cor(X)", "cov(N, skipNan=true)", "round(X, 2)", "cbind(X, Y, F)"),
+    "cor(cbind(N, isNan(N) * 1e9 + X), skipNan=true)",
     *("norm(X)", "norm(t(F))", "norm(X * 1e200) / 1e200", "sparsity(I)"),
     *("X @ W", "t(X) @ Y", "t(W) @ t(X)", "t(column) @ X", "t(X) @ column", "syrk(F)"),
     *("gemv(X, Y[, 0])", "t(I) @ I", "t(B) @ B", "t(X) @ (X @ W)", "affine(X, W, W[0, ])"),

@@ -98,6 +98,7 @@ CASES += [
     case("median(A) * median(A, 0) @ median(A, 1) * quantile(A, [0.1, 1, 0.7], 1)", A=M),
     case("cov(A) * cor(A) + sum(cor(A[, 0], A))", A=(5, 3)),
     case(f"{_GAPS} return cov(Z, skipNan=true) * cor(Z, skipNan=true);", A=(6, 3)),
+    case(f"{_GAPS} Z[1, 1] = 1e9; return cor(Z, skipNan=true)[0, ];", A=(6, 3)),
     *(
         case(f"{_GAPS} return {f}(Z, skipNan=true) * {f}(Z, 1, skipNan=true);", A=M)
         for f in ("sum", "prod", "mean", "var", "stddev", "median")

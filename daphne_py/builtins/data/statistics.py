@@ -9,11 +9,12 @@ import math
 import numpy as np
 
 from daphne_kernels.reference import aggregate, elementwise, ranks, reorganize
-from daphne_py.builtins import indexing, missing
+from daphne_py.builtins import indexing
 from daphne_py.builtins.aggregation import along, shrinking_axis
 from daphne_py.builtins.calling.declaration import builtin
 from daphne_py.builtins.calling.kinds import Count, Integers, NumberOrNumbers, Numbers
 from daphne_py.builtins.casts import cast
+from daphne_py.builtins.data.moments import moments
 from daphne_py.builtins.formulas import Formula, as_scalar, filled
 from daphne_py.builtins.reorganization import transpose
 from daphne_py.builtins.site import Site
@@ -26,10 +27,6 @@ from daphne_py.values.storage.base import ANY_ROWS
 from daphne_py.values.taped import bypass, source_of
 from daphne_py.values.types import F64, SI64, STR, floating, promote
 from daphne_py.values.value import Value
-
-# A sum of squared deviations below this share of the squares themselves is only rounding.
-_NOISE = 1e-14
-_BLOCK_CELLS = 1 << 18
 
 
 def _quantiles(
@@ -128,50 +125,6 @@ def value_counts(site: Site, arg: Matrix) -> Frame:
     return Frame(["value", "count"], (Matrix(e.to_host()[rows], e.type) for e in columns))
 
 
-def _centred_sums(x: Formula) -> tuple[Formula, Formula]:
-    """The sums of the deviations from each column's mean, and of their products.
-
-    In main memory it goes by blocks of rows, whose deviations stay in the cache.
-    """
-    site, cols, centre = x.site, x.matrix.cols, x.reduced(aggregate.mean, 0, F64)
-    most_rows = max(_BLOCK_CELLS // (cols or 1), 16 * cols)
-    splits = cols and not (site.backend or site.context.executor.is_dry_run)
-
-    def sums(block: Matrix) -> tuple[Formula, Formula]:
-        if block.rows <= most_rows or not splits:
-            deviations = Formula(site, block) - centre
-            return deviations.reduced(aggregate.total, 0, F64), deviations.T @ deviations
-        # By halves, since a half is a view, and a small slice would be a copy.
-        halves = slice(0, block.rows // 2), slice(block.rows // 2, block.rows)
-        top, bottom = (sums(indexing.whole_rows(site, block, each)) for each in halves)
-        return top[0] + bottom[0], top[1] + bottom[1]
-
-    return sums(x.matrix)
-
-
-def _moments(x: Formula, skips: bool) -> tuple[Formula, Formula, Formula]:
-    """For each pair of columns, over the rows that count: their number, the sum of the products of
-    their deviations, and the sum of the squared deviations of the first.
-
-    The mean's own rounding is taken off afterwards, so a constant column has squares of exactly 0.
-    """
-    site, (rows, cols) = x.site, x.matrix.shape
-    if skips:
-        known = (gaps := x.is_nan()).mapped(elementwise.logical_not)
-        x = gaps.where(0, x - missing.centre(x, gaps, known.reduced(aggregate.total, 0, F64), 0))
-        count, sums, squares = known.T @ known, x.T @ known, (x * x).T @ known
-        products = x.T @ x
-    else:
-        totals, products = _centred_sums(x)
-        ones = filled(site, 1.0, (cols, cols))
-        count, sums = ones * float(rows), ones * totals.T
-        diagonal = site.apply(reorganize.diagonal, (products.matrix,), ((cols, 1), F64))
-        squares = ones * Formula(site, diagonal)
-    divisor = count.combined("max", 1)
-    own = squares - sums * sums / divisor
-    return count, products - sums * sums.T / divisor, (own > squares * _NOISE).where(own, 0)
-
-
 def _between_columns(
     site: Site, name: str, arg: Matrix, other: Matrix | None, skip_nan: bool, ddof: int | None
 ) -> Matrix:
@@ -184,7 +137,7 @@ def _between_columns(
             raise DaphneError("shape-mismatch", message)
         spec = (arg.rows, cols + other.cols), F64
         cells = site.apply(reorganize.bind_columns, (cells, _plain_f64(site, other)), spec)
-    count, products, squares = _moments(Formula(site, cells), skip_nan)
+    count, products, squares = moments(Formula(site, cells), skip_nan)
     if ddof is not None:
         freedom = count - float(ddof)
         found = (freedom > 0).where(products / freedom.combined("max", 1), math.nan)
