@@ -92,6 +92,7 @@ def test_nothing_to_draw_gives_empty_axes(function, cells, capsys):
         ('plot([1], "a.png", kind="pie")', "bad-argument"),
         ('plot([1], "a.png", kind="histogram", bins=1e12)', "bad-argument"),
         ('plot([1], "a.png", names=["a", "b"])', "shape-mismatch"),
+        ('plot([1, 2], "a.png", kind="bar", x=["a", "a"])', "bad-argument"),
         ('plot(seq(1, 20000), "a.png", kind="bar")', "too-large"),
         ('imshow([1], "a.png", 1)', "bad-argument"),
         ('imshow([1], "a.png", 2, 2)', "shape-mismatch"),
@@ -127,6 +128,12 @@ def test_histograms_share_their_bins(drawn):
     axes = drawn('plot([0, 4, 1, nan, 1, 3](3, 2), "a.png", kind="histogram", bins=2);')
     found = [(e.get_data().values.tolist(), e.get_data().edges.tolist()) for e in axes.patches]
     assert found == [([3, 0], [0, 2, 4]), ([0, 2], [0, 2, 4])]
+
+
+@pytest.mark.parametrize("values", ["[0.3, 0.1 + 0.2]", "[1e17, 1e17]"])
+def test_a_histogram_of_values_that_differ_by_rounding_has_one_bar(drawn, values):
+    axes = drawn(f'plot({values}, "a.png", kind="histogram");')
+    assert axes.patches[0].get_data().values.tolist() == [2]
 
 
 def test_a_logarithmic_axis_says_what_it_leaves_out(drawn, capsys):

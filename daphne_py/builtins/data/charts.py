@@ -42,6 +42,9 @@ def _points(axes: Any, chart: Chart) -> list[Any]:
 
 def _edges(values: Array, bins: int | None) -> Array:
     low, high = values.min(), values.max()
+    if high - low < np.spacing(size := max(abs(low), abs(high))) * (bins or _MOST_BINS_CHOSEN):
+        margin = max(0.5, size / 1000)  # no floats lie between the edges that bins would need
+        return np.array([low - margin, high + margin])
     if bins is None and high - low < _MOST_BINS_CHOSEN and (values == np.round(values)).all():
         edges: Array = np.arange(low - 0.5, high + 1)  # a bar for each whole number
         return edges

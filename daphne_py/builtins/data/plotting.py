@@ -55,6 +55,7 @@ def plot(
     row, and defaults to 0, 1, 2 and so on. A histogram takes `bins` instead, up to 10,000. `names`
     has a string for each column, for the legend. The labels of frames serve as names and axis
     labels. NaN and infinity are left out, and so is a value that a logarithmic axis cannot show.
+    Bars need a different `x` for each row.
     """
     columns = arg.columns if isinstance(arg, Frame) else (arg,)
     if any(column.type is STR for column in columns):
@@ -80,6 +81,10 @@ def plot(
         if across is not None:
             is_text = across.type is STR
             positions = _categories(axes, across) if is_text else _floats(across).ravel()
+        if kind == "bar" and (hidden := _repeats(positions)):
+            message = f"`x` repeats in {counted(hidden, 'row')}, so bars would hide one another"
+            hint = 'give one row for each `x`, as GROUP BY does, or use kind="scatter"'
+            raise DaphneError("bad-argument", message, hint=hint)
         series = _showable(site, series, log_x if kind == "histogram" else log_y)
         positions = _showable(site, positions, log_x and kind != "histogram")
         marks = KINDS[kind](axes, Chart(series, positions, bins, log_x))
@@ -128,6 +133,11 @@ def _names(arg: Matrix | Frame, names: Value | None) -> Sequence[str]:
         has = f"{counted(arg.cols, 'column')} and {counted(given.size, 'name')}"
         raise DaphneError("shape-mismatch", f"plot has {has}")
     return list(given.flat())
+
+
+def _repeats(positions: Array) -> int:
+    drawn = positions[np.isfinite(positions)]
+    return len(drawn) - len(np.unique(drawn))
 
 
 def _showable(site: Site, values: Array, is_logarithmic: bool) -> Array:
