@@ -101,7 +101,7 @@ def _plain(value: Any, spec: str) -> Any:
     if spec.endswith(tuple("bdoxX")) and math.isfinite(value) and value == int(value):
         return int(value)  # a count of comparisons is a float
     # Without a precision, an f32 shows the fewest digits that identify it.
-    return float(value if "." in spec else str(value))
+    return float(value if re.search(r"\.\d", spec) else str(value))
 
 
 @builtin("format")

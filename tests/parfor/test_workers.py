@@ -95,6 +95,7 @@ def test_unseeded_values_differ(both):
             " print(grad(f, [2.0]));",
             "recorded",
         ),
+        ('F = {"a": [1, 2, 3, 4]}; parfor (i in 0:3) F[i, "a"] = i; print(F);', "the frame `F`"),
     ],
 )
 def test_ties_that_only_a_run_shows(both, script, reason):

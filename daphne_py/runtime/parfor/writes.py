@@ -14,6 +14,7 @@ from daphne_py.resolve.program import Bindings
 from daphne_py.runtime.closures import Env
 from daphne_py.syntax import nodes
 from daphne_py.values.containers import Dict, List, writable
+from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix, Shape, is_unshared
 from daphne_py.values.storage.dense import Dense
 from daphne_py.values.storage.sparse import Csr
@@ -54,6 +55,8 @@ def require_collectable(name: str, value: Any) -> None:
             raise Tie(f"`{name}` is written and must stay sparse")
         if type(storage) not in (Dense, Csr):
             raise Tie(f"`{name}` is split among the workers, which share each operation")
+    elif type(value) is Frame:
+        raise Tie(f"it writes the frame `{name}`; fill a matrix, and make it a column afterwards")
     elif type(value) not in (List, Dict):
         raise Tie(f"`{name}` passes from one iteration to the next")
 
