@@ -5,6 +5,7 @@ import numpy as np
 from daphne_kernels.epilogues import Epilogue
 from daphne_kernels.geometry import ConvGeometry
 from daphne_kernels.registry import Cannot
+from daphne_kernels.simd import units
 from daphne_kernels.simd.matmul import blocking, few_rows_plan
 from daphne_kernels.simd.matmul.blocking import Factor, Finish, Shape
 from daphne_kernels.simd.matmul.plan import MOST_CHUNKS, MOST_TERMS, Windows
