@@ -47,6 +47,9 @@ class Calls:
 
     def define(self, function: UserFunction, overloads: tuple[UserFunction, ...]) -> None:
         self.functions[function.node.name], self.homes[function] = overloads, self.functions
+        self.forget_results()
+
+    def forget_results(self) -> None:
         self._done.clear()
 
     def named(self, name: str, builtin: Builtin | None) -> Known:

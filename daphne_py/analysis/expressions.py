@@ -73,8 +73,8 @@ class Inference:
             raise OutOfSteps
 
     def observe(self, node: nodes.Name, value: Known) -> None:
-        if self.observations:
-            self.observations.note(node, value, self.dead)
+        if self.observations and node.span.source is self.observations.source:
+            self.observations.note(node.span.start, self.dead, value)
 
     def report(self, error: DaphneError) -> None:
         # Free memory is the running machine's business. And a guard such as `if (n > 0)` is

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from daphne_py.analysis.coverage import Report
 from daphne_py.analysis.expressions import OutOfSteps
 from daphne_py.analysis.flow import Flow
+from daphne_py.analysis.incremental import Effects, IncrementalFlow
 from daphne_py.analysis.observations import Observations
 from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.resolve.checker import Examined, examine
@@ -31,11 +32,16 @@ def resolve(source: Source, scope: Scope, externals: Externals) -> Resolved:
     return Resolved(source, parsed, examine(parsed.statements, scope, externals))
 
 
-def analyze(script: Resolved, observations: Observations | None = None) -> Report:
+def analyze(
+    script: Resolved, observations: Observations | None = None, effects: Effects | None = None
+) -> Report:
+    """With `effects`, the report counts only the operations that were followed anew."""
     source, (statements, syntax_errors, is_faithful), (module, bindings, errors, lacks_names) = (
         script
     )
     flow, is_cut_short = Flow(bindings), False
+    if observations and effects is not None:
+        flow = IncrementalFlow(bindings, observations, effects)
     blamed = flow.inference.blamed = {error.span for error in errors}
     flow.inference.observations = observations
     is_reliable = is_faithful and not lacks_names

@@ -24,6 +24,7 @@ class Files:
 
     def __init__(self, bindings: Bindings) -> None:
         self.loops = 0  # around the code at hand, in which a later write comes before a read too
+        self.uses = 0  # how often the code so far may have touched a file
         self._named = {*bindings.builtins.values(), *filter(None, bindings.function_names.values())}
         self._written: set[tuple[Builtin, Path | None]] = set()  # None is any file
         self._seen: dict[tuple[bool, str], Known] = {}
@@ -33,6 +34,7 @@ class Files:
 
     def lose_track(self) -> None:
         """Code that is not followed may use any builtin that the script names."""
+        self.uses += 1
         self._written.update((each, None) for each in self._named if not each.pure)
 
     def call(self, builtin: Builtin, values: list[Known], keywords: list[str]) -> Known:
@@ -40,6 +42,7 @@ class Files:
         bound = builtin.bound(len(values), keywords)
         given = {parameter.name: values[at] for parameter, at in bound if at is not None}
         filename = given.get("filename")
+        self.uses += builtin.name in _WRITERS or any(builtin.name in w for w in _WRITERS.values())
         with suppress(*FAILURES, OSError, ValueError):  # the run will say what is wrong
             path = Path(filename).resolve() if isinstance(filename, str) else None
             if builtin.name not in _WRITERS or _is_foreign(builtin):

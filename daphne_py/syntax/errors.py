@@ -87,7 +87,7 @@ def _hint(previous: Span, found: Span, accepted: Set[str]) -> str | None:
     joined = previous.text + found.text
     if (
         touching
-        and (previous.text[0].isdigit() or found.text == ".")
+        and (previous.text[:1].isdigit() or found.text == ".")
         and re.match(r"[\w.]", found.text)
     ):
         return "numbers are written like 7, 7u, 0.5, 1.0, 1e-3 or 0.5f"

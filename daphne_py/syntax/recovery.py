@@ -77,8 +77,11 @@ class _Mender:
             follows_block = previous and previous.text == "}" and accepts(stack.states, "WHILE")
             if (is_on_new_line or is_at_end or self.text[at] == "}") and not follows_block:
                 return "SEMICOLON"
-        if not is_from_builder and not is_at_end and accepts(stack.states, "WHILE"):
-            self._skip(at, line)  # which is where no statement can start
+        lacks_while = accepts(stack.states, "WHILE") and not accepts(stack.states, "IF")
+        if lacks_while and (is_at_end or not is_from_builder):
+            return "WHILE"
+        is_between_statements = not is_from_builder and accepts(stack.states, "IF")
+        if is_between_statements and self._skip(at, line):  # text that can start none
             self.is_faithful = False
         else:
             self._replace_statement(line)
@@ -98,11 +101,19 @@ class _Mender:
         stack, actions = self.stack, tables().actions
         depth = max(at for at, state in enumerate(stack.states) if "statement" in actions[state])
         parts = stack.values[depth:]
+        is_after_do = (
+            len(parts) > 1 and stack.states[depth + 1] == actions[stack.states[depth]]["statement"]
+        )
+        depth -= is_after_do
         del stack.states[depth + 1 :], stack.values[depth:]
-        # Of a `do` loop, only the text from its `while` is still to be skipped.
-        closing = [part for part in parts if isinstance(part, Span) and part.text == "while"]
-        start = _start_of((closing or parts)[-1 if closing else 0]) if parts else stack.position
-        stack.opened[:] = [bracket for bracket in stack.opened if bracket.start < start]
+        stack.opened[:] = [each for each in stack.values if type(each) is Span and each.text == "{"]
+        if is_after_do:  # the loop's body stays, without its broken or missing `while`
+            self._push(("statement", parts[0]))
+            self.is_faithful = False
+            if parts[1].text or len(parts) > 2:
+                self._skip(parts[1].start, error_line)
+            return
+        start = _start_of(parts[0]) if parts else stack.position
         skipped = self._skip(start, error_line) or [Span(self.source, start, start)]
         first = skipped[0]
         unknown = nodes.Name(first, nodes.UNPARSED)
@@ -176,7 +187,9 @@ def _is_name(token: Span) -> bool:
 def _start_of(part: Any) -> int:
     if isinstance(part, Span):
         return part.start
-    return min(node.span.start for node in nodes.walk(part if isinstance(part, list) else [part]))
+    return min(
+        node.span.start for node in nodes.walk(part if isinstance(part, list | tuple) else [part])
+    )
 
 
 def _targets(skipped: list[Span]) -> tuple[nodes.Target, ...]:

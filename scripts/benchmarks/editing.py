@@ -99,7 +99,7 @@ async def _measure() -> list[tuple[str, str, str, str]]:
         rows.append((name, wait, cpu, "200"))
     await client.shutdown_async(None)
     client.exit(None)
-    await client.stop()
+    await client.stop()  # type: ignore[no-untyped-call]
     return rows
 
 

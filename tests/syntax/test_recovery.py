@@ -36,6 +36,11 @@ while (false) { print("x\\n"); break; }
         ("a = max(1 2,\n        3);\nprint(a);", [1]),
         ("def f() {\n  if (true) {\n    a = 1;\n", [1, 2]),
         ("a = ;\n/* never closed", [1, 2]),
+        ("do { a = 1; }\nb = 2;\nc = *;", [2, 3]),
+        ("do { a = 1; } while (1 > );\nb = 2;\nc = *;", [1, 3]),
+        ("if (true) { a } else b = 1;\nc = *;", [1, 2]),
+        ("def f(a) {\n  if (a)\n}\nc = *;", [3, 4]),
+        ("a = 1}\nb = 2;", [1]),
     ],
 )
 def test_each_mistake_is_reported_once_and_causes_no_other(script, lines):

@@ -18,6 +18,7 @@ from pygls.exceptions import JsonRpcInvalidParams
 from pygls.uris import to_fs_path
 
 from daphne_py.analysis.findings import Resolved, analyze, resolve
+from daphne_py.analysis.incremental import Effects
 from daphne_py.analysis.observations import Observations
 from daphne_py.cli.lsp.index import Index
 from daphne_py.cli.lsp.positions import Positions
@@ -41,7 +42,7 @@ class Document:
         externals: Externals,
     ) -> None:
         self.uri, self.version, self.source, self.positions = uri, version, source, positions
-        self.observations = Observations()
+        self.observations = Observations(source)
         self.findings: Future[list[DaphneError]] = Future()
         self._externals = externals
         self._resolved: Resolved | None = None
@@ -58,11 +59,11 @@ class Document:
     def index(self) -> Index:
         return Index(self.resolved)
 
-    def analyze(self) -> list[DaphneError]:
+    def analyze(self, effects: Effects) -> list[DaphneError]:
         if self.observations.is_abandoned:
             return []
         with script_settings(None):
-            return analyze(self.resolved, self.observations).findings
+            return analyze(self.resolved, self.observations, effects).findings
 
 
 class Documents:
@@ -70,6 +71,7 @@ class Documents:
         self.encoding = "utf-16"
         self.open: dict[str, Document] = {}
         self._externals = externals
+        self._effects: dict[str, Effects] = {}  # whose contents only the analyzer touches
         self._analyzer = ThreadPoolExecutor(1)
 
     def get(self, uri: str) -> Document:
@@ -89,6 +91,7 @@ class Documents:
     def close(self, uri: str) -> list[Document]:
         self._abandon(uri)
         self.open.pop(uri, None)
+        self._effects.pop(uri, None)
         return self.refresh(self._importers())
 
     def close_all(self) -> None:
@@ -102,7 +105,7 @@ class Documents:
             self._abandon(uri)
             old = self.open[uri]
             new = self.open[uri] = Document(uri, old.version, old.source, old.positions, externals)
-            new.findings = self._analyzer.submit(new.analyze)
+            new.findings = self._analyzer.submit(new.analyze, self._effects.setdefault(uri, {}))
         return [self.open[uri] for uri in uris]
 
     def _abandon(self, uri: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lsprotocol import types
-from pygls.capabilities import get_capability
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
@@ -53,7 +52,8 @@ async def _publish(ls: Server, analyzed: list[Document], edited: str = "") -> No
                 types.PublishDiagnosticsParams(document.uri, found, document.version)
             )
     # An editor asks for new hints by itself only in the document that changed.
-    is_supported = get_capability(ls.client_capabilities, "workspace.inlay_hint.refresh_support")
+    workspace = ls.client_capabilities.workspace
+    is_supported = workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support
     if is_supported and any(
         each.uri != edited and not each.observations.is_abandoned for each in analyzed
     ):
