@@ -46,6 +46,7 @@ KERNELS: dict[str, list[tuple[str, str] | tuple[str, str, int]]] = {
     "relu": [("generated", "simd.channels.kernel:relu")],
     "relu_backward": [("generated", "simd.channels.kernel:relu_backward")],
     "bias_add": [("generated", "simd.channels.kernel:bias_add")],
+    "bias_backward": [("generated", "simd.channels.kernel:bias_backward", 1 << 16)],
     "batch_norm2d": [("generated", "simd.channels.kernel:batch_norm2d")],
     "batch_norm2d_train": [("generated", "simd.channels.kernel:batch_norm2d_train")],
     "batch_norm2d_backward": [("generated", "simd.channels.kernel:batch_norm2d_backward")],

@@ -24,8 +24,12 @@ def test_a_regression_gathers_nothing_large(twins, gathered):
         twins.require_same(name)
 
 
-# Group normalization has a strategy of its own.
-SOME_CASES = [each for at, each in enumerate(CASES) if at % 7 == 0 or "group_norm" in each.body]
+# Group normalization and a convolution's bias have strategies of their own.
+SOME_CASES = [
+    each
+    for at, each in enumerate(CASES)
+    if at % 7 == 0 or "group_norm" in each.body or "conv2d(X, W, b" in each.body
+]
 
 
 @pytest.mark.parametrize("case", SOME_CASES, ids=lambda case: case.body[:60])

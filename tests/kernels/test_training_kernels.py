@@ -7,7 +7,7 @@ from conv_cases import TOLERANCE, each_type, each_unit, guarded, guarded_buffers
 from daphne_kernels.reference.chains import batch_norm2d_moments, chain
 from daphne_kernels.reference.features.lines import Lines
 from daphne_kernels.reference.features.normalization import Norm, group_norm_backward
-from daphne_kernels.reference.per_channel import batch_norm2d_backward
+from daphne_kernels.reference.per_channel import batch_norm2d_backward, bias_backward
 from daphne_kernels.reference.resampling import Table, resample
 from daphne_kernels.simd import units
 from daphne_kernels.simd.channels.group_plan import GroupPlan
@@ -61,6 +61,17 @@ def test_norms_with_the_gradient_of_a_relu(channels, plane, dtype, unit):
         groups = np.arange(3 * channels).reshape(3, -1, 1) // (channels // 2)
         found = group_norm_backward(x, d, gamma, norm, gate, hint="generated")
         assert_close(found, by_jacobian(planes, passed, gamma, groups), dtype)
+
+
+@each_unit
+@each_type
+@pytest.mark.parametrize(("images", "channels", "plane"), [(3, 2, 9001), (70, 5, 3), (1, 1, 17)])
+def test_the_gradient_of_a_bias(images, channels, plane, dtype, unit):
+    (d,) = drawn(dtype, (images, channels * plane))
+    exact = d.reshape(images, channels, plane).sum((0, 2), float)
+    with guarded_buffers(unit, True):
+        found = [bias_backward(each, channels, hint="generated") for each in (d, d[::-1])]
+    assert_close([*found, bias_backward.reference(d, channels)], [exact] * 3, dtype)
 
 
 @each_unit

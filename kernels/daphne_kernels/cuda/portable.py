@@ -89,6 +89,9 @@ def operations(cupy: Any) -> dict[Operation, Operation]:
         aggregate.running_minimum: bound(_running_extreme, np.fmin),
         aggregate.running_maximum: bound(_running_extreme, np.fmax),
         reorganize.assign: bound(_assign, cupy),
+        per_channel.bias_backward: bound(
+            per_channel.bias_backward.reference, summed=on_gpu(aggregate.total)
+        ),
         resampling.resample: bound(resampling.resample.reference, moved=bound(_uploaded, cupy)),
         reorganize.sort_order: _sort_order,
         linear_algebra.matmul: bound(_matmul, cupy),

@@ -18,6 +18,10 @@ def filter_gradient(engine: Engine, kernel: Remote, *operands: Any) -> Any:
     return engine.reduce(blockwise(engine, kernel, operands, [0, 1]), added)
 
 
+def bias_gradient(engine: Engine, kernel: Remote, *operands: Any) -> Any:
+    return engine.reduce(blockwise(engine, kernel, operands, [0]), added)
+
+
 def attention(engine: Engine, kernel: Remote, *operands: Any) -> Any:
     """A mask with a row for each sample is cut as the samples are."""
     mask = operands[3]

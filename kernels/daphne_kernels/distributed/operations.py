@@ -75,6 +75,7 @@ def _strategy_from(traits: Traits) -> Strategy | None:
 
 STRATEGIES: dict[Operation, Strategy] = {
     **{each: strategy for each in OPERATIONS.values() if (strategy := _strategy_from(each.traits))},
+    per_channel.bias_backward: _on_batches(1, networks.bias_gradient),
     per_channel.batch_norm2d_train: _on_batches(1, networks.batch_norm_train),
     per_channel.batch_norm2d_backward: _on_batches(2, networks.batch_norm_backward),
     normalization.group_norm_backward: _on_batches(2, networks.group_norm_backward),

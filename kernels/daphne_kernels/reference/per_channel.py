@@ -3,6 +3,7 @@
 Images are rows. Per-channel operands are one-dimensional, and per-channel results are columns.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from daphne_kernels.gradient import (
     rule_of,
     unchanged,
 )
-from daphne_kernels.registry import Array, Traits, operation_with
+from daphne_kernels.reference.aggregate import total
+from daphne_kernels.registry import Array, Traits, operation, operation_with
 
 
 def by_channel(images: Array, channels: int) -> Array:
@@ -29,6 +31,13 @@ def by_channel(images: Array, channels: int) -> Array:
 def bias_add(images: Array, bias: Array) -> Array:
     result: Array = by_channel(images, bias.size) + bias[:, None]
     return result.reshape(images.shape)
+
+
+@operation
+def bias_backward(gradient: Array, channels: int, summed: Callable[..., Array] = total) -> Array:
+    """The sum of each channel over all images, as a column."""
+    by_column = summed(gradient, 0) if len(gradient) != 1 else gradient
+    return summed(by_column.reshape(channels, gradient.shape[1] // channels), 1)
 
 
 @operation_with(Traits(vectors=slice(0, 2)))
@@ -132,13 +141,15 @@ def _column(vector: Term) -> Term:
 def _sums(images: Term, shape: Shape) -> Term:
     """Over each channel, as a vector of that shape."""
     channels = shape[0] * shape[1]
-    by_column = images.sum(0) if images.shape[0] != 1 else images
-    return by_column.reshaped((channels, images.shape[1] // channels)).sum(1).reshaped(shape)
+    return apply(bias_backward, images, channels, shape=(channels, 1)).reshaped(shape)
 
 
 def _repeated(vector: Term, images: Term) -> Term:
     """A row with the value of each column's channel."""
-    column, cols = _column(vector), images.shape[1]
+    return _spread(_column(vector), images.shape[1])
+
+
+def _spread(column: Term, cols: int) -> Term:
     return (column * column.filled(1, (1, cols // column.shape[0]))).reshaped((1, cols))
 
 
@@ -150,6 +161,12 @@ def summed_by_channel(shape: Shape) -> Pullback:
 @rule_of(bias_add)
 def _(y: Term, images: Term, bias: Term) -> Pullbacks:
     return unchanged, summed_by_channel(bias.shape)
+
+
+@rule_of(bias_backward)
+def _(y: Term, gradient: Term, channels: int) -> Pullbacks:
+    cols = gradient.shape[1]
+    return lambda d: _spread(d, cols)
 
 
 @rule_of(batch_norm2d)

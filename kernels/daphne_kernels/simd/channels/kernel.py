@@ -45,6 +45,11 @@ def bias_add(images: Array, bias: Array) -> Array:
     return _Batch([images], bias.size).apply("bias", bias)
 
 
+@_when_large
+def bias_backward(gradient: Array, channels: int) -> Array:
+    return _Batch([gradient], channels).sums("cells", 1)
+
+
 @_once_repaid
 def batch_norm2d(
     images: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
