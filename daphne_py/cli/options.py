@@ -55,7 +55,11 @@ class Parser(argparse.ArgumentParser):
             "--cuda", dest="device", action="store_const", const="cuda", help="--device cuda"
         )
         self.add_argument(
-            "--threads", "--num-threads", type=int, metavar="N", help="default: one for each core"
+            "--threads",
+            "--num-threads",
+            type=int,
+            metavar="N",
+            help="default, or 0: one for each core",
         )
         self.add_argument(
             "--dask", metavar="local|ADDRESS", help="split large matrices over Dask workers"
@@ -80,9 +84,10 @@ class Parser(argparse.ArgumentParser):
 @contextlib.contextmanager
 def interpreter_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """The keywords of `Interpreter`. Any Dask workers last until the block ends."""
+    threads = options.threads or None  # as in DAPHNE, 0 asks for the default
     chosen = {
         "device": options.device,
-        "threads": options.threads,
+        "threads": threads,
         "import_paths": import_paths(options.config),
         "jit": options.jit,
     }
@@ -90,13 +95,13 @@ def interpreter_options(options: argparse.Namespace) -> Iterator[dict[str, Any]]
         yield chosen
         return
     require_dask()
-    require_threads(options.threads)
+    require_threads(threads)
     from daphne_kernels.distributed.connection import connected
 
     # Ctrl-C can catch Dask between making a coroutine and starting it.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     try:
-        with connected(options.dask, options.threads) as client:
+        with connected(options.dask, threads) as client:
             yield chosen | {"dask": client}
     except KernelError as error:
         raise DaphneError(error.code, str(error)) from None

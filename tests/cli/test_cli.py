@@ -96,6 +96,10 @@ def test_daphnes_flags(run):
     assert run("print($a + $b + $c);", *flags) == (0, "1x,y3\n", "")
 
 
+def test_zero_threads_are_the_default(run):
+    assert run("print(1);", "--num-threads=0") == (0, "1\n", "")
+
+
 def test_daphnes_scheduling_flags_change_nothing(run):
     flags = "--partitioning=GSS --queue_layout PERCPU --SEQPRI --grain-size=100 --pin-workers"
     assert run("print($n);", *flags.split(), "n=1") == (0, "1\n", "")
@@ -118,7 +122,7 @@ def test_timing_is_one_line_of_json_after_a_run_that_succeeds(run):
     [
         (["a=1", "a=2"], "given twice"),
         (["stray"], "name=value"),
-        (["--threads", "0"], "threads"),
+        (["--threads", "-1"], "threads"),
         (["--device", "tpu"], "tpu"),
         (["--wrong"], "--wrong"),
         (["--config", "s.daph"], "not JSON"),
