@@ -19,7 +19,7 @@ from daphne_py.daphnelib.lazy import (
     operand,
 )
 from daphne_py.daphnelib.methods import add_methods, apply
-from daphne_py.daphnelib.nodes import Input, Node, Part, Variable, separated
+from daphne_py.daphnelib.nodes import Input, Node, Part, Variable, open_blocks, separated
 from daphne_py.interpreter import Interpreter
 
 
@@ -114,7 +114,8 @@ class DaphneContext:
         if not isinstance(query, str):
             raise TypeError(f"a query must be a str, not {type(query).__name__}")
         parts: list[Part] = []
-        for name, view in self._shared.views.items():
+        scopes = (self._shared.views.get(block, {}) for block in open_blocks())
+        for name, view in {name: view for views in scopes for name, view in views.items()}.items():
             # A view that the query cannot mean is not computed. Other names may be escaped.
             if name.lower() in query.lower() or not name.isidentifier():
                 parts += [*call("registerView", name, Frame(self._shared, view)), ";\n"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from daphne_py import interop
-from daphne_py.daphnelib.nodes import Input, Node, Part, Variable, separated
+from daphne_py.daphnelib.nodes import Block, Input, Node, Part, Variable, current_block, separated
 from daphne_py.daphnelib.script import evaluate
 from daphne_py.values.types import BY_NAME
 
@@ -20,13 +20,14 @@ class Shared:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = options
-        self.views: dict[str, Node] = {}
+        self.views: dict[Block, dict[str, Node]] = {}  # by the block that registered them
 
 
 class Lazy:
     def __init__(self, shared: Shared, node: Node) -> None:
         self._shared = shared
         self._node = node
+        self._block = current_block()  # for a copy, not that of its node
 
     def compute(
         self,
@@ -150,6 +151,13 @@ class Matrix(Cells, Table):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """What was made of this matrix before keeps the old cells."""
+        self._node.require_visible()
+        if self._block is not current_block():
+            # Each pass would start from the old cells again, and no write would outlast the block.
+            raise ValueError(
+                "a callback cannot write to a matrix from outside it; "
+                "pass it in `input_nodes` and return it"
+            )
         changed = Variable()
         parts = changed, " = ", operand(self), "; ", changed, *_subscripts(key), " = "
         self._node = Node(changed, after=Node(*parts, operand(value), ";", is_statement=True))
@@ -157,6 +165,12 @@ class Matrix(Cells, Table):
 
 class Frame(Table):
     """Labelled columns, each with a value type of its own."""
+
+    def __eq__(self, other: object) -> NoReturn:
+        """Python's own answer, by identity, would pass for a condition on the cells."""
+        raise TypeError("a Frame has no operators; compare its toMatrix() or asType() instead")
+
+    __hash__ = object.__hash__
 
     def setColLabels(self, labels: Sequence[str]) -> "Frame":
         """The same columns under these labels."""
@@ -169,7 +183,7 @@ class Frame(Table):
     def registerView(self, table_name: str) -> Action:
         """From now on, the context's `sql` reads this frame under that name."""
         node = Node(*call("registerView", table_name, self), ";", is_statement=True)
-        self._shared.views[table_name] = self._node
+        self._shared.views.setdefault(current_block(), {})[table_name] = self._node
         return Action(self._shared, node)
 
 

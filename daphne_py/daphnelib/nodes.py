@@ -44,7 +44,7 @@ class Node:
         self.parts = parts
         self.is_statement = is_statement
         self.after = after
-        self.block = _open_blocks.get()[-1]
+        self.block = current_block()
         self.origin = caller()
         self.serial = next(_serials)  # above those of all the nodes that it needs
 
@@ -52,11 +52,20 @@ class Node:
         return [part for part in (*self.parts, self.after) if isinstance(part, Node)]
 
     def require_visible(self) -> None:
-        if self.block not in _open_blocks.get():
+        if self.block not in open_blocks():
             raise ValueError(
                 f"the value from {self.origin.span()} exists only inside its callback; "
                 "pass it in `input_nodes` and return it"
             )
+
+
+def open_blocks() -> tuple[Block, ...]:
+    """From the top level inward."""
+    return _open_blocks.get()
+
+
+def current_block() -> Block:
+    return open_blocks()[-1]
 
 
 @contextlib.contextmanager

@@ -215,6 +215,36 @@ def test_mistakes_that_show_at_once(dc, X, mistake, complaint):
         mistake(dc, X)
 
 
+def test_a_callback_writes_only_to_its_own_matrices(dc, X):
+    def counted_in(Y):
+        Y[0, 0] = Y[0, 0] + 1
+        return Y
+
+    with pytest.raises(ValueError, match="cannot write to a matrix from outside"):
+        dc.for_loop([X], lambda Y, i: Y + counted_in(X), 1, 3)
+    assert_array_equal(X.compute(), A)
+    (total,) = dc.for_loop([X], lambda Y, i: counted_in(Y) + counted_in(copy.copy(X)), 1, 3)
+    assert total.compute()[0, 0] == 1 + 3 * (1 + 2)
+
+
+def test_a_view_from_a_callback_ends_with_it(dc):
+    def body(x, i):
+        for name in ("t", "u"):
+            dc.createFrame([x], ["a"]).registerView(name)
+        return dc.sql("SELECT t.a + 1 FROM t").toMatrix()
+
+    dc.createFrame([[7]], ["a"]).registerView("t")
+    (inner,) = dc.for_loop([[1.0]], body, 1, 2)
+    outer = dc.sql("SELECT sum(t.a) FROM t").toMatrix()
+    assert inner.cbind(outer).compute().tolist() == [[3, 7]]
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_a_frame_is_not_compared_by_identity(dc, compare):
+    with pytest.raises(TypeError, match="no operators"):
+        compare(dc.createFrame([[1]], ["a"])[0, 0], 1)
+
+
 def test_a_value_cannot_leak_from_a_callback(dc, X):
     leaked = []
     dc.for_loop([], lambda i: leaked.append(X + i), 1, 2)
