@@ -43,7 +43,8 @@ class Files:
         given = {parameter.name: values[at] for parameter, at in bound if at is not None}
         filename = given.get("filename")
         self.uses += builtin.name in _WRITERS or any(builtin.name in w for w in _WRITERS.values())
-        with suppress(*FAILURES, OSError, ValueError):  # the run will say what is wrong
+        # The run will say what is wrong. Links in a loop give a RuntimeError.
+        with suppress(*FAILURES, OSError, RuntimeError, ValueError):
             path = Path(filename).resolve() if isinstance(filename, str) else None
             if builtin.name not in _WRITERS or _is_foreign(builtin):
                 self._written.add((builtin, path))

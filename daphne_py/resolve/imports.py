@@ -25,7 +25,7 @@ def imported_files(
         if node.path in paths and node.path != "default_dirs":
             return [(f"{prefix}.{file.stem}", file) for file in _library(paths[node.path])]
         file = _find(written, node.span.source.path, paths.get("default_dirs", ()), buffers)
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:  # RuntimeError: links in a loop
         raise DaphneError("import", f"cannot import {node.path}: {error}") from None
     if prefix in taken and node.alias is None:
         prefix = f"{file.resolve().parent.name}.{prefix}"

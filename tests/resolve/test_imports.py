@@ -35,6 +35,12 @@ def test_paths_are_relative_to_the_importer_and_imports_are_not_passed_on(files)
     assert error_of('import "lib/a.daph"; print(a.b.g());').code == "unknown-name"
 
 
+def test_a_link_to_itself_gives_a_message(files, tmp_path):
+    (tmp_path / "loop.daph").symlink_to("loop.daph")
+    assert error_of('import "loop.daph";').code == "import"
+    assert dp.Interpreter().check('X = readMatrix("loop.daph");') == []
+
+
 def test_a_second_file_of_one_name_gets_its_folder_as_prefix(files):
     files({"one/a.daph": "x = 1;", "two/a.daph": "x = 2;"})
     script = 'import "one/a.daph"; import "two/a.daph"; print(a.x + "" + two.a.x);'
