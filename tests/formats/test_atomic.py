@@ -13,6 +13,7 @@ import pytest
 from daphne_py.diagnostics import DaphneError
 from daphne_py.formats import atomic, meta
 from daphne_py.formats.csv import reader as csv_reader
+from daphne_py.formats.options import Style
 from daphne_py.values.frame import Frame
 from daphne_py.values.matrix import Matrix
 
@@ -46,7 +47,7 @@ def test_a_kill_at_any_step(monkeypatch):
         table = NEW if (moment / "x.csv").read_text().startswith("3") else OLD
         assert exact(read(Frame, moment / "x.csv")) == exact(table)
         visible = moment / "x.csv.meta"
-        described = meta.encode(table, moment / "x.csv", escaped=True)
+        described = meta.encode(table, moment / "x.csv", style=Style(), usual=",")
         assert not visible.exists() or visible.read_bytes() == described
         states.append((table is NEW, visible.exists()))
         write(frame(other=[5]), moment / "x.csv")

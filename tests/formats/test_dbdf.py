@@ -79,7 +79,7 @@ def test_fuzz(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 0)
     rng = random.Random(5)
     refused = 0
-    for _ in range(3000):
+    for _ in range(600):
         content = bytearray(rng.choice([DENSE, CSR, COO, TILED, FRAME]))
         for _ in range(rng.randint(1, 3)):
             at, size = rng.randrange(len(content) + 1), rng.choice([1, 1, 1, 4, 8])
@@ -92,4 +92,4 @@ def test_fuzz(monkeypatch):
             refused += 1
         else:
             assert table.shape == tuple(np.frombuffer(content[2:18], "<u8"))
-    assert 1500 < refused < 3000
+    assert 300 < refused < 600

@@ -212,7 +212,7 @@ def test_what_acts_or_needs_cells_is_left_to_the_evaluator(statement):
         "linear(Y, W[, 0:3])",
         "W[as.si64(Y[, 0]) + 8, ]",
         "take(W, 1, as.si64(Y[, 0]) - 99)",
-        "embedding(Y[, 0] + 0.5f, W)",
+        "embedding(floor(Y[, 0]) + 0.5f, W)",
         "as.si64(Y) / 0",
         "expand(reshape(Y, 1, 24), 2 ^ 57, 24)",
         "linear(Y, sqrt(W))",

@@ -11,6 +11,8 @@ from daphne_kernels.registry import Array
 
 _PROBES = 16
 _BALANCING_PASSES = 16
+_DOUBTFUL = 1e10  # from this condition number on, another scaling may save digits
+_CLEAR_GAIN = 1e3
 # The rounding that a computed matrix carries, in units of its type's epsilon.
 _ROUNDING = {np.dtype(np.float32): 4, np.dtype(np.float64): 8}
 
@@ -29,17 +31,22 @@ def solution(system: Array, right_side: Array, library: Any = np) -> Array:
     )
     system, right_side = (each.astype(np.float64, copy=False) for each in (system, right_side))
     probes = _probes(len(system), library)
-    found, condition = _solved(system, right_side, probes)
-    if found is not None and condition * tolerance < 1:
-        return found
+    best, least = _solved(system, right_side, probes)
+    if best is not None and least < min(_DOUBTFUL, 1 / tolerance):
+        return best
     if not np.isfinite(system).all():  # it has no condition, and LAPACK may take NaN for 0
-        return right_side * math.nan if found is None else found
+        return right_side * math.nan if best is None else best
+    if not least * tolerance < 1:
+        best, least = None, math.inf
     for rows, cols in _equilibrations(system):
         scaled = np.ldexp(system, -(rows + cols))
         found, condition = _solved(scaled, np.ldexp(right_side, -rows), probes)
-        if found is not None and condition * tolerance < 1:
-            unscaled: Array = np.ldexp(found, -cols.T)
-            return unscaled
+        if found is not None and condition * tolerance < 1 and condition * _CLEAR_GAIN < least:
+            best, least = np.ldexp(found, -cols.T), condition
+            if least < _DOUBTFUL:
+                break
+    if best is not None:
+        return best
     raise KernelError(
         "domain", "the matrix is singular: up to rounding, a column is a combination of the others"
     )
