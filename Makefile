@@ -46,6 +46,43 @@ test-nvrtc-12 test-nvrtc-13: test-nvrtc-%: .venv-cuda%/.nvrtc
 		> "$$($(@D)/bin/python $(SITE))/borrowed.pth"
 	touch $@
 
+# Other platforms. `ARGS="tests/kernels -x"` replaces each target's selection of tests.
+.PHONY: test-arm test-newest test-lowest
+EACH_GENERATOR := -p each_generator tests/kernels tests/gradients/test_optimizers.py \
+	tests/graph/test_replay.py tests/jit/test_hot_loops.py
+LANGUAGE := tests/test_scripts.py tests/embedding tests/resolve tests/syntax \
+	tests/gradients/test_tape.py tests/gradients/test_optimizers.py
+NEWEST := 3.15
+
+test-arm: .venv-arm/.installed
+	DAPHPY_CACHE_DIR=.venv-arm/cache .venv-arm/bin/python -m daphne_py run scripts/dnn-conv2d.daph
+	DAPHPY_TEST_EFFORT=$${DAPHPY_TEST_EFFORT:-0.1} \
+		.venv-arm/bin/python -m pytest -q $(or $(ARGS),$(EACH_GENERATOR))
+
+.venv-arm/.installed: pyproject.toml scripts/arm-python
+	scripts/arm-python $(PYTHON) $(@D)
+	touch $@
+
+test-newest: .venv-$(NEWEST)/.installed
+	$(<D)/bin/pytest -q -n auto --dist worksteal $(or $(ARGS),$(LANGUAGE))
+
+.venv-$(NEWEST)/.installed: pyproject.toml
+	@command -v micromamba >/dev/null || { echo "this target needs micromamba" >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create -q -y -p "$(CURDIR)/$(@D)" -c conda-forge python=$(NEWEST) pip
+	$(@D)/bin/pip install -q --no-compile -e '.[test]'
+	touch $@
+
+test-lowest: .venv-lowest/.installed
+	$(<D)/bin/pytest -q -n auto --dist worksteal $(ARGS)
+
+# Unlike pip, uv can choose the lowest version that each requirement allows.
+.venv-lowest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install -q uv
+	$(@D)/bin/uv pip install --python $(@D) --resolution lowest-direct -e '.[test]'
+	touch $@
+
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -15,13 +15,11 @@ from daphne_kernels.system import machine
 from daphne_py.builtins import operators, site
 from daphne_py.runtime.jit import budget, hot, trees
 from daphne_py.values import compute
-from effort import EFFORT
+from effort import examples
 
 pytest.register_assert_rewrite("script_cases")
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=30 * EFFORT
-)
+settings.register_profile("seeded", examples(30), derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # Without byte code, every process that a test starts would compile the whole package first.

@@ -16,6 +16,7 @@ import daphne_py as dp
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.simd.runtime import tasks
 from daphne_kernels.simd.schedule.sequence import LaunchSequence
+from daphne_kernels.system import threads
 from daphne_py.graph.replay import cache
 from daphne_py.runtime import replay
 from random_networks import Network
@@ -366,3 +367,19 @@ def test_replay_stands_aside_for_small_data_and_without_the_jit(monkeypatch):
     assert "replayed" not in started("layers(W, X);", jit=False, profile=True).profile_report()
     monkeypatch.setattr(replay, "FEWEST_CELLS", 1000)
     assert not replayed(started("layers(W, X);"))
+
+
+def test_two_threads_give_the_bits_of_one(monkeypatch):
+    monkeypatch.setattr(tasks, "_WORK_PER_THREAD", 1)
+    network = Network(1, steps=5)
+    expected, bits = with_network(network, jit=False).eval("net(P, X)"), set()
+    for team in (1, 2):
+        monkeypatch.setattr(threads, "count", lambda team=team: team)
+        it = with_network(network)
+        for _ in range(10):
+            results = it.eval("net(P, X)")
+            bits.add(b"".join(each.tobytes() for each in results))
+        assert replayed(it) == {"net"}
+        for found, wanted in zip(results, expected, strict=True):
+            assert_close(found, wanted)
+    assert len(bits) == 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import needs_guards
@@ -11,6 +11,7 @@ from daphne_kernels.simd import copies, units
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.schedule.copy_plan import CopyPlan
+from effort import examples
 from schedules import run_scheduler
 
 pytestmark = needs_guards
@@ -22,7 +23,7 @@ def numbers(shape, dtype="f4"):
 
 
 @each_unit
-@settings(max_examples=40, deadline=None, derandomize=True)
+@examples(40)
 @given(data=st.data())
 def test_permuting(unit, data):
     dims = data.draw(st.lists(st.sampled_from([1, 3, 8, 17, 21]), min_size=2, max_size=3))

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import daphne_py as dp
@@ -19,6 +19,7 @@ from daphne_kernels.simd.pooling import kernel as generated_pooling
 from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
+from effort import examples
 from kernel_choice import first_choice, what_ran
 
 SAME_BITS = [
@@ -148,7 +149,7 @@ def axes(draw, longest):
 @needs_guards
 @each_unit
 @each(PER_CHANNEL)
-@settings(max_examples=20)
+@examples(20)
 @given(dtypes, st.integers(1, 40), st.integers(1, 9), contents, task_sizes, seeds, st.data())
 def test_channels_of_any_size(unit, operation, dtype, count, planes, cells, task, seed, data):
     plane = data.draw(st.sampled_from([1, 2, 9, 15, 16, 17, 49, 64, 130]))
@@ -160,7 +161,7 @@ def test_channels_of_any_size(unit, operation, dtype, count, planes, cells, task
 @needs_guards
 @each_unit
 @each(POOLS)
-@settings(max_examples=14)
+@examples(14)
 @given(dtypes, st.integers(1, 3), axes(40), axes(100), task_sizes, seeds)
 def test_pools_of_any_geometry(unit, operation, dtype, planes, height, width, task, seed):
     with capped(unit):
@@ -193,7 +194,7 @@ def test_pools_of_note(operation, dtype, height, width):
 
 @needs_guards
 @each_unit
-@settings(max_examples=20)
+@examples(20)
 @given(dtypes, st.integers(1, 400), st.integers(1, 300), st.sampled_from([0, 1, None]), seeds)
 def test_sums_have_the_bits_of_the_reference(unit, dtype, rows, columns, axis, seed):
     matrix = np.random.default_rng(seed).lognormal(0, 9, (rows, columns)).astype(dtype)

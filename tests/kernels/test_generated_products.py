@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from conv_cases import guarded, guarded_buffers
@@ -18,6 +18,7 @@ from daphne_kernels.simd.runtime import compiler
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.schedule.builder import Schedule
 from daphne_kernels.system import threads
+from effort import examples
 from kernel_choice import first_choice
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -60,7 +61,7 @@ def run(scheduler, *operands, unit=HOST, team=1, is_kept=False, at_end=True):
 
 
 @on_each_unit
-@settings(max_examples=20)
+@examples(20)
 @given(
     rows=st.sampled_from([1, 2, 5, 7, 13, 49, 530]),
     terms=st.sampled_from([1, 3, 16, 37, 257, 600]),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -15,11 +15,12 @@ from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.simd.windows import kernel
 from daphne_kernels.simd.windows.axis_plan import AxisPlan
 from daphne_kernels.simd.windows.plan import WindowPlan
+from effort import examples
 from schedules import run_scheduler
 
 pytestmark = needs_guards
 each_unit = pytest.mark.parametrize("unit", units.runnable(), ids=lambda unit: unit.name)
-few_examples = settings(max_examples=12, deadline=None, derandomize=True)
+few_examples = examples(12)
 
 
 def windows(images, height, width, padding):

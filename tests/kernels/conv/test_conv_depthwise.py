@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import conv_filter_cases as filter_cases
@@ -28,6 +28,7 @@ from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
 from daphne_kernels.simd.runtime import compiler, generated
 from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
+from effort import examples
 from kernel_choice import first_choice
 
 
@@ -69,7 +70,7 @@ def any_band(monkeypatch):
 @each_width
 @pytest.mark.parametrize("role", ["forward", "data gradient", "filter gradient"])
 def test_any_plan_is_right_and_stays_inside_its_buffers(unit, role, any_band):
-    @settings(max_examples=12)
+    @examples(12)
     @given(layers, dtypes, st.integers(1, 12))
     def check(geometry, dtype, band):
         any_band(band)
