@@ -64,7 +64,7 @@ def test_configured_folders_and_libraries(files):
         ('import "a.daph"; import "b.daph" as "a";', "already belongs"),
         ('import "ping.daph";', "ping.daph -> pong.daph -> ping.daph"),
         ('import "self.daph";', "self.daph -> self.daph"),
-        (f'import "{"x" * 5000}";', "cannot import"),
+        (f'import "{"x" * 5000}";', "cannot "),  # "import", or from Python 3.14 on "find"
     ],
     ids=["missing", "twice", "alias", "cycle", "itself", "long name"],
 )
