@@ -9,7 +9,12 @@ run: $(VENV)/.installed
 	$(BIN)/daphpy run scripts/dnn-conv2d.daph
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal --ignore tests/distributed
+
+# These start clusters, which keep both cores of a small machine busy by themselves.
+.PHONY: test-dask
+test-dask: $(VENV)/.installed-test
+	$(BIN)/pytest -q tests/distributed
 
 # PyTorch gets an environment of its own, so that `make test` always runs without it.
 .PHONY: test-torch

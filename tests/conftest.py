@@ -38,11 +38,6 @@ def pytest_configure(config):
         os.environ["DAPHPY_CACHE_DIR"] = folder.name
 
 
-def pytest_collection_modifyitems(items):
-    """Idle workers take tests from the end of another's share, so only one starts a cluster."""
-    items.sort(key=lambda item: item.path.parent.name != "distributed")
-
-
 def pytest_collection_finish():
     """The cycle collector need not scan all the tests and modules over and over."""
     gc.freeze()
