@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -24,15 +25,10 @@ from benchmarks.workloads import (
     WORKLOADS,
     Workload,
 )
+from daphne_kernels import compile_time
 from daphne_kernels.reference.convolution import conv2d, conv2d_backward_data
 from daphne_kernels.registry import Array
 from daphne_kernels.simd import units
-from daphne_kernels.simd.conv.depthwise import plan as depthwise_plan
-from daphne_kernels.simd.conv.direct import plan as direct_plan
-from daphne_kernels.simd.conv.problem import Problem
-from daphne_kernels.simd.conv.winograd import search as winograd_search
-from daphne_kernels.simd.runtime import compiler
-from daphne_kernels.simd.runtime.generated import GeneratedKernel
 from daphne_kernels.system import buffers, threads
 
 _ROUNDS, _SLOW_ROUNDS, _SLOW_SECONDS = 5, 3, 0.5
@@ -69,8 +65,10 @@ def main(only: Collection[str] = ()) -> None:
         raise SystemExit(
             f"unknown: {', '.join(sorted(unknown))}; sections are {', '.join(sections)}"
         )
-    for name in among(sections):
-        sections[name]()
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["DAPHPY_CACHE_DIR"] = empty  # so that each first call shows its compiling
+        for name in among(sections):
+            sections[name]()
 
 
 def _against_peers(builtin: str, workloads: Mapping[str, Workload], value_types: list[str]) -> None:
@@ -100,14 +98,16 @@ def _rows(
         peers = layouts | (
             {_ONNX: conv_peers.onnx_runtime(workload, *operands)} if with_onnx else {}
         )
+        before = compile_time.spent.seconds
         run()
+        seconds = compile_time.spent.seconds - before
         slowest = max(
             (_compare(name, fetch(), peer, value_type) for peer in peers.values()), default=0
         )
         times = timing.medians(
             {"ours": run, **peers}, _SLOW_ROUNDS if slowest > _SLOW_SECONDS else _ROUNDS
         )
-        kernel, seconds = _kernel(workload, operands, backward)
+        kernel = _kernel(workload, operands, backward)
         row = [name, value_type, kernel, f"{seconds * 1e3:.0f}", f"{times['ours'] * 1e3:.2f}"]
         times["PyTorch"] = min((times[layout] for layout in layouts), default=0)
         for peer, ratios in speedups.items():
@@ -138,26 +138,12 @@ def _compare(name: str, ours: Array, peer: conv_peers.Peer, value_type: str) -> 
     return seconds
 
 
-def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> tuple[str, float]:
-    """The default kernel, and the seconds to plan and compile it once LLVM is loaded."""
-    operation, unit = conv2d_backward_data if backward else conv2d, units.host()
-    assert unit is not None
+def _kernel(workload: Workload, operands: tuple[Array, ...], backward: bool) -> str:
+    """The one that runs by default."""
+    operation = conv2d_backward_data if backward else conv2d
     ran: list[str] = []
     operation(*operands[:2], None, workload.geometry, report=ran.append)
-    (name,) = ran
-    geometry, target = workload.geometry, (unit, operands[0].itemsize, True)
-    choose = direct_plan.choose if name == "direct" else winograd_search.choose
-
-    def build() -> None:
-        plan = (
-            depthwise_plan.choose(geometry, "data gradient" if backward else "forward", *target)
-            if name == "depthwise"
-            else choose(Problem.of(geometry, backward), *target, workload.images)
-        )
-        assert plan is not None
-        compiler.object_code(GeneratedKernel(plan).source(), unit)
-
-    return name, timing.seconds(build)
+    return ran[0]
 
 
 def _layers() -> None:
