@@ -14,7 +14,7 @@ from daphne_py.values.types import F64
 # A sum of squared deviations below this share of the squares themselves is only rounding.
 _NOISE = 1e-14
 _DOUBTFUL = 1e-4  # and below this share, it has lost digits
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS = 1 << 20
 
 
 def _centred_sums(x: Formula) -> tuple[Formula, Formula]:
@@ -85,7 +85,7 @@ def _redone(
     """With the doubtful pairs centred on their own rows, some pairs at a time."""
     rows, cols = x.matrix.shape
     first, second = np.nonzero(np.triu(is_doubtful))
-    step = max(cols, 16 * _BLOCK_CELLS // rows)
+    step = max(cols, 4 * _BLOCK_CELLS // rows)
     for at in range(0, len(first), step):
         i, j = first[at : at + step], second[at : at + step]
         left, right = _columns(x, i), _columns(x, j)
