@@ -10,6 +10,7 @@ from daphne_py.analysis.incremental import Effects, IncrementalFlow
 from daphne_py.analysis.observations import Observations
 from daphne_py.diagnostics import DaphneError, Source
 from daphne_py.resolve.checker import Examined, examine
+from daphne_py.resolve.dependences import tied_loops
 from daphne_py.resolve.expressions import Externals
 from daphne_py.resolve.scope import Scope
 from daphne_py.syntax.recovery import Parsed, parse_past_errors
@@ -54,6 +55,8 @@ def analyze(
     findings = [*syntax_errors, *errors, *bindings.warnings] if is_faithful else syntax_errors
     if is_reliable:
         findings += [error for error in flow.inference.found.values() if error.span not in blamed]
+        if not (errors or syntax_errors):
+            findings += tied_loops(bindings)
     summary = flow.inference.tally.report(sorted(findings, key=_place), source, is_cut_short)
     if observations and not is_cut_short:
         _observe_recursion(flow)
