@@ -55,7 +55,7 @@ def poisoned(rng, cells, count=3):
     return cells
 
 
-@pytest.mark.parametrize(("unit", "dtype"), [F32, F64], ids=name_of)
+@pytest.mark.parametrize(("unit", "dtype"), [F32, F64, (WIDE, np.float32)], ids=name_of)
 def test_softmax_and_its_relatives(unit, dtype):
     rng = np.random.default_rng(0)
     for at, (outer, length) in enumerate([(1, 1), (1, 10), (3, 8), (2, 77), (1, 9000)] * 2):
@@ -86,7 +86,9 @@ NORMS = {
 
 
 @pytest.mark.parametrize(
-    ("kind", "unit", "dtype"), [*((kind, *F32) for kind in NORMS), ("layer", *F64)], ids=name_of
+    ("kind", "unit", "dtype"),
+    [*((kind, *F32) for kind in NORMS), ("layer", *F64), ("layer", WIDE, np.float32)],
+    ids=name_of,
 )
 def test_norms(kind, unit, dtype):
     rng = np.random.default_rng(0)
