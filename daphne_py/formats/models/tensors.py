@@ -34,6 +34,8 @@ _TYPES = {
     "F32": F32,
     "F64": F64,
 }
+# Where cells lie otherwise than in memory. A bool may be any byte.
+_STORED = {"BOOL": "u1", "I16": "i2", "U16": "u2", "F16": "f2", "BF16": "u2"}
 _NAMES_SHOWN = 8
 _LONGEST_HEADER = 100_000_000  # bytes; readers refuse more
 
@@ -42,8 +44,9 @@ def read(path: Path, name: str | None = None) -> dict[str, Matrix]:
     """The tensor of that name, or all of them in the file's order."""
     path.open("rb").close()  # the library reports every failure to open as a missing file
     try:
-        with safetensors.safe_open(path, "np") as checked, path.open("rb") as file:
-            # The library sorts the names, and cannot give bfloat16 to NumPy.
+        with safetensors.safe_open(path, "np"), path.open("rb") as file:
+            # The library checks the file. As a reader it would sort the names, refuse bfloat16,
+            # and keep the whole file in memory beside the tensors.
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             data_start = file.tell()
             header.pop("__metadata__", None)
@@ -51,18 +54,15 @@ def read(path: Path, name: str | None = None) -> dict[str, Matrix]:
                 raise _unknown(name, sorted(header))
 
             def tensor(name: str) -> Matrix:
-                stored, (start, end) = header[name]["dtype"], header[name]["data_offsets"]
+                stored, (start, _) = header[name]["dtype"], header[name]["data_offsets"]
                 if (value_type := _TYPES.get(stored)) is None:
                     raise unfit(f"{quoted(name)} holds {stored} values, which no matrix can")
                 require_room(shape := checked_shape(header[name]["shape"]), value_type)
+                file.seek(data_start + start)
+                dtype = np.dtype(_STORED.get(stored, value_type.dtype)).newbyteorder("<")
+                cells = np.fromfile(file, dtype, shape[0] * shape[1]).reshape(shape)
                 if stored == "BF16":
-                    file.seek(data_start + start)
-                    cells = from_bfloat16(np.fromfile(file, "<u2", (end - start) // 2))
-                else:
-                    cells = checked.get_tensor(name)
-                cells = cells.reshape(shape)
-                if value_type is BOOL:
-                    cells = cells.view(np.uint8)  # the file may hold bytes other than 0 and 1
+                    cells = from_bfloat16(cells)
                 return Matrix(cells.astype(value_type.dtype, copy=False), value_type, shape)
 
             return {each: tensor(each) for each in (header if name is None else [name])}
