@@ -20,6 +20,8 @@ parser.add_argument("--tokens", type=int, default=20, help="how many to add")
 options = parser.parse_args()
 
 tokenizer = Tokenizer.from_file(options.tokenizer)
+if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on; transformers installs an older one
+    tokenizer = tokenizer.compile()
 it = dp.Interpreter(import_paths={"default_dirs": [str(Path(__file__).parent / "networks")]})
 it["prompt"] = np.array(tokenizer.encode(options.prompt).ids, np.int64)
 try:
