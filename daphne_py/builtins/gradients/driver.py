@@ -7,6 +7,7 @@ from daphne_kernels.gradient import unchanged
 from daphne_py.builtins.generation import fill
 from daphne_py.builtins.gradients.backward import Backward
 from daphne_py.builtins.gradients.tape import Entry, Tape
+from daphne_py.builtins.gradients.terms import ValueTerm, term_of
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError
 from daphne_py.values.casts import to_scalar, wrong_type
@@ -50,11 +51,14 @@ def _differentiate(
         results = [as_constant(each) for each in results]
     if source and entries:
         backward.run(source, fill(site, source[0].outlines[source[1]][1].scalar(1), 1, 1))
-    gradients = (_gradient(site, backward, *each) for each in zip(entries, members, strict=True))
+    gradients = (
+        gradient_like(site, backward.taken(site, (entry, 0)), each)
+        for entry, each in zip(entries, members, strict=True)
+    )
     return [results[0], with_leaves(argument, gradients), *results[1:]]
 
 
-def _number_type(value: Any) -> ValueType | None:
+def number_type(value: Any) -> ValueType | None:
     found = value.type if type(value) is Matrix else OF_SCALAR.get(type(value))
     return None if found is STR else found
 
@@ -64,10 +68,10 @@ def differentiable_members(argument: Value) -> list[Any]:
     what = "what `grad` differentiates for"
     if isinstance(argument, List | Dict):
         for each in members:
-            if not _number_type(each):
+            if not number_type(each):
                 advice = "pass it to the function as a further argument"
                 raise wrong_type(f"each member of {what}", "a number or a matrix", each, advice)
-    elif not ((found := _number_type(argument)) and found.is_float):
+    elif not ((found := number_type(argument)) and found.is_float):
         hint = "write 2.0 for 2, or cast it with as.f64()" if found else None
         raise wrong_type(what, "a float, a matrix of floats, a list or a dict", argument, hint)
     return members
@@ -78,14 +82,14 @@ def require_loss(name: str, results: Sequence[Any]) -> None:
         raise DaphneError("gradient", f"`{name}` returns nothing, so it has no gradient")
     first = results[0]
     is_matrix = type(first) is Matrix
-    if not _number_type(first) or (is_matrix and first.shape != (1, 1)):
+    if not number_type(first) or (is_matrix and first.shape != (1, 1)):
         message = f"a gradient is that of a scalar, but `{name}` returns {describe(first)}"
         hint = "sum() or mean() gives a scalar" if is_matrix else None
         raise DaphneError("gradient", message, hint=hint)
 
 
-def _gradient(site: Site, backward: Backward, entry: Entry, member: Any) -> Value:
-    shape, value_type = entry.outlines[0]
-    term = backward.taken(site, (entry, 0))
-    matrix = settled(term.matrix()) if term else fill(site, value_type.scalar(0), *shape)
-    return site.with_dims(matrix, shape) if type(member) is Matrix else to_scalar(matrix, "")
+def gradient_like(site: Site, term: ValueTerm | None, like: Any) -> Value:
+    """A scalar, or a matrix with dims, as `like` is. It is zero where there is no term."""
+    own = term_of(site, like)
+    matrix = settled(term.matrix()) if term else fill(site, own.type.scalar(0), *own.shape)
+    return site.with_dims(matrix, own.shape) if type(like) is Matrix else to_scalar(matrix, "")

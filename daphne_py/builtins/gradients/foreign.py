@@ -4,16 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from daphne_kernels.gradient import Jointly, Term
-from daphne_py.builtins.generation import fill
+from daphne_py.builtins.gradients.driver import gradient_like, number_type
 from daphne_py.builtins.gradients.tape import Entry, Tape
 from daphne_py.builtins.gradients.terms import term_of
 from daphne_py.builtins.site import Site
 from daphne_py.diagnostics import DaphneError, counted
-from daphne_py.values.casts import to_scalar
 from daphne_py.values.containers import Dict, List, leaves, with_leaves
-from daphne_py.values.matrix import Matrix, Shape
-from daphne_py.values.taped import as_constant, settled, source_of
-from daphne_py.values.types import OF_SCALAR, STR
+from daphne_py.values.taped import as_constant, source_of
 from daphne_py.values.value import describe
 
 Call: TypeAlias = Callable[[list[Any]], list[Any]]
@@ -35,7 +32,10 @@ def call_foreign(site: Site, call: Call, rule: Call | None, values: list[Any]) -
     def pullback(incoming: Any) -> list[Term | None]:
         assert rule is not None
         terms = iter(incoming if len(entry.outlines) > 1 else [incoming])
-        given = (_gradient_of(site, each, terms) for each in leaves(results))
+        given = (
+            gradient_like(site, next(terms), each) if number_type(each) else each
+            for each in leaves(results)
+        )
         found = call_foreign(site, rule, None, with_leaves(results, given).elements + values)
         if len(found) > len(values):
             raise _misfit(site, counted(len(found), "gradient"), counted(len(values), "argument"))
@@ -46,24 +46,8 @@ def call_foreign(site: Site, call: Call, rule: Call | None, values: list[Any]) -
     return followed.elements
 
 
-def _outline(value: Any) -> Shape | None:
-    """None unless it is a number or a matrix of them."""
-    if type(value) is Matrix:
-        return None if value.type is STR else value.shape
-    return None if OF_SCALAR.get(type(value), STR) is STR else (1, 1)
-
-
 def _followed(entry: Entry, result: Any) -> Any:
-    return entry.follow(result) if _outline(result) else result
-
-
-def _gradient_of(site: Site, result: Any, terms: Any) -> Any:
-    """As the rule takes it: like the result, and zero if nothing depends on that."""
-    if not _outline(result):
-        return result
-    own, term = term_of(site, result), next(terms)
-    matrix = settled(term.matrix()) if term else fill(site, own.type.scalar(0), *own.shape)
-    return site.with_dims(matrix, own.shape) if type(result) is Matrix else to_scalar(matrix, "")
+    return entry.follow(result) if number_type(result) else result
 
 
 def _fitted(site: Site, argument: Any, gradient: Any) -> list[Term | None]:
@@ -76,8 +60,12 @@ def _fitted(site: Site, argument: Any, gradient: Any) -> list[Term | None]:
         pairs = [(each, gradient.entries.get(key, "")) for key, each in argument.entries.items()]
     elif type(argument) is List and type(gradient) is List and argument.length == gradient.length:
         pairs = list(zip(argument.elements, gradient.elements, strict=True))
-    elif _outline(argument) and _outline(argument) == _outline(gradient):
-        return [term_of(site, gradient)]
+    elif (
+        number_type(argument)
+        and number_type(gradient)
+        and (term := term_of(site, gradient)).shape == term_of(site, argument).shape
+    ):
+        return [term]
     if not pairs:
         raise _misfit(site, "nothing" if gradient == "" else describe(gradient), describe(argument))
     return [each for pair in pairs for each in _fitted(site, *pair)]
